@@ -1,0 +1,1 @@
+//! The tenlift command.

@@ -1,0 +1,1 @@
+//! Native code generation for tenlift.

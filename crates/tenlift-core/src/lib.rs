@@ -1,0 +1,1 @@
+//! Dtypes, symbolic integers, tensors, targets and errors for tenlift.

@@ -1,0 +1,1 @@
+//! The graph IR of tenlift and its text format.

@@ -1,0 +1,1 @@
+//! The loop-nest IR of tenlift, its scheduling primitives and its interpreter.

@@ -1,0 +1,1 @@
+//! Runs tenlift's compiled plans.

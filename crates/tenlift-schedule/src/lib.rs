@@ -1,0 +1,1 @@
+//! Fusion, the automatic schedule and the memory plan of tenlift.
