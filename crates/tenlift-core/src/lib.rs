@@ -1,1 +1,20 @@
-//! Dtypes, symbolic integers, tensors, targets and errors for tenlift.
+//! The vocabulary that every layer of tenlift shares. Nothing here knows of graphs, loops or machine code.
+
+pub mod abi;
+mod dtype;
+mod error;
+pub mod int;
+pub mod limits;
+mod promote;
+mod scalar;
+mod target;
+mod tensor;
+
+pub use dtype::{Category, DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use int::{Int, Symbol, Var};
+pub use promote::{Priority, promote};
+pub use scalar::Scalar;
+pub use target::{Architecture, Caches, Target, Tier};
+pub use tensor::{Allocation, Tensor};

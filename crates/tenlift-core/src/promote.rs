@@ -1,0 +1,48 @@
+//! Dtype promotion. Values never decide a dtype.
+
+use crate::{Category, DType, Result, bail};
+
+/// How much say an operand has in promotion, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Priority {
+    /// A literal. Only its category counts: it stands for `bool`, `i64` or `f32`.
+    Scalar,
+    /// A tensor with no axes.
+    ZeroDim,
+    /// A tensor with at least one axis.
+    Tensor,
+}
+
+/// The dtype in which `operands` are combined. An operand of lower priority counts only if its category is higher.
+pub fn promote(operands: impl IntoIterator<Item = (DType, Priority)>) -> Result<DType> {
+    let mut groups = [None; 3];
+    for (dtype, priority) in operands {
+        let dtype = match (priority, dtype.category()) {
+            (Priority::Scalar, Category::Integer) => DType::I64,
+            (Priority::Scalar, Category::Float) => DType::F32,
+            _ => dtype,
+        };
+        let group = &mut groups[priority as usize];
+        *group = Some(group.map_or(Ok(dtype), |other| promote_equals(other, dtype))?);
+    }
+    let winner = |lower: DType, higher: DType| if lower.category() > higher.category() { lower } else { higher };
+    match groups.into_iter().flatten().reduce(winner) {
+        Some(dtype) => Ok(dtype),
+        None => bail!(Graph, "there are no operands to take a dtype from"),
+    }
+}
+
+fn promote_equals(a: DType, b: DType) -> Result<DType> {
+    use DType::*;
+    let (low, high) = (a.min(b), a.max(b));
+    Ok(match (low, high) {
+        _ if low == high => low,
+        (F16, BF16) => F32,
+        (_, F16 | BF16 | F32 | F64) => high,
+        (U16 | U32 | U64, _) | (_, U16 | U32 | U64) => {
+            bail!(Graph, "{a} and {b} have no common dtype: cast one of them first")
+        }
+        (U8, I8) => I16,
+        _ => high,
+    })
+}

@@ -1,0 +1,138 @@
+//! A whole program as lowering leaves it: stages, each of which defines buffers that nothing else writes.
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashMap;
+use tenlift_core::{Int, Symbol, Tensor, Var};
+
+use crate::{BufferId, ExprId, FaultId, ReduceOp, Stmt, Tables};
+
+/// An entry of [`Program::origins`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct OriginId(u32);
+entity_impl!(OriginId, "origin");
+
+/// The graph node that a stage came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// The name of the node's first result in the `optimized` graph.
+    pub value: String,
+    /// The op that the user wrote: for a node out of a decomposition, the outermost composite.
+    pub op: String,
+    /// Where the user wrote it: a line and column, or an ONNX node's name. It may be empty.
+    pub source: String,
+}
+
+/// An error that running code can raise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub origin: OriginId,
+    /// What went wrong, such as `index out of range for an axis of size 30522`.
+    pub message: String,
+}
+
+/// A variable that runs over `0..extent`, where the extent is in terms of symbols alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Axis {
+    pub var: Var,
+    pub extent: Int,
+}
+
+/// One loop nest of a lowering. No two stages share a variable.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub origin: OriginId,
+    /// The outer loops, whose iterations are independent. Unless the stage is opaque, they index its output.
+    pub axes: Vec<Axis>,
+    pub definition: Definition,
+}
+
+/// What a stage does at each point of its axes.
+#[derive(Clone, Debug)]
+pub enum Definition {
+    /// `output[axes] = value`.
+    Compute { output: BufferId, value: ExprId },
+    /// `output[axes]` is `value` combined over all of `over`, in any order. The output has the value's dtype.
+    Reduce { output: BufferId, op: ReduceOp, over: Vec<Axis>, value: ExprId },
+    /// Serial statements that write every element of `outputs` (scatter, scan, sort, a host call). Producers may be
+    /// inlined into them, and consumers wait for the whole stage.
+    Opaque { outputs: Vec<BufferId>, body: Vec<Stmt> },
+}
+
+impl Stage {
+    /// The buffers that this stage defines.
+    pub fn outputs(&self) -> &[BufferId] {
+        match &self.definition {
+            Definition::Compute { output, .. } | Definition::Reduce { output, .. } => std::slice::from_ref(output),
+            Definition::Opaque { outputs, .. } => outputs,
+        }
+    }
+
+    /// The expressions that this stage evaluates.
+    pub fn exprs(&self) -> Vec<ExprId> {
+        match &self.definition {
+            Definition::Compute { value, .. } | Definition::Reduce { value, .. } => vec![*value],
+            Definition::Opaque { body, .. } => Stmt::walk(body).flat_map(Stmt::exprs).collect(),
+        }
+    }
+}
+
+/// Work in order, with structured control flow. The work is stages at first, and kernel launches after fusion.
+///
+/// Values pass out of a branch, and from one iteration to the next, in buffers that only `Copy` writes.
+#[derive(Clone, Debug)]
+pub enum Step<Work> {
+    Run(Work),
+    /// Copies between two row-major buffers of one dtype and shape.
+    Copy {
+        from: BufferId,
+        to: BufferId,
+    },
+    /// Takes one branch, by a `bool` buffer with no axes.
+    If {
+        condition: BufferId,
+        then: Vec<Step<Work>>,
+        otherwise: Vec<Step<Work>>,
+    },
+    /// Repeats `body` for as long as a `bool` buffer with no axes holds true before it.
+    While {
+        condition: BufferId,
+        body: Vec<Step<Work>>,
+    },
+}
+
+impl<Work> Step<Work> {
+    /// Every step of `steps` at any depth, in the order in which they are written.
+    pub fn walk(steps: &[Step<Work>]) -> impl Iterator<Item = &Step<Work>> {
+        let mut stack: Vec<&Step<Work>> = steps.iter().rev().collect();
+        std::iter::from_fn(move || {
+            stack.pop().inspect(|step| match step {
+                Step::If { then, otherwise, .. } => stack.extend(then.iter().chain(otherwise).rev()),
+                Step::While { body, .. } => stack.extend(body.iter().rev()),
+                Step::Run(_) | Step::Copy { .. } => {}
+            })
+        })
+    }
+
+    /// All the work in `steps` at any depth.
+    pub fn work(steps: &[Step<Work>]) -> impl Iterator<Item = &Work> {
+        Step::walk(steps).filter_map(|step| if let Step::Run(work) = step { Some(work) } else { None })
+    }
+}
+
+/// The `loops` stage of the pipeline.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub name: String,
+    pub tables: Tables,
+    /// Buffers that the caller supplies, with the strides that the program is specialised on.
+    pub inputs: Vec<BufferId>,
+    /// Distinct buffers, each written by a stage or a copy, and none an input or a constant.
+    pub outputs: Vec<BufferId>,
+    /// Row-major buffers whose contents are known.
+    pub constants: Vec<(BufferId, Tensor)>,
+    pub body: Vec<Step<Stage>>,
+    pub origins: PrimaryMap<OriginId, Origin>,
+    pub faults: PrimaryMap<FaultId, Fault>,
+    /// Likely values of symbols. They steer tuning, and never results.
+    pub hints: FxHashMap<Symbol, i64>,
+}
