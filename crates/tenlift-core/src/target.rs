@@ -22,8 +22,6 @@ pub enum Tier {
     Portable,
     /// AVX2, FMA, F16C and BMI2.
     Avx2,
-    /// AVX-512 F, BW, DQ and VL.
-    Avx512,
 }
 
 impl Tier {
@@ -33,8 +31,7 @@ impl Tier {
         {
             use std::arch::is_x86_feature_detected as has;
             if has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2") {
-                let wide = has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
-                return if wide { Tier::Avx512 } else { Tier::Avx2 };
+                return Tier::Avx2;
             }
         }
         Tier::Portable
@@ -46,7 +43,6 @@ impl fmt::Display for Tier {
         f.pad(match self {
             Tier::Portable => "portable",
             Tier::Avx2 => "avx2",
-            Tier::Avx512 => "avx512",
         })
     }
 }
@@ -116,13 +112,12 @@ impl Target {
         match self.tier {
             Tier::Portable => 16,
             Tier::Avx2 => 32,
-            Tier::Avx512 => 64,
         }
     }
 
     /// The number of vector registers.
     pub fn vector_registers(&self) -> usize {
-        if self.tier == Tier::Avx512 || self.architecture == Architecture::AArch64 { 32 } else { 16 }
+        if self.architecture == Architecture::AArch64 { 32 } else { 16 }
     }
 
     /// How many values of `dtype` a register holds while they are computed on. Narrow ones take 32 bits each.
