@@ -3,12 +3,15 @@
 pub mod abi;
 mod dtype;
 mod error;
+pub mod fork;
 pub mod int;
 pub mod limits;
+pub mod mapping;
 mod promote;
 mod scalar;
 mod target;
 mod tensor;
+mod view;
 
 pub use dtype::{Category, DType, Element};
 pub use error::{Error, ErrorKind, Result};
@@ -18,3 +21,4 @@ pub use promote::{Priority, promote};
 pub use scalar::Scalar;
 pub use target::{Architecture, Caches, Target, Tier};
 pub use tensor::{Allocation, Tensor};
+pub use view::{View, ViewMut};

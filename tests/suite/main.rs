@@ -1,0 +1,3 @@
+//! Everything that goes through the pipeline, in one binary with a module for each topic.
+
+mod support;
