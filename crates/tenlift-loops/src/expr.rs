@@ -188,6 +188,15 @@ impl UnaryOp {
     pub fn is_transcendental(self) -> bool {
         self >= UnaryOp::Exp
     }
+
+    /// Whether the operand may be of `dtype`.
+    pub fn takes(self, dtype: DType) -> bool {
+        match self {
+            UnaryOp::Not => !dtype.is_float(),
+            UnaryOp::Neg | UnaryOp::Abs => dtype != DType::Bool && !dtype.is_half(),
+            _ => dtype.is_float() && !dtype.is_half(),
+        }
+    }
 }
 
 operations! {
@@ -226,5 +235,18 @@ impl BinaryOp {
     /// Whether the result is a `bool` whatever the operands are.
     pub fn is_comparison(self) -> bool {
         self >= BinaryOp::Eq
+    }
+
+    /// Whether the operands may be of `dtype`.
+    pub fn takes(self, dtype: DType) -> bool {
+        use BinaryOp::*;
+        !dtype.is_half()
+            && match self {
+                Eq | Ne | Lt | Le => true,
+                And | Or | Xor => !dtype.is_float(),
+                Shl | Shr => dtype.is_integer(),
+                Atan2 => dtype.is_float(),
+                Add | Sub | Mul | Div | Rem | Min | Max | Pow => dtype != DType::Bool,
+            }
     }
 }

@@ -1,12 +1,14 @@
 //! The loop-nest IR, with its analyses, its scheduling primitives and its interpreter. It knows nothing of ops,
 //! graphs or machine code, and holds no policy.
 
+mod build;
 mod expr;
 mod kernel;
 mod program;
 mod stmt;
 mod tables;
 
+pub use build::{Array, Builder, Operand, Value};
 pub use expr::{BinaryOp, Expr, ExprId, FaultId, Indices, UnaryOp};
 pub use kernel::Kernel;
 pub use program::{Axis, Definition, Fault, Origin, OriginId, Program, Stage, Step};
