@@ -1,1 +1,3 @@
 //! Native code generation for tenlift.
+
+pub mod ir;
