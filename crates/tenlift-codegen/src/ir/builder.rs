@@ -35,11 +35,23 @@ impl Builder {
     /// A function that takes `parameters` values of `i64`, and whose vectors are `vector_bytes` wide.
     pub fn new(name: impl Into<String>, parameters: usize, vector_bytes: usize) -> Builder {
         let (nodes, blocks, slots) = (PrimaryMap::new(), PrimaryMap::new(), PrimaryMap::new());
-        let function = Function { name: name.into(), vector_bytes, nodes, blocks, slots };
+        let function = Function { name: name.into(), vector_bytes, fma: true, nodes, blocks, slots };
         let mut builder =
             Builder { function, scopes: Vec::new(), places: SecondaryMap::new(), numbered: FxHashMap::default() };
         builder.open(Open::Function, &vec![Type::I64; parameters]);
         builder
+    }
+
+    /// Says whether the target rounds [`Inst::MulAdd`] once, as it is otherwise taken to.
+    #[must_use]
+    pub fn with_fma(mut self, fma: bool) -> Builder {
+        self.function.fma = fma;
+        self
+    }
+
+    /// Whether [`Inst::MulAdd`] rounds once.
+    pub fn has_fma(&self) -> bool {
+        self.function.fma
     }
 
     /// The finished function, dead code and all.

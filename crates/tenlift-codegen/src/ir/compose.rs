@@ -187,6 +187,11 @@ impl Builder {
         self.push(Inst::Shuffle(a, b, sources.into()), self.ty(a))
     }
 
+    /// [`Inst::Lookup`] in a table of `f32`.
+    pub fn lookup(&mut self, table: [f32; 8], index: Value) -> Value {
+        self.push(Inst::Lookup(Box::new(table.map(f32::to_bits)), index), self.ty(index).float())
+    }
+
     /// [`Inst::Reduce`].
     pub fn reduce(&mut self, op: BinaryOp, vector: Value) -> Value {
         self.push(Inst::Reduce(op, vector), self.ty(vector).element())

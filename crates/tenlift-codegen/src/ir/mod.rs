@@ -62,6 +62,8 @@ pub struct Function {
     pub name: String,
     /// The width of every vector in the function.
     pub vector_bytes: usize,
+    /// Whether [`Inst::MulAdd`] rounds once.
+    pub fma: bool,
     pub nodes: PrimaryMap<Value, Node>,
     pub blocks: PrimaryMap<Block, BlockData>,
     /// The size of each slot in bytes.
