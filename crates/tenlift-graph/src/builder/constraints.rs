@@ -1,0 +1,129 @@
+//! What ops need of sizes. Each need is proved, refuted, or left as a check at the call.
+
+use tenlift_core::int::Ranges;
+use tenlift_core::{Int, Result, Symbol, bail, ensure};
+
+use super::Builder;
+use crate::{Check, Relation, Shape};
+
+/// Orders sizes that are known to be equal, so that the first is the best one to use.
+fn complexity(size: &Int) -> (usize, usize) {
+    let mut atoms = 0;
+    size.visit(|_| atoms += 1);
+    (atoms, size.terms().len() + usize::from(size.offset() != 0 && atoms > 0))
+}
+
+fn provably_less(a: &Int, b: &Int) -> bool {
+    Ranges::default().at_most(&(a + 1), b)
+}
+
+impl Builder {
+    /// Requires two sizes to be equal, and returns the simpler.
+    pub fn require_equal(&self, a: &Int, b: &Int) -> Result<Int> {
+        if a == b {
+            return Ok(a.clone());
+        }
+        ensure!(!provably_less(a, b) && !provably_less(b, a), Graph, "the sizes {a} and {b} must be equal");
+        let (a, b) = if complexity(b) < complexity(a) { (b, a) } else { (a, b) };
+        self.defer(Relation::Equal, a, b);
+        Ok(a.clone())
+    }
+
+    /// Requires two shapes to be equal, and returns the simpler of each size.
+    pub fn require_same_shape(&self, a: &[Int], b: &[Int]) -> Result<Shape> {
+        ensure!(a.len() == b.len(), Graph, "the shapes {a:?} and {b:?} must be equal");
+        a.iter().zip(b).map(|(a, b)| self.require_equal(a, b)).collect()
+    }
+
+    /// Requires that `a <= b`.
+    pub fn require_at_most(&self, a: &Int, b: &Int) -> Result<()> {
+        if !Ranges::default().at_most(a, b) {
+            ensure!(!provably_less(b, a), Graph, "the size {a} must be at most {b}");
+            self.defer(Relation::AtMost, a, b);
+        }
+        Ok(())
+    }
+
+    /// The size that `a` and `b` broadcast to. A lowering broadcasts just the axes whose size is the constant 1.
+    pub fn broadcast_size(&self, a: &Int, b: &Int) -> Result<Int> {
+        if a == b || b.is(1) {
+            return Ok(a.clone());
+        }
+        match (a.as_constant(), b.as_constant()) {
+            (Some(1), _) => return Ok(b.clone()),
+            (Some(_), Some(_)) => bail!(Graph, "the sizes {a} and {b} do not broadcast"),
+            (Some(_), None) | (None, Some(_)) => {
+                let (constant, other) = if a.as_constant().is_some() { (a, b) } else { (b, a) };
+                self.defer(Relation::Broadcast, constant, other);
+                return Ok(constant.clone());
+            }
+            (None, None) => {}
+        }
+        let (first, second) = (self.members(a), self.members(b));
+        let mut members: Vec<Int> = first.iter().chain(&second).cloned().collect();
+        members.sort_by_cached_key(|member| (complexity(member), member.clone()));
+        members.dedup();
+        let symbol = Symbol::new(&members.iter().map(Int::to_string).collect::<Vec<_>>().join("|"));
+        if !self.state.borrow().broadcasts.contains_key(&symbol) {
+            members[1..].iter().for_each(|member| self.defer(Relation::Broadcast, &members[0], member));
+            let state = &mut *self.state.borrow_mut();
+            state.broadcasts.insert(symbol.clone(), state.graph.sizes.broadcasts.len());
+            state.graph.sizes.broadcasts.push((symbol.clone(), members));
+        }
+        Ok(symbol.into())
+    }
+
+    /// The shape that `a` and `b` broadcast to, as NumPy aligns them.
+    pub fn broadcast_shapes(&self, a: &[Int], b: &[Int]) -> Result<Shape> {
+        let extra = a.len().abs_diff(b.len());
+        let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+        let shared = long[extra..].iter().zip(short).map(|(a, b)| self.broadcast_size(a, b));
+        let shape: Result<Shape> = long[..extra].iter().cloned().map(Ok).chain(shared).collect();
+        shape.map_err(|_| tenlift_core::error!(Graph, "the shapes {a:?} and {b:?} do not broadcast"))
+    }
+
+    /// Requires that the shape `from` can be broadcast to just the shape `to`.
+    pub fn require_broadcast_to(&self, from: &[Int], to: &[Int]) -> Result<()> {
+        let fits =
+            from.len() <= to.len()
+                && from.iter().rev().zip(to.iter().rev()).all(|(from, to)| {
+                    self.broadcast_size(to, from).and_then(|both| self.require_equal(to, &both)).is_ok()
+                });
+        ensure!(fits, Graph, "the shape {from:?} does not broadcast to {to:?}");
+        Ok(())
+    }
+
+    /// Adds a check from another graph, unless it can now be proved or refuted.
+    pub fn require(&self, check: &Check) -> Result<()> {
+        let Check { relation, left, right, reason } = check;
+        let known = self.inspect(|graph| graph.sizes.checks.len());
+        let outcome = match relation {
+            Relation::Equal => self.require_equal(left, right).map(drop),
+            Relation::AtMost => self.require_at_most(left, right),
+            Relation::Broadcast => self.broadcast_size(left, right).map(drop),
+        };
+        self.state.borrow_mut().graph.sizes.checks[known..].iter_mut().for_each(|new| new.reason = reason.clone());
+        outcome.map_err(|error| error.context(reason))
+    }
+
+    /// The sizes that were broadcast to give `size`.
+    fn members(&self, size: &Int) -> Vec<Int> {
+        let state = self.state.borrow();
+        match size.as_symbol().and_then(|symbol| state.broadcasts.get(symbol)) {
+            Some(&position) => state.graph.sizes.broadcasts[position].1.clone(),
+            None => vec![size.clone()],
+        }
+    }
+
+    fn defer(&self, relation: Relation, left: &Int, right: &Int) {
+        let state = &mut *self.state.borrow_mut();
+        let mirrored = relation != Relation::AtMost && state.checked.contains(&(relation, right.clone(), left.clone()));
+        if mirrored || !state.checked.insert((relation, left.clone(), right.clone())) {
+            return;
+        }
+        let op = state.origin.within.as_deref().or(state.active.first().map(|&op| self.registry[op].name.as_str()));
+        let parts: Vec<&str> = state.origin.source.as_deref().into_iter().chain(op).collect();
+        let reason = if parts.is_empty() { "the graph".into() } else { parts.join(": ").into() };
+        state.graph.sizes.checks.push(Check { relation, left: left.clone(), right: right.clone(), reason });
+    }
+}

@@ -1,0 +1,310 @@
+//! Typed SSA nodes over tensors.
+//!
+//! Nodes stand in an order in which they can run. Constants are values without a node. A subgraph is closed: what it
+//! uses from outside arrives as inputs, so that every transform treats it as it does a whole graph.
+
+use std::fmt;
+use std::sync::Arc;
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use smallvec::SmallVec;
+use tenlift_core::{DType, Int, Scalar, Symbol, Tensor};
+
+use crate::{Arg, Call, OpId, Registry, Sizes};
+
+/// A tensor in a graph.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+entity_impl!(Value, "%");
+
+/// The operands or results of a node.
+pub type Values = SmallVec<[Value; 4]>;
+
+/// A node of a graph.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(u32);
+entity_impl!(NodeId, "node");
+
+/// The size of each axis, in terms of symbols alone.
+pub type Shape = Vec<Int>;
+
+/// The dtype and shape of a value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: Shape,
+}
+
+impl Type {
+    /// A type of this dtype and shape.
+    pub fn new(dtype: DType, shape: impl IntoIterator<Item = impl Into<Int>>) -> Type {
+        Type { dtype, shape: shape.into_iter().map(Into::into).collect() }
+    }
+
+    /// A type with no axes.
+    pub fn scalar(dtype: DType) -> Type {
+        Type { dtype, shape: Vec::new() }
+    }
+
+    /// The type of `tensor`.
+    pub fn of(tensor: &Tensor) -> Type {
+        Type::new(tensor.dtype(), tensor.shape().iter().copied())
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> Int {
+        self.shape.iter().product()
+    }
+
+    /// The shape, if no symbol occurs in it.
+    pub fn static_shape(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(|size| size.as_constant()?.try_into().ok()).collect()
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[", self.dtype)?;
+        for (axis, size) in self.shape.iter().enumerate() {
+            write!(f, "{}{size}", if axis == 0 { "" } else { ", " })?;
+        }
+        f.write_str("]")
+    }
+}
+
+/// Where a value comes from.
+#[derive(Clone, Debug)]
+pub enum Definition {
+    /// The caller supplies it.
+    Input,
+    /// A node computes it.
+    Result(NodeId),
+    /// A constant with no axes.
+    Scalar(Scalar),
+    /// A symbolic size, as an `i64` with no axes.
+    Size(Int),
+    /// A constant with at least one axis.
+    Constant(Tensor),
+    /// Only the type is known, and no node may use it: a value of a finished subgraph, or an operand in which a
+    /// transposed op is linear.
+    Placeholder,
+}
+
+impl Definition {
+    /// Whether the value needs no node or input, and so belongs to no subgraph in particular.
+    pub fn is_constant(&self) -> bool {
+        matches!(self, Definition::Scalar(_) | Definition::Size(_) | Definition::Constant(_))
+    }
+}
+
+/// What is known of a value.
+#[derive(Clone, Debug)]
+pub struct ValueData {
+    pub ty: Type,
+    pub definition: Definition,
+    /// The name in text and dumps. It need not be unique.
+    pub name: Option<Arc<str>>,
+}
+
+/// Which way a custom derivative runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// From tangents of the operands to tangents of the results.
+    Forward,
+    /// From cotangents of the results to cotangents of the operands.
+    Reverse,
+}
+
+/// What a node does. Decomposition leaves only the first four.
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// An op of the registry. The node has one argument for each of its parameters.
+    Op(OpId),
+    /// The first operand is a `bool` with no axes. The others are the inputs of both branches.
+    If { then: Arc<Graph>, otherwise: Arc<Graph> },
+    /// Both graphs take all the operands. The body's outputs replace the leading ones, whose last values are the
+    /// results. The condition gives one `bool` with no axes.
+    While { condition: Arc<Graph>, body: Arc<Graph> },
+    /// Calls the function that the host registered under this name.
+    Host { function: Arc<str> },
+    /// `body`, mapped over the leading axis of the operands that are `batched`, and of every result. This is how
+    /// `vmap` leaves a node that has a derivative of its own: the rule is mapped only when it is asked for, since
+    /// it may well use the same op again.
+    Map { body: Arc<Graph>, batched: Vec<bool> },
+    /// `body`, with a derivative of the user's. `rule` takes the operands, the results, and then a tangent for each
+    /// of the `explicit` leading operands or a cotangent for each result. The other operands were captured.
+    Custom { body: Arc<Graph>, rule: Arc<Graph>, mode: Mode, explicit: usize },
+    /// The linear map whose transpose is `body`. That takes the leading operands and then a cotangent for each
+    /// result, and gives a cotangent for each of the other operands.
+    Adjoint { body: Arc<Graph> },
+}
+
+impl Kind {
+    /// The graphs that this node holds.
+    pub fn subgraphs(&self) -> SmallVec<[&Arc<Graph>; 2]> {
+        match self {
+            Kind::Op(_) | Kind::Host { .. } => SmallVec::new(),
+            Kind::If { then: first, otherwise: second }
+            | Kind::While { condition: first, body: second }
+            | Kind::Custom { body: first, rule: second, .. } => [first, second].into(),
+            Kind::Map { body, .. } | Kind::Adjoint { body } => [body].into_iter().collect(),
+        }
+    }
+
+    /// The graphs that this node holds.
+    pub fn subgraphs_mut(&mut self) -> SmallVec<[&mut Arc<Graph>; 2]> {
+        match self {
+            Kind::Op(_) | Kind::Host { .. } => SmallVec::new(),
+            Kind::If { then: first, otherwise: second }
+            | Kind::While { condition: first, body: second }
+            | Kind::Custom { body: first, rule: second, .. } => [first, second].into(),
+            Kind::Map { body, .. } | Kind::Adjoint { body } => [body].into_iter().collect(),
+        }
+    }
+}
+
+/// What the user wrote that led to a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// A line and column, or the name of an ONNX node.
+    pub source: Option<Arc<str>>,
+    /// The outermost op that this node is a part of.
+    pub within: Option<Arc<str>>,
+}
+
+/// One step of a graph.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub kind: Kind,
+    /// For an op, its arguments; for any other kind, values alone.
+    pub args: Vec<Arg>,
+    pub results: Values,
+    pub origin: Origin,
+}
+
+impl Node {
+    /// The values among the arguments, in order, with lists flattened.
+    pub fn operands(&self) -> Values {
+        Arg::operands(&self.args)
+    }
+}
+
+/// An input of a graph.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Input {
+    pub name: String,
+    pub value: Value,
+    /// For an integer with no axes: the symbol that takes its value at each call.
+    pub binds: Option<Symbol>,
+}
+
+/// An output of a graph. It may be any value: an input, a constant, or that of another output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub name: String,
+    pub value: Value,
+}
+
+/// A function from tensors to tensors. Only a [`Builder`](crate::Builder) makes one.
+#[derive(Clone)]
+pub struct Graph {
+    pub name: String,
+    pub registry: Arc<Registry>,
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+    pub nodes: Vec<Node>,
+    pub values: PrimaryMap<Value, ValueData>,
+    /// What is assumed of the symbols. That of the outermost graph speaks for its subgraphs too.
+    pub sizes: Sizes,
+}
+
+impl Graph {
+    pub(crate) fn empty(name: &str, registry: Arc<Registry>) -> Graph {
+        Graph {
+            name: name.into(),
+            registry,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            nodes: Vec::new(),
+            values: PrimaryMap::new(),
+            sizes: Sizes::default(),
+        }
+    }
+
+    /// The type of `value`.
+    pub fn type_of(&self, value: Value) -> &Type {
+        &self.values[value].ty
+    }
+
+    /// The types of the inputs.
+    pub fn input_types(&self) -> Vec<Type> {
+        self.inputs.iter().map(|input| self.type_of(input.value).clone()).collect()
+    }
+
+    /// The types of the outputs.
+    pub fn output_types(&self) -> Vec<Type> {
+        self.outputs.iter().map(|output| self.type_of(output.value).clone()).collect()
+    }
+
+    /// The node that computes `value`, if one does.
+    pub fn producer(&self, value: Value) -> Option<&Node> {
+        match self.values[value].definition {
+            Definition::Result(node) => Some(&self.nodes[node.0 as usize]),
+            _ => None,
+        }
+    }
+
+    /// The op that `node` applies, with its arguments and results, if it is an op's node.
+    pub fn call(&self, node: &Node) -> Option<Call> {
+        let Kind::Op(op) = node.kind else { return None };
+        Some(Call { op, definition: self.registry[op].clone(), args: node.args.clone(), results: node.results.clone() })
+    }
+
+    /// The name of the op that `node` applies, or the keyword of its kind.
+    pub fn op_name(&self, node: &Node) -> &str {
+        match node.kind {
+            Kind::Op(op) => &self.registry[op].name,
+            Kind::If { .. } => "if",
+            Kind::While { .. } => "while",
+            Kind::Host { .. } => "host",
+            Kind::Map { .. } => "map",
+            Kind::Custom { mode: Mode::Forward, .. } => "custom_jvp",
+            Kind::Custom { mode: Mode::Reverse, .. } => "custom_vjp",
+            Kind::Adjoint { .. } => "adjoint",
+        }
+    }
+
+    /// This graph and its subgraphs at any depth, outer ones first.
+    pub fn walk(&self) -> impl Iterator<Item = &Graph> {
+        let mut stack = vec![self];
+        std::iter::from_fn(move || {
+            let graph = stack.pop()?;
+            stack.extend(graph.nodes.iter().flat_map(|node| node.kind.subgraphs()).map(|inner| &**inner).rev());
+            Some(graph)
+        })
+    }
+
+    /// The names of the host functions that are called, sorted. Lowering numbers them by their place here.
+    pub fn host_functions(&self) -> Vec<Arc<str>> {
+        let nodes = self.walk().flat_map(|graph| &graph.nodes);
+        let mut names: Vec<_> = nodes
+            .filter_map(|node| if let Kind::Host { function } = &node.kind { Some(function.clone()) } else { None })
+            .collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "graph {} of {} nodes", self.name, self.nodes.len())
+    }
+}
