@@ -3,13 +3,17 @@
 
 mod build;
 mod expr;
+mod interpret;
 mod kernel;
+pub mod print;
 mod program;
 mod stmt;
 mod tables;
+mod verify;
 
 pub use build::{Array, Builder, Operand, Value};
 pub use expr::{BinaryOp, Expr, ExprId, FaultId, Indices, UnaryOp};
+pub use interpret::{Evaluation, Interpreter, interpret};
 pub use kernel::Kernel;
 pub use program::{Axis, Definition, Fault, Origin, OriginId, Program, Stage, Step};
 pub use stmt::{Loop, LoopKind, ReduceOp, Stmt};

@@ -2,7 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
-use tenlift_core::{Int, Symbol, Tensor, Var};
+use tenlift_core::{Error, ErrorKind, Int, Symbol, Tensor, Var};
 
 use crate::{BufferId, ExprId, FaultId, ReduceOp, Stmt, Tables};
 
@@ -28,6 +28,18 @@ pub struct Fault {
     pub origin: OriginId,
     /// What went wrong, such as `index out of range for an axis of size 30522`.
     pub message: String,
+}
+
+impl Fault {
+    /// The error that the caller gets, which names the op and its place.
+    pub fn error(&self, origin: &Origin) -> Error {
+        let error = Error::new(ErrorKind::Runtime, &self.message);
+        match (origin.op.as_str(), origin.source.as_str()) {
+            ("", _) => error,
+            (op, "") => error.context(op),
+            (op, source) => error.context(format_args!("{op} at {source}")),
+        }
+    }
 }
 
 /// A variable that runs over `0..extent`, where the extent is in terms of symbols alone.
@@ -135,4 +147,11 @@ pub struct Program {
     pub faults: PrimaryMap<FaultId, Fault>,
     /// Likely values of symbols. They steer tuning, and never results.
     pub hints: FxHashMap<Symbol, i64>,
+}
+
+impl Program {
+    /// The error that the caller gets when `fault` is raised.
+    pub fn error(&self, fault: FaultId) -> Error {
+        self.faults[fault].error(&self.origins[self.faults[fault].origin])
+    }
 }

@@ -104,6 +104,13 @@ impl ReduceOp {
     }
 }
 
+impl LoopKind {
+    /// Whether each iteration ends before the next begins.
+    pub fn is_in_order(&self) -> bool {
+        matches!(self, LoopKind::Serial | LoopKind::Unrolled(_))
+    }
+}
+
 impl Loop {
     /// The number of iterations, if that is not negative.
     pub fn extent(&self) -> Int {

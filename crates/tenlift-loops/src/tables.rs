@@ -83,6 +83,15 @@ impl Tables {
         &self.var_names[var.0 as usize]
     }
 
+    /// The text of an index for a message, with variables by their names.
+    pub fn text(&self, index: &Int) -> String {
+        index.to_text(&|atom| match atom {
+            Atom::Var(var) => self.var_names.get(var.0 as usize).cloned().unwrap_or_else(|| "?".into()),
+            Atom::Data(_) => "(data)".into(),
+            _ => Int::from(atom.clone()).to_string(),
+        })
+    }
+
     /// The number of loop variables made so far.
     pub fn var_count(&self) -> usize {
         self.var_names.len()

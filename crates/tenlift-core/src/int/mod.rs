@@ -180,6 +180,11 @@ impl Int {
         });
     }
 
+    /// Whether this is in terms of symbols alone.
+    pub fn is_size(&self) -> bool {
+        !self.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
+    }
+
     /// Whether `var` occurs. It does not look behind [`Atom::Data`].
     pub fn uses(&self, var: Var) -> bool {
         self.any(&mut |atom| matches!(atom, Atom::Var(other) if *other == var))
