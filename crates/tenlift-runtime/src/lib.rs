@@ -1,1 +1,22 @@
-//! Runs tenlift's compiled plans.
+//! Runs a plan: binds sizes, lays out scratch memory, launches kernels on threads and calls the host. It takes
+//! kernels as addresses, and knows nothing of ops or of how code is made.
+
+mod context;
+mod executable;
+mod float_mode;
+mod layout;
+mod memory;
+mod pool;
+mod services;
+mod signature;
+mod store;
+mod threads;
+
+pub use context::{Context, KernelCost};
+pub use executable::{Compiled, Executable, KernelCode};
+pub use layout::Layout;
+pub use memory::Recycler;
+pub use services::{Environment, HostFunction};
+pub use signature::{Fit, Signature, Sizes};
+pub use store::Store;
+pub use threads::{Executor, MAX_THREADS, Threads, catch_panic};

@@ -1,0 +1,247 @@
+//! A compiled module as a flat list of instructions over one array of arguments.
+//!
+//! Everything that a launch needs is a slot of that array. A context fills the slots when the sizes change, and a
+//! call overwrites only those that hold the caller's addresses.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use tenlift_core::abi::{Entry, FAILED, Status};
+use tenlift_core::{DType, Error, Int, Result, Symbol, error};
+use tenlift_loops::{BufferId, Step};
+use tenlift_schedule::{Home, Launch, Module, Plan, buffer_bytes};
+
+use crate::services::{Call, Environment, HostFunction};
+use crate::signature::Signature;
+use crate::store::{Store, StoredBuffers};
+
+/// A kernel that is loaded and can be called.
+pub struct KernelCode {
+    pub entry: Entry,
+    /// The machine code, by which the store knows the kernel.
+    pub code: Vec<u8>,
+    /// The symbols whose values follow the parameters.
+    pub sizes: Vec<Symbol>,
+    /// Bytes of scratch for the locals outside parallel loops.
+    pub shared_scratch: Int,
+    /// Bytes of scratch for each thread.
+    pub thread_scratch: Int,
+}
+
+/// What the compiler hands to the runtime.
+pub struct Compiled {
+    pub signature: Signature,
+    pub module: Module,
+    pub plan: Plan,
+    /// The code of each of the module's kernels.
+    pub kernels: Vec<KernelCode>,
+    /// Whatever keeps that code loaded.
+    pub library: Box<dyn Any + Send + Sync>,
+    /// The name and body of each host function, by its number.
+    pub functions: Vec<(String, HostFunction)>,
+}
+
+impl Compiled {
+    /// The error for a launch that returned `status`.
+    #[cold]
+    pub(crate) fn failure(&self, launch: &Launch, status: Status, call: &Call<'_>) -> Error {
+        if status == FAILED {
+            return call.failure();
+        }
+        match launch.faults.get(status as usize - 1).map(|&fault| &self.module.faults[fault]) {
+            Some(fault) => fault.error(&self.module.origins[fault.origin]),
+            None => error!(Internal, "a kernel returned the unknown status {status}"),
+        }
+    }
+}
+
+/// Each `at` is the position of the instruction's first argument, and each `to` that of an instruction.
+#[derive(Clone, Copy)]
+pub(crate) enum Instruction {
+    Launch {
+        entry: Entry,
+        at: usize,
+        launch: usize,
+    },
+    /// Its arguments are the source, the destination and the number of bytes.
+    Copy {
+        at: usize,
+        dtype: DType,
+    },
+    JumpUnless {
+        at: usize,
+        to: usize,
+    },
+    Jump {
+        to: usize,
+    },
+    /// Jumps back to the start of a loop, unless the host cancels the call.
+    Repeat {
+        to: usize,
+    },
+}
+
+/// What a slot of the arguments holds.
+#[derive(Clone, Copy)]
+pub(crate) enum Argument {
+    Fixed(u64),
+    /// The address of a block of the arena.
+    Block(usize),
+    /// The value of an entry of [`Executable::ints`].
+    Int(usize),
+}
+
+/// A module, ready to run. It is immutable: whatever a call changes is in a context.
+pub struct Executable {
+    pub(crate) compiled: Compiled,
+    pub(crate) environment: Environment,
+    pub(crate) tape: Tape,
+    _stored: StoredBuffers,
+}
+
+/// The instructions, and how to fill their arguments.
+#[derive(Default)]
+pub(crate) struct Tape {
+    pub instructions: Vec<Instruction>,
+    pub launches: Vec<Launch>,
+    pub arguments: Vec<Argument>,
+    /// A slot of the arguments, and the position of the input whose address it takes.
+    pub input_slots: Vec<(usize, usize)>,
+    pub output_slots: Vec<(usize, usize)>,
+    /// Every size that a call needs, once each. The fields below are positions in this.
+    pub ints: Vec<Int>,
+    pub block_bytes: Vec<usize>,
+    pub output_shapes: Vec<Vec<usize>>,
+    /// The shared and per-thread scratch of each kernel that the body launches.
+    pub scratch: BTreeSet<(usize, usize)>,
+    /// Every size of an axis in the arena. None may be negative.
+    pub extents: BTreeSet<usize>,
+}
+
+impl Executable {
+    /// Runs the module's `init` launches, unless `store` has their results.
+    ///
+    /// # Safety
+    ///
+    /// The kernels must be the module's own, compiled for this processor, and must stay within their buffers
+    /// wherever the signature holds. The plan and the signature must be the module's own too.
+    pub unsafe fn new(compiled: Compiled, environment: &Environment, store: &mut Store) -> Result<Executable> {
+        let stored = store.fill(&compiled, environment)?;
+        let mut writer = Writer { compiled: &compiled, stored: &stored, tape: Tape::default(), known: <_>::default() };
+        writer.steps(&compiled.module.body);
+        writer.sizes();
+        let tape = writer.tape;
+        Ok(Executable { compiled, environment: environment.clone(), tape, _stored: stored })
+    }
+
+    /// What the inputs must be.
+    pub fn signature(&self) -> &Signature {
+        &self.compiled.signature
+    }
+
+    /// The kernels and their launches.
+    pub fn module(&self) -> &Module {
+        &self.compiled.module
+    }
+}
+
+struct Writer<'a> {
+    compiled: &'a Compiled,
+    stored: &'a StoredBuffers,
+    tape: Tape,
+    known: FxHashMap<Int, usize>,
+}
+
+impl Writer<'_> {
+    fn int(&mut self, value: Int) -> usize {
+        *self.known.entry(value).or_insert_with_key(|value| {
+            self.tape.ints.push(value.clone());
+            self.tape.ints.len() - 1
+        })
+    }
+
+    fn push_int(&mut self, value: Int) {
+        let position = self.int(value);
+        self.tape.arguments.push(Argument::Int(position));
+    }
+
+    fn push_buffer(&mut self, buffer: BufferId) {
+        let slot = self.tape.arguments.len();
+        let mut argument = Argument::Fixed(0);
+        match self.compiled.plan.homes[buffer] {
+            Home::Input(position) => self.tape.input_slots.push((slot, position)),
+            Home::Output(position) => self.tape.output_slots.push((slot, position)),
+            Home::Constant(position) => {
+                argument = Argument::Fixed(self.compiled.module.constants[position].1.bytes().as_ptr() as u64);
+            }
+            Home::Stored => argument = Argument::Fixed(self.stored[&buffer].address() as u64),
+            Home::Arena(block) => argument = Argument::Block(block),
+            Home::Unused => unreachable!("the plan gives a home to every buffer that a step touches"),
+        }
+        self.tape.arguments.push(argument);
+    }
+
+    /// Adds an instruction, and returns its position.
+    fn emit(&mut self, instruction: Instruction) -> usize {
+        self.tape.instructions.push(instruction);
+        self.tape.instructions.len() - 1
+    }
+
+    fn steps(&mut self, steps: &[Step<Launch>]) {
+        for step in steps {
+            let at = self.tape.arguments.len();
+            match step {
+                Step::Run(launch) => {
+                    let kernel = &self.compiled.kernels[launch.kernel];
+                    launch.buffers.iter().for_each(|&buffer| self.push_buffer(buffer));
+                    kernel.sizes.iter().for_each(|symbol| self.push_int(symbol.clone().into()));
+                    let scratch = (self.int(kernel.shared_scratch.clone()), self.int(kernel.thread_scratch.clone()));
+                    self.tape.scratch.insert(scratch);
+                    self.emit(Instruction::Launch { entry: kernel.entry, at, launch: self.tape.launches.len() });
+                    self.tape.launches.push(launch.clone());
+                }
+                &Step::Copy { from, to } => {
+                    let buffer = &self.compiled.module.buffers[to];
+                    self.push_buffer(from);
+                    self.push_buffer(to);
+                    self.push_int(buffer_bytes(buffer));
+                    self.emit(Instruction::Copy { at, dtype: buffer.dtype });
+                }
+                Step::If { condition, then, otherwise } => {
+                    self.push_buffer(*condition);
+                    let test = self.emit(Instruction::Jump { to: 0 });
+                    self.steps(then);
+                    let skip = self.emit(Instruction::Jump { to: 0 });
+                    self.steps(otherwise);
+                    self.tape.instructions[test] = Instruction::JumpUnless { at, to: skip + 1 };
+                    self.tape.instructions[skip] = Instruction::Jump { to: self.tape.instructions.len() };
+                }
+                Step::While { condition, body } => {
+                    self.push_buffer(*condition);
+                    let test = self.emit(Instruction::Jump { to: 0 });
+                    self.steps(body);
+                    let repeat = self.emit(Instruction::Repeat { to: test });
+                    self.tape.instructions[test] = Instruction::JumpUnless { at, to: repeat + 1 };
+                }
+            }
+        }
+    }
+
+    fn sizes(&mut self) {
+        let Compiled { module, plan, .. } = self.compiled;
+        for block in &plan.blocks {
+            let bytes = self.int(block.bytes.clone());
+            self.tape.block_bytes.push(bytes);
+            for size in &module.buffers[block.buffer].shape {
+                let extent = self.int(size.clone());
+                self.tape.extents.insert(extent);
+            }
+        }
+        for &output in &module.outputs {
+            let shape: Vec<usize> = module.buffers[output].shape.iter().map(|size| self.int(size.clone())).collect();
+            self.tape.extents.extend(&shape);
+            self.tape.output_shapes.push(shape);
+        }
+    }
+}

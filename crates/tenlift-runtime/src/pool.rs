@@ -1,0 +1,229 @@
+//! The thread pool: one parallel-for that never nests, built for hundreds of loops of 20 microseconds in a row.
+//!
+//! Each thread has a share of the iterations in one atomic word. It takes pieces from the front of its own, so the
+//! same thread meets the same rows in one loop after another, and then from the back of the others'. A thread reads
+//! the job only once it holds a piece, so the caller never waits for a worker that is asleep or descheduled, and
+//! starting a loop is one store for each thread.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use tenlift_core::fork::{self, Lock};
+
+/// How long an idle worker stays awake. It spans the serial kernels of a model and the gap between two calls.
+const SPIN: Duration = Duration::from_micros(1000);
+/// Looks at a word between two offers of the core to another thread, a few microseconds apart.
+const SPINS_PER_YIELD: u32 = 256;
+/// A piece is this fraction of what is left of a share: few claims, and small pieces at the end.
+const PIECE_DIVISOR: u32 = 3;
+/// Workers compile too.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Runs the units `begin..end` on the numbered thread. It must not unwind.
+pub(crate) type Job<'a> = dyn Fn(usize, u32, u32) + Sync + 'a;
+
+/// Keeps a word that one thread polls away from the cache lines that others write.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+#[derive(Default)]
+struct Share {
+    /// The units that nobody has taken: the first in the low half, and one past the last in the high half.
+    units: AtomicU64,
+    asleep: AtomicBool,
+}
+
+impl Share {
+    fn is_empty(&self, order: std::sync::atomic::Ordering) -> bool {
+        let units = self.units.load(order);
+        units as u32 == (units >> 32) as u32
+    }
+
+    fn take(&self, from_front: bool) -> Option<(u32, u32)> {
+        let mut units = self.units.load(Relaxed);
+        loop {
+            let (begin, end) = (units as u32, (units >> 32) as u32);
+            let length = (end - begin).div_ceil(PIECE_DIVISOR);
+            let (piece, rest) = match (length, from_front) {
+                (0, _) => return None,
+                (_, true) => ((begin, begin + length), pack(begin + length, end)),
+                (_, false) => ((end - length, end), pack(begin, end - length)),
+            };
+            match self.units.compare_exchange_weak(units, rest, Acquire, Relaxed) {
+                Ok(_) => return Some(piece),
+                Err(now) => units = now,
+            }
+        }
+    }
+}
+
+fn pack(begin: u32, end: u32) -> u64 {
+    u64::from(end) << 32 | u64::from(begin)
+}
+
+/// What the caller and the workers share.
+struct Board {
+    shares: Box<[Apart<Share>]>,
+    /// Valid while `unfinished` is not zero.
+    job: UnsafeCell<Option<&'static Job<'static>>>,
+    unfinished: AtomicU32,
+    closing: Apart<AtomicBool>,
+}
+
+// SAFETY: `job` is written only while no unit is unfinished, and read only by a thread that holds one.
+unsafe impl Sync for Board {}
+
+impl Board {
+    /// Takes pieces until none is left.
+    fn work(&self, thread: usize) {
+        let mut finished = 0;
+        for other in (thread..self.shares.len()).chain(0..thread) {
+            while let Some((begin, end)) = self.shares[other].0.take(other == thread) {
+                // SAFETY: this thread holds an unfinished piece, so the caller is still waiting in `Pool::run`.
+                if let Some(job) = unsafe { *self.job.get() } {
+                    job(thread, begin, end);
+                }
+                finished += end - begin;
+            }
+        }
+        if finished > 0 {
+            self.unfinished.fetch_sub(finished, AcqRel);
+        }
+    }
+
+    fn serve(&self, thread: usize) {
+        let share = &self.shares[thread].0;
+        let mut idle_since = None;
+        while !self.closing.0.load(Acquire) {
+            if spin_until(|| !share.is_empty(Relaxed)) {
+                self.work(thread);
+                idle_since = None;
+            } else if idle_since.get_or_insert_with(Instant::now).elapsed() < SPIN {
+                thread::yield_now();
+            } else {
+                share.asleep.store(true, SeqCst);
+                if share.is_empty(SeqCst) {
+                    thread::park();
+                }
+                share.asleep.store(false, Relaxed);
+                idle_since = None;
+            }
+        }
+    }
+}
+
+fn spin_until(done: impl Fn() -> bool) -> bool {
+    (0..SPINS_PER_YIELD).any(|_| {
+        done() || {
+            std::hint::spin_loop();
+            false
+        }
+    })
+}
+
+/// The workers of one process.
+struct Crew {
+    board: Arc<Board>,
+    workers: Vec<JoinHandle<()>>,
+    generation: u32,
+}
+
+impl Crew {
+    fn start(threads: usize) -> Crew {
+        let shares = (0..threads).map(|_| Apart::default()).collect();
+        let board = Arc::new(Board { shares, job: None.into(), unfinished: 0.into(), closing: Apart::default() });
+        // Should the system refuse a thread, the others take its share.
+        let workers = (1..threads).map_while(|thread| {
+            let board = Arc::clone(&board);
+            let builder = thread::Builder::new().name(format!("tenlift-{thread}")).stack_size(STACK_BYTES);
+            builder.spawn(move || board.serve(thread)).ok()
+        });
+        Crew { workers: workers.collect(), board, generation: fork::generation() }
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        let workers = std::mem::take(&mut self.workers);
+        if self.generation != fork::generation() {
+            // These threads were left behind in the parent process.
+            return std::mem::forget(workers);
+        }
+        self.board.closing.0.store(true, Release);
+        workers.iter().for_each(|worker| worker.thread().unpark());
+        workers.into_iter().for_each(|worker| drop(worker.join()));
+    }
+}
+
+/// Threads that start on first use, and are joined when the last user is dropped.
+pub(crate) struct Pool {
+    threads: usize,
+    /// The fork generation of the caller that has the crew, or zero.
+    user: AtomicU32,
+    crew: UnsafeCell<Option<Crew>>,
+}
+
+// SAFETY: only the caller that has set `user` touches `crew`.
+unsafe impl Sync for Pool {}
+
+impl Pool {
+    /// The process's pool of this many threads, the caller among them.
+    pub(crate) fn shared(threads: usize) -> Arc<Pool> {
+        let mut pools = POOLS.lock();
+        let known = pools.iter().find(|(size, _)| *size == threads).and_then(|(_, pool)| pool.upgrade());
+        known.unwrap_or_else(|| {
+            let pool = Arc::new(Pool { threads, user: 0.into(), crew: None.into() });
+            pools.retain(|(size, _)| *size != threads);
+            pools.push((threads, Arc::downgrade(&pool)));
+            pool
+        })
+    }
+
+    /// Runs `job` over `0..units`. While another caller has the workers, this one works alone rather than wait.
+    pub(crate) fn run(&self, units: u32, job: &Job<'_>) {
+        let now = fork::generation();
+        let user = self.user.load(Relaxed);
+        if user == now || self.user.compare_exchange(user, now, Acquire, Relaxed).is_err() {
+            return job(0, 0, units);
+        }
+        // SAFETY: `user` is ours until the store below.
+        let crew = unsafe { &mut *self.crew.get() };
+        if user != 0 || crew.as_ref().is_some_and(|crew| crew.generation != now) {
+            std::mem::forget(crew.take());
+        }
+        let Crew { board, workers, .. } = crew.get_or_insert_with(|| Crew::start(self.threads));
+
+        // SAFETY: no unit is unfinished, so no worker reads the job, and none will once the wait below has ended.
+        unsafe { *board.job.get() = Some(std::mem::transmute::<&Job<'_>, &'static Job<'static>>(job)) };
+        board.unfinished.store(units, Relaxed);
+        let boundary = |thread: usize| (u64::from(units) * thread as u64).div_ceil(self.threads as u64) as u32;
+        for (thread, Apart(share)) in board.shares.iter().enumerate().rev() {
+            let (begin, end) = (boundary(thread), boundary(thread + 1));
+            share.units.store(pack(begin, end), SeqCst);
+            if begin < end && share.asleep.load(SeqCst) && share.asleep.swap(false, Relaxed) {
+                workers[thread - 1].thread().unpark();
+            }
+        }
+        board.work(0);
+        while !spin_until(|| board.unfinished.load(Acquire) == 0) {
+            thread::yield_now();
+        }
+        self.user.store(0, Release);
+    }
+}
+
+static POOLS: Lock<Vec<(usize, Weak<Pool>)>> = Lock::new(Vec::new());
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let mut pools = POOLS.lock();
+        pools.retain(|(_, pool)| pool.strong_count() > 0);
+        // A library that is unloaded never drops its statics.
+        pools.shrink_to_fit();
+    }
+}

@@ -1,0 +1,262 @@
+//! Checks the inputs of a call, and binds the symbols from them.
+//!
+//! Compiled code trusts its sizes and strides, so this is what keeps it in bounds. It allocates only to report.
+
+use rustc_hash::FxHashMap;
+use tenlift_core::int::Atom;
+use tenlift_core::{DType, Error, Int, Result, Scalar, Symbol, Tensor, View, bail, ensure, error};
+use tenlift_graph::{Graph, Type};
+
+use crate::Layout;
+
+/// The value of each symbol of a [`Signature`] at one call.
+#[derive(Clone, Debug, Default)]
+pub struct Sizes(Vec<i64>);
+
+/// Whether code serves inputs that are valid.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fit {
+    Serves,
+    /// It was compiled for other strides.
+    OtherStrides,
+    /// A size is being broadcast, so the graph must be specialised on these values.
+    Broadcasts(Vec<(Symbol, i64)>),
+}
+
+struct Input {
+    name: String,
+    ty: Type,
+    strides: Option<Vec<Int>>,
+}
+
+/// Where a call gives a symbol's value.
+enum Source {
+    /// The axis has the size `scale * symbol + rest`, in terms of earlier symbols.
+    Axis {
+        input: usize,
+        axis: usize,
+        scale: Int,
+        rest: Int,
+    },
+    Stride {
+        input: usize,
+        axis: usize,
+    },
+    Value {
+        input: usize,
+    },
+}
+
+/// What a graph needs of its inputs.
+pub struct Signature {
+    inputs: Vec<Input>,
+    output_names: Vec<String>,
+    sources: Vec<Source>,
+    /// Each symbol's place in `sources`.
+    symbols: FxHashMap<Symbol, usize>,
+    /// The inputs whose values are sizes.
+    value_inputs: Vec<(usize, Symbol)>,
+    checks: tenlift_graph::Sizes,
+}
+
+/// The symbols in `value`, repeats and all.
+fn symbols_in(value: &Int) -> Vec<Symbol> {
+    let mut symbols = Vec::new();
+    value.visit(|atom| symbols.extend(if let Atom::Symbol(symbol) = atom { Some(symbol.clone()) } else { None }));
+    symbols
+}
+
+impl Signature {
+    /// The signature of `graph` for inputs of these layouts. Those past the end of the list are row-major.
+    pub fn new(graph: &Graph, layouts: &[Layout]) -> Signature {
+        let mut signature = Signature {
+            inputs: Vec::new(),
+            output_names: graph.outputs.iter().map(|output| output.name.clone()).collect(),
+            sources: Vec::new(),
+            symbols: FxHashMap::default(),
+            value_inputs: Vec::new(),
+            checks: tenlift_graph::Sizes { checks: graph.sizes.checks.clone(), ..Default::default() },
+        };
+        let mut unsolved = Vec::new();
+        for (input, port) in graph.inputs.iter().enumerate() {
+            let ty = graph.type_of(port.value).clone();
+            if let Some(symbol) = &port.binds {
+                signature.value_inputs.push((input, symbol.clone()));
+                signature.define(symbol, Source::Value { input });
+            }
+            for (axis, size) in ty.shape.iter().enumerate() {
+                match size.as_symbol() {
+                    Some(symbol) => {
+                        signature.define(symbol, Source::Axis { input, axis, scale: Int::ONE, rest: Int::ZERO })
+                    }
+                    None => unsolved.push((input, axis, size.clone())),
+                }
+            }
+            let layout = layouts.get(input).cloned().unwrap_or_default();
+            let strides = layout.strides(&port.name, &ty.shape);
+            for (symbol, axis) in layout.symbols(&port.name).filter(|_| strides.is_some()) {
+                signature.define(&symbol, Source::Stride { input, axis });
+            }
+            signature.inputs.push(Input { name: port.name.clone(), ty, strides });
+        }
+        loop {
+            let known = signature.sources.len();
+            unsolved.retain(|(input, axis, size)| !signature.solve(*input, *axis, size));
+            if signature.sources.len() == known {
+                return signature;
+            }
+        }
+    }
+
+    fn define(&mut self, symbol: &Symbol, source: Source) {
+        self.symbols.entry(symbol.clone()).or_insert_with(|| {
+            self.sources.push(source);
+            self.sources.len() - 1
+        });
+    }
+
+    /// Binds the one unknown symbol of an axis's size, if it is linear in that. Returns whether none is left.
+    fn solve(&mut self, input: usize, axis: usize, size: &Int) -> bool {
+        let unknown = |value: &Int| symbols_in(value).into_iter().find(|symbol| !self.symbols.contains_key(symbol));
+        let Some(symbol) = unknown(size) else { return true };
+        let (scale, rest) = size.split_multiples(&symbol.clone().into());
+        let linear = unknown(&scale).is_none() && unknown(&rest).is_none();
+        if linear {
+            self.define(&symbol, Source::Axis { input, axis, scale, rest });
+        }
+        linear
+    }
+
+    /// The strides of each input that is not row-major.
+    pub fn strides(&self) -> Vec<Option<Vec<Int>>> {
+        self.inputs.iter().map(|input| input.strides.clone()).collect()
+    }
+
+    pub(crate) fn output_names(&self) -> &[String] {
+        &self.output_names
+    }
+
+    /// The value of `symbol`, if the inputs gave it one.
+    pub fn size(&self, symbol: &Symbol, sizes: &Sizes) -> Option<i64> {
+        sizes.0.get(*self.symbols.get(symbol)?).copied()
+    }
+
+    /// Every symbol that the inputs gave a value.
+    pub fn all_sizes(&self, sizes: &Sizes) -> impl Iterator<Item = (&Symbol, i64)> {
+        self.symbols.keys().filter_map(|symbol| Some((symbol, self.size(symbol, sizes)?)))
+    }
+
+    /// The value of a size.
+    pub fn evaluate(&self, value: &Int, sizes: &Sizes) -> Result<i64> {
+        let mut lookup = |atom: &Atom| if let Atom::Symbol(symbol) = atom { self.size(symbol, sizes) } else { None };
+        value.evaluate(&mut lookup).ok_or_else(|| {
+            match symbols_in(value).into_iter().find(|symbol| !self.symbols.contains_key(symbol)) {
+                Some(symbol) => error!(Input, "no input gives the size {symbol}"),
+                None => error!(Limit, "the size {value} overflows"),
+            }
+        })
+    }
+
+    /// The values of the inputs that are sizes. Their dtypes and shapes must have been checked.
+    #[inline]
+    pub(crate) fn values(&self, inputs: &[View<'_>]) -> impl Iterator<Item = i64> {
+        self.value_inputs.iter().map(|&(input, _)| value_of(&inputs[input]))
+    }
+
+    /// Checks the dtypes and shapes of `inputs`, and binds the symbols.
+    pub fn read(&self, inputs: &[View<'_>], sizes: &mut Sizes) -> Result<()> {
+        let (expected, given) = (self.inputs.len(), inputs.len());
+        if let Some(Input { name, ty, .. }) = self.inputs.get(given) {
+            bail!(Input, "input `{name}` ({ty}) is missing: the program takes {expected}, but {given} were given");
+        }
+        ensure!(expected == given, Input, "the program takes {expected} inputs, but {given} were given");
+        for (input, view) in self.inputs.iter().zip(inputs) {
+            if input.ty.dtype != view.dtype() || input.ty.rank() != view.shape().len() {
+                return Err(mismatch(input, view));
+            }
+            Tensor::byte_size(view.dtype(), view.shape()).map_err(|error| error.context(&input.name))?;
+        }
+        sizes.0.clear();
+        for source in &self.sources {
+            let value = match source {
+                Source::Axis { input, axis, scale, rest } => {
+                    let scaled = (inputs[*input].shape()[*axis] as i64).saturating_sub(self.evaluate(rest, sizes)?);
+                    scaled.checked_div(self.evaluate(scale, sizes)?).unwrap_or(0)
+                }
+                &Source::Stride { input, axis } => (inputs[input].stride(axis) as i64).saturating_abs(),
+                &Source::Value { input } => value_of(&inputs[input]),
+            };
+            sizes.0.push(value.max(0));
+        }
+        for (input, symbol) in &self.value_inputs {
+            let (name, value) = (&self.inputs[*input].name, value_of(&inputs[*input]));
+            ensure!(value >= 0, Input, "input `{name}` is a size, and cannot be {value}");
+            let agrees = self.size(symbol, sizes) == Some(value);
+            ensure!(agrees, Input, "input `{name}` is {value}, but {}", self.explain(symbol, sizes));
+        }
+        for (position, (input, view)) in self.inputs.iter().zip(inputs).enumerate() {
+            for (axis, (size, &actual)) in input.ty.shape.iter().zip(view.shape()).enumerate() {
+                if self.evaluate(size, sizes)? == actual as i64 {
+                    continue;
+                }
+                let elsewhere = symbols_in(size).into_iter().filter(|symbol| {
+                    let source = &self.sources[self.symbols[symbol]];
+                    !matches!(*source, Source::Axis { input, axis: own, .. } if (input, own) == (position, axis))
+                });
+                let reasons: String = elsewhere.map(|symbol| format!("; {}", self.explain(&symbol, sizes))).collect();
+                bail!(Input, "{}{reasons}", mismatch(input, view));
+            }
+        }
+        Ok(())
+    }
+
+    fn explain(&self, symbol: &Symbol, sizes: &Sizes) -> String {
+        let position = self.symbols[symbol];
+        let (value, name) = (sizes.0[position], |input: usize| &self.inputs[input].name);
+        match self.sources[position] {
+            Source::Axis { input, axis, .. } => format!("axis {axis} of `{}` makes {symbol} {value}", name(input)),
+            Source::Stride { input, .. } | Source::Value { input } => {
+                format!("`{}` makes {symbol} {value}", name(input))
+            }
+        }
+    }
+
+    /// As [`Signature::read`], and then tests the graph's checks and the strides.
+    pub fn fit(&self, inputs: &[View<'_>], sizes: &mut Sizes) -> Result<Fit> {
+        self.read(inputs, sizes)?;
+        let broadcasts = self.checks.test(|symbol| self.size(symbol, sizes))?;
+        if !broadcasts.is_empty() {
+            return Ok(Fit::Broadcasts(broadcasts));
+        }
+        let strides_match = self.inputs.iter().zip(inputs).all(|(input, view)| match &input.strides {
+            None => view.is_row_major(),
+            Some(_) if view.shape().contains(&0) => true,
+            Some(strides) => strides.iter().enumerate().all(|(axis, stride)| {
+                view.shape()[axis] == 1 || self.evaluate(stride, sizes).ok() == Some(view.stride(axis) as i64)
+            }),
+        });
+        Ok(if strides_match { Fit::Serves } else { Fit::OtherStrides })
+    }
+
+    /// As [`Signature::fit`], for inputs that must be served.
+    pub(crate) fn bind(&self, inputs: &[View<'_>], sizes: &mut Sizes) -> Result<()> {
+        let fit = self.fit(inputs, sizes)?;
+        ensure!(fit == Fit::Serves, Internal, "the code was specialised for other inputs: {fit:?}");
+        Ok(())
+    }
+}
+
+fn mismatch(input: &Input, view: &View<'_>) -> Error {
+    error!(Input, "input `{}` must be {}, not {view:?}", input.name, input.ty)
+}
+
+/// The value of an integer with no axes.
+fn value_of(view: &View<'_>) -> i64 {
+    let mut bytes = [0; 8];
+    if view.shape().is_empty() {
+        // SAFETY: a view with no axes has one element.
+        unsafe { view.as_ptr().copy_to_nonoverlapping(bytes.as_mut_ptr(), view.dtype().size()) };
+    }
+    let value = Scalar::from_bits(view.dtype(), u64::from_le_bytes(bytes));
+    if view.dtype() == DType::U64 { value.bits().try_into().unwrap_or(i64::MAX) } else { value.to() }
+}

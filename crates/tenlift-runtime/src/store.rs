@@ -1,0 +1,161 @@
+//! Runs a module's `init` launches, into a store that all specialisations of a program share.
+//!
+//! A stored buffer is known by how it is made: the code that writes it, and what that reads. So a specialisation
+//! that packs a weight the way an earlier one did finds it there, and the launch is skipped.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::{Arc, Weak};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenlift_core::abi::{ALIGNMENT, OK};
+use tenlift_core::{Int, Result, Tensor, error, mapping};
+use tenlift_loops::{BufferId, Step};
+use tenlift_schedule::{Home, Launch, buffer_bytes};
+
+use crate::executable::Compiled;
+use crate::memory::Region;
+use crate::services::{Call, Environment};
+
+/// Constants up to this size are known by their contents, because folding makes them afresh for each
+/// specialisation. Larger ones are known by their address.
+const HASHED_BYTES: usize = 4096;
+
+type Recipe = (u64, u64);
+
+/// What `init` launches have made, for as long as a specialisation uses it.
+#[derive(Default)]
+pub struct Store {
+    hasher: RandomState,
+    entries: HashMap<Recipe, Weak<Stored>>,
+}
+
+/// One buffer in the store.
+pub(crate) struct Stored {
+    region: Arc<Region>,
+    offset: usize,
+}
+
+impl Stored {
+    pub(crate) fn address(&self) -> *mut u8 {
+        self.region.start().wrapping_add(self.offset)
+    }
+}
+
+pub(crate) type StoredBuffers = FxHashMap<BufferId, Arc<Stored>>;
+
+fn fixed(bytes: &Int) -> Result<usize> {
+    let value = bytes.as_constant().ok_or_else(|| error!(Internal, "`init` depends on the size {bytes}"))?;
+    Tensor::byte_size(tenlift_core::DType::U8, &[value as usize]).map(|bytes| bytes.next_multiple_of(ALIGNMENT))
+}
+
+impl Store {
+    fn recipe(&self, parts: impl Hash) -> Recipe {
+        (self.hasher.hash_one((0, &parts)), self.hasher.hash_one((1, &parts)))
+    }
+
+    fn recipes(&self, compiled: &Compiled) -> FxHashMap<BufferId, Recipe> {
+        let mut recipes = FxHashMap::default();
+        for (buffer, tensor) in &compiled.module.constants {
+            let bytes = tensor.bytes();
+            let large = bytes.len() > HASHED_BYTES;
+            recipes
+                .insert(*buffer, if large { self.recipe((bytes.as_ptr(), bytes.len())) } else { self.recipe(bytes) });
+        }
+        let mut codes = FxHashMap::default();
+        for launch in &compiled.module.init {
+            let code =
+                *codes.entry(launch.kernel).or_insert_with(|| self.recipe(&compiled.kernels[launch.kernel].code));
+            let reads: Vec<_> = launch.reads().iter().map(|read| recipes.get(read).copied()).collect();
+            for (position, &write) in launch.writes().iter().enumerate() {
+                recipes.insert(write, self.recipe((code, &reads, position)));
+            }
+        }
+        recipes
+    }
+
+    /// The stored buffers that the module's body reads. Whoever holds them must hold the module's constants too.
+    pub(crate) fn fill(&mut self, compiled: &Compiled, environment: &Environment) -> Result<StoredBuffers> {
+        let Compiled { module, plan, kernels, .. } = compiled;
+        let mut used: FxHashSet<BufferId> = FxHashSet::default();
+        for step in Step::walk(&module.body) {
+            match step {
+                Step::Run(launch) => used.extend(launch.reads()),
+                Step::Copy { from: read, .. }
+                | Step::If { condition: read, .. }
+                | Step::While { condition: read, .. } => {
+                    used.insert(*read);
+                }
+            }
+        }
+        self.entries.retain(|_, stored| stored.strong_count() > 0);
+        let recipes = self.recipes(compiled);
+        let found =
+            used.iter().filter_map(|&buffer| Some((buffer, self.entries.get(recipes.get(&buffer)?)?.upgrade()?)));
+        let mut buffers: StoredBuffers = found.collect();
+
+        // From the end, find the launches that something still needs, and the last of them to read each buffer.
+        let mut last_reader = FxHashMap::default();
+        let mut launches: Vec<&Launch> = Vec::new();
+        for launch in module.init.iter().rev() {
+            let needed =
+                |write| (used.contains(write) || last_reader.contains_key(write)) && !buffers.contains_key(write);
+            if launch.writes().iter().any(needed) {
+                launch.reads().iter().for_each(|&read| _ = last_reader.entry(read).or_insert(launches.len()));
+                launches.push(launch);
+            }
+        }
+
+        // What is kept shares one region, so that it is on huge pages however small each buffer is.
+        let bytes = |buffer: BufferId| fixed(&buffer_bytes(&module.buffers[buffer]));
+        let (mut offsets, mut total) = (FxHashMap::default(), 0usize);
+        for &write in launches.iter().rev().flat_map(|launch| launch.writes()).filter(|write| used.contains(write)) {
+            offsets.insert(write, total);
+            total = total.saturating_add(bytes(write)?);
+        }
+        let kept = Arc::new(Region::new(total)?);
+        let (mut shared, mut each) = (0, 0);
+        for launch in &launches {
+            shared = shared.max(fixed(&kernels[launch.kernel].shared_scratch)?);
+            each = each.max(fixed(&kernels[launch.kernel].thread_scratch)?);
+        }
+        let scratch = Region::new(shared + each * environment.threads.count())?;
+        let threads = (scratch.start().wrapping_add(shared), each);
+        let call = Call::new(environment, &compiled.functions, scratch.start(), threads);
+
+        for (position, launch) in launches.iter().enumerate().rev() {
+            for &write in launch.writes() {
+                let stored = match offsets.get(&write) {
+                    _ if environment.guard_pages => {
+                        let exact = buffer_bytes(&module.buffers[write]).offset();
+                        Stored { region: Region::guarded(exact as usize)?.into(), offset: 0 }
+                    }
+                    Some(&offset) => Stored { region: Arc::clone(&kept), offset },
+                    None => Stored { region: Region::new(bytes(write)?)?.into(), offset: 0 },
+                };
+                buffers.insert(write, Arc::new(stored));
+            }
+            let address = |buffer: &BufferId| match (plan.homes[*buffer], buffers.get(buffer)) {
+                (Home::Constant(constant), _) => Ok(module.constants[constant].1.bytes().as_ptr() as u64),
+                (_, Some(stored)) => Ok(stored.address() as u64),
+                _ => Err(error!(Internal, "`init` reads `{}`, which is not constant", module.buffers[*buffer].name)),
+            };
+            let arguments = launch.buffers.iter().map(address).collect::<Result<Vec<u64>>>()?;
+            // SAFETY: each buffer has its full size, those that are written are new, and `init` uses no symbols.
+            let status = unsafe { call.launch(kernels[launch.kernel].entry, arguments.as_ptr()) };
+            if status != OK {
+                return Err(compiled.failure(launch, status, &call));
+            }
+            for buffer in launch.buffers.iter().filter(|buffer| !used.contains(buffer)) {
+                if last_reader.get(buffer).is_none_or(|&last| last == position) {
+                    buffers.remove(buffer);
+                    if let Home::Constant(constant) = plan.homes[*buffer] {
+                        mapping::release(module.constants[constant].1.bytes());
+                    }
+                }
+            }
+        }
+        self.entries.extend(buffers.iter().map(|(buffer, stored)| (recipes[buffer], Arc::downgrade(stored))));
+        Ok(buffers)
+    }
+}

@@ -1,0 +1,113 @@
+//! Where parallel loops run: on the caller alone, on our pool, or on the host's executor.
+
+use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use tenlift_core::{Error, ErrorKind, Result};
+
+use crate::pool::{Job, Pool};
+
+/// The most threads that one program uses.
+pub const MAX_THREADS: usize = 1024;
+/// Pieces for each of an executor's threads, so that one that starts late does not hold up the rest.
+const PIECES_PER_THREAD: u32 = 4;
+
+/// A host's own threads, which tenlift then uses and starts none.
+pub trait Executor: Send + Sync {
+    /// How many threads can work at once.
+    fn threads(&self) -> usize;
+
+    /// Calls `work` once on each of up to `count` threads, and returns when all of those calls have. The calls
+    /// share out the work among themselves, and the caller finishes whatever they leave.
+    fn run(&self, count: usize, work: &(dyn Fn() + Sync));
+}
+
+/// The threads that a program compiles and runs on.
+#[derive(Clone)]
+pub struct Threads {
+    count: usize,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Caller,
+    Pool(Arc<Pool>),
+    Host(Arc<dyn Executor>),
+}
+
+impl Threads {
+    /// The caller and `count - 1` workers. By default there is a thread for each core that the process's affinity
+    /// and CPU quota allow.
+    pub fn new(count: Option<usize>) -> Threads {
+        let count = count.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let count = count.clamp(1, MAX_THREADS);
+        Threads { count, kind: if count == 1 { Kind::Caller } else { Kind::Pool(Pool::shared(count)) } }
+    }
+
+    /// The host's threads.
+    pub fn host(executor: Arc<dyn Executor>) -> Threads {
+        Threads { count: executor.threads().clamp(1, MAX_THREADS), kind: Kind::Host(executor) }
+    }
+
+    /// How many threads there are.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Starts the workers now, so that no later loop has to.
+    pub fn start(&self) {
+        if let Kind::Pool(pool) = &self.kind {
+            pool.run(self.count as u32, &|_, _, _| {});
+        }
+    }
+
+    /// Runs `job` over `0..units`. No two of its calls at one time are given the same thread number.
+    pub(crate) fn run(&self, units: u32, job: &Job<'_>) {
+        match &self.kind {
+            Kind::Pool(pool) if units > 1 => pool.run(units, job),
+            Kind::Host(executor) if units > 1 => {
+                let piece = u64::from(units.div_ceil(self.count as u32 * PIECES_PER_THREAD));
+                let (next, numbers) = (AtomicU64::new(0), AtomicUsize::new(0));
+                let drain = |thread: usize| {
+                    while thread < self.count
+                        && let begin = next.fetch_add(piece, Relaxed)
+                        && begin < units.into()
+                    {
+                        job(thread, begin as u32, (begin + piece).min(units.into()) as u32);
+                    }
+                };
+                // The executor is safe code, so it may call too often, too seldom, or panic.
+                let count = self.count.min(units as usize);
+                drop(catch_unwind(AssertUnwindSafe(|| executor.run(count, &|| drain(numbers.fetch_add(1, Relaxed))))));
+                drain(0);
+            }
+            _ => job(0, 0, units),
+        }
+    }
+
+    /// `each` of `0..count`, computed in parallel and started in order. The error is that of the first to fail.
+    pub fn map<T: Send + Sync>(&self, count: usize, each: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let results: Vec<OnceLock<Result<T>>> = (0..count).map(|_| OnceLock::new()).collect();
+        let next = AtomicUsize::new(0);
+        self.run(count.min(self.count) as u32, &|_, _, _| {
+            while let position = next.fetch_add(1, Relaxed)
+                && position < count
+            {
+                results[position].get_or_init(|| catch_panic(ErrorKind::Internal, || each(position)));
+            }
+        });
+        results.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+}
+
+/// Runs `work`, and turns a panic into an error of `kind`.
+pub fn catch_panic<T>(kind: ErrorKind, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Err(Error::new(kind, format_args!("panicked: {}", message.unwrap_or("no message"))))
+    })
+}
