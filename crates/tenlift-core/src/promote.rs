@@ -1,5 +1,7 @@
 //! Dtype promotion. Values never decide a dtype.
 
+use smallvec::SmallVec;
+
 use crate::{Category, DType, Result, bail};
 
 /// How much say an operand has in promotion, from least to most.
@@ -15,13 +17,16 @@ pub enum Priority {
 
 /// The dtype in which `operands` are combined. An operand of lower priority counts only if its category is higher.
 pub fn promote(operands: impl IntoIterator<Item = (DType, Priority)>) -> Result<DType> {
+    let standing_for = |(dtype, priority): (DType, Priority)| match (priority, dtype.category()) {
+        (Priority::Scalar, Category::Integer) => (DType::I64, priority),
+        (Priority::Scalar, Category::Float) => (DType::F32, priority),
+        _ => (dtype, priority),
+    };
+    let mut operands: SmallVec<[(DType, Priority); 4]> = operands.into_iter().map(standing_for).collect();
+    // Floats come first, so that integers with no common dtype are refused, or not, whatever their order.
+    operands.sort_by_key(|(dtype, _)| !dtype.is_float());
     let mut groups = [None; 3];
     for (dtype, priority) in operands {
-        let dtype = match (priority, dtype.category()) {
-            (Priority::Scalar, Category::Integer) => DType::I64,
-            (Priority::Scalar, Category::Float) => DType::F32,
-            _ => dtype,
-        };
         let group = &mut groups[priority as usize];
         *group = Some(group.map_or(Ok(dtype), |other| promote_equals(other, dtype))?);
     }
