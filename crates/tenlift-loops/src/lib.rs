@@ -7,6 +7,7 @@ mod interpret;
 mod kernel;
 pub mod print;
 mod program;
+pub mod rewrite;
 mod stmt;
 mod tables;
 mod verify;

@@ -1,0 +1,93 @@
+//! Renaming and replacing, which the other rewrites are made of.
+
+use rustc_hash::FxHashMap;
+use tenlift_core::int::{Atom, Operation};
+use tenlift_core::{Int, Var};
+
+use crate::{BufferId, Expr, Indices, Loop, Stmt, Tables};
+
+/// Replaces variables with values, all at once.
+pub fn substitute(tables: &mut Tables, block: &mut [Stmt], values: &[(Var, Int)]) {
+    let mut value = |atom: &Atom| values.iter().find(|(var, _)| *atom == Atom::Var(*var)).map(|(_, new)| new.clone());
+    Stmt::rewrite(block, tables, &mut |index| index.substitute(&mut value), &mut |_, _| None);
+}
+
+/// Sends each load, store and prefetch for which `place` gives a buffer and indices there instead.
+pub fn redirect(
+    tables: &mut Tables,
+    block: &mut [Stmt],
+    place: &dyn Fn(BufferId, &Indices) -> Option<(BufferId, Indices)>,
+) {
+    Stmt::walk_mut(block, &mut |stmt| {
+        stmt.rewrite_own(tables, &mut Int::clone, &mut |tables, expr| {
+            let Expr::Load(buffer, indices) = expr else { return None };
+            place(*buffer, indices).map(|(buffer, indices)| tables.load(buffer, indices))
+        });
+        if let Stmt::Store { buffer, indices, .. } | Stmt::Prefetch(buffer, indices) = stmt
+            && let Some(new) = place(*buffer, indices)
+        {
+            (*buffer, *indices) = new;
+        }
+    });
+}
+
+/// A copy of `block` with loop variables and locals of its own.
+pub fn duplicate(tables: &mut Tables, block: &[Stmt]) -> Vec<Stmt> {
+    let mut copy = block.to_vec();
+    let (mut vars, mut locals) = (Vec::new(), FxHashMap::default());
+    Stmt::walk_mut(&mut copy, &mut |stmt| match stmt {
+        Stmt::For(each) => {
+            let new = tables.var(tables.var_name(each.var).to_owned());
+            vars.push((std::mem::replace(&mut each.var, new), new.into()));
+        }
+        Stmt::Declare(buffer) => {
+            let new = tables.buffers.push(tables[*buffer].clone());
+            locals.insert(std::mem::replace(buffer, new), new);
+        }
+        Stmt::Call { inputs, outputs, .. } => {
+            inputs.iter_mut().chain(outputs).for_each(|buffer| *buffer = *locals.get(buffer).unwrap_or(buffer));
+        }
+        _ => {}
+    });
+    if !vars.is_empty() {
+        substitute(tables, &mut copy, &vars);
+    }
+    if !locals.is_empty() {
+        redirect(tables, &mut copy, &|buffer, indices| Some((*locals.get(&buffer)?, indices.clone())));
+    }
+    copy
+}
+
+/// Every distinct load in `block`, then every store, each with whether it writes.
+pub fn accesses<'a>(tables: &'a Tables, block: &'a [Stmt]) -> impl Iterator<Item = (BufferId, &'a Indices, bool)> {
+    let loads = tables.reachable(Stmt::walk(block).flat_map(Stmt::exprs)).into_iter().filter_map(|id| match &tables[id] {
+        Expr::Load(buffer, indices) => Some((*buffer, indices, false)),
+        _ => None,
+    });
+    loads.chain(Stmt::walk(block).filter_map(|stmt| match stmt {
+        Stmt::Store { buffer, indices, .. } => Some((*buffer, indices, true)),
+        _ => None,
+    }))
+}
+
+/// A bound on the iterations of a loop in terms of symbols alone, if one is evident, as it is after any split.
+pub fn extent_bound(each: &Loop) -> Option<Int> {
+    upper_bound(&each.extent())
+}
+
+fn upper_bound(value: &Int) -> Option<Int> {
+    if let Some(Atom::Apply(Operation::Min, a, b)) = value.as_atom() {
+        // A constant is preferred, since it gives a buffer of that size constant strides.
+        return [a, b].into_iter().filter_map(upper_bound).min_by_key(|bound| (bound.terms().len(), bound.offset()));
+    }
+    if !value.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_))) {
+        return Some(value.clone());
+    }
+    let [term] = value.terms() else { return None };
+    let bound = match &term.factors[..] {
+        [Atom::Apply(Operation::Div, a, divisor)] => upper_bound(a)? / divisor.as_constant()?,
+        [atom @ Atom::Apply(Operation::Min, ..)] => upper_bound(&atom.clone().into())?,
+        _ => return None,
+    };
+    (term.coefficient > 0).then(|| bound * term.coefficient + value.offset())
+}
