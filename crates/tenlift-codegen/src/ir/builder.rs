@@ -4,7 +4,7 @@
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
 
-use super::{Block, BlockData, Function, Inst, Lane, Node, Type, Value, Values};
+use super::{Block, BlockData, Function, Inst, Lane, Node, Slot, Type, Value, Values};
 
 /// A block that is still being written.
 struct Scope {
@@ -25,6 +25,7 @@ enum Open {
 /// A function under construction.
 pub struct Builder {
     pub(super) function: Function,
+    pub(super) transient: Option<Slot>,
     scopes: Vec<Scope>,
     /// The depth and the block of each value's definition.
     places: SecondaryMap<Value, (u32, u32)>,
@@ -36,8 +37,13 @@ impl Builder {
     pub fn new(name: impl Into<String>, parameters: usize, vector_bytes: usize) -> Builder {
         let (nodes, blocks, slots) = (PrimaryMap::new(), PrimaryMap::new(), PrimaryMap::new());
         let function = Function { name: name.into(), vector_bytes, fma: true, nodes, blocks, slots };
-        let mut builder =
-            Builder { function, scopes: Vec::new(), places: SecondaryMap::new(), numbered: FxHashMap::default() };
+        let mut builder = Builder {
+            function,
+            transient: None,
+            scopes: Vec::new(),
+            places: SecondaryMap::new(),
+            numbered: FxHashMap::default(),
+        };
         builder.open(Open::Function, &vec![Type::I64; parameters]);
         builder
     }

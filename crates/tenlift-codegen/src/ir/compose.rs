@@ -50,6 +50,13 @@ impl Builder {
         self.push(Inst::SlotAddress(slot), Type::I64)
     }
 
+    /// The address of room for eight vectors that the whole function shares, so nothing may be left in it.
+    pub fn transient_slot(&mut self) -> Value {
+        let bytes = 8 * self.function.vector_bytes as u32;
+        let slot = *self.transient.get_or_insert_with(|| self.function.slots.push(bytes));
+        self.push(Inst::SlotAddress(slot), Type::I64)
+    }
+
     /// [`Inst::Unary`].
     pub fn unary(&mut self, op: UnaryOp, a: Value) -> Value {
         self.push(Inst::Unary(op, a), self.ty(a))
@@ -185,11 +192,6 @@ impl Builder {
     /// [`Inst::Shuffle`].
     pub fn shuffle(&mut self, a: Value, b: Value, sources: &[u8]) -> Value {
         self.push(Inst::Shuffle(a, b, sources.into()), self.ty(a))
-    }
-
-    /// [`Inst::Lookup`] in a table of `f32`.
-    pub fn lookup(&mut self, table: [f32; 8], index: Value) -> Value {
-        self.push(Inst::Lookup(Box::new(table.map(f32::to_bits)), index), self.ty(index).float())
     }
 
     /// [`Inst::Reduce`].

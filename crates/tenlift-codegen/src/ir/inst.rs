@@ -225,8 +225,6 @@ pub enum Inst {
     Insert(Value, Value, u8),
     /// For each lane, the position of its source among the lanes of the first vector and then the second.
     Shuffle(Value, Value, Box<[u8]>),
-    /// The entry of a table of 32-bit lanes that the low three bits of an `i32` choose.
-    Lookup(Box<[u32; 8]>, Value),
     /// The lanes of a vector combined into a scalar by an associative operation: the low half with the high half,
     /// and so on until one lane is left.
     Reduce(BinaryOp, Value),
@@ -287,7 +285,6 @@ macro_rules! each_operand {
             | Inst::Widen { value: a, .. }
             | Inst::Splat(a)
             | Inst::Extract(a, _)
-            | Inst::Lookup(_, a)
             | Inst::Reduce(_, a)
             | Inst::MaskBits(a)
             | Inst::If { condition: a, .. }

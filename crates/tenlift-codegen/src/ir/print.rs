@@ -57,7 +57,6 @@ impl Function {
             Inst::Extract(a, lane) => format!("extract {}[{lane}]", one(a)),
             Inst::Insert(a, b, lane) => format!("insert {}[{lane}], {}", one(a), one(b)),
             Inst::Shuffle(a, b, sources) => format!("shuffle {}, {sources:?}", self.list(&[*a, *b])),
-            Inst::Lookup(table, a) => format!("lookup {table:x?}[{}]", one(a)),
             Inst::Reduce(op, a) => format!("reduce.{} {}", name(op), one(a)),
             Inst::MaskBits(a) => format!("mask_bits {}", one(a)),
             Inst::Load { address, storage, extent, .. } => format!("load{}", self.access(address, *storage, *extent)),

@@ -96,7 +96,6 @@ impl Function {
                 let fits = sources.len() == ty.lanes.into() && sources.iter().all(|&source| source < 2 * ty.lanes);
                 fits && ty.is_vector() && is(a, ty) && is(b, ty)
             }
-            Inst::Lookup(_, a) => ty.lane.bytes() == 4 && is(a, ty.integer()),
             Inst::Reduce(op, a) => {
                 use BinaryOp::*;
                 matches!(op, Add | Mul | Min | Max | MinUnsigned | MaxUnsigned | And | Or | Xor)

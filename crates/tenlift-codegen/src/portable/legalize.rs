@@ -1,0 +1,248 @@
+//! Rewrites the instructions that Cranelift lacks, or would make into calls, in terms of those that it has.
+
+use std::borrow::Cow;
+
+use super::isa::Machine;
+use crate::ir::{
+    Address, BinaryOp, Builder, Condition, Conversion, Extent, Function, Inst, Lane, Storage, Type, UnaryOp, Value,
+};
+
+/// `function` with legal instructions only.
+pub(super) fn legalize<'a>(function: &'a Function, machine: &Machine) -> Cow<'a, Function> {
+    let mut legal = true;
+    function
+        .walk(Function::BODY, &mut |value| legal &= is_legal(function, &function[value], function.ty(value), machine));
+    if legal {
+        return Cow::Borrowed(function);
+    }
+    Cow::Owned(function.rewrite(|b, inst, ty| {
+        if is_legal(b.function(), &inst, ty, machine) { b.push(inst, ty) } else { expand(b, inst, ty) }
+    }))
+}
+
+/// Whether every lane of `value` is known to be the same.
+fn is_uniform(function: &Function, value: Value) -> bool {
+    !function.ty(value).is_vector() || matches!(function[value], Inst::Constant(_) | Inst::Splat(_))
+}
+
+fn is_legal(function: &Function, inst: &Inst, ty: Type, machine: &Machine) -> bool {
+    use {BinaryOp::*, Conversion::*, UnaryOp::*};
+    match *inst {
+        Inst::Unary(Floor | Ceil | Trunc | Nearest, _) => machine.isa.has_round(),
+        Inst::Binary(Shl | Shr | ShrUnsigned, _, count) => is_uniform(function, count),
+        Inst::Convert(HalfToFloat | FloatToHalf, _) | Inst::Reduce(..) | Inst::Gather { .. } => false,
+        Inst::Convert(FloatToInt | FloatToUnsigned | FloatToIntInRange, _) => {
+            !(machine.x86 && ty.is_vector() && ty.lane == Lane::I64)
+        }
+        Inst::Load { extent, .. } | Inst::Store { extent, .. } => matches!(extent, Extent::All | Extent::Broadcast),
+        _ => true,
+    }
+}
+
+fn expand(b: &mut Builder, inst: Inst, ty: Type) -> Value {
+    match inst {
+        Inst::Unary(op, a) => round(b, op, a),
+        Inst::Binary(op, x, y) => b.map_lanes(ty, &[x, y], |b, lanes| b.binary(op, lanes[0], lanes[1])),
+        Inst::Convert(Conversion::HalfToFloat, a) => half_to_float(b, a),
+        Inst::Convert(Conversion::FloatToHalf, a) => float_to_half(b, a),
+        Inst::Convert(conversion, a) => b.map_lanes(ty, &[a], |b, lanes| b.convert(conversion, ty.lane, lanes[0])),
+        Inst::Reduce(op, vector) => reduce(b, op, vector),
+        Inst::Gather { address, storage, mask } => load_lanes(b, ty, address, storage, mask),
+        Inst::Load { address, storage, extent, .. } => partially(
+            b,
+            ty,
+            extent,
+            |b| Some(b.load(ty, address, storage, Extent::All)),
+            |b, mask| Some(load_lanes(b, ty, address, storage, Some(mask))),
+        ),
+        Inst::Store { address, storage, extent, value } => {
+            let ty = b.ty(value);
+            let whole = |b: &mut Builder| {
+                b.store(value, address, storage, Extent::All);
+                None
+            };
+            partially(b, ty, extent, whole, |b, mask| {
+                for lane in 0..ty.lanes {
+                    let (place, element) =
+                        (lane_address(b, ty, address, storage, Some(mask), lane), b.extract(value, lane));
+                    b.store(element, place, storage, Extent::All);
+                }
+                None
+            })
+        }
+        _ => unreachable!("{inst:?} is legal"),
+    }
+}
+
+/// Rounds by adding a number so large that no fraction is left.
+fn round(b: &mut Builder, op: UnaryOp, a: Value) -> Value {
+    let ty = b.ty(a);
+    let large = b.float(ty, if ty.lane == Lane::F32 { 1.0 / f64::from(f32::EPSILON) } else { 1.0 / f64::EPSILON });
+    let (one, magnitude) = (b.float(ty, 1.0), b.unary(UnaryOp::Abs, a));
+    let sign = b.xor(a, magnitude);
+    let shifted = b.add(magnitude, large);
+    let nearest = b.sub(shifted, large);
+    let signed = b.or(nearest, sign);
+    let rounded = match op {
+        UnaryOp::Nearest => nearest,
+        UnaryOp::Ceil => {
+            let (short, next) = (b.less(signed, a), b.add(signed, one));
+            b.select(short, next, signed)
+        }
+        _ => {
+            let (exact, guess) = if op == UnaryOp::Floor { (a, signed) } else { (magnitude, nearest) };
+            let (past, previous) = (b.less(exact, guess), b.sub(guess, one));
+            b.select(past, previous, guess)
+        }
+    };
+    let (has_fraction, rounded) = (b.less(magnitude, large), b.or(rounded, sign));
+    b.select(has_fraction, rounded, a)
+}
+
+/// The difference between the exponent biases of `f32` and `f16`, in the exponent field of an `f32`.
+const REBIAS: i64 = (127 - 15) << 23;
+
+fn half_to_float(b: &mut Builder, half: Value) -> Value {
+    let (ty, float) = (b.ty(half), b.ty(half).float());
+    let magnitude = b.binary_with(BinaryOp::And, half, 0x7fff);
+    let moved = b.binary_with(BinaryOp::Shl, magnitude, 13);
+    let normal = b.binary_with(BinaryOp::Add, moved, REBIAS);
+
+    // A subnormal half counts units of 2^-24. Converting the count avoids arithmetic on subnormals, which is slow.
+    let (count, unit) = (b.convert(Conversion::IntToFloat, Lane::F32, magnitude), b.float(float, 2f64.powi(-24)));
+    let subnormal = b.mul(count, unit);
+    let subnormal = b.bitcast(Lane::I32, subnormal);
+    let (least_normal, greatest) = (b.integer(ty, 0x400), b.integer(ty, 0x7bff));
+    let is_subnormal = b.less(magnitude, least_normal);
+    let finite = b.select(is_subnormal, subnormal, normal);
+
+    let is_special = b.less(greatest, magnitude);
+    let exponent = b.binary_with(BinaryOp::And, is_special, 0x7f80_0000);
+    let sign = b.xor(half, magnitude);
+    let sign = b.binary_with(BinaryOp::Shl, sign, 16);
+    let bits = b.or(finite, exponent);
+    let bits = b.or(bits, sign);
+    b.bitcast(Lane::F32, bits)
+}
+
+fn float_to_half(b: &mut Builder, a: Value) -> Value {
+    let ty = b.ty(a);
+    let (magnitude, past_greatest) = (b.unary(UnaryOp::Abs, a), b.float(ty, 65536.0));
+    let bounded = b.min(magnitude, past_greatest);
+    let bits = b.bitcast(Lane::I32, bounded);
+
+    let odd = b.binary_with(BinaryOp::ShrUnsigned, bits, 13);
+    let odd = b.binary_with(BinaryOp::And, odd, 1);
+    let biased = b.binary_with(BinaryOp::Add, bits, 0xfff - REBIAS);
+    let biased = b.add(biased, odd);
+    let normal = b.binary_with(BinaryOp::ShrUnsigned, biased, 13);
+
+    // The last place of 0.5 is worth 2^-24, so the addition rounds to a subnormal half.
+    let (one_half, least_normal) = (b.float(ty, 0.5), b.float(ty, 2f64.powi(-14)));
+    let sum = b.add(bounded, one_half);
+    let sum = b.bitcast(Lane::I32, sum);
+    let subnormal = b.binary_with(BinaryOp::Sub, sum, 0.5f32.to_bits().into());
+    let is_subnormal = b.less(bounded, least_normal);
+    let half = b.select(is_subnormal, subnormal, normal);
+
+    // NaN was bounded like infinity, and lacks only its quiet bit.
+    let is_nan = b.compare(Condition::Unordered, a, a);
+    let quiet = b.binary_with(BinaryOp::And, is_nan, 0x200);
+    let sign = b.bitcast(Lane::I32, a);
+    let sign = b.binary_with(BinaryOp::ShrUnsigned, sign, 16);
+    let sign = b.binary_with(BinaryOp::And, sign, 0x8000);
+    let half = b.or(half, quiet);
+    b.or(half, sign)
+}
+
+fn reduce(b: &mut Builder, op: BinaryOp, mut vector: Value) -> Value {
+    let lanes = b.ty(vector).lanes;
+    let mut distance = lanes / 2;
+    while distance > 0 {
+        let sources: Vec<u8> = (0..lanes).map(|lane| lane ^ distance).collect();
+        let high = b.shuffle(vector, vector, &sources);
+        vector = b.binary(op, vector, high);
+        distance /= 2;
+    }
+    b.extract(vector, 0)
+}
+
+/// Runs `whole` if `extent` covers every lane, as it does but at an edge, and else `by_lane` with the mask.
+fn partially(
+    b: &mut Builder,
+    ty: Type,
+    extent: Extent,
+    whole: impl FnOnce(&mut Builder) -> Option<Value>,
+    by_lane: impl FnOnce(&mut Builder, Value) -> Option<Value>,
+) -> Value {
+    let is_whole = match extent {
+        Extent::First(count) => {
+            let lanes = b.index(ty.lanes.into());
+            b.less_or_equal(lanes, count)
+        }
+        Extent::Masked(mask) => {
+            let (set, all) = (b.any(mask), b.integer(Type::I32, (1 << ty.lanes) - 1));
+            b.equal(set, all)
+        }
+        Extent::All | Extent::Broadcast => unreachable!("{extent:?} is legal"),
+    };
+    let partial = |b: &mut Builder| match extent {
+        Extent::First(count) => {
+            let mask = b.first_lanes(ty, count);
+            by_lane(b, mask)
+        }
+        Extent::Masked(mask) => by_lane(b, mask),
+        Extent::All | Extent::Broadcast => None,
+    };
+    let result = if b.function().constant(is_whole) == Some(0) {
+        partial(b)
+    } else {
+        b.begin_if(is_whole, false);
+        let result = whole(b);
+        b.begin_else(result.as_slice());
+        let result = partial(b);
+        b.end_if(result.as_slice()).first().copied()
+    };
+    // A store has no value, and nothing reads what stands for it.
+    result.unwrap_or(is_whole)
+}
+
+fn load_lanes(b: &mut Builder, ty: Type, address: Address, storage: Storage, mask: Option<Value>) -> Value {
+    let load = |lane| {
+        let place = lane_address(b, ty, address, storage, mask, lane);
+        b.load(ty.element(), place, storage, Extent::All)
+    };
+    let elements: Vec<Value> = (0..ty.lanes).map(load).collect();
+    let vector = b.assemble(&elements);
+    let Some(mask) = mask else { return vector };
+    let mask = b.bitcast(ty.lane, mask);
+    b.and(vector, mask)
+}
+
+/// The address of one lane. One that is masked off is sent to the stack, which takes no branch.
+fn lane_address(
+    b: &mut Builder,
+    ty: Type,
+    address: Address,
+    storage: Storage,
+    mask: Option<Value>,
+    lane: u8,
+) -> Address {
+    let place = match address.index {
+        Some(indices) if b.ty(indices).is_vector() => {
+            let index = b.extract(indices, lane);
+            let index = if ty.lane.bytes() == 4 { b.convert(Conversion::SignExtend, Lane::I64, index) } else { index };
+            Address { index: Some(index), ..address }
+        }
+        _ => Address { offset: address.offset + i32::from(lane) * storage.bytes(ty.lane) as i32, ..address },
+    };
+    let Some(mask) = mask else { return place };
+    let (wanted, elsewhere) = (b.extract(mask, lane), b.transient_slot());
+    let mut pointer = place.base;
+    if let Some(index) = place.index {
+        let distance = b.binary_with(BinaryOp::Shl, index, place.scale.ilog2().into());
+        pointer = b.add(pointer, distance);
+    }
+    let pointer = b.binary_with(BinaryOp::Add, pointer, place.offset.into());
+    Address::at(b.select(wanted, pointer, elsewhere), 0)
+}
