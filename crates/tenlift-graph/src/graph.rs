@@ -305,6 +305,6 @@ impl Graph {
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "graph {} of {} nodes", self.name, self.nodes.len())
+        fmt::Display::fmt(self, f)
     }
 }

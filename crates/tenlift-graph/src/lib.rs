@@ -5,9 +5,14 @@ mod argument;
 mod builder;
 mod call;
 mod graph;
+mod names;
 mod op;
+mod prune;
 mod registry;
+mod replay;
 mod sizes;
+pub mod text;
+mod verify;
 
 pub use argument::Arg;
 pub use builder::{Builder, Closure};
@@ -20,4 +25,5 @@ pub use op::{
     ShapeRule, Tangents, TransposeRule,
 };
 pub use registry::{OpId, Registry};
-pub use sizes::{Check, Relation, Sizes};
+pub use replay::Replay;
+pub use sizes::{Check, Relation, Sizes, Substitution};

@@ -139,6 +139,11 @@ impl Param {
         Param { default: Some(default.into()), ..self }
     }
 
+    /// Whether `name` is its present name or a former one.
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.name == name || self.former_names.iter().any(|former| former == name)
+    }
+
     /// Whether this takes a tensor or a list of them.
     pub fn is_operand(&self) -> bool {
         matches!(self.kind, ParamKind::Tensor | ParamKind::Tensors)
@@ -161,6 +166,8 @@ pub struct OpDef {
     /// Without one, the types are found by running the decomposition.
     pub shape: Option<ShapeRule>,
     pub lowering: Option<Lowering>,
+    /// Whether the lowering replaced the op's own, so that no rewrite may assume what the op does.
+    pub overridden: bool,
     pub decomposition: Option<Decomposition>,
     /// Whether the decomposition is given `f32` in place of halves, and its `f32` results are rounded once at the end.
     pub widen: bool,

@@ -57,7 +57,8 @@ impl Registry {
     /// Gives an op a lowering, in place of the one it has. It is then never decomposed in order to be compiled.
     pub fn set_lowering(&mut self, name: &str, lowering: Lowering) -> Result<()> {
         let id = self.lookup(name)?;
-        Arc::make_mut(&mut self.ops[id]).lowering = Some(lowering);
+        let op = Arc::make_mut(&mut self.ops[id]);
+        (op.lowering, op.overridden) = (Some(lowering), true);
         Ok(())
     }
 

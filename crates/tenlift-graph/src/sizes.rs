@@ -10,6 +10,8 @@ use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Result, Symbol, bail};
 
+use crate::Type;
+
 /// How two sizes must compare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Relation {
@@ -48,6 +50,8 @@ pub struct Sizes {
     /// Each symbol that stands for a broadcast, with the sizes that went into it. They may use earlier ones. An
     /// optimised graph has none.
     pub broadcasts: Vec<(Symbol, Vec<Int>)>,
+    /// Whether symbolic sizes that are broadcast together are taken to be equal, as they are in an optimised graph.
+    pub optimistic: bool,
     /// Likely values. They steer tuning, and never results.
     pub hints: FxHashMap<Symbol, i64>,
 }
@@ -91,5 +95,34 @@ impl Sizes {
         fixed.sort();
         fixed.dedup();
         Ok(fixed)
+    }
+}
+
+/// Sizes to put in place of symbols, all at once.
+#[derive(Clone, Debug, Default)]
+pub struct Substitution(FxHashMap<Symbol, Int>);
+
+impl Substitution {
+    /// Has `size` replace `symbol`.
+    pub fn insert(&mut self, symbol: Symbol, size: Int) {
+        self.0.insert(symbol, size);
+    }
+
+    /// What replaces `symbol`, if anything does.
+    pub fn get(&self, symbol: &Symbol) -> Option<&Int> {
+        self.0.get(symbol)
+    }
+
+    /// `size` after the substitution.
+    pub fn apply(&self, size: &Int) -> Int {
+        if self.0.is_empty() {
+            return size.clone();
+        }
+        size.substitute(&mut |atom| if let Atom::Symbol(symbol) = atom { self.get(symbol).cloned() } else { None })
+    }
+
+    /// `ty` after the substitution.
+    pub fn apply_to_type(&self, ty: &Type) -> Type {
+        Type::new(ty.dtype, ty.shape.iter().map(|size| self.apply(size)))
     }
 }

@@ -10,8 +10,7 @@ pub(super) fn arrange(op: &OpDef, mut args: Vec<Arg>, keywords: Vec<(&str, Arg)>
     ensure!(given <= most, Graph, "takes at most {most} arguments, but {given} were given");
     let mut rest = vec![None; most - given];
     for (name, arg) in keywords {
-        let named = |param: &Param| param.name == name || param.former_names.iter().any(|former| former == name);
-        let Some(position) = op.params.iter().position(named) else {
+        let Some(position) = op.params.iter().position(|param| param.answers_to(name)) else {
             let names: Vec<&str> = op.params.iter().map(|param| param.name.as_str()).collect();
             bail!(Graph, "there is no parameter `{name}`; there are: {}", names.join(", "));
         };

@@ -4,7 +4,7 @@ use tenlift_core::int::Ranges;
 use tenlift_core::{Int, Result, Symbol, bail, ensure};
 
 use super::Builder;
-use crate::{Check, Relation, Shape};
+use crate::{Check, Relation, Shape, Sizes, Substitution};
 
 /// Orders sizes that are known to be equal, so that the first is the best one to use.
 fn complexity(size: &Int) -> (usize, usize) {
@@ -59,18 +59,51 @@ impl Builder {
             }
             (None, None) => {}
         }
-        let (first, second) = (self.members(a), self.members(b));
-        let mut members: Vec<Int> = first.iter().chain(&second).cloned().collect();
-        members.sort_by_cached_key(|member| (complexity(member), member.clone()));
-        members.dedup();
-        let symbol = Symbol::new(&members.iter().map(Int::to_string).collect::<Vec<_>>().join("|"));
-        if !self.state.borrow().broadcasts.contains_key(&symbol) {
-            members[1..].iter().for_each(|member| self.defer(Relation::Broadcast, &members[0], member));
-            let state = &mut *self.state.borrow_mut();
-            state.broadcasts.insert(symbol.clone(), state.graph.sizes.broadcasts.len());
-            state.graph.sizes.broadcasts.push((symbol.clone(), members));
+        let members = self.members(&[a.clone(), b.clone()]);
+        members[1..].iter().for_each(|member| self.defer(Relation::Broadcast, &members[0], member));
+        Ok(self.declare_broadcast(&members))
+    }
+
+    /// The size that `sizes` broadcast to, supposing that they do.
+    pub(crate) fn declare_broadcast(&self, sizes: &[Int]) -> Int {
+        let members = self.members(sizes);
+        let state = &mut *self.state.borrow_mut();
+        match &members[..] {
+            [] => Int::ONE,
+            [first, rest @ ..] if rest.is_empty() || first.as_constant().is_some() || state.graph.sizes.optimistic => {
+                first.clone()
+            }
+            _ => {
+                let symbol = Symbol::new(&members.iter().map(Int::to_string).collect::<Vec<_>>().join("|"));
+                state.broadcasts.entry(symbol.clone()).or_insert_with(|| {
+                    state.graph.sizes.broadcasts.push((symbol.clone(), members));
+                    state.graph.sizes.broadcasts.len() - 1
+                });
+                symbol.into()
+            }
         }
-        Ok(symbol.into())
+    }
+
+    /// From now on, takes symbolic sizes that are broadcast together to be equal: see [`Sizes::optimistic`].
+    pub fn be_optimistic(&self) {
+        self.state.borrow_mut().graph.sizes.optimistic = true;
+    }
+
+    /// Takes over what another graph assumes, under `substitution`, which is extended to its broadcast symbols.
+    pub fn adopt(&self, sizes: &Sizes, substitution: &mut Substitution) -> Result<()> {
+        if sizes.optimistic {
+            self.be_optimistic();
+        }
+        for (symbol, members) in &sizes.broadcasts {
+            let members: Vec<Int> = members.iter().map(|member| substitution.apply(member)).collect();
+            substitution.insert(symbol.clone(), self.declare_broadcast(&members));
+        }
+        for check in &sizes.checks {
+            let (left, right) = (substitution.apply(&check.left), substitution.apply(&check.right));
+            self.require(&Check { left, right, ..check.clone() })?;
+        }
+        sizes.hints.iter().for_each(|(symbol, &value)| self.hint(symbol.clone(), value));
+        Ok(())
     }
 
     /// The shape that `a` and `b` broadcast to, as NumPy aligns them.
@@ -100,19 +133,30 @@ impl Builder {
         let outcome = match relation {
             Relation::Equal => self.require_equal(left, right).map(drop),
             Relation::AtMost => self.require_at_most(left, right),
-            Relation::Broadcast => self.broadcast_size(left, right).map(drop),
+            Relation::Broadcast if left == right || left.as_constant().or(right.as_constant()).is_some() => {
+                self.broadcast_size(left, right).map(drop)
+            }
+            Relation::Broadcast => {
+                self.defer(*relation, left, right);
+                Ok(())
+            }
         };
         self.state.borrow_mut().graph.sizes.checks[known..].iter_mut().for_each(|new| new.reason = reason.clone());
         outcome.map_err(|error| error.context(reason))
     }
 
-    /// The sizes that were broadcast to give `size`.
-    fn members(&self, size: &Int) -> Vec<Int> {
+    /// The distinct sizes other than 1 that were broadcast to give `sizes`, simplest first.
+    fn members(&self, sizes: &[Int]) -> Vec<Int> {
         let state = self.state.borrow();
-        match size.as_symbol().and_then(|symbol| state.broadcasts.get(symbol)) {
-            Some(&position) => state.graph.sizes.broadcasts[position].1.clone(),
-            None => vec![size.clone()],
-        }
+        let members =
+            sizes.iter().flat_map(|size| match size.as_symbol().and_then(|name| state.broadcasts.get(name)) {
+                Some(&position) => &state.graph.sizes.broadcasts[position].1,
+                None => std::slice::from_ref(size),
+            });
+        let mut members: Vec<Int> = members.filter(|member| !member.is(1)).cloned().collect();
+        members.sort_by_cached_key(|member| (complexity(member), member.clone()));
+        members.dedup();
+        members
     }
 
     fn defer(&self, relation: Relation, left: &Int, right: &Int) {

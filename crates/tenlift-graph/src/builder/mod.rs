@@ -179,6 +179,11 @@ impl Builder {
         std::mem::replace(&mut self.state.borrow_mut().origin, origin)
     }
 
+    /// The origin of the nodes that follow.
+    pub fn origin(&self) -> Origin {
+        self.state.borrow().origin.clone()
+    }
+
     /// Gives a likely value of `symbol`. It steers tuning, and never results.
     pub fn hint(&self, symbol: Symbol, value: i64) {
         self.state.borrow_mut().graph.sizes.hints.insert(symbol, value);

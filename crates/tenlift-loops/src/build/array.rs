@@ -45,7 +45,9 @@ impl<'b> Array<'b> {
 
     /// The element at `indices`. It is read wherever the value is used, and not now: see [`Builder::bind`].
     pub fn at(self, indices: impl IntoIterator<Item = impl Into<Int>>) -> Value<'b> {
-        self.builder.intern(Expr::Load(self.id, self.indices(indices)))
+        let indices = self.indices(indices);
+        let uniform = self.builder.state.borrow().uniform.get(&self.id).copied();
+        uniform.map_or_else(|| self.builder.intern(Expr::Load(self.id, indices)), |value| self.builder.value(value))
     }
 
     /// The one element of a buffer with no axes.

@@ -41,6 +41,8 @@ struct State {
     blocks: Vec<Vec<Stmt>>,
     origin: Option<OriginId>,
     faults: FxHashMap<(OriginId, String), FaultId>,
+    /// The value of each array that [`Builder::uniform`] made.
+    uniform: FxHashMap<BufferId, ExprId>,
     mistake: Option<Error>,
 }
 
@@ -127,6 +129,13 @@ impl Builder {
         let shape: Vec<Int> = tensor.shape().iter().map(|&size| size.into()).collect();
         let array = self.buffer(name, tensor.dtype(), &shape);
         self.with_program(|program| program.constants.push((array.id, tensor)));
+        array
+    }
+
+    /// An array with no memory, whose every element is `value`. It can only be read with [`Array::at`].
+    pub fn uniform<'b>(&'b self, name: &str, shape: &[Int], value: Value<'b>) -> Array<'b> {
+        let array = self.buffer(name, value.dtype(), shape);
+        self.state.borrow_mut().uniform.insert(array.id, value.id);
         array
     }
 

@@ -60,10 +60,11 @@ pub fn duplicate(tables: &mut Tables, block: &[Stmt]) -> Vec<Stmt> {
 
 /// Every distinct load in `block`, then every store, each with whether it writes.
 pub fn accesses<'a>(tables: &'a Tables, block: &'a [Stmt]) -> impl Iterator<Item = (BufferId, &'a Indices, bool)> {
-    let loads = tables.reachable(Stmt::walk(block).flat_map(Stmt::exprs)).into_iter().filter_map(|id| match &tables[id] {
-        Expr::Load(buffer, indices) => Some((*buffer, indices, false)),
-        _ => None,
-    });
+    let loads =
+        tables.reachable(Stmt::walk(block).flat_map(Stmt::exprs)).into_iter().filter_map(|id| match &tables[id] {
+            Expr::Load(buffer, indices) => Some((*buffer, indices, false)),
+            _ => None,
+        });
     loads.chain(Stmt::walk(block).filter_map(|stmt| match stmt {
         Stmt::Store { buffer, indices, .. } => Some((*buffer, indices, true)),
         _ => None,

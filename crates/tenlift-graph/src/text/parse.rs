@@ -1,0 +1,347 @@
+//! Parsing statements. Each goes straight to the builder, which does all the checking.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tenlift_core::{Int, Result, Symbol, Tensor};
+
+use super::VERSION;
+use super::lex::{Lexer, Position, Token};
+use crate::{Arg, Builder, Check, Closure, Graph, Kind, Mode, ParamKind, Registry, Relation, Type, Value, Values};
+
+/// Reads a graph. `load` is given the file and the key of each constant that the text refers to.
+pub fn parse(
+    text: &str,
+    registry: &Arc<Registry>,
+    load: &mut dyn FnMut(&str, &str) -> Result<Tensor>,
+) -> Result<Graph> {
+    let mut lexer = Lexer::new(text)?;
+    if lexer.eat("tenlift")? {
+        match lexer.token {
+            Token::Number(version) if version.parse().is_ok_and(|version| (1..=VERSION).contains(&version)) => {}
+            Token::Number(version) => {
+                let message = format!("the text is of version {version}, but this tenlift reads up to {VERSION}");
+                return Err(lexer.position.error(message));
+            }
+            _ => return Err(lexer.unexpected("a version number")),
+        }
+        lexer.advance()?;
+    }
+    lexer.expect("graph")?;
+    let name = if lexer.at("(") { "main".into() } else { lexer.name("the graph's name")? };
+    let builder = Builder::new(&name, registry.clone());
+    let (values, symbols) = Default::default();
+    Parser { lexer, builder: &builder, load, values, defined: Vec::new(), symbols, in_signature: true, depth: 0 }
+        .graph()?;
+    builder.finish()
+}
+
+pub(super) struct Parser<'a> {
+    pub(super) lexer: Lexer<'a>,
+    pub(super) builder: &'a Builder,
+    load: &'a mut dyn FnMut(&str, &str) -> Result<Tensor>,
+    pub(super) values: FxHashMap<Arc<str>, Value>,
+    /// The names in scope, in order, each with the value that it hides.
+    defined: Vec<(Arc<str>, Option<Value>)>,
+    pub(super) symbols: FxHashMap<String, Int>,
+    /// Whether a new name for a size declares it.
+    pub(super) in_signature: bool,
+    pub(super) depth: usize,
+}
+
+/// A name that is being defined.
+struct Binding {
+    name: Arc<str>,
+    position: Position,
+}
+
+impl Parser<'_> {
+    fn graph(mut self) -> Result<()> {
+        self.lexer.expect("(")?;
+        self.list(")", Self::input)?;
+        self.in_signature = false;
+        self.lexer.expect("{")?;
+        self.statements()?;
+        let mut count = 0;
+        self.list("}", |parser| {
+            let position = parser.lexer.position;
+            let name = match &parser.lexer.token {
+                Token::Value(name) => name.to_string(),
+                _ if parser.lexer.precedes("=") => {
+                    let name = parser.lexer.name("the name of an output")?;
+                    parser.lexer.advance().map(|_| name)?
+                }
+                _ => format!("output{count}"),
+            };
+            count += 1;
+            parser.builder.output(&name, parser.operand()?).map_err(|error| error.context(position))
+        })?;
+        if self.lexer.token == Token::End { Ok(()) } else { Err(self.lexer.unexpected("the end of the text")) }
+    }
+
+    fn input(&mut self) -> Result<()> {
+        let (binding, ty) = self.parameter()?;
+        let binds =
+            if self.lexer.eat("=")? { Some(Symbol::new(&self.lexer.name("the name of a size")?)) } else { None };
+        self.symbols.extend(binds.iter().map(|symbol| (symbol.name().to_owned(), symbol.clone().into())));
+        let value =
+            self.builder.bound_input(&binding.name, ty, binds).map_err(|error| error.context(binding.position))?;
+        self.shadow(&binding, value);
+        Ok(())
+    }
+
+    fn binding(&mut self) -> Result<Binding> {
+        let Token::Value(name) = &self.lexer.token else { return Err(self.lexer.unexpected("a name such as `%x`")) };
+        let binding = Binding { name: (**name).into(), position: self.lexer.position };
+        self.lexer.advance().map(|_| binding)
+    }
+
+    fn parameter(&mut self) -> Result<(Binding, Type)> {
+        let binding = self.binding()?;
+        self.lexer.expect(":")?;
+        Ok((binding, self.ty()?))
+    }
+
+    /// Defines a name, which may hide one from outside. Returns the value that it hides.
+    fn shadow(&mut self, binding: &Binding, value: Value) -> Option<Value> {
+        self.builder.set_name(value, binding.name.clone());
+        let hidden = self.values.insert(binding.name.clone(), value);
+        self.defined.push((binding.name.clone(), hidden));
+        hidden
+    }
+
+    /// Statements, up to and past `return`.
+    fn statements(&mut self) -> Result<()> {
+        while !self.lexer.eat("return")? {
+            match self.lexer.token {
+                Token::Word("size" | "check" | "hint" | "optimistic") => self.assumption()?,
+                Token::Word("host" | "if" | "while") => self.definition(Vec::new())?,
+                Token::Value(_) => {
+                    let results = self.series(|parser| {
+                        let binding = parser.binding()?;
+                        Ok((binding, if parser.lexer.eat(":")? { Some(parser.ty()?) } else { None }))
+                    })?;
+                    self.lexer.expect("=")?;
+                    self.definition(results)?;
+                }
+                _ => return Err(self.lexer.unexpected("a definition or `return`")),
+            }
+        }
+        Ok(())
+    }
+
+    fn assumption(&mut self) -> Result<()> {
+        let position = self.lexer.position;
+        match self.lexer.advance()? {
+            Token::Word("size") => {
+                let name = self.lexer.name("the name of a size")?;
+                ["=", "broadcast", "("].into_iter().try_for_each(|text| self.lexer.expect(text))?;
+                let size = self.builder.declare_broadcast(&self.list(")", Self::size)?);
+                if self.symbols.insert(name, size).is_some() {
+                    return Err(position.error("there is already a size of this name"));
+                }
+            }
+            Token::Word("check") => {
+                let left = self.size()?;
+                let relation = match self.lexer.token {
+                    Token::Sign("==") => Relation::Equal,
+                    Token::Sign("<=") => Relation::AtMost,
+                    Token::Sign("~") => Relation::Broadcast,
+                    _ => return Err(self.lexer.unexpected("`==`, `<=` or `~`")),
+                };
+                self.lexer.advance()?;
+                let right = self.size()?;
+                let reason = if self.lexer.eat(",")? { self.lexer.name("a reason")? } else { position.to_string() };
+                self.builder.require(&Check { relation, left, right, reason: reason.into() })?;
+            }
+            Token::Word("hint") => {
+                let symbol = self.size()?;
+                self.lexer.expect("=")?;
+                match (symbol.as_symbol(), self.size()?.as_constant()) {
+                    (Some(symbol), Some(value @ 0..)) => self.builder.hint(symbol.clone(), value),
+                    _ => return Err(position.error("a hint gives a named size a constant that is not negative")),
+                }
+            }
+            _ => self.builder.be_optimistic(),
+        }
+        Ok(())
+    }
+
+    fn definition(&mut self, names: Vec<(Binding, Option<Type>)>) -> Result<()> {
+        let position = self.lexer.position;
+        self.builder.set_source(position.to_string());
+        let results = self
+            .node(position)
+            .map_err(|error| if error.message().starts_with("line ") { error } else { error.context(position) })?;
+        if results.len() != names.len() {
+            return Err(position.error(format_args!("there are {} results, but {} names", results.len(), names.len())));
+        }
+        for ((binding, stated), value) in names.into_iter().zip(results) {
+            let (name, found) = (&binding.name, self.builder.type_of(value));
+            if let Some(stated) = stated.filter(|stated| *stated != found) {
+                return Err(binding.position.error(format_args!("`%{name}` is {found}, not {stated}")));
+            }
+            if self.shadow(&binding, value).is_some() {
+                return Err(binding.position.error(format_args!("`%{name}` is defined twice")));
+            }
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, position: Position) -> Result<Values> {
+        let (builder, name) = (self.builder, self.lexer.name("an op")?);
+        // The statements of a subgraph move the source on.
+        let here = || builder.set_source(position.to_string());
+        match name.as_str() {
+            "constant" => Ok([self.constant()?].into_iter().collect()),
+            "if" => {
+                let (condition, then) = (self.operand()?, self.block(&[])?);
+                self.lexer.expect("else")?;
+                let otherwise = self.block(&[])?;
+                here();
+                builder.if_node(condition, then, otherwise)
+            }
+            "while" => {
+                self.lexer.expect("(")?;
+                let carried = self.list(")", |parser| {
+                    let binding = parser.binding()?;
+                    parser.lexer.expect("=")?;
+                    let value = parser.operand()?;
+                    Ok(((binding, builder.type_of(value)), value))
+                })?;
+                let (parameters, initial): (Vec<_>, Vec<_>) = carried.into_iter().unzip();
+                let condition = self.block(&parameters)?;
+                self.lexer.expect("do")?;
+                let body = self.block(&parameters)?;
+                here();
+                builder.while_node(&initial, condition, body)
+            }
+            "host" => {
+                let (function, operands) = (self.lexer.name("the name of a host function")?, self.operands()?);
+                let types = if self.lexer.eat("->")? { self.series(Self::ty)? } else { Vec::new() };
+                builder.host_call(&function, &operands, &types)
+            }
+            "custom_jvp" | "custom_vjp" => {
+                let (operands, body) = (self.operands()?, self.function()?);
+                self.lexer.expect("rule")?;
+                let rule = self.function()?;
+                here();
+                builder.custom_node(
+                    &operands,
+                    body,
+                    rule,
+                    if name == "custom_jvp" { Mode::Forward } else { Mode::Reverse },
+                )
+            }
+            "map" | "adjoint" => {
+                let (operands, Closure { graph, captures }) = (self.operands()?, self.function()?);
+                if !captures.is_empty() {
+                    return Err(position.error(format_args!("the body of `{name}` may use only its own parameters")));
+                }
+                here();
+                let ranks = operands.iter().zip(graph.input_types());
+                let batched = ranks.map(|(&operand, ty)| builder.rank(operand) > ty.rank()).collect();
+                let body = Arc::new(graph);
+                builder.node(
+                    if name == "map" { Kind::Map { body, batched } } else { Kind::Adjoint { body } },
+                    &operands,
+                    &[],
+                )
+            }
+            _ => self.application(&name),
+        }
+    }
+
+    fn application(&mut self, name: &str) -> Result<Values> {
+        let op = self.builder.registry().lookup(name)?;
+        let params = &self.builder.registry()[op].params;
+        let (mut args, mut keywords) = (Vec::new(), Vec::new());
+        self.lexer.expect("(")?;
+        self.list(")", |parser| {
+            match parser.lexer.token {
+                Token::Word(keyword) if parser.lexer.precedes("=") => {
+                    parser.lexer.advance()?;
+                    parser.lexer.advance()?;
+                    let param = params.iter().find(|param| param.answers_to(keyword));
+                    keywords.push((keyword, parser.argument(param.map(|param| param.kind))?));
+                }
+                _ if !keywords.is_empty() => return Err(parser.lexer.unexpected("a named argument")),
+                _ => {
+                    // The items of a last list of tensors may stand without brackets: `concat(%a, %b)`.
+                    let previous = args.len().checked_sub(1).and_then(|last| params.get(last));
+                    let spread = previous.is_some_and(|param| param.kind == ParamKind::Tensors)
+                        && !params.get(args.len()).is_some_and(|param| param.is_operand())
+                        && matches!(parser.lexer.token, Token::Value(_));
+                    let kind =
+                        if spread { Some(ParamKind::Tensor) } else { params.get(args.len()).map(|param| param.kind) };
+                    let arg = parser.argument(kind)?;
+                    match args.last_mut().filter(|_| spread) {
+                        Some(Arg::List(items)) => items.push(arg),
+                        Some(only) => *only = Arg::List(vec![only.clone(), arg]),
+                        None => args.push(arg),
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        self.builder.apply_with(op, args, keywords)
+    }
+
+    fn constant(&mut self) -> Result<Value> {
+        let (position, dtype) = (self.lexer.position, self.dtype()?);
+        self.lexer.expect("[")?;
+        let ty = Type { dtype, shape: self.list("]", Self::size)? };
+        let shape = ty.static_shape().ok_or_else(|| position.error(format_args!("a constant cannot be {ty}")))?;
+        let tensor = if self.lexer.eat("from")? {
+            let (file, key) = (self.lexer.name("the name of a file")?, self.lexer.name("a key")?);
+            let tensor = (self.load)(&file, &key)?;
+            if Type::of(&tensor) != ty {
+                return Err(position.error(format_args!("{key:?} in {file:?} is {tensor:?}, not {ty}")));
+            }
+            tensor
+        } else {
+            self.lexer.expect("[")?;
+            let elements = self.list("]", |parser| parser.element(dtype))?;
+            let (wanted, given) = (Tensor::byte_size(dtype, &shape)? / dtype.size(), elements.len());
+            if wanted != given {
+                return Err(position.error(format_args!("{ty} takes {wanted} elements, but {given} are given")));
+            }
+            Tensor::from_fn(dtype, &shape, |position| elements[position])?
+        };
+        Ok(self.builder.constant(tensor))
+    }
+
+    fn operands(&mut self) -> Result<Vec<Value>> {
+        self.lexer.expect("(")?;
+        self.list(")", Self::operand)
+    }
+
+    /// A subgraph with its parameters in front.
+    fn function(&mut self) -> Result<Closure> {
+        self.lexer.expect("(")?;
+        let parameters = self.list(")", Self::parameter)?;
+        self.block(&parameters)
+    }
+
+    fn block(&mut self, parameters: &[(Binding, Type)]) -> Result<Closure> {
+        let (builder, outer) = (self.builder, self.defined.len());
+        let types: Vec<Type> = parameters.iter().map(|(_, ty)| ty.clone()).collect();
+        self.lexer.expect("{")?;
+        let closure = builder.subgraph(&types, |values| {
+            for ((binding, _), &value) in parameters.iter().zip(values) {
+                if self.shadow(binding, value).is_some_and(|hidden| values.contains(&hidden)) {
+                    return Err(binding.position.error(format_args!("`%{}` is defined twice", binding.name)));
+                }
+            }
+            self.statements()?;
+            self.list("}", Self::operand).map(Values::from)
+        });
+        for (name, hidden) in self.defined.drain(outer..).rev() {
+            match hidden {
+                Some(value) => self.values.insert(name, value),
+                None => self.values.remove(&name),
+            };
+        }
+        closure
+    }
+}
