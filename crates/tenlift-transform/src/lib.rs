@@ -1,1 +1,21 @@
-//! Graph-to-graph transforms for tenlift.
+//! From graph to graph (decomposition, folding, `grad`, `vmap`), and from graph to loops.
+//!
+//! Each transform is one walk that replays a graph into a builder, keeping the ops that it can handle and decomposing
+//! the rest. Those at the top of this crate add to a builder, so that they nest while a function is being traced;
+//! those in [`whole`] map one finished graph to another.
+
+mod batch;
+mod derive;
+mod evaluate;
+mod expand;
+mod lower;
+mod optimize;
+mod tensors;
+pub mod whole;
+
+pub use batch::vmap;
+pub use derive::{Pullback, jvp, value_and_grad, vjp};
+pub use evaluate::evaluate;
+pub use lower::lower;
+pub use optimize::{decompose, optimize, specialize};
+pub use tensors::zeros;

@@ -1,0 +1,308 @@
+//! `vmap`. Inside it, a batched value has the batch as its first axis; moving an axis there is a view, and costs nothing.
+
+use std::sync::Arc;
+
+use cranelift_entity::EntitySet;
+use tenlift_core::{Int, Result, bail, ensure, error};
+use tenlift_graph::{Batching, Builder, Call, Graph, Kind, Node, Replay, Type, Value, Values, args};
+
+use crate::expand::Nesting;
+use crate::tensors::{broadcast, move_axis, reshape};
+
+/// Maps `graph` over one axis of each argument, or none, and puts the batch on the given axis of each output. An output
+/// with no such axis must not depend on the batch.
+pub fn vmap(
+    b: &Builder,
+    graph: &Graph,
+    arguments: &[Value],
+    in_axes: &[Option<i64>],
+    out_axes: &[Option<i64>],
+) -> Result<Values> {
+    let (inputs, outputs) = (arguments.len(), graph.outputs.len());
+    ensure!(in_axes.len() == inputs, Graph, "vmap: there are {inputs} arguments, but {} in_axes", in_axes.len());
+    ensure!(out_axes.len() == outputs, Graph, "vmap: there are {outputs} outputs, but {} out_axes", out_axes.len());
+    let (mut size, mut moved) = (None::<(usize, Int)>, Vec::new());
+    for (position, (ty, (&argument, axis))) in
+        b.types_of(arguments)?.iter().zip(arguments.iter().zip(in_axes)).enumerate()
+    {
+        let Some(axis) = *axis else {
+            moved.push(argument);
+            continue;
+        };
+        let axis = wrap(axis, ty.rank())
+            .ok_or_else(|| error!(Graph, "vmap: axis {axis} is out of range for argument {position}, which is {ty}"))?;
+        let own = &ty.shape[axis];
+        let (first, known) = size.get_or_insert_with(|| (position, own.clone()));
+        *known = b.require_equal(known, own).map_err(|_| {
+            error!(
+                Graph,
+                "vmap: the batch sizes differ: argument {first} has {known}, and argument {position} has {own}"
+            )
+        })?;
+        moved.push(move_axis(b, argument, axis, 0)?);
+    }
+    let Some((_, size)) = size else { bail!(Graph, "vmap: no argument has an axis to map over") };
+    let flags: Vec<bool> = in_axes.iter().map(Option::is_some).collect();
+    for (value, _) in moved.iter_mut().zip(&flags).filter(|(_, batched)| **batched) {
+        *value = broadcast(b, *value, &[std::slice::from_ref(&size), &b.shape(*value)[1..]].concat())?;
+    }
+    let mapper = Mapper { b, size, keep_rules: true };
+    let (results, batched) = mapper.graph(Nesting::default(), graph, &moved, &flags)?;
+    let place = |(position, (result, batched))| match out_axes[position] {
+        None if batched => {
+            bail!(Graph, "vmap: output {position} depends on the batch, so it needs an axis in out_axes")
+        }
+        None => Ok(result),
+        Some(axis) => {
+            let result = mapper.lift(result, batched)?;
+            let rank = b.rank(result);
+            let error = || error!(Graph, "vmap: axis {axis} is out of range for output {position}, of rank {rank}");
+            move_axis(b, result, 0, wrap(axis, rank).ok_or_else(error)?)
+        }
+    };
+    results.into_iter().zip(batched).enumerate().map(place).collect()
+}
+
+pub(crate) fn wrap(axis: i64, rank: usize) -> Option<usize> {
+    (-(rank as i64)..rank as i64).contains(&axis).then(|| axis.rem_euclid(rank as i64) as usize)
+}
+
+/// The results of a [`Kind::Map`] node in terms of ordinary ops. Custom derivatives are lost.
+pub(crate) fn expand_map(b: &Builder, body: &Graph, operands: &[Value], batched: &[bool]) -> Result<Values> {
+    map_leading(b, body, operands, batched, false)
+}
+
+/// Maps `graph` over the first axis of the operands that are batched, which every result then has.
+pub(crate) fn map_leading(
+    b: &Builder,
+    graph: &Graph,
+    operands: &[Value],
+    batched: &[bool],
+    keep_rules: bool,
+) -> Result<Values> {
+    let first = operands.iter().zip(batched).find(|(_, batched)| **batched);
+    let Some(size) = first.and_then(|(&operand, _)| b.shape(operand).first().cloned()) else {
+        bail!(Internal, "a map has no batched operand");
+    };
+    Mapper { b, size, keep_rules }.all_batched(Nesting::default(), graph, operands, batched)
+}
+
+struct Mapper<'a> {
+    b: &'a Builder,
+    size: Int,
+    /// Whether a node with a derivative of its own is kept whole inside a [`Kind::Map`].
+    keep_rules: bool,
+}
+
+/// Values, and whether each is batched.
+type Mapped = (Values, Vec<bool>);
+
+impl Mapper<'_> {
+    fn graph(&self, nesting: Nesting<'_>, graph: &Graph, inputs: &[Value], flags: &[bool]) -> Result<Mapped> {
+        let mut batched = EntitySet::new();
+        batched.extend(graph.inputs.iter().zip(flags).filter(|(_, flag)| **flag).map(|(input, _)| input.value));
+        let outputs = Replay::new(self.b, graph, inputs)?.run(|replay, node| {
+            let flags: Vec<bool> = node.operands().into_iter().map(|operand| batched.contains(operand)).collect();
+            if !flags.contains(&true) {
+                return replay.copy(node);
+            }
+            let (results, flags) = self.node(nesting, replay, graph, node, &flags)?;
+            batched.extend(node.results.iter().zip(flags).filter(|(_, flag)| *flag).map(|(&result, _)| result));
+            Ok(results)
+        })?;
+        Ok((outputs, graph.outputs.iter().map(|output| batched.contains(output.value)).collect()))
+    }
+
+    fn all_batched(&self, nesting: Nesting<'_>, graph: &Graph, inputs: &[Value], flags: &[bool]) -> Result<Values> {
+        let (results, flags) = self.graph(nesting, graph, inputs, flags)?;
+        results.into_iter().zip(flags).map(|(result, batched)| self.lift(result, batched)).collect()
+    }
+
+    fn lift(&self, value: Value, batched: bool) -> Result<Value> {
+        let shape = [std::slice::from_ref(&self.size), &self.b.shape(value)].concat();
+        if batched { Ok(value) } else { broadcast(self.b, value, &shape) }
+    }
+
+    /// A batched value with axes of size 1 after the batch, so that the rest has `rank` axes.
+    fn align(&self, value: Value, rank: usize) -> Result<Value> {
+        let mut shape = self.b.shape(value);
+        shape.splice(1..1, vec![Int::ONE; (rank + 1).saturating_sub(shape.len())]);
+        reshape(self.b, value, &shape)
+    }
+
+    /// The type of one member of the batch.
+    fn member(&self, value: Value, batched: bool) -> Type {
+        Type::new(self.b.dtype(value), &self.b.shape(value)[usize::from(batched)..])
+    }
+
+    fn node(
+        &self,
+        nesting: Nesting<'_>,
+        replay: &mut Replay<'_>,
+        graph: &Graph,
+        node: &Node,
+        flags: &[bool],
+    ) -> Result<Mapped> {
+        let (b, operands) = (self.b, replay.operands(node));
+        let members =
+            || operands.iter().zip(flags).map(|(&operand, &flag)| self.member(operand, flag)).collect::<Vec<_>>();
+        let keep = |add: &dyn Fn(&[Value]) -> Result<Values>| {
+            let body = Arc::new(b.subgraph(&members(), add)?.graph);
+            b.node(Kind::Map { body, batched: flags.to_vec() }, &operands, &[])
+        };
+        let results = match (&node.kind, replay.call(node)?) {
+            (_, Some(call)) => match (&call.definition.batching, &call.definition.decomposition) {
+                (Some(batching), _) => self.primitive(batching, &call, flags, graph, node)?,
+                (None, None) => bail!(Unsupported, "vmap: `{}` has no batching rule and no decomposition", call.name()),
+                _ if self.keep_rules
+                    && (call.definition.derivative.is_some() || call.definition.transpose.is_some()) =>
+                {
+                    keep(&|operands| b.reapply(call.with_operands(operands)))?
+                }
+                _ => {
+                    let stand_ins: Vec<_> =
+                        members().into_iter().zip(flags).map(|(ty, flag)| flag.then_some(ty)).collect();
+                    let count = stand_ins.iter().flatten().count();
+                    return nesting.expand(b, &call, &stand_ins, |nesting, graph, inputs| {
+                        self.graph(
+                            nesting,
+                            graph,
+                            inputs,
+                            &(0..inputs.len()).map(|input| input < count).collect::<Vec<_>>(),
+                        )
+                    });
+                }
+            },
+            (Kind::If { then, otherwise }, _) => self.branches(nesting, [then, otherwise], &operands, flags)?,
+            (Kind::While { condition, body }, _) => return self.repeat(nesting, condition, body, &operands, flags),
+            (Kind::Host { function }, _) => bail!(Unsupported, "vmap: the host function `{function}` cannot be mapped"),
+            (kind, _) if self.keep_rules => keep(&|operands| b.node(kind.clone(), operands, &[]))?,
+            (Kind::Custom { body, .. }, _) => return self.graph(nesting, body, &operands, flags),
+            (Kind::Map { body, batched }, _) => {
+                let inner = b.subgraph(&members(), |operands| expand_map(b, body, operands, batched))?;
+                return self.graph(nesting, &inner.graph, &operands, flags);
+            }
+            _ => bail!(Unsupported, "a function with a reverse-mode rule has no forward derivative"),
+        };
+        let flags = vec![true; results.len()];
+        Ok((results, flags))
+    }
+
+    fn primitive(
+        &self,
+        batching: &Batching,
+        call: &Call,
+        flags: &[bool],
+        graph: &Graph,
+        node: &Node,
+    ) -> Result<Values> {
+        let results = match batching {
+            Batching::Rule(rule) => rule(self.b, call, flags, &self.size)?,
+            Batching::Pointwise => {
+                let rank = node.results.first().map_or(0, |&result| graph.type_of(result).rank());
+                let align = |(operand, &flag)| if flag { self.align(operand, rank) } else { Ok(operand) };
+                let operands = call.operands().into_iter().zip(flags).map(align).collect::<Result<Values>>()?;
+                self.b.reapply(call.with_operands(&operands))?
+            }
+        };
+        for (found, &result) in self.b.types_of(&results)?.iter().zip(&node.results) {
+            let member = graph.type_of(result);
+            let fits = found.dtype == member.dtype && found.rank() == member.rank() + 1;
+            ensure!(fits, Graph, "the batching rule of `{}` gave {found} for a batch of {member}", call.name());
+        }
+        Ok(results)
+    }
+
+    /// The results of a batch of choices, each of which is `then` or `otherwise`.
+    fn select(&self, mask: Value, then: &[Value], otherwise: &[Value]) -> Result<Values> {
+        let select =
+            |(&a, &c): (&Value, &Value)| self.b.op("where", args![self.align(mask, self.b.rank(a) - 1)?, a, c]);
+        then.iter().zip(otherwise).map(select).collect()
+    }
+
+    /// The operands, in which each member that `mask` leaves out is replaced by the first that it keeps. Run on its
+    /// own operands, such a member could raise an error or never end.
+    fn masked(&self, mask: Value, operands: &[Value], flags: &[bool]) -> Result<Values> {
+        let b = self.b;
+        let first = b.op("sum", args![b.op("equal", args![b.op("cumulative_sum", args![mask])?, 0])?])?;
+        let replace = |(&operand, &flag): (&Value, &bool)| match flag {
+            true => Ok(self.select(mask, &[operand], &[b.op("gather", args![operand, first])?])?[0]),
+            false => Ok(operand),
+        };
+        operands.iter().zip(flags).map(replace).collect()
+    }
+
+    fn branches(
+        &self,
+        nesting: Nesting<'_>,
+        graphs: [&Graph; 2],
+        operands: &[Value],
+        flags: &[bool],
+    ) -> Result<Values> {
+        let (b, condition, inputs) = (self.b, operands[0], &operands[1..]);
+        let run = |graph: &Graph, inputs: &[Value]| self.all_batched(nesting, graph, inputs, &flags[1..]);
+        if !flags[0] {
+            return b.if_else(condition, || run(graphs[0], inputs), || run(graphs[1], inputs));
+        }
+        let run_where = |graph: &Graph, mask: Value| {
+            let unused = |ty: &Type| self.lift(crate::zeros(b, ty)?, false);
+            b.if_else(
+                b.op("any", args![mask])?,
+                || run(graph, &self.masked(mask, inputs, &flags[1..])?),
+                || graph.output_types().iter().map(unused).collect(),
+            )
+        };
+        let (then, otherwise) =
+            (run_where(graphs[0], condition)?, run_where(graphs[1], b.op("logical_not", args![condition])?)?);
+        self.select(condition, &then, &otherwise)
+    }
+
+    fn repeat(
+        &self,
+        nesting: Nesting<'_>,
+        condition: &Graph,
+        body: &Graph,
+        operands: &[Value],
+        given: &[bool],
+    ) -> Result<Mapped> {
+        let (b, count) = (self.b, body.outputs.len());
+        let (mut operands, mut flags) = (operands.to_vec(), given.to_vec());
+        // A carried value is batched if it ever becomes so, and all are if the members may stop at different times.
+        let diverges = loop {
+            let (mut next, mut diverges) = (Vec::new(), false);
+            b.subgraph(&[], |_| {
+                next = self.graph(nesting, body, &operands, &flags)?.1;
+                diverges = self.graph(nesting, condition, &operands, &flags)?.1[0];
+                Ok(Values::new())
+            })?;
+            let gained: Vec<usize> =
+                (0..count).filter(|&carried| !flags[carried] && (next[carried] || diverges)).collect();
+            if gained.is_empty() {
+                break diverges;
+            }
+            for carried in gained {
+                (operands[carried], flags[carried]) = (self.lift(operands[carried], false)?, true);
+            }
+        };
+        let inputs = |carried: &[Value]| [carried, &operands[count..]].concat();
+        let going = |carried: &[Value]| Ok(self.graph(nesting, condition, &inputs(carried), &flags)?.0[0]);
+        let results = if diverges {
+            let step = |carried: &[Value]| {
+                let (carried, mask) = (&carried[..count], carried[count]);
+                let next = self.all_batched(nesting, body, &self.masked(mask, &inputs(carried), &flags)?, &flags)?;
+                let mut next = self.select(mask, &next, carried)?;
+                next.push(going(&next)?);
+                Ok(next)
+            };
+            let initial = [&operands[..count], &[going(&operands[..count])?]].concat();
+            b.while_loop(&initial, |carried| b.op("any", args![carried[count]]), step)?[..count].into()
+        } else {
+            b.while_loop(&operands[..count], going, |carried| {
+                let (next, batched) = self.graph(nesting, body, &inputs(carried), &flags)?;
+                (0..count).map(|carried| self.lift(next[carried], batched[carried] || !flags[carried])).collect()
+            })?
+        };
+        flags.truncate(count);
+        Ok((results, flags))
+    }
+}

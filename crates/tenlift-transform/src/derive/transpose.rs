@@ -1,0 +1,206 @@
+//! Transposition. A walk forward adds the nodes that no linear input reaches, and puts the others on a tape, with
+//! placeholders for their linear operands. A walk back along the tape then applies each one's transpose.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenlift_core::{Result, bail, ensure};
+use tenlift_graph::{Builder, Call, Derivative, Graph, Kind, Origin, Replay, Tangents, Type, Value, Values, args};
+
+use super::{chosen, spread};
+use crate::batch::map_leading;
+use crate::expand::Nesting;
+use crate::tensors::{or_zeros, sum_to};
+
+#[derive(Clone, Default)]
+pub(super) struct Tape {
+    entries: Vec<Entry>,
+    linear: FxHashSet<Value>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    kind: Kind,
+    call: Option<Call>,
+    operands: Values,
+    results: Values,
+    origin: Origin,
+}
+
+impl Tape {
+    /// A new linear value.
+    pub(super) fn variable(&mut self, b: &Builder, ty: Type) -> Value {
+        let value = b.placeholder(ty);
+        self.linear.insert(value);
+        value
+    }
+
+    fn flags(&self, values: &[Value]) -> Vec<bool> {
+        values.iter().map(|value| self.linear.contains(value)).collect()
+    }
+
+    /// Walks `graph` forward, and returns its outputs.
+    pub(super) fn record(
+        &mut self,
+        b: &Builder,
+        nesting: Nesting<'_>,
+        graph: &Graph,
+        inputs: &[Value],
+    ) -> Result<Values> {
+        Replay::new(b, graph, inputs)?.run(|replay, node| {
+            let operands = replay.operands(node);
+            let linear = self.flags(&operands);
+            if !linear.contains(&true) {
+                return replay.copy(node);
+            }
+            match (replay.call(node)?, &node.kind) {
+                (Some(call), _) if call.definition.transpose.is_none() && call.definition.decomposition.is_some() => {
+                    let stand_ins: Vec<_> = operands
+                        .iter()
+                        .zip(linear)
+                        .map(|(&operand, linear)| linear.then(|| b.type_of(operand)))
+                        .collect();
+                    nesting
+                        .expand(b, &call, &stand_ins, |nesting, graph, inputs| self.record(b, nesting, graph, inputs))
+                }
+                (_, Kind::Custom { body, .. }) => self.record(b, nesting, body, &operands),
+                (call, kind) => {
+                    let results: Values =
+                        node.results.iter().map(|&result| self.variable(b, graph.type_of(result).clone())).collect();
+                    self.entries.push(Entry {
+                        kind: kind.clone(),
+                        call,
+                        operands,
+                        results: results.clone(),
+                        origin: b.origin(),
+                    });
+                    Ok(results)
+                }
+            }
+        })
+    }
+
+    /// The cotangents of `inputs`, given `seeds`: pairs of a linear value and a term of its cotangent.
+    pub(super) fn backward(&self, b: &Builder, seeds: Vec<(Value, Value)>, inputs: &[Value]) -> Result<Tangents> {
+        let accumulate = |sums: &mut FxHashMap<Value, Value>, value: Value, term: Value| -> Result<()> {
+            if self.linear.contains(&value) {
+                b.check_usable(term)?;
+                let ty = b.type_of(value);
+                let term = b.convert(sum_to(b, term, &ty.shape)?, ty.dtype)?;
+                sums.insert(value, sums.get(&value).map_or(Ok(term), |&sum| b.op("add", args![sum, term]))?);
+            }
+            Ok(())
+        };
+        let mut sums = FxHashMap::default();
+        seeds.into_iter().try_for_each(|(value, term)| accumulate(&mut sums, value, term))?;
+        let outer = b.origin();
+        let outcome = self.entries.iter().rev().try_for_each(|entry| {
+            let cotangents: Tangents = entry.results.iter().map(|result| sums.remove(result)).collect();
+            if cotangents.iter().all(Option::is_none) {
+                return Ok(());
+            }
+            b.set_origin(entry.origin.clone());
+            let terms =
+                transpose(b, entry, &self.flags(&entry.operands), &cotangents).map_err(|error| b.locate(error))?;
+            entry
+                .operands
+                .iter()
+                .zip(terms)
+                .try_for_each(|(&operand, term)| term.map_or(Ok(()), |term| accumulate(&mut sums, operand, term)))
+        });
+        b.set_origin(outer);
+        outcome.map(|()| inputs.iter().map(|input| sums.get(input).copied()).collect())
+    }
+}
+
+/// The cotangents of the operands of one entry.
+fn transpose(b: &Builder, entry: &Entry, linear: &[bool], cotangents: &[Option<Value>]) -> Result<Tangents> {
+    let operands = &entry.operands;
+    if let Some(call) = &entry.call {
+        let variables = chosen(linear, operands);
+        let is_linear = variables.iter().all(|&operand| b.dtype(operand).is_float())
+            && (variables.len() == 1 || !matches!(call.definition.derivative, Some(Derivative::Multilinear)));
+        return match (&call.definition.transpose, cotangents) {
+            (Some(rule), &[Some(cotangent)]) if is_linear => rule(b, call, linear, cotangent),
+            _ => bail!(
+                Unsupported,
+                "a derivative rule passes a tangent through `{}`, which has no transpose",
+                call.name()
+            ),
+        };
+    }
+    match &entry.kind {
+        Kind::If { then, otherwise } => {
+            ensure!(!linear[0], Unsupported, "a derivative rule branches on a tangent");
+            let branch = |graph: &Graph| {
+                let terms = transpose_graph(
+                    b,
+                    graph,
+                    &chosen(&inverted(&linear[1..]), &operands[1..]),
+                    &linear[1..],
+                    cotangents,
+                )?;
+                terms
+                    .into_iter()
+                    .zip(chosen(linear, operands))
+                    .map(|(term, operand)| or_zeros(b, term, &b.type_of(operand)))
+                    .collect()
+            };
+            Ok(spread(linear, b.if_else(operands[0], || branch(then), || branch(otherwise))?))
+        }
+        Kind::Map { body, batched } => {
+            let (fixed, present) = (inverted(linear), cotangents.iter().map(Option::is_some).collect::<Vec<_>>());
+            let (mut inputs, mut flags) = (chosen(&fixed, operands), chosen(&fixed, batched));
+            let (count, mut found) = (inputs.len(), Vec::new());
+            let types = [chosen(&fixed, &body.input_types()), chosen(&present, &body.output_types())].concat();
+            let transposed = b.subgraph(&types, |inputs| {
+                let terms = transpose_graph(
+                    b,
+                    body,
+                    &inputs[..count],
+                    linear,
+                    &spread(&present, inputs[count..].iter().copied()),
+                )?;
+                found = terms.iter().map(Option::is_some).collect();
+                Ok(terms.into_iter().flatten().collect())
+            })?;
+            inputs.extend(cotangents.iter().flatten());
+            flags.resize(inputs.len(), true);
+            // The cotangent of an operand that is not batched is then summed over the batch, like any broadcast one.
+            let mut terms = spread(&found, map_leading(b, &transposed.graph, &inputs, &flags, true)?).into_iter();
+            Ok(linear.iter().map(|&linear| if linear { terms.next().flatten() } else { None }).collect())
+        }
+        Kind::Adjoint { body } => {
+            let fixed = operands.len() - body.outputs.len();
+            let mut inputs = operands[..fixed].to_vec();
+            for (&cotangent, &result) in cotangents.iter().zip(&entry.results) {
+                inputs.push(or_zeros(b, cotangent, &b.type_of(result))?);
+            }
+            Ok(std::iter::repeat_n(None, fixed).chain(b.inline(body, &inputs)?.into_iter().map(Some)).collect())
+        }
+        Kind::While { .. } => bail!(
+            Unsupported,
+            "a `while` has no reverse derivative, since the number of values to keep is not known: use forward mode, \
+             unroll the loop, give it a custom derivative, or stop the gradient before it"
+        ),
+        _ => bail!(Unsupported, "a derivative rule passes a tangent to a host function"),
+    }
+}
+
+/// The cotangents of the inputs that `graph` is linear in, given the values of the others.
+fn transpose_graph(
+    b: &Builder,
+    graph: &Graph,
+    fixed: &[Value],
+    linear: &[bool],
+    cotangents: &[Option<Value>],
+) -> Result<Tangents> {
+    let mut tape = Tape::default();
+    let inputs = spread(&inverted(linear), fixed.iter().copied()).into_iter().zip(graph.input_types());
+    let inputs: Vec<Value> = inputs.map(|(fixed, ty)| fixed.unwrap_or_else(|| tape.variable(b, ty))).collect();
+    let outputs = tape.record(b, Nesting::default(), graph, &inputs)?;
+    let seeds = outputs.into_iter().zip(cotangents).filter_map(|(output, cotangent)| Some((output, (*cotangent)?)));
+    tape.backward(b, seeds.collect(), &chosen(linear, &inputs))
+}
+
+fn inverted(flags: &[bool]) -> Vec<bool> {
+    flags.iter().map(|flag| !flag).collect()
+}

@@ -1,0 +1,229 @@
+//! From an optimised graph to loops: each op's own lowering, in order, and copies around control flow.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_graph::{Definition, Graph, Kind, Node, Type, Value};
+use tenlift_loops::{Array, BufferId, Builder, Origin, Program, Step};
+
+/// The loops of `graph`. `strides` has those of each input; where it has `None`, or ends, the input is row-major.
+pub fn lower(graph: &Graph, strides: &[Option<Vec<Int>>]) -> Result<Program> {
+    let builder =
+        Builder::new(Program { name: graph.name.clone(), hints: graph.sizes.hints.clone(), ..Program::default() });
+    let mut inputs = Vec::new();
+    for (position, input) in graph.inputs.iter().enumerate() {
+        let ty = graph.type_of(input.value);
+        let array = builder.input(&input.name, ty.dtype, &ty.shape);
+        if let Some(Some(strides)) = strides.get(position) {
+            ensure!(
+                strides.len() == ty.rank(),
+                Input,
+                "input `{}` is {ty}, but has the strides {strides:?}",
+                input.name
+            );
+            builder.with_program(|program| program.tables.buffers[array.id()].strides = strides.clone());
+        }
+        inputs.push(array);
+    }
+    let (constants, written, uniform) = Default::default();
+    let mut lowerer = Lowerer { builder: &builder, functions: graph.host_functions(), constants, written, uniform };
+    let results = lowerer.graph(graph, &inputs)?;
+    for (output, array) in graph.outputs.iter().zip(results) {
+        let own = lowerer.written.remove(&array.id());
+        builder.output(if own {
+            array
+        } else {
+            builder.set_origin(Origin { value: output.name.clone(), op: "return".into(), source: String::new() });
+            builder.compute(&output.name, &array.shape(), |index| array.at(index))
+        });
+    }
+    builder.finish()
+}
+
+struct Lowerer<'b> {
+    builder: &'b Builder,
+    functions: Vec<std::sync::Arc<str>>,
+    /// By address, since each subgraph has its own value for a constant.
+    constants: FxHashMap<(*const u8, Type), Array<'b>>,
+    /// The buffers that the program writes, and that are not yet outputs.
+    written: FxHashSet<BufferId>,
+    /// The arrays that have no memory.
+    uniform: FxHashSet<BufferId>,
+}
+
+impl<'b> Lowerer<'b> {
+    fn graph(&mut self, graph: &Graph, inputs: &[Array<'b>]) -> Result<Vec<Array<'b>>> {
+        let mut arrays: SecondaryMap<Value, Option<Array<'b>>> = SecondaryMap::with_capacity(graph.values.len());
+        graph.inputs.iter().zip(inputs).for_each(|(input, &array)| arrays[input.value] = Some(array));
+        for node in &graph.nodes {
+            let operands = node.operands().into_iter().map(|operand| self.array(graph, &mut arrays, operand));
+            let operands = operands.collect::<Result<Vec<_>>>()?;
+            let results = self.node(graph, node, &operands).map_err(|error| {
+                let Origin { op, source, .. } = origin(graph, node);
+                if source.is_empty() { error.context(op) } else { error.context(op).context(source) }
+            })?;
+            node.results.iter().zip(results).for_each(|(&result, array)| arrays[result] = Some(array));
+        }
+        graph.outputs.iter().map(|output| self.array(graph, &mut arrays, output.value)).collect()
+    }
+
+    fn array(
+        &mut self,
+        graph: &Graph,
+        arrays: &mut SecondaryMap<Value, Option<Array<'b>>>,
+        value: Value,
+    ) -> Result<Array<'b>> {
+        if let Some(array) = arrays[value] {
+            return Ok(array);
+        }
+        let (builder, ty, name) = (self.builder, graph.type_of(value), name(graph, value));
+        let element = match &graph.values[value].definition {
+            Definition::Scalar(scalar) => builder.constant(*scalar),
+            Definition::Size(size) => builder.index(size),
+            Definition::Constant(tensor) => match tensor.scalars().next().filter(|_| tensor.len() == 1) {
+                Some(scalar) => builder.constant(scalar),
+                None => {
+                    let known = self.constants.entry((tensor.bytes().as_ptr(), ty.clone()));
+                    return Ok(*known.or_insert_with(|| builder.tensor(&name, tensor.clone())));
+                }
+            },
+            _ => bail!(Internal, "{value} is used before it is defined"),
+        };
+        let array = builder.uniform(&name, &ty.shape, element);
+        self.uniform.insert(array.id());
+        Ok(*arrays[value].insert(array))
+    }
+
+    fn node(&mut self, graph: &Graph, node: &Node, operands: &[Array<'b>]) -> Result<Vec<Array<'b>>> {
+        let builder = self.builder;
+        let here = || builder.set_origin(origin(graph, node));
+        here();
+        let types: Vec<Type> = node.results.iter().map(|&result| graph.type_of(result).clone()).collect();
+        let fresh = || types.iter().map(|ty| builder.buffer("", ty.dtype, &ty.shape)).collect::<Vec<_>>();
+        let results = match (&node.kind, graph.call(node)) {
+            (_, Some(call)) => {
+                let Some(lowering) = &call.definition.lowering else {
+                    bail!(Unsupported, "`{}` has no lowering", call.name())
+                };
+                let mut call = call.with_operands(operands);
+                call.results.clear();
+                let results = lowering(builder, &call, &types)?;
+                self.conform(results, &types)?
+            }
+            (Kind::Host { function }, _) => {
+                let inputs: Vec<_> = operands.iter().map(|&operand| self.in_memory(operand)).collect();
+                let (number, results) = (self.functions.partition_point(|other| other < function), fresh());
+                builder.opaque(&results, &[], |_| builder.call(number as u32, &inputs, &results));
+                results
+            }
+            (Kind::If { then, otherwise }, _) => {
+                let (condition, results) = (self.in_memory(operands[0]).id(), fresh());
+                let mut branch = |branch: &Graph| {
+                    let (steps, outcome) = builder.capture(|| {
+                        self.graph(branch, &operands[1..]).map(|values| {
+                            here();
+                            self.assign(&values, &results);
+                        })
+                    });
+                    outcome.map(|()| steps)
+                };
+                builder.push(Step::If { condition, then: branch(then)?, otherwise: branch(otherwise)? });
+                results
+            }
+            (Kind::While { condition, body }, _) => {
+                let (carried, going) = (fresh(), builder.buffer("going", DType::Bool, &[]));
+                let inputs = [&carried, &operands[carried.len()..]].concat();
+                let advance = |lowerer: &mut Self, values: &[Array<'b>]| {
+                    here();
+                    lowerer.assign(values, &carried);
+                    lowerer.graph(condition, &inputs).map(|truth| lowerer.assign(&truth, &[going]))
+                };
+                advance(self, &operands[..carried.len()])?;
+                let (steps, outcome) =
+                    builder.capture(|| self.graph(body, &inputs).and_then(|next| advance(self, &next)));
+                outcome?;
+                builder.push(Step::While { condition: going.id(), body: steps });
+                carried
+            }
+            _ => bail!(Internal, "the node was not decomposed"),
+        };
+        builder.check()?;
+        // A lowering may hand back an operand, which keeps its name and stays whatever it is.
+        for (&value, array) in node.results.iter().zip(&results) {
+            if !operands.iter().any(|operand| operand.id() == array.id()) && !self.is_constant(*array) {
+                builder.with_program(|program| program.tables.buffers[array.id()].name = name(graph, value));
+                self.written.insert(array.id());
+            }
+        }
+        Ok(results)
+    }
+
+    /// Whether a lowering has just made `array` from a tensor of its own.
+    fn is_constant(&self, array: Array<'b>) -> bool {
+        self.builder.with_program(|program| {
+            program.constants.iter().rev().take_while(|(id, _)| *id >= array.id()).any(|(id, _)| *id == array.id())
+        })
+    }
+
+    /// Holds the results of a lowering to the types that the shape rule gave. An `f32` is rounded to a half.
+    fn conform(&self, results: Vec<Array<'b>>, types: &[Type]) -> Result<Vec<Array<'b>>> {
+        self.builder.check()?;
+        ensure!(
+            results.len() == types.len(),
+            Graph,
+            "the lowering gave {} results, not {}",
+            results.len(),
+            types.len()
+        );
+        let conform = |(array, ty): (Array<'b>, &Type)| {
+            let found = Type { dtype: array.dtype(), shape: array.shape() };
+            let differ = |(a, b): (&Int, &Int)| (a - b).as_constant().is_some_and(|difference| difference != 0);
+            let fits = (found.dtype == ty.dtype || found.dtype == ty.dtype.computed_as())
+                && found.rank() == ty.rank()
+                && !found.shape.iter().zip(&ty.shape).any(differ);
+            ensure!(fits, Graph, "the lowering gave {found}, not {ty}");
+            Ok(if found == *ty {
+                array
+            } else {
+                self.builder.compute("", &ty.shape, |index| array.at(index).cast(ty.dtype))
+            })
+        };
+        results.into_iter().zip(types).map(conform).collect()
+    }
+
+    fn in_memory(&self, array: Array<'b>) -> Array<'b> {
+        if self.uniform.contains(&array.id()) { self.copy_of(array, &array.shape()) } else { array }
+    }
+
+    fn copy_of(&self, array: Array<'b>, shape: &[Int]) -> Array<'b> {
+        self.builder.compute(&array.name(), shape, |index| array.at(index))
+    }
+
+    /// Copies each value to its target, as if all at once. The targets of an open loop are not yet in `written`, so one
+    /// that is also a value is saved before any is overwritten.
+    fn assign(&self, values: &[Array<'b>], targets: &[Array<'b>]) {
+        let changed = values.iter().zip(targets).filter(|(value, target)| value.id() != target.id());
+        let copies: Vec<_> = changed
+            .map(|(&value, target)| {
+                let direct = self.written.contains(&value.id()) && value.shape() == target.shape();
+                Step::Copy {
+                    from: if direct { value } else { self.copy_of(value, &target.shape()) }.id(),
+                    to: target.id(),
+                }
+            })
+            .collect();
+        copies.into_iter().for_each(|copy| self.builder.push(copy));
+    }
+}
+
+fn name(graph: &Graph, value: Value) -> String {
+    graph.values[value].name.as_deref().map_or_else(|| format!("v{}", value.as_u32()), Into::into)
+}
+
+fn origin(graph: &Graph, node: &Node) -> Origin {
+    Origin {
+        value: node.results.first().map(|&result| name(graph, result)).unwrap_or_default(),
+        op: node.origin.within.as_deref().unwrap_or(graph.op_name(node)).into(),
+        source: node.origin.source.as_deref().unwrap_or_default().into(),
+    }
+}

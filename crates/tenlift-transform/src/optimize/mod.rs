@@ -1,0 +1,116 @@
+//! Decomposition for a target, with folding, rewrites and CSE in the same walk, and DCE after it.
+
+mod fold;
+mod simplify;
+mod symbols;
+
+use std::sync::Arc;
+
+use tenlift_core::{Result, bail};
+use tenlift_graph::{Builder, Graph, Kind, Node, Registry, Replay, Substitution, Value, Values};
+
+use crate::batch::expand_map;
+use crate::expand::Nesting;
+use simplify::Simplifier;
+pub use symbols::specialize;
+
+/// The graph in terms of the ops that `registry` can lower, simplified.
+///
+/// Sizes that must be equal become one symbol, and so do sizes that are broadcast together: the result serves the calls
+/// for which its `sizes.test` finds nothing to specialise. Its inputs are those of `graph`.
+pub fn optimize(graph: &Graph, registry: &Arc<Registry>) -> Result<Graph> {
+    let b = Builder::new(&graph.name, registry.clone());
+    b.be_optimistic();
+    let mut substitution = Substitution::default();
+    b.adopt(&graph.sizes, &mut substitution)?;
+    let substitution = b.inspect(|built| symbols::unify(&built.sizes, &graph.sizes, &substitution));
+    let keep = |graph: &Graph, node: &Node| {
+        registry.find(graph.op_name(node)).is_some_and(|op| registry[op].lowering.is_some())
+    };
+    let mut inputs = Vec::new();
+    for input in &graph.inputs {
+        let ty = graph.type_of(input.value);
+        let value = b.bound_input(&input.name, ty.clone(), input.binds.clone())?;
+        inputs.push(crate::tensors::broadcast(&b, value, &substitution.apply_to_type(ty).shape)?);
+    }
+    let walk = Walk { b: &b, keep: &keep, simplifier: Some(Simplifier::default()), substitution };
+    let outputs = walk.graph(Nesting::default(), &pruned(graph), &inputs)?;
+    let mut optimized = finish(b, graph, &outputs)?;
+    optimized.name_values();
+    Ok(optimized)
+}
+
+/// The graph in terms of `if`, `while`, host calls and the ops whose nodes `keep` accepts.
+pub fn decompose(graph: &Graph, keep: &dyn Fn(&Graph, &Node) -> bool) -> Result<Graph> {
+    let (b, inputs) = crate::whole::start(graph, &graph.name)?;
+    let walk = Walk { b: &b, keep, simplifier: None, substitution: Substitution::default() };
+    let outputs = walk.graph(Nesting::default(), &pruned(graph), &inputs)?;
+    finish(b, graph, &outputs)
+}
+
+fn pruned(graph: &Graph) -> Graph {
+    let mut graph = graph.clone();
+    graph.prune();
+    graph
+}
+
+/// Ends a graph that has the outputs of `original`.
+fn finish(b: Builder, original: &Graph, outputs: &[Value]) -> Result<Graph> {
+    original.outputs.iter().zip(outputs).try_for_each(|(output, &value)| b.output(&output.name, value))?;
+    crate::whole::finish(b)
+}
+
+struct Walk<'a> {
+    b: &'a Builder,
+    keep: &'a dyn Fn(&Graph, &Node) -> bool,
+    simplifier: Option<Simplifier>,
+    /// Applying it twice changes nothing more, so it does no harm in decompositions.
+    substitution: Substitution,
+}
+
+impl Walk<'_> {
+    fn graph(&self, nesting: Nesting<'_>, graph: &Graph, inputs: &[Value]) -> Result<Values> {
+        let replay = Replay::new(self.b, graph, inputs)?.substituting(&self.substitution);
+        replay.run(|replay, node| self.node(nesting, replay, graph, node))
+    }
+
+    fn node(&self, nesting: Nesting<'_>, replay: &mut Replay<'_>, graph: &Graph, node: &Node) -> Result<Values> {
+        let b = self.b;
+        if let Some(call) = replay.call(node)? {
+            return match &self.simplifier {
+                _ if !(self.keep)(graph, node) => {
+                    if call.definition.decomposition.is_none() {
+                        let within = b.origin().within.map(|op| format!(", which `{op}` needs,")).unwrap_or_default();
+                        bail!(Unsupported, "`{}`{within} is not supported here, and has no decomposition", call.name());
+                    }
+                    nesting.expand(b, &call, &[], |nesting, graph, inputs| self.graph(nesting, graph, inputs))
+                }
+                Some(simplifier) => simplifier.apply(b, call),
+                None => b.reapply(call),
+            };
+        }
+        let operands = replay.operands(node);
+        match &node.kind {
+            Kind::Op(_) | Kind::Host { .. } => replay.copy(node),
+            Kind::If { then, otherwise } => {
+                let branch = |graph: &Graph| self.graph(nesting, graph, &operands[1..]);
+                match b.as_scalar(operands[0]) {
+                    Some(condition) => branch(if condition.to() { then } else { otherwise }),
+                    None => b.if_else(operands[0], || branch(then), || branch(otherwise)),
+                }
+            }
+            Kind::While { condition, body } => {
+                let (initial, captures) = operands.split_at(node.results.len());
+                let run = |graph: &Graph, carried: &[Value]| self.graph(nesting, graph, &[carried, captures].concat());
+                b.while_loop(initial, |carried| Ok(run(condition, carried)?[0]), |carried| run(body, carried))
+            }
+            Kind::Custom { body, .. } => self.graph(nesting, body, &operands),
+            Kind::Map { body, batched } => {
+                let body = symbols::substituted(b, body, &self.substitution)?;
+                let closure = b.subgraph(&[], |_| expand_map(b, &body, &operands, batched))?;
+                self.graph(nesting, &closure.graph, &closure.captures)
+            }
+            Kind::Adjoint { .. } => bail!(Unsupported, "a function with a reverse-mode rule has no forward derivative"),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! What is done to each kept op as it is added: rewrites that change no result, folding, and CSE.
+
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+use tenlift_core::{DType, Int, Result, Scalar};
+use tenlift_graph::{Arg, Builder, Call, Definition, OpId, Value, Values, args};
+
+use super::fold::fold;
+
+/// Constants of at most this many bytes are compared by content, and larger ones by address.
+const MAX_COMPARED_BYTES: usize = 1024;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Constant {
+    Scalar(Scalar),
+    Size(Int),
+    Small(DType, Vec<usize>, Vec<u8>),
+    Large(DType, Vec<usize>, *const u8),
+}
+
+#[derive(Default)]
+pub(super) struct Simplifier {
+    constants: RefCell<FxHashMap<Constant, Value>>,
+    nodes: RefCell<FxHashMap<(OpId, Vec<Arg>), Values>>,
+}
+
+impl Simplifier {
+    /// The results of `call`, which is added to the builder unless there is a simpler way to have them.
+    pub(super) fn apply(&self, b: &Builder, call: Call) -> Result<Values> {
+        let operands: Values = call.operands().into_iter().map(|operand| self.intern(b, operand)).collect();
+        let call = call.with_operands(&operands);
+        let key = (call.op, call.args.clone());
+        // What was made in a subgraph that has ended is of no use.
+        let usable = |results: &&Values| results.iter().all(|&result| b.check_usable(result).is_ok());
+        if let Some(results) = self.nodes.borrow().get(&key).filter(usable) {
+            return Ok(results.clone());
+        }
+        let results = match self.rewrite(b, &call)? {
+            Some(result) => [result].into_iter().collect(),
+            None => fold(b, &call).map_or_else(|| b.reapply(call), Ok)?,
+        };
+        self.nodes.borrow_mut().insert(key, results.clone());
+        Ok(results)
+    }
+
+    /// The first value that was this constant.
+    fn intern(&self, b: &Builder, value: Value) -> Value {
+        let constant = match b.definition(value) {
+            Definition::Scalar(scalar) => Constant::Scalar(scalar),
+            Definition::Size(size) => Constant::Size(size),
+            Definition::Constant(tensor) if tensor.bytes().len() <= MAX_COMPARED_BYTES => {
+                Constant::Small(tensor.dtype(), tensor.shape().to_vec(), tensor.bytes().to_vec())
+            }
+            Definition::Constant(tensor) => {
+                Constant::Large(tensor.dtype(), tensor.shape().to_vec(), tensor.bytes().as_ptr())
+            }
+            _ => return value,
+        };
+        *self.constants.borrow_mut().entry(constant).or_insert(value)
+    }
+
+    /// Applies the primitive of this name. Every argument is given, and the operands have one dtype.
+    fn op(&self, b: &Builder, name: &str, args: Vec<Arg>) -> Result<Value> {
+        let op = b.registry().lookup(name)?;
+        Ok(self.apply(b, Call { op, definition: b.registry()[op].clone(), args, results: Values::new() })?[0])
+    }
+
+    fn rewrite(&self, b: &Builder, call: &Call) -> Result<Option<Value>> {
+        let operands = call.operands();
+        let Some(&x) = operands.first().filter(|_| !call.definition.overridden) else { return Ok(None) };
+        let (name, dtype) = (call.name(), b.dtype(x));
+        let inner = || {
+            let inner = b.inspect(|graph| graph.call(graph.producer(x)?));
+            inner.filter(|inner| inner.op == call.op)
+        };
+        // The number in an operand, if the other operand alone decides the result's shape.
+        let number = |position: usize| match b.definition(operands[position]) {
+            Definition::Scalar(scalar) => Some(scalar.to::<f64>()),
+            Definition::Constant(tensor)
+                if tensor.len() == 1 && tensor.shape().len() <= b.rank(operands[1 - position]) =>
+            {
+                tensor.scalars().next().map(Scalar::to)
+            }
+            _ => None,
+        };
+        let constant = |number: f64| b.scalar(Scalar::of(dtype, number));
+        Ok(Some(match name {
+            "stop_gradient" => x,
+            "astype" | "bitcast" if call.dtype("dtype") == dtype => x,
+            "reshape" | "broadcast_to" if call.sizes("shape") == b.shape(x) => x,
+            "permute_dims" if call.axes("axes").into_iter().eq(0..b.rank(x)) => x,
+            "concat" if operands.len() == 1 => x,
+            "strided_slice"
+                if call.sizes("shape") == b.shape(x)
+                    && call.sizes("starts").iter().all(|start| start.is(0))
+                    && call.ints("steps").iter().all(|&step| step == 1) =>
+            {
+                x
+            }
+            "reshape" | "broadcast_to" if let Some(inner) = inner() => {
+                self.op(b, name, args![inner.operand(0), call.sizes("shape")])?
+            }
+            "permute_dims" if let Some(inner) = inner() => {
+                let first = inner.axes("axes");
+                let axes: Vec<usize> = call.axes("axes").into_iter().map(|axis| first[axis]).collect();
+                self.op(b, name, args![inner.operand(0), axes])?
+            }
+            "astype" if let Some(inner) = inner().filter(|inner| widens(b.dtype(inner.operand(0)), dtype)) => {
+                self.op(b, name, args![inner.operand(0), call.dtype("dtype")])?
+            }
+            "negative" if let Some(inner) = inner() => inner.operand(0),
+            "multiply" | "divide" if number(1) == Some(1.0) => x,
+            "multiply" if number(0) == Some(1.0) => operands[1],
+            "divide" if let Some(inverse) = number(1).and_then(|divisor| exact_inverse(divisor, dtype)) => {
+                self.op(b, "multiply", args![x, b.scalar(inverse)])?
+            }
+            // PyTorch gives these exponents the same treatment.
+            "pow" if let Some(exponent) = number(1) => {
+                let times = |a: Value, c: Value| self.op(b, "multiply", args![a, c]);
+                let inverse = |a: Value| self.op(b, "divide", args![constant(1.0), a]);
+                let full = dtype.is_float() && !dtype.is_half();
+                match exponent {
+                    1.0 => x,
+                    2.0 => times(x, x)?,
+                    3.0 if !dtype.is_half() => times(times(x, x)?, x)?,
+                    0.5 if full => self.op(b, "sqrt", args![x])?,
+                    -0.5 if full => inverse(self.op(b, "sqrt", args![x])?)?,
+                    -1.0 if dtype.is_float() => inverse(x)?,
+                    -2.0 if full => inverse(times(x, x)?)?,
+                    _ => return Ok(None),
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// Whether `to` is a float that holds every value of the float `from`.
+fn widens(from: DType, to: DType) -> bool {
+    from.is_float() && to.is_float() && from.size() < to.size()
+}
+
+/// The inverse of a power of two, if that is a value of `dtype`.
+fn exact_inverse(divisor: f64, dtype: DType) -> Option<Scalar> {
+    let inverse = Scalar::of(dtype, 1.0 / divisor);
+    (divisor.is_normal() && divisor.to_bits() << 12 == 0 && inverse.to::<f64>() * divisor == 1.0).then_some(inverse)
+}
