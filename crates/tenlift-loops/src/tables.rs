@@ -83,6 +83,11 @@ impl Tables {
         &self.var_names[var.0 as usize]
     }
 
+    /// Gives `var` another name.
+    pub fn rename(&mut self, var: Var, name: String) {
+        self.var_names[var.0 as usize] = name;
+    }
+
     /// The text of an index for a message, with variables by their names.
     pub fn text(&self, index: &Int) -> String {
         index.to_text(&|atom| match atom {

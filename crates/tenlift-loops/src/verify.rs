@@ -10,12 +10,14 @@ use crate::{Axis, BufferId, Definition, Expr, ExprId, Kernel, Loop, LoopKind, Pr
 impl Kernel {
     /// Checks the structural rules. A failure is a fault in whatever made the kernel.
     pub fn verify(&self) -> Result<()> {
+        self.verify_body().map_err(|error| error.context(format_args!("kernel {}", self.name)))
+    }
+
+    pub(crate) fn verify_body(&self) -> Result<()> {
         let mut verifier = Verifier::new(&self.tables, usize::MAX);
-        let parameters = self.parameters.iter().try_for_each(|&parameter| verifier.define(parameter));
+        self.parameters.iter().try_for_each(|&parameter| verifier.define(parameter))?;
         verifier.writable.extend(&self.parameters);
-        parameters
-            .and_then(|()| verifier.block(&self.body))
-            .map_err(|error| error.context(format!("kernel {}", self.name)))
+        verifier.block(&self.body)
     }
 }
 

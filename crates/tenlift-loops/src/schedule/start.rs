@@ -1,0 +1,52 @@
+//! Where a schedule starts: a program's stages, one after another, as the plain loops of one kernel.
+
+use tenlift_core::{Int, Result, bail, ensure};
+
+use super::{Schedule, all_loops, axis_name};
+use crate::expr::data_in;
+use crate::{Axis, Definition, Indices, Kernel, Program, Stage, Step, Stmt, Tables};
+
+impl Schedule {
+    /// The untouched loops of `program`, which has no control flow and no loop whose bounds are read from data.
+    pub fn new(program: &Program) -> Result<Schedule> {
+        program.verify()?;
+        let constants = program.constants.iter().map(|(buffer, _)| buffer);
+        let parameters: Vec<_> = program.inputs.iter().chain(constants).chain(&program.outputs).copied().collect();
+        let (mut tables, mut body) = (program.tables.clone(), Vec::new());
+        let mut complete = parameters.clone();
+        for step in &program.body {
+            let Step::Run(stage) = step else { bail!(Unsupported, "control flow cannot be scheduled by hand") };
+            let locals = stage.outputs().iter().filter(|output| !program.outputs.contains(output));
+            body.extend(locals.map(|&local| Stmt::Declare(local)));
+            body.extend(statements(&mut tables, stage));
+            complete.extend(stage.outputs());
+        }
+        let steady = all_loops(&body).all(|each| data_in(&each.begin).is_empty() && data_in(&each.end).is_empty());
+        ensure!(steady, Unsupported, "a loop whose bounds are read from data cannot be scheduled by hand");
+        let kernel = Kernel { name: program.name.clone(), tables, parameters, body };
+        let mut schedule = Schedule { kernel, complete: complete.into_iter().collect(), steps: Vec::new() };
+        schedule.settle_names(&Tables::default());
+        Ok(schedule)
+    }
+}
+
+fn statements(tables: &mut Tables, stage: &Stage) -> Vec<Stmt> {
+    for (position, axis) in stage.axes.iter().enumerate() {
+        tables.rename(axis.var, axis_name(position, stage.axes.len()));
+    }
+    let indices: Indices = stage.axes.iter().map(|axis| Int::from(axis.var)).collect();
+    let body = match &stage.definition {
+        Definition::Compute { output, value } => vec![Stmt::store(*output, indices, *value)],
+        Definition::Reduce { output, op, over, value } => {
+            let start = Stmt::store(*output, indices.clone(), tables.constant(op.identity(tables.dtype(*value))));
+            let update = Stmt::Store { buffer: *output, indices, reduce: Some(*op), value: *value };
+            [vec![start], nest(over, vec![update])].concat()
+        }
+        Definition::Opaque { body, .. } => body.clone(),
+    };
+    nest(&stage.axes, body)
+}
+
+fn nest(axes: &[Axis], body: Vec<Stmt>) -> Vec<Stmt> {
+    axes.iter().rev().fold(body, |body, axis| vec![Stmt::serial(axis.var, axis.extent.clone(), body)])
+}
