@@ -1,0 +1,228 @@
+//! The operations of the loop IR on every dtype, in terms of the vector IR's 32-bit and 64-bit lanes.
+
+use tenlift_core::{Category, DType};
+use tenlift_loops::{BinaryOp, ReduceOp, UnaryOp};
+
+use super::Lowering;
+use super::pack::Pack;
+use crate::ir::{self, Builder, Condition, Conversion, Lane, Value, Values};
+use crate::math;
+
+impl Lowering<'_> {
+    /// `op` on each of `operands`. A math function's steps on them are interleaved.
+    pub(super) fn unary(&mut self, op: UnaryOp, dtype: DType, operands: &[Pack]) -> Vec<Pack> {
+        let simple = match op {
+            UnaryOp::Abs if !dtype.is_signed() && !dtype.is_float() => return operands.to_vec(),
+            UnaryOp::Neg => ir::UnaryOp::Neg,
+            UnaryOp::Abs => ir::UnaryOp::Abs,
+            UnaryOp::Not => ir::UnaryOp::Not,
+            UnaryOp::Floor => ir::UnaryOp::Floor,
+            UnaryOp::Ceil => ir::UnaryOp::Ceil,
+            UnaryOp::Trunc => ir::UnaryOp::Trunc,
+            UnaryOp::Round => ir::UnaryOp::Nearest,
+            UnaryOp::Sqrt => ir::UnaryOp::Sqrt,
+            _ => return self.together([operands], |builder, [x]| math::unary(builder, op, x).to_vec()),
+        };
+        let apply = |builder: &mut Builder, value| {
+            let result = builder.unary(simple, value);
+            wrap(builder, dtype, result)
+        };
+        operands.iter().map(|&operand| self.map(operand, apply)).collect()
+    }
+
+    /// `op` on each pair of `a` and `b`, which are of `dtype`.
+    pub(super) fn binary(&mut self, op: BinaryOp, dtype: DType, a: &[Pack], b: &[Pack]) -> Vec<Pack> {
+        if matches!(op, BinaryOp::Pow | BinaryOp::Atan2) || op == BinaryOp::Rem && dtype.is_float() {
+            return self.together([a, b], |builder, [a, b]| {
+                let results = if dtype.is_integer() {
+                    a.iter().zip(b).map(|(&a, &b)| math::integer_power(builder, a, b, dtype.is_signed())).collect()
+                } else {
+                    math::binary(builder, op, a, b).to_vec()
+                };
+                results.into_iter().map(|result| wrap(builder, dtype, result)).collect()
+            });
+        }
+        a.iter().zip(b).map(|(&a, &b)| self.combine(op, dtype, a, b)).collect()
+    }
+
+    /// Applies a function of several registers at once to all the registers of `operands`.
+    fn together<const N: usize>(
+        &mut self,
+        operands: [&[Pack]; N],
+        function: impl FnOnce(&mut Builder, [&[Value]; N]) -> Vec<Value>,
+    ) -> Vec<Pack> {
+        let vector = operands.iter().copied().flatten().any(|&pack| self.is_vector(pack));
+        let operands: [Vec<Pack>; N] =
+            operands.map(|packs| packs.iter().map(|&pack| if vector { self.spread(pack) } else { pack }).collect());
+        let registers: [Values; N] = operands.each_ref().map(|all| all.iter().flat_map(|pack| pack.parts()).collect());
+        let mut results = function(&mut self.builder, registers.each_ref().map(|values| &values[..])).into_iter();
+        operands[0].iter().map(|pack| pack.refill(&mut results)).collect()
+    }
+
+    /// Any operation on two values but a math function.
+    pub(super) fn combine(&mut self, op: BinaryOp, dtype: DType, a: Pack, b: Pack) -> Pack {
+        match dtype.category() {
+            Category::Bool => {
+                let masks = self.alike(a, b);
+                self.zip(masks, |builder, [a, b]| logical(builder, op, a, b))
+            }
+            Category::Integer => self.zip([a, b], |builder, [a, b]| integer(builder, op, dtype, a, b)),
+            Category::Float => self.zip([a, b], |builder, [a, b]| float(builder, op, a, b)),
+        }
+    }
+
+    /// The lanes of a vector combined into a scalar.
+    pub(super) fn reduce_lanes(&mut self, op: ReduceOp, dtype: DType, pack: Pack) -> Pack {
+        let whole = pack.high.map_or(pack, |high| self.combine(op.binary(), dtype, pack.low.into(), high.into())).low;
+        let builder = &mut self.builder;
+        let unsigned = dtype.is_integer() && !dtype.is_signed();
+        let operation = match op {
+            ReduceOp::Mul | ReduceOp::Min if dtype == DType::Bool => ir::BinaryOp::And,
+            ReduceOp::Add | ReduceOp::Max if dtype == DType::Bool => ir::BinaryOp::Or,
+            ReduceOp::Add => ir::BinaryOp::Add,
+            ReduceOp::Mul => ir::BinaryOp::Mul,
+            ReduceOp::Min if unsigned => ir::BinaryOp::MinUnsigned,
+            ReduceOp::Max if unsigned => ir::BinaryOp::MaxUnsigned,
+            ReduceOp::Min => ir::BinaryOp::Min,
+            ReduceOp::Max => ir::BinaryOp::Max,
+            ReduceOp::And => ir::BinaryOp::And,
+            ReduceOp::Or => ir::BinaryOp::Or,
+        };
+        let result = builder.reduce(operation, whole);
+        if dtype.is_float() && matches!(op, ReduceOp::Min | ReduceOp::Max) {
+            let nans = builder.compare(Condition::Unordered, whole, whole);
+            let nans = builder.bitcast(builder.ty(whole).lane, nans);
+            let nan = builder.reduce(ir::BinaryOp::Or, nans);
+            return builder.or(result, nan).into();
+        }
+        wrap(builder, dtype, result).into()
+    }
+}
+
+/// Cuts a lane to the width of `dtype`, if that is a narrow integer, and extends it again.
+pub(super) fn wrap(builder: &mut Builder, dtype: DType, value: Value) -> Value {
+    if !dtype.is_integer() || dtype.size() >= 4 {
+        return value;
+    }
+    if !dtype.is_signed() {
+        return builder.binary_with(ir::BinaryOp::And, value, (1 << dtype.bits()) - 1);
+    }
+    let spare = i64::from(32 - dtype.bits());
+    let high = builder.binary_with(ir::BinaryOp::Shl, value, spare);
+    builder.binary_with(ir::BinaryOp::Shr, high, spare)
+}
+
+fn logical(builder: &mut Builder, op: BinaryOp, a: Value, b: Value) -> Value {
+    match op {
+        BinaryOp::And | BinaryOp::Mul | BinaryOp::Min => builder.and(a, b),
+        BinaryOp::Or | BinaryOp::Add | BinaryOp::Max => builder.or(a, b),
+        BinaryOp::Eq => builder.equal(a, b),
+        BinaryOp::Lt => builder.and_not(b, a),
+        BinaryOp::Le => {
+            let greater = builder.and_not(a, b);
+            builder.unary(ir::UnaryOp::Not, greater)
+        }
+        _ => builder.xor(a, b),
+    }
+}
+
+fn float(builder: &mut Builder, op: BinaryOp, a: Value, b: Value) -> Value {
+    match op {
+        BinaryOp::Add => builder.add(a, b),
+        BinaryOp::Sub => builder.sub(a, b),
+        BinaryOp::Mul => builder.mul(a, b),
+        BinaryOp::Div => builder.binary(ir::BinaryOp::Div, a, b),
+        BinaryOp::Min => extreme(builder, ir::BinaryOp::Min, a, b),
+        BinaryOp::Max => extreme(builder, ir::BinaryOp::Max, a, b),
+        BinaryOp::Eq => builder.equal(a, b),
+        BinaryOp::Ne => builder.not_equal(a, b),
+        BinaryOp::Lt => builder.less(a, b),
+        BinaryOp::Le => builder.less_or_equal(a, b),
+        _ => unreachable!("`{}` is no simple operation on floats", op.name()),
+    }
+}
+
+/// The minimum or maximum that propagates NaN. The instruction passes on its second operand's by itself.
+fn extreme(builder: &mut Builder, op: ir::BinaryOp, a: Value, b: Value) -> Value {
+    let lane = builder.ty(a).lane;
+    let is_number = |value| match builder.function().constant(value) {
+        Some(bits) if lane == Lane::F32 => !f32::from_bits(bits as u32).is_nan(),
+        Some(bits) => !f64::from_bits(bits).is_nan(),
+        None => false,
+    };
+    if is_number(a) {
+        return builder.binary(op, a, b);
+    }
+    if is_number(b) {
+        return builder.binary(op, b, a);
+    }
+    // A mask that is set is itself a NaN. In a reduction `a` is the running value, and the test is off its path.
+    let (result, nan) = (builder.binary(op, b, a), builder.compare(Condition::Unordered, b, b));
+    let nan = builder.bitcast(lane, nan);
+    builder.or(result, nan)
+}
+
+fn integer(builder: &mut Builder, op: BinaryOp, dtype: DType, a: Value, b: Value) -> Value {
+    use ir::BinaryOp as Op;
+    // A narrow unsigned integer is never negative in its lane, so the cheaper signed instructions serve.
+    let unsigned = matches!(dtype, DType::U32 | DType::U64);
+    let result = match op {
+        BinaryOp::Add => builder.add(a, b),
+        BinaryOp::Sub => builder.sub(a, b),
+        BinaryOp::Mul => builder.mul(a, b),
+        BinaryOp::Div | BinaryOp::Rem => divide(builder, op, dtype, a, b),
+        BinaryOp::Shl => shift(builder, Op::Shl, dtype, a, b),
+        BinaryOp::Shr => return shift(builder, if dtype.is_signed() { Op::Shr } else { Op::ShrUnsigned }, dtype, a, b),
+        BinaryOp::Min => return builder.binary(if unsigned { Op::MinUnsigned } else { Op::Min }, a, b),
+        BinaryOp::Max => return builder.binary(if unsigned { Op::MaxUnsigned } else { Op::Max }, a, b),
+        BinaryOp::And => return builder.and(a, b),
+        BinaryOp::Or => return builder.or(a, b),
+        BinaryOp::Xor => return builder.xor(a, b),
+        BinaryOp::Eq => return builder.equal(a, b),
+        BinaryOp::Ne => return builder.not_equal(a, b),
+        BinaryOp::Lt => return builder.compare(if unsigned { Condition::LtUnsigned } else { Condition::Lt }, a, b),
+        BinaryOp::Le => return builder.compare(if unsigned { Condition::LeUnsigned } else { Condition::Le }, a, b),
+        BinaryOp::Pow | BinaryOp::Atan2 => unreachable!("`{}` is no simple operation on integers", op.name()),
+    };
+    wrap(builder, dtype, result)
+}
+
+fn shift(builder: &mut Builder, op: ir::BinaryOp, dtype: DType, a: Value, count: Value) -> Value {
+    let ty = builder.ty(a);
+    let most = builder.integer(ty, i64::from(dtype.bits()) - 1);
+    let limited = builder.binary(ir::BinaryOp::MinUnsigned, count, most);
+    let shifted = builder.binary(op, a, limited);
+    if op == ir::BinaryOp::Shr {
+        return shifted;
+    }
+    let in_range = builder.equal(limited, count);
+    builder.and(shifted, in_range)
+}
+
+/// No processor divides vectors of integers, but a float with enough digits gives the exact quotient.
+fn divide(builder: &mut Builder, op: BinaryOp, dtype: DType, a: Value, b: Value) -> Value {
+    use ir::BinaryOp as Op;
+    let ty = builder.ty(a);
+    if !ty.is_vector() || dtype.size() == 8 || dtype == DType::U32 {
+        let (quotient, remainder) =
+            if dtype.is_signed() { (Op::Div, Op::Rem) } else { (Op::DivUnsigned, Op::RemUnsigned) };
+        return builder.divide(if op == BinaryOp::Div { quotient } else { remainder }, a, b);
+    }
+    let quotient = if dtype.size() < 4 {
+        let [a, b] = [a, b].map(|value| builder.convert(Conversion::IntToFloat, Lane::F32, value));
+        let quotient = builder.binary(Op::Div, a, b);
+        builder.convert(Conversion::FloatToIntInRange, Lane::I32, quotient)
+    } else {
+        let [low, high] = [false, true].map(|high| {
+            let [a, b] = [a, b].map(|value| builder.widen(Conversion::IntToFloat, value, high));
+            let quotient = builder.binary(Op::Div, a, b);
+            super::cast::low_bits_of_truncated(builder, quotient)
+        });
+        builder.narrow(Conversion::Wrap, low, high)
+    };
+    let product = builder.mul(quotient, b);
+    let result = if op == BinaryOp::Div { quotient } else { builder.sub(a, product) };
+    let zero = builder.integer(ty, 0);
+    let undefined = builder.equal(b, zero);
+    builder.and_not(result, undefined)
+}

@@ -1,0 +1,380 @@
+//! Where buffers live. A local in registers is a run of cells, whose values loops and `if`s carry; any other is in
+//! scratch memory. Either kind has a copy for each instance of the lockstep loops around its declaration.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use tenlift_core::abi::ALIGNMENT;
+use tenlift_core::{DType, Int, Scalar};
+use tenlift_loops::{BufferId, Indices, ReduceOp};
+
+use super::access::Pattern;
+use super::index::Polynomial;
+use super::pack::{Pack, lane_for};
+use super::survey::Reduction;
+use super::{Instance, Lowering, level_bits};
+use crate::ir::Value;
+
+/// A local with more elements than this is in memory whatever it asks for, as it would be spilled there anyway.
+const MAX_CELLS: i64 = 512;
+
+/// How a local is kept. When an access does not suit its layout it moves on to a later one, and never back.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    /// A cell for each element.
+    Elements,
+    /// A cell for every so many elements, as a `Vector` loop inside the local's scope runs along them.
+    Vectors(usize),
+    Memory,
+}
+
+#[derive(Clone)]
+pub(super) enum Home {
+    Memory(Memory),
+    Registers(Cells, Layout),
+}
+
+impl Home {
+    /// The home of a parameter.
+    pub fn at(base: Polynomial) -> Home {
+        Home::Memory(Memory { base, copy: Int::ZERO, levels: 0, per_lane: false })
+    }
+}
+
+/// A buffer in memory.
+#[derive(Clone)]
+pub(super) struct Memory {
+    pub base: Polynomial,
+    /// The bytes from one instance's copy to the next.
+    copy: Int,
+    /// The number of lockstep loops around the declaration.
+    pub levels: usize,
+    /// Whether one of those is a `Vector` loop.
+    pub per_lane: bool,
+}
+
+/// A run of cells: the same number for each instance that was active when it was made.
+#[derive(Clone)]
+pub(super) struct Cells {
+    first: usize,
+    each: usize,
+    keys: Vec<u64>,
+    /// The parts of a key that existed then.
+    levels: u64,
+}
+
+impl Cells {
+    fn of(&self, instance: Instance) -> std::ops::Range<usize> {
+        let position = self.keys.iter().position(|&key| key == instance.key & self.levels).unwrap_or(0);
+        let first = self.first + position * self.each;
+        first..first + self.each
+    }
+}
+
+/// The results so far of a reduction across lanes: a vector for each register of its loop.
+pub(super) struct Partial<'k> {
+    reduction: Reduction<'k>,
+    cells: Cells,
+}
+
+/// The scratch memory of one function.
+pub(super) struct Scratch {
+    base: Value,
+    pub bytes: Int,
+    /// The offset of each local, by the number of copies of it.
+    pub offsets: FxHashMap<(BufferId, usize), Int>,
+    spare: Option<Value>,
+}
+
+impl Scratch {
+    pub fn new(base: Value) -> Scratch {
+        Scratch { base, bytes: Int::ZERO, offsets: FxHashMap::default(), spare: None }
+    }
+}
+
+/// What a store does to its element.
+#[derive(Clone, Copy)]
+pub(super) enum Update {
+    Set(Pack),
+    Reduce(ReduceOp, Pack),
+    AddProduct(Pack, Pack),
+}
+
+/// The part of a local in registers that an access means.
+enum Cell {
+    Whole(usize),
+    Lane(usize, usize),
+    /// Nothing: the access is out of range and so never runs, or the local's layout is about to change.
+    Missing,
+}
+
+impl<'k> Lowering<'k> {
+    /// The address of eight bytes that lanes which do not run may read and write.
+    pub(super) fn spare_memory(&mut self) -> Value {
+        *self.scratch.spare.get_or_insert_with(|| self.builder.slot(8))
+    }
+
+    pub(super) fn is_in_memory(&self, buffer: BufferId) -> bool {
+        matches!(self.homes.get(&buffer), Some(Home::Memory(_)))
+    }
+
+    /// Where `buffer` is in memory. If it is not there, it will be on the next attempt.
+    pub(super) fn memory(&mut self, buffer: BufferId) -> Option<Memory> {
+        if let Some(Home::Memory(memory)) = self.homes.get(&buffer) {
+            return Some(memory.clone());
+        }
+        self.relay(buffer, Layout::Memory);
+        None
+    }
+
+    fn relay(&mut self, buffer: BufferId, layout: Layout) {
+        let wanted = self.shared.layouts.entry(buffer).or_insert(layout);
+        if *wanted != layout {
+            *wanted = Layout::Memory;
+        }
+        self.shared.retry = true;
+    }
+
+    /// The home of a local that is declared here.
+    pub(super) fn declare(&mut self, id: BufferId) -> Home {
+        let buffer = &self.tables[id];
+        let elements = buffer.elements();
+        let few = elements.as_constant().filter(|count| (0..=MAX_CELLS).contains(count));
+        let layout = self.shared.layouts.get(&id).copied().unwrap_or(Layout::Elements);
+        let outer_lanes = self.lanes;
+        let (count, vector) = match (layout, few.filter(|_| buffer.in_registers || buffer.shape.is_empty())) {
+            (Layout::Elements, Some(count)) => (count as usize, self.vector.is_some()),
+            (Layout::Vectors(lanes), Some(count)) if self.vector.is_none() => {
+                self.lanes = lanes;
+                ((count as usize).div_ceil(lanes), true)
+            }
+            _ => return Home::Memory(self.allocate(id, &elements)),
+        };
+        let cells = self.new_cells(count, Scalar::of(buffer.dtype, 0), vector);
+        self.lanes = outer_lanes;
+        Home::Registers(cells, layout)
+    }
+
+    fn new_cells(&mut self, each: usize, value: Scalar, vector: bool) -> Cells {
+        let value = self.constant(value);
+        let value = if vector { self.spread(value) } else { value };
+        let (first, keys) = (self.cells.len(), self.active.iter().map(|instance| instance.key).collect::<Vec<_>>());
+        self.cells.resize(first + each * keys.len(), value);
+        Cells { first, each, keys, levels: (0..self.levels.len()).map(level_bits).sum() }
+    }
+
+    fn allocate(&mut self, id: BufferId, elements: &Int) -> Memory {
+        let lanes = if self.vector.is_some() { self.lanes } else { 1 };
+        let instances: usize = self.levels.iter().map(|level| level.capacity).product();
+        let elements = if self.is_non_negative(elements) { elements.clone() } else { elements.maximum(0) };
+        let copy = elements * (self.tables[id].dtype.size() * lanes);
+        let scratch = &mut self.scratch;
+        let offset = scratch.offsets.entry((id, instances * lanes)).or_insert_with(|| {
+            let end = &scratch.bytes + (&copy * instances).ceil_div(ALIGNMENT) * ALIGNMENT;
+            std::mem::replace(&mut scratch.bytes, end)
+        });
+        let offset = offset.clone();
+        let base = self.polynomial(&offset, Instance::default(), 0).plus(&self.scratch.base.into(), 1);
+        Memory { base, copy, levels: self.levels.len(), per_lane: self.vector.is_some() }
+    }
+
+    /// The address of the copy of a buffer that belongs to `instance`.
+    pub(super) fn own_copy(&mut self, memory: &Memory, instance: Instance) -> Polynomial {
+        match (0..memory.levels).fold(0, |copy, level| copy * self.levels[level].capacity + instance.digit(level)) {
+            0 => memory.base.clone(),
+            copy => memory.base.clone().plus(&self.polynomial(&memory.copy, instance, 0), copy as i64),
+        }
+    }
+
+    /// The cells that code which writes `buffers` can change.
+    pub(super) fn carried(&self, buffers: &BTreeSet<BufferId>) -> Vec<usize> {
+        let locals = buffers.iter().filter_map(|buffer| match self.homes.get(buffer) {
+            Some(Home::Registers(cells, _)) => Some(cells),
+            _ => None,
+        });
+        let partials = self.partials.iter().filter(|partial| buffers.contains(&partial.reduction.buffer));
+        let all = locals.chain(partials.map(|partial| &partial.cells));
+        let mut carried: Vec<usize> = all.flat_map(|cells| self.active.iter().flat_map(|&each| cells.of(each))).collect();
+        carried.sort_unstable();
+        carried.dedup();
+        carried
+    }
+
+    fn cell(&mut self, buffer: BufferId, indices: &'k Indices, instance: Instance) -> Cell {
+        let Some(Home::Registers(cells, layout)) = self.homes.get(&buffer) else {
+            // A task cannot reach the registers of the function that started it.
+            self.relay(buffer, Layout::Memory);
+            return Cell::Missing;
+        };
+        let (range, layout, per_lane) = (cells.of(instance), *layout, self.in_lanes(cells.levels));
+        if indices.is_empty() {
+            return Cell::Whole(range.start);
+        }
+        let access = self.access(buffer, indices);
+        let Some(offset) = self.polynomial(&access.offset, instance, 0).as_constant() else {
+            self.relay(buffer, Layout::Memory);
+            return Cell::Missing;
+        };
+        let offset = offset as usize;
+        let (position, lane) = match (layout, self.pattern(&access)) {
+            (Layout::Elements, Pattern::Uniform) => (offset, None),
+            (Layout::Vectors(lanes), Pattern::Uniform) => (offset / lanes, Some(offset % lanes)),
+            (_, Pattern::Contiguous) if !per_lane && offset.is_multiple_of(self.lanes) => {
+                if layout != Layout::Vectors(self.lanes) {
+                    self.relay(buffer, Layout::Vectors(self.lanes));
+                    return Cell::Missing;
+                }
+                (offset / self.lanes, None)
+            }
+            _ => {
+                self.relay(buffer, Layout::Memory);
+                return Cell::Missing;
+            }
+        };
+        match lane {
+            _ if position >= range.len() => Cell::Missing,
+            Some(lane) => Cell::Lane(range.start + position, lane),
+            None => Cell::Whole(range.start + position),
+        }
+    }
+
+    /// The value of an element. The data in its indices must have been evaluated.
+    pub(super) fn read(&mut self, buffer: BufferId, indices: &'k Indices, instance: Instance) -> Pack {
+        if let Some(Home::Memory(memory)) = self.homes.get(&buffer) {
+            let place = self.place(buffer, indices, memory.clone());
+            return self.load(&place, instance);
+        }
+        match self.cell(buffer, indices, instance) {
+            Cell::Whole(cell) => self.cells[cell],
+            Cell::Lane(cell, lane) => self.extract(self.cells[cell], lane).into(),
+            Cell::Missing => self.constant(Scalar::of(self.tables[buffer].dtype, 0)),
+        }
+    }
+
+    /// Updates an element for every iteration of `instance` that runs.
+    pub(super) fn write(&mut self, buffer: BufferId, indices: &'k Indices, update: Update, instance: Instance) {
+        let dtype = self.tables[buffer].dtype;
+        if let Some(cell) = self.partial(buffer, indices, update, instance) {
+            let new = self.apply(update, dtype, |this| this.cells[cell]);
+            return self.set_lanes(cell, new, instance);
+        }
+        if let Some(Home::Memory(memory)) = self.homes.get(&buffer) {
+            let place = self.place(buffer, indices, memory.clone());
+            let update = if self.is_uniform(&place) { self.across_lanes(update, dtype, instance) } else { update };
+            let new = self.apply(update, dtype, |this| this.load(&place, instance));
+            return self.store(&place, new, instance);
+        }
+        let (cell, lane) = match self.cell(buffer, indices, instance) {
+            Cell::Whole(cell) => (cell, None),
+            Cell::Lane(cell, lane) => (cell, Some(lane)),
+            Cell::Missing => return,
+        };
+        let old = self.cells[cell];
+        if lane.is_none() && self.is_vector(old) {
+            let new = self.apply(update, dtype, |_| old);
+            // Lanes past the end of the loop matter only to a local that outlives it.
+            if !instance.is_predicated() && matches!(self.homes[&buffer], Home::Registers(_, Layout::Elements)) {
+                let new = self.resize(new, lane_for(dtype));
+                self.cells[cell] = self.spread(new);
+            } else {
+                self.set_lanes(cell, new, instance);
+            }
+            return;
+        }
+        let update = self.across_lanes(update, dtype, instance);
+        let new = self.apply(update, dtype, |this| this.extract(old, lane.unwrap_or(0)).into());
+        if self.is_vector(new) || instance.is_predicated() && matches!(update, Update::Set(_)) {
+            return self.relay(buffer, Layout::Memory);
+        }
+        let (new, width) = (self.resize(new, lane_for(dtype)), self.register_lanes(lane_for(dtype)));
+        self.cells[cell] = match (lane, old.high) {
+            (None, _) => new,
+            (Some(lane), Some(high)) if lane >= width => {
+                Pack { high: Some(self.builder.insert(high, new.low, (lane - width) as u8)), ..old }
+            }
+            (Some(lane), _) => Pack { low: self.builder.insert(old.low, new.low, lane as u8), ..old },
+        };
+    }
+
+    /// Changes the lanes of a cell that run.
+    fn set_lanes(&mut self, cell: usize, new: Pack, instance: Instance) {
+        let old = self.cells[cell];
+        let (new, running) = (self.resize(new, self.lane(old)), self.running(instance, self.lane(old)));
+        self.cells[cell] = self.select(running, new, old);
+    }
+
+    fn apply(&mut self, update: Update, dtype: DType, old: impl FnOnce(&mut Self) -> Pack) -> Pack {
+        match update {
+            Update::Set(value) => value,
+            Update::Reduce(op, value) => {
+                let old = old(self);
+                self.combine(op.binary(), dtype, old, value)
+            }
+            Update::AddProduct(a, b) => {
+                let old = old(self);
+                self.zip([a, b, old], |builder, [a, b, old]| builder.mul_add(a, b, old))
+            }
+        }
+    }
+
+    /// An update of an element that all lanes share, as one update by a scalar.
+    fn across_lanes(&mut self, update: Update, dtype: DType, instance: Instance) -> Update {
+        let (op, value) = match update {
+            Update::Reduce(op, value) if self.vector.is_some() => (op, value),
+            Update::AddProduct(a, b) if self.vector.is_some() => {
+                (ReduceOp::Add, self.zip([a, b], |builder, [a, b]| builder.mul(a, b)))
+            }
+            _ => return update,
+        };
+        let (value, identity) = (self.resize(value, lane_for(dtype)), self.constant(identity(op, dtype)));
+        let running = self.running(instance, lane_for(dtype));
+        let counted = self.select(running, value, identity);
+        Update::Reduce(op, self.reduce_lanes(op, dtype, counted))
+    }
+
+    /// The cell of a partial result that stands in for an element, if one does.
+    fn partial(&self, buffer: BufferId, indices: &'k Indices, update: Update, instance: Instance) -> Option<usize> {
+        let op = match update {
+            Update::Set(_) => return None,
+            Update::Reduce(op, _) => op,
+            Update::AddProduct(..) => ReduceOp::Add,
+        };
+        let vector = self.vector?;
+        let reduction = Reduction { vector: vector.var, buffer, indices, op };
+        let partial = self.partials.iter().find(|partial| partial.reduction == reduction)?;
+        Some(partial.cells.of(instance).start + instance.digit(vector.level))
+    }
+
+    /// Starts to keep the partial results of a reduction in registers.
+    pub(super) fn open_partial(&mut self, reduction: Reduction<'k>) {
+        let plan = &self.survey.plans[&reduction.vector];
+        self.lanes = plan.lanes();
+        let cells = self.new_cells(plan.copies, identity(reduction.op, self.tables[reduction.buffer].dtype), true);
+        self.partials.push(Partial { reduction, cells });
+    }
+
+    /// Combines the partial results that were opened last, and applies them to their element.
+    pub(super) fn close_partial(&mut self) {
+        let Some(Partial { reduction: Reduction { buffer, indices, op, vector }, cells }) = self.partials.pop() else {
+            return;
+        };
+        let dtype = self.tables[buffer].dtype;
+        self.lanes = self.survey.plans[&vector].lanes();
+        for instance in self.active.clone() {
+            let mut vectors = self.cells[cells.of(instance)].to_vec();
+            while vectors.len() > 1 {
+                let mut merge = |pair: &[Pack]| pair.get(1).map_or(pair[0], |&b| self.combine(op.binary(), dtype, pair[0], b));
+                vectors = vectors.chunks(2).map(&mut merge).collect();
+            }
+            let total = self.reduce_lanes(op, dtype, vectors[0]);
+            self.write(buffer, indices, Update::Reduce(op, total), instance);
+        }
+        self.memo.invalidate(buffer);
+        self.cells.truncate(cells.first);
+    }
+}
+
+/// The value that changes nothing that it is combined with, not even the sign of a zero.
+fn identity(op: ReduceOp, dtype: DType) -> Scalar {
+    if op == ReduceOp::Add && dtype.is_float() { Scalar::of(dtype, -0.0f32) } else { op.identity(dtype) }
+}

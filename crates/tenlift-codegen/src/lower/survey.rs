@@ -1,0 +1,389 @@
+//! What is worked out about a kernel before any code is written: what each expression depends on, and how each loop
+//! is to run. A loop's body may be lowered many times over, and none of this is repeated then.
+
+use std::collections::BTreeSet;
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use tenlift_core::int::{Atom, Operation, Ranges};
+use tenlift_core::{DType, Int, Result, Symbol, Target, Var, ensure};
+use tenlift_loops::{BinaryOp, BufferId, Expr, ExprId, Indices, Kernel, Loop, LoopKind, ReduceOp, Stmt, UnaryOp};
+
+use super::level_bits;
+
+/// The lockstep loops that an instance's key has room for. Deeper ones run serially.
+const MAX_LEVELS: usize = 8;
+/// The most copies of a body in one block of a loop.
+const MAX_COPIES: usize = 64;
+/// Roughly the most instructions that a loop is unrolled or interleaved to.
+const MAX_WEIGHT: usize = 20_000;
+/// The instructions that a math function takes, roughly.
+const MATH_WEIGHT: usize = 20;
+/// A body of more instructions than this hides the cost of masks, so one masked loop serves as its whole tail.
+const HEAVY_WEIGHT: usize = 120;
+
+/// What is known of an expression.
+#[derive(Clone, Default)]
+pub(super) struct Facts {
+    /// The parts of an instance's key that its value can depend on.
+    pub varies: u64,
+    /// The [`buffer_bit`]s of what it reads that is also written.
+    pub reads: u64,
+    /// The length of its longest chain of instructions, roughly.
+    pub height: u32,
+    /// Whether a math function, a root or a division is part of it.
+    pub costly: bool,
+    /// Its operands, the tallest first, which is the order that needs the fewest registers.
+    pub operands: SmallVec<[ExprId; 4]>,
+}
+
+/// How a loop runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Run {
+    InOrder,
+    Parallel,
+    Interleaved,
+    /// With this many iterations in each instance.
+    Vector(usize),
+}
+
+/// The reducing stores of a `Vector` loop to one element, which all of its lanes share.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Reduction<'k> {
+    pub vector: Var,
+    pub buffer: BufferId,
+    pub indices: &'k Indices,
+    pub op: ReduceOp,
+}
+
+/// What is decided about a loop.
+pub(super) struct Plan<'k> {
+    pub run: Run,
+    /// The copies of the body in a full block.
+    pub copies: usize,
+    /// Whether its remainder is better served by little code than by fast code.
+    pub heavy: bool,
+    pub holds_loops: bool,
+    /// Whether it certainly runs.
+    pub runs: bool,
+    /// Whether it certainly has no more iterations than one block.
+    pub short: bool,
+    /// The numbers of iterations that full blocks can leave, if they are known.
+    pub remainders: Option<BTreeSet<i64>>,
+    pub writes: BTreeSet<BufferId>,
+    /// What every iteration computes alike from memory, and so is computed ahead of the loop.
+    pub invariants: Vec<ExprId>,
+    /// The reductions whose partial results stay in registers for the length of this loop.
+    pub reductions: Vec<Reduction<'k>>,
+}
+
+impl Plan<'_> {
+    /// The iterations in one copy of the body.
+    pub fn lanes(&self) -> usize {
+        if let Run::Vector(lanes) = self.run { lanes } else { 1 }
+    }
+}
+
+/// A kernel with its analyses.
+pub(super) struct Survey<'k> {
+    pub kernel: &'k Kernel,
+    pub target: &'k Target,
+    pub sizes: Vec<Symbol>,
+    pub ranges: Ranges,
+    pub facts: SecondaryMap<ExprId, Facts>,
+    pub plans: FxHashMap<Var, Plan<'k>>,
+    pub written: BTreeSet<BufferId>,
+    var_levels: FxHashMap<Var, u64>,
+    /// The lockstep loops around the declaration of each local.
+    local_levels: SecondaryMap<BufferId, u64>,
+}
+
+/// Stands for a buffer in a set. Buffers that share a bit only cost each other some sharing.
+pub(super) fn buffer_bit(buffer: BufferId) -> u64 {
+    1 << (buffer.as_u32() % 64)
+}
+
+/// The buffers that `block` stores to.
+pub(super) fn writes<'s>(block: impl IntoIterator<Item = &'s Stmt>) -> BTreeSet<BufferId> {
+    let mut writes = BTreeSet::new();
+    for stmt in block.into_iter().flat_map(|stmt| Stmt::walk(std::slice::from_ref(stmt))) {
+        match stmt {
+            Stmt::Store { buffer, .. } | Stmt::Declare(buffer) => writes.extend([*buffer]),
+            Stmt::Call { outputs, .. } => writes.extend(outputs),
+            Stmt::For(_) | Stmt::If { .. } | Stmt::Prefetch(..) => {}
+        }
+    }
+    writes
+}
+
+/// Whether there is a loop anywhere in `block`.
+pub(super) fn holds_loops(block: &[Stmt]) -> bool {
+    Stmt::walk(block).any(|stmt| matches!(stmt, Stmt::For(_)))
+}
+
+/// A reduction on its way out through the statements around it, in search of the outermost loop that can hold it.
+struct Candidate<'k> {
+    buffer: BufferId,
+    indices: &'k Indices,
+    op: ReduceOp,
+    /// Whether every iteration of the loops passed so far makes the store.
+    certain: bool,
+    /// Its `Vector` loop and the loop that holds it so far, once it has passed the former.
+    placed: Option<(Var, Var)>,
+}
+
+impl<'k> Survey<'k> {
+    pub fn new(kernel: &'k Kernel, target: &'k Target) -> Result<Self> {
+        let mut survey = Survey {
+            kernel,
+            target,
+            sizes: kernel.sizes(),
+            ranges: Ranges::default(),
+            facts: SecondaryMap::new(),
+            plans: FxHashMap::default(),
+            written: writes(&kernel.body),
+            var_levels: FxHashMap::default(),
+            local_levels: SecondaryMap::new(),
+        };
+        survey.assign_levels(&kernel.body, 0)?;
+        for id in kernel.tables.reachable(Stmt::walk(&kernel.body).flat_map(Stmt::exprs)) {
+            survey.facts[id] = survey.find_facts(id);
+        }
+        survey.plan_block(&kernel.body, &mut Vec::new());
+        Ok(survey)
+    }
+
+    /// The parts of an instance's key that `index` can depend on.
+    pub fn varies(&self, index: &Int) -> u64 {
+        let mut varies = 0;
+        index.visit(|atom| match atom {
+            Atom::Var(var) => varies |= self.var_levels.get(var).copied().unwrap_or(0),
+            Atom::Data(number) => varies |= self.facts[ExprId::from_u32(*number)].varies,
+            Atom::Symbol(_) | Atom::Apply(..) => {}
+        });
+        varies
+    }
+
+    fn assign_levels(&mut self, block: &[Stmt], level: usize) -> Result<()> {
+        for stmt in block {
+            match stmt {
+                Stmt::For(each) => {
+                    let lockstep = matches!(each.kind, LoopKind::Vector(_) | LoopKind::Interleaved(_));
+                    let bits = if lockstep && level < MAX_LEVELS { level_bits(level) } else { 0 };
+                    ensure!(self.var_levels.insert(each.var, bits).is_none(), Internal, "two loops have one variable");
+                    self.ranges.declare(each.var, &each.begin, &each.end);
+                    self.assign_levels(&each.body, level + usize::from(bits != 0))?;
+                }
+                Stmt::If { then, otherwise, .. } => {
+                    self.assign_levels(then, level)?;
+                    self.assign_levels(otherwise, level)?;
+                }
+                Stmt::Declare(buffer) => self.local_levels[*buffer] |= (0..level).map(level_bits).sum::<u64>(),
+                Stmt::Store { .. } | Stmt::Prefetch(..) | Stmt::Call { .. } => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn find_facts(&self, id: ExprId) -> Facts {
+        let expr = &self.kernel.tables[id];
+        let mut facts = Facts { operands: expr.operands(), ..Facts::default() };
+        facts.operands.sort_by_key(|&operand| std::cmp::Reverse(self.facts[operand].height));
+        for operand in facts.operands.iter().map(|&operand| &self.facts[operand]) {
+            facts.varies |= operand.varies;
+            facts.reads |= operand.reads;
+            facts.height = facts.height.max(operand.height);
+            facts.costly |= operand.costly;
+        }
+        facts.height = facts.height.saturating_add(weight(expr) as u32);
+        facts.costly |= weight(expr) > 1;
+        facts.varies |= expr.ints().iter().fold(0, |varies, index| varies | self.varies(index));
+        if let Expr::Load(buffer, _) = *expr {
+            facts.varies |= self.local_levels[buffer];
+            facts.reads |= if self.written.contains(&buffer) { buffer_bit(buffer) } else { 0 };
+        }
+        facts
+    }
+
+    /// Plans the loops of `block`, and returns roughly how many instructions it comes to.
+    fn plan_block(&mut self, block: &'k [Stmt], candidates: &mut Vec<Candidate<'k>>) -> usize {
+        let tables = &self.kernel.tables;
+        let exprs = tables.reachable(block.iter().flat_map(Stmt::exprs));
+        let mut total = block.len() + exprs.into_iter().map(|id| weight(&tables[id])).sum::<usize>();
+        for stmt in block {
+            let first = candidates.len();
+            match stmt {
+                Stmt::For(each) => {
+                    let mut inner = Vec::new();
+                    let body = self.plan_block(&each.body, &mut inner);
+                    total = total.saturating_add(self.plan_loop(each, body));
+                    candidates.extend(inner.into_iter().filter_map(|candidate| self.carry_out(candidate, each)));
+                }
+                Stmt::If { then, otherwise, .. } => {
+                    total = total.saturating_add(self.plan_block(then, candidates));
+                    total = total.saturating_add(self.plan_block(otherwise, candidates));
+                    candidates[first..].iter_mut().for_each(|candidate| candidate.certain = false);
+                }
+                &Stmt::Store { buffer, ref indices, reduce: Some(op), .. }
+                    if !indices.iter().any(|index| index.any(&mut |atom| matches!(atom, Atom::Data(_)))) =>
+                {
+                    candidates.push(Candidate { buffer, indices, op, certain: true, placed: None });
+                }
+                _ => {}
+            }
+        }
+        total
+    }
+
+    fn plan_loop(&mut self, each: &'k Loop, body: usize) -> usize {
+        let extent = self.ranges.simplify(&each.extent());
+        let lockstep = self.var_levels[&each.var] != 0;
+        let (run, count) = match each.kind {
+            LoopKind::Parallel { ref grain } if !self.ranges.at_most(&extent, &grain.maximum(1)) => (Run::Parallel, 1),
+            LoopKind::Unrolled(count) => (Run::InOrder, count as usize),
+            LoopKind::Interleaved(count) if lockstep => (Run::Interleaved, count as usize),
+            LoopKind::Vector(count) if lockstep => (Run::Vector(self.lanes(each, count as usize)), count as usize),
+            _ => (Run::InOrder, 1),
+        };
+        let lanes = if let Run::Vector(lanes) = run { lanes } else { 1 };
+        let count = extent.as_constant().map_or(count, |extent| count.min(extent.max(0) as usize));
+        let copies = count.div_ceil(lanes).min(MAX_COPIES).min(MAX_WEIGHT / body.max(1) / 2).max(1);
+        let block = (copies * lanes) as i64;
+        let remainders = remainders(&extent, block, 4);
+        let tail = match remainders.as_ref().map(|all| all.last().copied().unwrap_or(0) as usize) {
+            _ if extent.as_constant().is_some_and(|extent| extent <= block) => 0,
+            Some(most) => most.div_ceil(lanes),
+            None if run == Run::Interleaved => copies,
+            None => 1,
+        };
+        let (writes, holds_loops) = (writes(&each.body), holds_loops(&each.body));
+        let plan = Plan {
+            run,
+            copies,
+            heavy: holds_loops || body > HEAVY_WEIGHT,
+            holds_loops,
+            runs: self.ranges.at_most(&Int::ONE, &extent),
+            short: block > 1 && self.ranges.at_most(&extent, &block.into()),
+            remainders,
+            invariants: self.invariants(each, &writes, holds_loops),
+            writes,
+            reductions: Vec::new(),
+        };
+        self.plans.insert(each.var, plan);
+        body.saturating_mul(copies + tail)
+    }
+
+    /// The iterations in one instance of a `Vector` loop. With 32-bit lanes, a 64-bit value takes two registers; with
+    /// 64-bit lanes, a 32-bit value takes half of one.
+    fn lanes(&self, each: &Loop, count: usize) -> usize {
+        let tables = &self.kernel.tables;
+        let (narrow, level) = (self.target.lanes(DType::F32), self.var_levels[&each.var]);
+        let loaded = tables.reachable(Stmt::walk(&each.body).flat_map(Stmt::exprs)).into_iter();
+        let loaded = loaded.filter(|&id| matches!(tables[id], Expr::Load(..)) && self.facts[id].varies & level != 0);
+        let stored = Stmt::walk(&each.body).filter_map(|stmt| match *stmt {
+            Stmt::Store { buffer, .. } => Some(tables[buffer].dtype),
+            _ => None,
+        });
+        let dtypes: Vec<DType> = loaded.map(|id| tables.dtype(id)).chain(stored).collect();
+        let has = |wide: bool| dtypes.iter().any(|dtype| (dtype.size() == 8) == wide);
+        if has(true) && (!has(false) || !count.is_multiple_of(narrow)) { narrow / 2 } else { narrow }
+    }
+
+    /// The largest expressions that the statements directly in a loop always evaluate, and always to one value.
+    /// The builder moves arithmetic by itself, but cannot know that a load or a check is safe to move.
+    fn invariants(&self, each: &Loop, writes: &BTreeSet<BufferId>, holds_loops: bool) -> Vec<ExprId> {
+        let tables = &self.kernel.tables;
+        let mut stack: Vec<ExprId> = each.body.iter().flat_map(Stmt::exprs).collect();
+        let (mut changing, mut reading) = (FxHashSet::default(), FxHashSet::default());
+        for id in tables.reachable(stack.iter().copied()) {
+            let (expr, operands) = (&tables[id], &self.facts[id].operands);
+            if matches!(expr, Expr::Load(buffer, _) if writes.contains(buffer))
+                || expr.ints().iter().any(|index| index.uses(each.var))
+                || operands.iter().any(|operand| changing.contains(operand))
+            {
+                changing.insert(id);
+            } else if matches!(expr, Expr::Load(..) | Expr::Checked(..) | Expr::NonZero(..))
+                || operands.iter().any(|operand| reading.contains(operand))
+            {
+                reading.insert(id);
+            }
+        }
+        let (mut seen, mut invariants) = (FxHashSet::default(), Vec::new());
+        while let Some(id) = stack.pop() {
+            match tables[id] {
+                _ if !seen.insert(id) => {}
+                // Around an inner loop, a register is worth more than a load.
+                _ if !changing.contains(&id) => {
+                    invariants.extend((reading.contains(&id) && (!holds_loops || self.facts[id].costly)).then_some(id))
+                }
+                Expr::Branch(condition, ..) => stack.push(condition),
+                _ => stack.extend(&self.facts[id].operands),
+            }
+        }
+        invariants
+    }
+
+    /// Takes a reduction out through one more loop, and returns it if it may go further.
+    fn carry_out(&mut self, mut candidate: Candidate<'k>, each: &'k Loop) -> Option<Candidate<'k>> {
+        let Candidate { buffer, indices, op, .. } = candidate;
+        let declared = Stmt::walk(&each.body).any(|stmt| *stmt == Stmt::Declare(buffer));
+        if declared || indices.iter().any(|index| index.uses(each.var)) {
+            return None;
+        }
+        // To combine a variable with the identity is harmless. An element that is never stored to may not exist.
+        let variable = indices.is_empty() && !self.kernel.parameters.contains(&buffer);
+        let plan = &self.plans[&each.var];
+        let vector = match (candidate.placed, plan.run) {
+            (None, Run::Vector(_)) if candidate.certain || variable => each.var,
+            (None, Run::Vector(_)) => return None,
+            (None, _) => return Some(Candidate { certain: candidate.certain && plan.runs, ..candidate }),
+            (Some((vector, _)), Run::InOrder) if variable && self.only_reduces(&each.body, buffer, op) => vector,
+            (Some(_), _) => return None,
+        };
+        let reduction = Reduction { vector, buffer, indices, op };
+        if let Some((_, inner)) = candidate.placed.replace((vector, each.var)) {
+            self.plans.get_mut(&inner)?.reductions.retain(|other| *other != reduction);
+        }
+        let reductions = &mut self.plans.get_mut(&each.var)?.reductions;
+        if !reductions.contains(&reduction) {
+            reductions.push(reduction);
+        }
+        Some(candidate)
+    }
+
+    /// Whether `block` does nothing with `buffer` but reduce into it with `op`.
+    fn only_reduces(&self, block: &[Stmt], buffer: BufferId, op: ReduceOp) -> bool {
+        let tables = &self.kernel.tables;
+        let exprs = tables.reachable(Stmt::walk(block).flat_map(Stmt::exprs));
+        !exprs.into_iter().any(|id| matches!(tables[id], Expr::Load(read, _) if read == buffer))
+            && Stmt::walk(block).all(|stmt| match stmt {
+                Stmt::Store { buffer: written, reduce, .. } => *written != buffer || *reduce == Some(op),
+                Stmt::For(Loop { kind: LoopKind::Parallel { .. }, .. }) | Stmt::Call { .. } => false,
+                _ => true,
+            })
+    }
+}
+
+/// Roughly the instructions that `expr` itself takes.
+fn weight(expr: &Expr) -> usize {
+    match expr {
+        Expr::Constant(_) => 0,
+        Expr::Unary(op, _) if op.is_transcendental() => MATH_WEIGHT,
+        Expr::Binary(BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::Rem, ..) => MATH_WEIGHT,
+        Expr::Unary(UnaryOp::Sqrt, _) | Expr::Binary(BinaryOp::Div, ..) => 3,
+        _ => 1,
+    }
+}
+
+/// The values other than zero that `extent % block` can take, found by trying both sides of up to `depth` extremes.
+fn remainders(extent: &Int, block: i64, depth: usize) -> Option<BTreeSet<i64>> {
+    let Some(term) = extent.terms().iter().find(|term| term.coefficient % block != 0) else {
+        return Some([extent.offset().rem_euclid(block)].into_iter().filter(|&rest| rest != 0).collect());
+    };
+    let [Atom::Apply(Operation::Min | Operation::Max, a, b)] = &term.factors[..] else { return None };
+    let rest = extent - term.clone();
+    let mut all = remainders(&(&rest + a * term.coefficient), block, depth.checked_sub(1)?)?;
+    all.extend(remainders(&(&rest + b * term.coefficient), block, depth - 1)?);
+    Some(all)
+}
