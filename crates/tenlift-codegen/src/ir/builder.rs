@@ -1,5 +1,6 @@
 //! Builds a function in order. Each pure instruction is folded, shared with an equal one in scope, and placed outside
-//! the loops that it does not depend on, so those three optimisations need no pass. Nothing leaves an `if`.
+//! the loops that it does not depend on, so those three optimisations need no pass. Nothing leaves the
+//! unlikely side of an `if`.
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
@@ -119,6 +120,9 @@ impl Builder {
         if pure {
             depth = if node.inst.floats() { 0 } else { self.scopes[depth].floor };
             node.inst.for_each_operand(|operand| depth = depth.max(self.depth_of(operand)));
+            // An `if` is left only on the way out of a loop.
+            let is_if = |scope: &&Scope| !node.inst.floats() && !matches!(scope.open, Open::Loop { .. });
+            depth += self.scopes[depth + 1..].iter().take_while(is_if).count();
         }
         let value = self.place(node.clone(), depth);
         self.numbered.insert(node, value);
@@ -171,7 +175,8 @@ impl Builder {
 
     fn open(&mut self, open: Open, parameters: &[Type]) -> Block {
         let block = self.function.blocks.push(BlockData::default());
-        let floor = if matches!(open, Open::Loop { .. }) { self.scopes[self.depth()].floor } else { self.scopes.len() };
+        let sealed = matches!(open, Open::Function | Open::Then { unlikely: true, .. });
+        let floor = if sealed { self.scopes.len() } else { self.scopes[self.depth()].floor };
         self.scopes.push(Scope { block, floor, open });
         self.function.blocks[block].parameters = parameters.iter().map(|&ty| self.define(ty)).collect();
         block

@@ -322,7 +322,8 @@ impl<'k> Lowering<'k> {
             }
             _ => {
                 for position in 0..count.unwrap_or(self.lanes) {
-                    let (address, scalar) = (self.safe_address(place, instance, position), self.extract(value, position));
+                    let (address, scalar) =
+                        (self.safe_address(place, instance, position), self.extract(value, position));
                     self.builder.store(scalar, address, storage_for(place.dtype), Extent::All);
                 }
             }

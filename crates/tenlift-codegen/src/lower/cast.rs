@@ -38,7 +38,9 @@ impl Lowering<'_> {
                 let zero = builder.constant(builder.ty(value), 0);
                 builder.not_equal(value, zero)
             }),
-            (Integer, Integer) if from == DType::U32 && to.size() == 8 => self.widen(Conversion::ZeroExtend, lane, pack),
+            (Integer, Integer) if from == DType::U32 && to.size() == 8 => {
+                self.widen(Conversion::ZeroExtend, lane, pack)
+            }
             (Integer, Integer) => {
                 let resized = self.resize(pack, lane);
                 let fits = from.size() < to.size() && (to.is_signed() || !from.is_signed());

@@ -159,9 +159,10 @@ impl<'k> Lowering<'k> {
                     }
                 },
                 Task::Compute(id) => self.compute(id, &self.lacking(id, &group)),
-                Task::Forward(id, side) => {
-                    self.lacking(id, &group).into_iter().for_each(|each| self.remember(id, each, self.value(side, each)))
-                }
+                Task::Forward(id, side) => self
+                    .lacking(id, &group)
+                    .into_iter()
+                    .for_each(|each| self.remember(id, each, self.value(side, each))),
                 Task::Then(id, [condition, a, b]) => {
                     let instances = self.lacking(id, &group);
                     let conditions = self.values(condition, &instances);
@@ -296,9 +297,9 @@ impl<'k> Lowering<'k> {
             Expr::Constant(value) => self.constant(value),
             Expr::Index(ref index) => self.index_pack(index, instance, Lane::I64),
             Expr::NonNegative(ref index) => self.non_negative(index, instance),
-            Expr::Load(buffer, ref indices) => {
-                self.load_transposed(id, buffer, indices, instance).unwrap_or_else(|| self.read(buffer, indices, instance))
-            }
+            Expr::Load(buffer, ref indices) => self
+                .load_transposed(id, buffer, indices, instance)
+                .unwrap_or_else(|| self.read(buffer, indices, instance)),
             Expr::MulAdd(a, b, c) => {
                 let operands = [a, b, c].map(|operand| self.value(operand, instance));
                 self.zip(operands, |builder, [a, b, c]| builder.mul_add(a, b, c))

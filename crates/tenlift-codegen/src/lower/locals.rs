@@ -194,7 +194,8 @@ impl<'k> Lowering<'k> {
         });
         let partials = self.partials.iter().filter(|partial| buffers.contains(&partial.reduction.buffer));
         let all = locals.chain(partials.map(|partial| &partial.cells));
-        let mut carried: Vec<usize> = all.flat_map(|cells| self.active.iter().flat_map(|&each| cells.of(each))).collect();
+        let mut carried: Vec<usize> =
+            all.flat_map(|cells| self.active.iter().flat_map(|&each| cells.of(each))).collect();
         carried.sort_unstable();
         carried.dedup();
         carried
@@ -363,7 +364,8 @@ impl<'k> Lowering<'k> {
         for instance in self.active.clone() {
             let mut vectors = self.cells[cells.of(instance)].to_vec();
             while vectors.len() > 1 {
-                let mut merge = |pair: &[Pack]| pair.get(1).map_or(pair[0], |&b| self.combine(op.binary(), dtype, pair[0], b));
+                let mut merge =
+                    |pair: &[Pack]| pair.get(1).map_or(pair[0], |&b| self.combine(op.binary(), dtype, pair[0], b));
                 vectors = vectors.chunks(2).map(&mut merge).collect();
             }
             let total = self.reduce_lanes(op, dtype, vectors[0]);

@@ -44,7 +44,8 @@ impl<'k> Lowering<'k> {
             return self.enter(Planned { each, plan }, begin, end, runs);
         }
         let (first, last) = (self.write_out(begin), self.write_out(end));
-        let condition = if extent.as_constant().is_some() { self.builder.index(1) } else { self.builder.less(first, last) };
+        let condition =
+            if extent.as_constant().is_some() { self.builder.index(1) } else { self.builder.less(first, last) };
         self.when(condition, &plan.writes, |this| this.enter(Planned { each, plan }, begin, end, true))
     }
 
@@ -183,7 +184,11 @@ impl<'k> Lowering<'k> {
     fn exactly(&mut self, planned: Planned<'k>, start: &Polynomial, count: i64) -> Result<()> {
         let lanes = planned.plan.lanes() as i64;
         let last_count = self.builder.index((count - 1) % lanes + 1);
-        if count > 0 { self.copies(planned, start, (count as usize).div_ceil(lanes as usize), last_count) } else { Ok(()) }
+        if count > 0 {
+            self.copies(planned, start, (count as usize).div_ceil(lanes as usize), last_count)
+        } else {
+            Ok(())
+        }
     }
 
     /// Writes out the body for one block. `last_count` is the number of iterations in its last copy.

@@ -86,7 +86,9 @@ fn transpose(builder: &mut Builder, rows: &mut [Value]) {
     };
     // Swaps the odd blocks of one register with the even blocks of another.
     let swap = |block: usize| {
-        move |side: usize, lane: usize| if lane & block == 0 { lane + side * block } else { lanes + lane + side * block - block }
+        move |side: usize, lane: usize| {
+            if lane & block == 0 { lane + side * block } else { lanes + lane + side * block - block }
+        }
     };
     let mut block = 1;
     if narrow {
