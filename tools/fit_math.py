@@ -21,6 +21,7 @@ Function = Callable[[Real], Real]
 Residual = Callable[[list[Real], int], tuple[Real, list[Real]]]
 
 POINTS = 160
+ROUNDS = 30
 SINGLE, DOUBLE = 24, 53
 
 
@@ -52,16 +53,19 @@ def step(residual: Residual, coefficients: list[Real], weights: list[Real], fixe
     return coefficients[:fixed] + [c - d for c, d in zip(coefficients[fixed:], change, strict=True)]
 
 
-def minimax(residual: Residual, coefficients: list[Real], bits: int, rounds: int = 30) -> Fit:
+def minimax(residual: Residual, coefficients: list[Real], bits: int, steps: int = 1) -> Fit:
+    """`steps` is how many it takes to solve one least-squares problem: one, unless the residual is far from linear."""
     weights = [mp.mpf(1)] * POINTS
-    for turn in range(rounds):
-        coefficients = step(residual, coefficients, weights)
+    for turn in range(ROUNDS):
+        for _ in range(steps):
+            coefficients = step(residual, coefficients, weights)
         if turn >= 5:
             weights = [w * abs(residual(coefficients, i)[0]) for i, w in enumerate(weights)]
             largest = max(weights)
             weights = [w / largest + 1e-9 for w in weights]
     for fixed in range(len(coefficients)):
-        coefficients = step(residual, coefficients, weights, fixed)
+        for _ in range(steps):
+            coefficients = step(residual, coefficients, weights, fixed)
         coefficients[fixed] = rounded(coefficients[fixed], bits)
     return Fit(coefficients, max(abs(residual(coefficients, i)[0]) for i in range(POINTS)))
 
@@ -75,31 +79,29 @@ def series(function: Function, head: Function, span: tuple[Real, Real], powers: 
     return minimax(lambda c, i: (offsets[i] + mp.fdot(c, rows[i]), rows[i]), [mp.mpf(0)] * len(powers), bits)
 
 
-def erf_single() -> Fit:
-    """erf(x) as `n / (n + s^2)`, where n is x times 8 terms, and s is 1 plus x times 3 terms."""
-    points = grid(0, mp.mpf("3.92"))
+def erf_single(first: float = 15 / 16) -> Fit:
+    """erf(x) as `n / (n + s^2)`, where n is x times 8 terms, and s has 4 terms.
+
+    The first term of s is free. This one keeps every sum just under a power of two, where rounding costs least.
+    """
+    points = grid(0, mp.mpf("3.95"))
     values = [mp.erf(x) for x in points]
     rows = [[x ** (power + 1) for power in range(8)] for x in points]
 
-    def on_s(c: list[Real], i: int) -> tuple[Real, list[Real]]:
-        """The error in s, which is nearly linear in the coefficients, and so finds a place to start."""
-        n, s, y = mp.fdot(c[:8], rows[i]), 1 + mp.fdot(c[8:], rows[i][:3]), values[i]
-        wanted = mp.sqrt(abs(n) * (1 - y) / y)
-        scale = 2 * (1 - y) / wanted
-        return (s - wanted) * scale, [-x * (1 - y) / n for x in rows[i]] + [x * scale for x in rows[i][:3]]
-
-    def on_erf(c: list[Real], i: int) -> tuple[Real, list[Real]]:
-        n, s, y = mp.fdot(c[:8], rows[i]), 1 + mp.fdot(c[8:], rows[i][:3]), values[i]
-        scale = 1 / y
+    def residual(c: list[Real], i: int) -> tuple[Real, list[Real]]:
+        n, s, y = mp.fdot(c[:8], rows[i]), first + mp.fdot(c[8:], rows[i][:3]), values[i]
+        # Rounding matters most where erf is far from 1, so the fit leaves it more room there. The end must be 1.
+        scale = (5 if i == POINTS - 1 else 2 - y + 6 * (1 - y) ** 30) / y
         total = n + s * s
         slope = scale * s / total**2
         return (n / total - y) * scale, [x * s * slope for x in rows[i]] + [-2 * x * n * slope for x in rows[i][:3]]
 
-    start = [mp.mpf(c) for c in (1.128, 0, 0.3, 0, 0, 0, 0, 0, 0, 0, 0)]
-    for _ in range(20):
-        ahead = step(on_s, start, [1] * POINTS)
-        start = [old + 0.7 * (new - old) for old, new in zip(start, ahead, strict=True)]
-    return minimax(on_erf, start, SINGLE, rounds=100)
+    # The problem has several local minima. This start, for a first term of 1, leads to the best that a search found.
+    n = (1.1283791, -0.4820629, 0.2263497, 0.0143304, 0.0059135, 0.0033508, 0.0006471, 0.0006353)
+    s = (-0.7778004, 0.2055511, -0.018439)
+    fit = minimax(residual, [mp.mpf(c) * first**2 for c in n] + [mp.mpf(c) * first for c in s], SINGLE, steps=4)
+    fit.coefficients.insert(8, first)
+    return fit
 
 
 def erfc_ratio(high: Real, terms: int, bits: int) -> Fit:
@@ -170,7 +172,7 @@ def main() -> None:
         for end, bits in ((11, SINGLE), (19, DOUBLE))
     )
     show("LOG_TAIL", "`2 atanh(x) = 2x + 2x^3 / 3 + x^5 p(x^2)`, up to 0.172.", single, double)
-    doc = "In `f32`, 8 terms of p and 3 of q for `erf(x) = xp / (xp + (1 + xq)^2)`. In `f64`, `x + x p(x^2)` up to 1."
+    doc = "In `f32`, 8 terms of p and 4 of s for `erf(x) = xp / (xp + s^2)`. In `f64`, `x + x p(x^2)` up to 1."
     show("ERF", doc, erf_single(), series(mp.erf, heads["x + "], (0, 1), range(1, 25, 2), DOUBLE))
     doc = "p and then q, of equal length, for `erfc(x) = exp(-x^2) / (1 + x (sqrt(pi) - p / (1 + xq)))`."
     show("ERFC", doc, erfc_ratio(mp.mpf(10.1), 4, SINGLE), erfc_ratio(mp.mpf(27.3), 10, DOUBLE))

@@ -12,9 +12,15 @@ pub(super) fn erf(x: Lanes<'_>) -> Lanes<'_> {
     let a = x.abs();
     let magnitude = if x.ty().lane == Lane::F32 {
         // As `n / (n + s^2)` it cannot pass 1, and rounding errors fade as it nears 1. From the bound on, it is 1.
-        let (a, (p, q)) = (a.at_most(3.92), ERF.single.split_at(8));
-        let (n, s) = (a.horner(p) * a, a.horner(q).mul_add(a, 1.0));
-        n / s.mul_add(s, n)
+        let (a, (p, s)) = (a.at_most(3.95), ERF.single.split_at(8));
+        let n = a.horner(p) * a;
+        if a.has_fma() {
+            n / a.horner(s).mul_add(a.horner(s), n)
+        } else {
+            // Rounding both `s` and its square would cost too much, so the constant term is squared apart.
+            let rest = a.horner(&s[1..]) * a;
+            n / (rest.mul_add(rest + 2.0 * s[0], n) + s[0] * s[0])
+        }
     } else {
         a.below(1.0).choose((a * a).polynomial(&ERF).mul_add(a, a), a.constant(1.0) - tail(a))
     };
