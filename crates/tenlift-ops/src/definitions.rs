@@ -1,0 +1,77 @@
+//! The registry of built-in ops, and the adapters that let a rule with one result be written as such.
+
+use std::sync::{Arc, LazyLock};
+
+use tenlift_core::Category;
+use tenlift_graph::{
+    Batching, Decomposition, Derivative, Lowering, OpDef, Param, ParamKind, Promotion, Registry, ShapeRule,
+};
+use tenlift_loops::{BinaryOp, UnaryOp};
+
+use crate::prelude::*;
+
+include!(concat!(env!("OUT_DIR"), "/definitions.rs"));
+
+/// The built-in ops. To add to them, or to override a lowering, change a clone of it.
+pub fn registry() -> Arc<Registry> {
+    static REGISTRY: LazyLock<Arc<Registry>> = LazyLock::new(|| {
+        let mut registry = Registry::default();
+        for define in DEFINITIONS {
+            registry.register(define()).expect("the spec declares each name once");
+        }
+        Arc::new(registry)
+    });
+    REGISTRY.clone()
+}
+
+fn names(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.into()).collect()
+}
+
+fn parameter(name: &str, kind: ParamKind, default: Option<Arg>, promoted: bool, former: &[&str]) -> Param {
+    Param { default, promoted, former_names: names(former), ..Param::new(name, kind) }
+}
+
+/// What a decomposition may return.
+trait Results: 'static {
+    fn values(self) -> Values;
+}
+
+impl Results for Value {
+    fn values(self) -> Values {
+        [self].values()
+    }
+}
+
+impl<const N: usize> Results for [Value; N] {
+    fn values(self) -> Values {
+        Values::from_slice(&self)
+    }
+}
+
+impl Results for Values {
+    fn values(self) -> Values {
+        self
+    }
+}
+
+fn decomposition<R: Results>(rule: fn(&Builder, &Call) -> Result<R>) -> Decomposition {
+    Arc::new(move |b, call| rule(b, call).map(R::values))
+}
+
+pub(crate) fn shape(rule: fn(&Builder, &mut Call) -> Result<Type>) -> ShapeRule {
+    Arc::new(move |b, call| Ok(vec![rule(b, call)?]))
+}
+
+pub(crate) fn lowering(
+    rule: impl for<'b> Fn(&'b Loops, &Call<Array<'b>>, &Type) -> Array<'b> + Send + Sync + 'static,
+) -> Lowering {
+    Arc::new(move |loops, call, types| {
+        let result = &types[0];
+        // An empty result reads nothing, which spares every rule the index arithmetic of an axis of size zero.
+        Ok(vec![match result.shape.iter().any(|size| size.is(0)) {
+            true => loops.compute(call.name(), &result.shape, |_| loops.literal(result.dtype, 0)),
+            false => rule(loops, call, result),
+        }])
+    })
+}

@@ -1,0 +1,140 @@
+//! Convolution. The primitive has no padding, so its loads are plain affine ones; padding is a stage before it.
+
+use super::view::reshape_stage;
+use crate::prelude::*;
+use crate::window::{self, Window};
+
+/// The shapes of `x` and of the operand `other`, which have the same spatial axes, and the number of groups.
+fn operands(b: &Builder, call: &Call, other: &str) -> Result<(Shape, Shape, Int)> {
+    let (x, shape, groups) = (shape_of_rank(b, call, "x", 2)?, b.shape(call.value(other)), call.size("groups"));
+    ensure!(shape.len() == x.len(), Graph, "`{other}` must have rank {}, as `x` has", x.len());
+    require_at_least(b, "groups", &groups, 1)?;
+    Ok((x, shape, groups))
+}
+
+fn require_channels(b: &Builder, given: &Int, needed: &Int) -> Result<()> {
+    ensure!(b.require_equal(given, needed).is_ok(), Graph, "`x` has {given} channels, but `weight` is for {needed}");
+    Ok(())
+}
+
+pub(crate) fn correlate_shape(b: &Builder, call: &mut Call) -> Result<Type> {
+    let (x, weight, groups) = operands(b, call, "weight")?;
+    require_channels(b, &x[1], &(&weight[1] * &groups))?;
+    divided(b, &weight[0], &groups)?;
+    let windows = Window::of(call, &weight[2..])?;
+    window::spell_out(call, &windows);
+    let shape = [&x[..1], &weight[..1], &window::places(b, &windows, &x[2..])?].concat();
+    Ok(Type { dtype: b.dtype(call.value("x")), shape })
+}
+
+/// With several groups, the group and the channel within it are separate axes of the sum, and a view merges them.
+pub(crate) fn correlate_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
+    let (x, weight, groups) = (call.value("x"), call.value("weight"), call.size("groups"));
+    let (over, filters) = (weight.shape().split_off(1), &result.shape[1] / &groups);
+    let channels = if groups.is(1) { vec![filters.clone()] } else { vec![groups.clone(), filters.clone()] };
+    let shape = [&result.shape[..1], &channels, &result.shape[2..]].concat();
+    let total = loops.reduce(call.name(), &shape, ReduceOp::Add, &over, |index, tap| {
+        let group = if groups.is(1) { &Int::ZERO } else { &index[1] };
+        let (filter, place) = (group * &filters + &index[channels.len()], &index[channels.len() + 1..]);
+        let source = [vec![index[0].clone(), group * &over[0] + &tap[0]], window::covered(call, place, &tap[1..])];
+        x.at(source.concat()) * weight.at(inserted(tap, 0, filter))
+    });
+    let total = rounded(total, result.dtype);
+    if groups.is(1) { total } else { reshape_stage(loops, call.name(), total, &result.shape) }
+}
+
+fn padded(b: &Builder, call: &Call) -> Result<Value> {
+    let (before, after) = window::padding(call, shape_of_rank(b, call, "x", 2)?.len() - 2)?;
+    b.pad(call.value("x"), NONE, before, after, "constant")
+}
+
+fn biased(b: &Builder, call: &Call, y: Value) -> Result<Value> {
+    let (shape, Some(bias)) = (b.shape(y), call.optional("bias")) else { return Ok(y) };
+    let fits = b.require_same_shape(&b.shape(bias), &shape[1..2]).is_ok();
+    ensure!(fits, Graph, "`bias` must have the shape {:?}", &shape[1..2]);
+    b.add(y, with_trailing_axes(b, bias, shape.len() - 2)?)
+}
+
+pub(crate) fn convolution(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, weight) = (padded(b, call)?, call.value("weight"));
+    biased(b, call, b.correlate(x, weight, call.arg("stride"), call.arg("dilation"), call.size("groups"))?)
+}
+
+/// With a stride of `s`, the outputs whose positions are equal modulo `s` (a phase) see the same taps of the weight.
+/// So this is one ordinary convolution with a filter for each phase, whose results are interleaved, and no input is
+/// spread out with zeros.
+pub(crate) fn conv_transpose(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, weight, groups) = operands(b, call, "weight")?;
+    require_channels(b, &x[1], &weight[0])?;
+    let (windows, count) = (Window::of(call, &weight[2..])?, x.len() - 2);
+    let (before, after) = window::padding(call, count)?;
+    let extra = window::per_axis("output_padding", call.sizes("output_padding"), count)?;
+    let (filters, dilations) = phase_filters(b, call.value("weight"), &windows, &groups)?;
+    let mut shape = vec![x[0].clone(), &weight[1] * &groups];
+    let (mut starts, mut lead, mut trail) = (vec![Int::ZERO; 2], Shape::new(), Shape::new());
+    for (axis, window) in windows.iter().enumerate() {
+        let length = (&x[axis + 2] - 1) * window.stride + window.span() - &before[axis] - &after[axis] + &extra[axis];
+        ensure!(b.require_at_most(&Int::ONE, &length).is_ok(), Graph, "the padding leaves a size of {length}");
+        lead.push((&b.shape(filters)[axis + 2] - 1) * dilations[axis] - &before[axis] / window.stride);
+        trail.push((&before[axis] + &length).ceil_div(window.stride) - &x[axis + 2]);
+        starts.push(&before[axis] % window.stride);
+        shape.push(length);
+    }
+    let phases = b.convolution(call.value("x"), filters, NONE, 1, [lead, trail].concat(), dilations, groups)?;
+    let strides: Shape = windows.iter().map(|window| window.stride.into()).collect();
+    let places = b.shape(phases).split_off(2);
+    let lengths: Shape = places.iter().zip(&strides).map(|(places, stride)| places * stride).collect();
+    let mut y = phases;
+    if lengths != places {
+        y = b.reshape(y, [&shape[..2], &strides, &places].concat())?;
+        y = b.permute_dims(y, (0..2).chain((2..2 + count).flat_map(|axis| [axis + count, axis])).collect::<Arg>())?;
+        y = b.reshape(y, [&shape[..2], &lengths].concat())?;
+    }
+    biased(b, call, cropped(b, y, &starts, &shape)?)
+}
+
+/// The weight of the convolution that gives every phase, `[O * phases, C / groups, ..]`, and its dilations.
+fn phase_filters(b: &Builder, weight: Value, windows: &[Window], groups: &Int) -> Result<(Value, Vec<i64>)> {
+    let shape = b.shape(weight);
+    let (mut spread, mut steps, mut dilations) = (shape[..2].to_vec(), vec![1; 2], Vec::new());
+    let mut split = vec![groups.clone(), divided(b, &shape[0], groups)?, shape[1].clone()];
+    for window in windows {
+        // On a strided axis the weight is dilated here, and filled up with zeros to as many taps for every phase.
+        let strided = window.stride > 1;
+        let taps = if strided { window.span().ceil_div(window.stride) } else { window.size.clone() };
+        spread.push(&taps * window.stride);
+        steps.push(if strided { window.dilation } else { 1 });
+        dilations.push(if strided { 1 } else { window.dilation });
+        split.extend([taps, window.stride.into()]);
+    }
+    let weight = match spread == shape {
+        true => weight,
+        false => b.update_slice(b.full(spread, 0, b.dtype(weight))?, weight, vec![0; shape.len()], steps)?,
+    };
+    let taps = || (3..split.len()).step_by(2);
+    let order: Arg = [0, 2].into_iter().chain(taps().map(|axis| axis + 1)).chain([1]).chain(taps()).collect();
+    let filters = taps().fold(groups * &shape[1], |filters, axis| filters * &split[axis + 1]);
+    let merged: Arg = [filters, split[1].clone()].into_iter().chain(taps().map(|axis| split[axis].clone())).collect();
+    let weight = b.reshape(b.permute_dims(b.reshape(weight, &split)?, order)?, merged)?;
+    Ok((b.flip(weight, (2..shape.len()).collect::<Arg>())?, dilations))
+}
+
+pub(crate) fn conv_weight_gradient(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, cotangent, groups) = operands(b, call, "cotangent")?;
+    let sizes = window::per_axis("window", call.sizes("window"), x.len() - 2)?;
+    let grouped = |value| {
+        let shape = b.shape(value);
+        b.reshape(value, [&shape[..1], &[groups.clone(), divided(b, &shape[1], &groups)?], &shape[2..]].concat())
+    };
+    let windows = b.sliding_windows(grouped(padded(b, call)?)?, &sizes, call.arg("stride"), call.arg("dilation"))?;
+    let [item, group, filter, channel] = [0, 1, 2, 3];
+    let (places, taps) = (4..4 + sizes.len(), 4 + sizes.len()..4 + 2 * sizes.len());
+    let gradient = b.contract(
+        grouped(call.value("cotangent"))?,
+        windows,
+        [item, group, filter].into_iter().chain(places.clone()).collect::<Arg>(),
+        [item, group, channel].into_iter().chain(places).chain(taps.clone()).collect::<Arg>(),
+        [group, filter, channel].into_iter().chain(taps).collect::<Arg>(),
+    )?;
+    b.reshape(gradient, inserted(&b.shape(gradient)[2..], 0, cotangent[1].clone()))
+}

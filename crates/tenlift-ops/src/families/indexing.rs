@@ -1,0 +1,168 @@
+//! Indexing by data. `gather` and `scatter` address the same elements, and every other form is one of them between
+//! views. Each index is checked as it is used.
+
+use super::view::axis_or_flattened;
+use crate::prelude::*;
+
+/// The operand `indices`, which must hold integers.
+pub(crate) fn indices(b: &Builder, call: &Call) -> Result<Value> {
+    let indices = call.value("indices");
+    ensure!(b.dtype(indices).is_integer(), Graph, "`indices` must be integers, not {}", b.dtype(indices));
+    Ok(indices)
+}
+
+/// The type of the elements that the indices address. It counts `axis` and `batch_dims` from the front.
+pub(crate) fn gather_shape(b: &Builder, call: &mut Call) -> Result<Type> {
+    let (source, indices) = (b.type_of(call.operand(0)), b.shape(indices(b, call)?));
+    let (given, rank) = (call.int("batch_dims"), indices.len() as i64);
+    ensure!((-rank..=rank).contains(&given), Graph, "`batch_dims` is {given}, but `indices` has rank {rank}");
+    let batch = if given < 0 { given + rank } else { given };
+    let axis = wrap_axis(if call.has("axis") { call.int("axis") } else { batch }, source.rank())?;
+    let batch = batch as usize;
+    ensure!(batch <= axis, Graph, "`batch_dims` is {batch}, which is more than `axis`, {axis}");
+    let shared = b.require_same_shape(&source.shape[..batch], &indices[..batch])?;
+    call.set("axis", axis);
+    call.set("batch_dims", batch);
+    let shape = [&shared, &source.shape[batch..axis], &indices[batch..], &source.shape[axis + 1..]].concat();
+    Ok(Type { shape, ..source })
+}
+
+/// The index into the first operand of the element at `index` among those that are addressed.
+fn addressed(call: &Call<Array<'_>>, index: &[Int]) -> Vec<Int> {
+    let (indices, axis, batch) = (call.value("indices"), call.axis("axis"), call.axis("batch_dims"));
+    let (size, end) = (call.operand(0).shape().swap_remove(axis), axis + indices.rank() - batch);
+    let position = indices.at([&index[..batch], &index[axis..end]].concat());
+    let position = position.checked_index(&size, &format!("index out of range for an axis of size {size}"));
+    [&index[..axis], &[position], &index[end..]].concat()
+}
+
+pub(crate) fn gather_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
+    loops.compute(call.name(), &result.shape, |index| call.value("params").at(addressed(call, index)))
+}
+
+pub(crate) fn scatter_shape(b: &Builder, call: &mut Call) -> Result<Type> {
+    let (needed, given) = (gather_shape(b, call)?.shape, b.shape(call.value("updates")));
+    ensure!(b.require_same_shape(&needed, &given).is_ok(), Graph, "`updates` must have the shape {needed:?}");
+    Ok(b.type_of(call.value("x")))
+}
+
+fn combiner(reduce: &str) -> Option<ReduceOp> {
+    match reduce {
+        "add" | "mean" => Some(ReduceOp::Add),
+        "multiply" => Some(ReduceOp::Mul),
+        "min" => Some(ReduceOp::Min),
+        "max" => Some(ReduceOp::Max),
+        _ => None,
+    }
+}
+
+/// The axes before `axis` are independent. Within them updates are applied in order, so the result is deterministic.
+pub(crate) fn scatter_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
+    let (x, updates, axis) = (call.value("x"), call.value("updates"), call.axis("axis"));
+    let op = combiner(call.string("reduce"));
+    let output = loops.buffer(call.name(), op.map_or(x.dtype(), |_| x.dtype().computed_as()), &result.shape);
+    loops.opaque(&[output], &result.shape[..axis], |outer| {
+        loops.for_each("j", &result.shape[axis..], |inner| {
+            let index: Vec<Int> = [outer, inner].concat();
+            output.store(&index, x.at(&index));
+        });
+        loops.for_each("k", &updates.shape()[axis..], |inner| {
+            let index: Vec<Int> = [outer, inner].concat();
+            match op {
+                Some(op) => output.accumulate(op, addressed(call, &index), updates.at(&index)),
+                None => output.store(addressed(call, &index), updates.at(&index)),
+            }
+        });
+    });
+    rounded(output, result.dtype)
+}
+
+/// `indices` as `i64`, with negative ones counted from the end of an axis of `size`.
+fn wrapped(b: &Builder, indices: Value, size: &Int) -> Result<Value> {
+    let wide = b.convert(indices, DType::I64)?;
+    if b.dtype(indices).is_signed() { b.where_(b.less(wide, 0)?, b.add(wide, size)?, wide) } else { Ok(wide) }
+}
+
+pub(crate) fn take(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, axis) = axis_or_flattened(b, call, call.value("x"))?;
+    b.gather(x, wrapped(b, indices(b, call)?, &b.shape(x)[axis])?, axis, 0)
+}
+
+/// `x` with `axis` moved to the end, which makes every other axis a batch axis. With no axes, it gains one.
+fn lines(b: &Builder, x: Value, axis: usize) -> Result<Value> {
+    if b.rank(x) == 0 { flattened(b, x) } else { b.moveaxis(x, axis, -1) }
+}
+
+/// The [`lines`] of `x` and of its wrapped indices, and the number of batch axes.
+fn lines_and_indices(b: &Builder, call: &Call) -> Result<(Value, Value, usize)> {
+    let (x, indices, axis) = (call.value("x"), indices(b, call)?, call.axis("axis"));
+    let (rank, given) = (b.rank(x).max(1), b.rank(indices).max(1));
+    ensure!(rank == given, Graph, "`indices` must have rank {rank}, as `x` has");
+    let x = lines(b, x, axis)?;
+    Ok((x, wrapped(b, lines(b, indices, axis)?, &b.shape(x)[rank - 1])?, rank - 1))
+}
+
+pub(crate) fn take_along_axis(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, indices, batch) = lines_and_indices(b, call)?;
+    let shared = b.broadcast_shapes(&b.shape(x)[..batch], &b.shape(indices)[..batch])?;
+    let whole = |lines| expanded(b, lines, &[&shared, &b.shape(lines)[batch..]].concat());
+    let taken = b.moveaxis(b.gather(whole(x)?, whole(indices)?, batch, batch)?, -1, call.axis("axis"))?;
+    if b.rank(call.value("indices")) == 0 { b.reshape(taken, Shape::new()) } else { Ok(taken) }
+}
+
+pub(crate) fn scatter_along_axis(b: &Builder, call: &Call) -> Result<Value> {
+    let ((x, indices, batch), axis) = (lines_and_indices(b, call)?, call.axis("axis"));
+    let updates = lines(b, expanded(b, call.value("updates"), &b.shape(call.value("indices")))?, axis)?;
+    let (shape, origin) = (b.shape(indices), vec![Int::ZERO; batch + 1]);
+    let mut block = cropped(b, x, &origin, &replaced(&shape, batch, b.shape(x).swap_remove(batch)))?;
+    let scatter = |into, updates, reduce| b.scatter(into, indices, expanded(b, updates, &shape)?, batch, batch, reduce);
+    let (reduce, include_self) = (call.string("reduce"), call.flag("include_self"));
+    if let Some(op) = combiner(reduce).filter(|_| !include_self) {
+        block = scatter(block, b.scalar(op.identity(b.dtype(x))), "replace")?;
+    }
+    block = scatter(block, updates, if reduce == "mean" { "add" } else { reduce })?;
+    if reduce == "mean" {
+        ensure!(b.dtype(x) != DType::Bool, Graph, "bool has no mean");
+        let counts = scatter(b.full(b.shape(block), i64::from(include_self), NONE)?, b.scalar(1i64), "add")?;
+        let counts = b.maximum(counts, 1)?;
+        block = match b.dtype(x) {
+            float if float.is_float() => b.divide(block, b.convert(counts, float)?)?,
+            DType::U64 => b.floor_divide(block, b.convert(counts, DType::U64)?)?,
+            integer => b.convert(b.floor_divide(b.convert(block, DType::I64)?, counts)?, integer)?,
+        };
+    }
+    let whole =
+        if b.shape(block) == b.shape(x) { block } else { b.update_slice(x, block, origin, vec![1; batch + 1])? };
+    reshaped(b, b.moveaxis(whole, -1, axis)?, &b.shape(call.value("x")))
+}
+
+/// `x` with the axes that the coordinates address merged into one, and the position of each coordinate on that axis:
+/// -1, which is out of range, if any part of it is.
+fn merged(b: &Builder, call: &Call, batch: usize) -> Result<(Value, Value)> {
+    let (x, coordinates) = (call.value("x"), indices(b, call)?);
+    let listing = shape_of_rank(b, call, "indices", batch.saturating_add(1))?;
+    let (shape, last) = (b.shape(x), listing.len() - 1);
+    let end = listing[last].as_constant().map(|count| batch + count as usize).filter(|&end| end <= shape.len());
+    let Some(end) = end else { bail!(Graph, "`x` does not have {} axes to index", listing[last]) };
+    let (mut position, mut valid) = (b.full(&listing[..last], 0, NONE)?, b.scalar(true));
+    for (part, size) in shape[batch..end].iter().enumerate() {
+        let index = wrapped(b, b.select(coordinates, last, part)?, size)?;
+        valid = b.logical_and(valid, b.logical_and(b.less_equal(0, index)?, b.less(index, size)?)?)?;
+        position = if part == 0 { index } else { b.where_(valid, b.add(b.multiply(position, size)?, index)?, -1)? };
+    }
+    let merged = [&shape[..batch], &[shape[batch..end].iter().product()], &shape[end..]].concat();
+    Ok((reshaped(b, x, &merged)?, position))
+}
+
+pub(crate) fn gather_nd(b: &Builder, call: &Call) -> Result<Value> {
+    require_at_least(b, "batch_dims", &call.size("batch_dims"), 0)?;
+    let batch = call.axis("batch_dims");
+    let (x, positions) = merged(b, call, batch)?;
+    b.gather(x, positions, batch, batch)
+}
+
+pub(crate) fn scatter_nd(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, positions) = merged(b, call, 0)?;
+    let updates = expanded(b, call.value("updates"), &[&b.shape(positions), &b.shape(x)[1..]].concat())?;
+    reshaped(b, b.scatter(x, positions, updates, 0, 0, call.string("reduce"))?, &b.shape(call.value("x")))
+}

@@ -1,0 +1,249 @@
+//! Pooling, as a reduction over a view of windows. Once the view is inlined, its loads are plain affine ones.
+
+use super::slicing::on_lattice;
+use crate::prelude::*;
+use crate::window::{self, Window};
+
+/// The shape of `x`, cut before its last `count` axes.
+fn split_shape(b: &Builder, call: &Call, count: usize) -> Result<(Shape, Shape)> {
+    let mut outer = shape_of_rank(b, call, "x", count)?;
+    let inner = outer.split_off(outer.len() - count);
+    Ok((outer, inner))
+}
+
+pub(crate) fn sliding_windows_shape(b: &Builder, call: &mut Call) -> Result<Type> {
+    let sizes = call.sizes("window");
+    let ((outer, lengths), windows) = (split_shape(b, call, sizes.len())?, Window::of(call, &sizes)?);
+    window::spell_out(call, &windows);
+    Ok(Type { dtype: b.dtype(call.value("x")), shape: [outer, window::places(b, &windows, &lengths)?, sizes].concat() })
+}
+
+pub(crate) fn sliding_windows_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
+    let (x, count) = (call.value("x"), call.sizes("window").len());
+    loops.compute(call.name(), &result.shape, |index| {
+        let (outer, inner) = index.split_at(x.rank() - count);
+        x.at([outer, &window::covered(call, &inner[..count], &inner[count..])[..]].concat())
+    })
+}
+
+pub(crate) fn overlap_add_shape(b: &Builder, call: &mut Call) -> Result<Type> {
+    let lengths = call.sizes("shape");
+    let (outer, inner) = split_shape(b, call, 2 * lengths.len())?;
+    let (places, sizes) = inner.split_at(lengths.len());
+    let windows = Window::of(call, sizes)?;
+    window::spell_out(call, &windows);
+    let needed = window::places(b, &windows, &lengths)?;
+    ensure!(b.require_same_shape(places, &needed).is_ok(), Graph, "{lengths:?} has {needed:?} windows, not {places:?}");
+    Ok(Type { dtype: b.dtype(call.value("x")), shape: [outer, lengths].concat() })
+}
+
+/// Each result sums the windows that cover it. Without dilation, only every `stride`-th tap can, so just those are
+/// visited.
+pub(crate) fn overlap_add_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
+    let (x, strides, dilations) = (call.value("x"), call.ints("stride"), call.ints("dilation"));
+    let (shape, count) = (x.shape(), strides.len());
+    let (outer, sizes) = (result.rank() - count, &shape[result.rank()..]);
+    let visits = |axis: usize| sizes[axis].ceil_div(if dilations[axis] == 1 { strides[axis] } else { 1 });
+    let over: Shape = (0..count).map(visits).collect();
+    let total = loops.reduce(call.name(), &result.shape, ReduceOp::Add, &over, |index, visit| {
+        let (mut covers, mut places, mut taps) = (loops.constant(true), Vec::new(), Vec::new());
+        for axis in 0..count {
+            let (position, stride) = (&index[outer + axis], strides[axis]);
+            let tap =
+                if dilations[axis] == 1 { position % stride + &visit[axis] * stride } else { visit[axis].clone() };
+            let place = if dilations[axis] == 1 {
+                let place = position / stride - &visit[axis];
+                covers = covers & loops.within(&place, &shape[outer + axis]) & loops.less(&tap, &sizes[axis]);
+                place
+            } else {
+                let start = position - &tap * dilations[axis];
+                covers = covers & on_lattice(loops, &start, &shape[outer + axis], stride);
+                start / stride
+            };
+            places.push(place);
+            taps.push(tap);
+        }
+        covers.branch(x.at([&index[..outer], &places, &taps].concat()).widen(), 0)
+    });
+    rounded(total, result.dtype)
+}
+
+/// Where the windows of a pooling op lie.
+struct Pool {
+    windows: Vec<Window>,
+    lengths: Shape,
+    before: Shape,
+    after: Shape,
+    /// `after`, or in `ceil_mode`, the distance to the end of the last window.
+    reach: Shape,
+}
+
+impl Pool {
+    fn of(b: &Builder, call: &Call) -> Result<Pool> {
+        let sizes = sizes_at_least(b, call, "window", 1)?;
+        sizes_at_least(b, call, "padding", 0)?;
+        let (lengths, windows) = (split_shape(b, call, sizes.len())?.1, Window::of(call, &sizes)?);
+        let (before, after) = window::padding(call, sizes.len())?;
+        let mut reach = after.clone();
+        for (axis, window) in windows.iter().enumerate().filter(|_| call.flag("ceil_mode")) {
+            let end = &before[axis] + &lengths[axis];
+            let last =
+                (&end + &after[axis] - window.span()).ceil_div(window.stride).minimum((&end - 1) / window.stride);
+            reach[axis] = last * window.stride + window.span() - end;
+        }
+        Ok(Pool { windows, lengths, before, after, reach })
+    }
+
+    /// The windows of `x`, which is padded with `fill`.
+    fn windows(&self, b: &Builder, x: Value, fill: impl Into<Arg>) -> Result<Value> {
+        let each = |field: fn(&Window) -> Int| self.windows.iter().map(field).collect::<Arg>();
+        let padded = b.pad(x, fill, &self.before, &self.reach, "constant")?;
+        b.sliding_windows(padded, each(|w| w.size.clone()), each(|w| w.stride.into()), each(|w| w.dilation.into()))
+    }
+
+    /// The axes of [`Pool::windows`] that run within a window.
+    fn taps(&self) -> Vec<i64> {
+        (-(self.windows.len() as i64)..0).collect()
+    }
+
+    fn max(&self, b: &Builder, x: Value) -> Result<[Value; 2]> {
+        let windows = self.windows(b, x, b.scalar(Scalar::lowest(b.dtype(x))))?;
+        Ok([windows, b.max(windows, self.taps(), false, false)?])
+    }
+
+    /// The number of elements of each window that are inside the tensor, or inside its declared padding.
+    fn counts(&self, b: &Builder, dtype: DType, with_padding: bool) -> Result<Value> {
+        let mut counts = b.scalar(Scalar::of(dtype, 1));
+        for (axis, window) in self.windows.iter().enumerate() {
+            let (before, length, reach) = (&self.before[axis], &self.lengths[axis], &self.reach[axis]);
+            let (lead, trail) =
+                if with_padding { (Int::ZERO, reach - &self.after[axis]) } else { (before.clone(), reach.clone()) };
+            let count = if lead.is(0) && trail.maximum(0).is(0) {
+                b.convert(b.size_value(&window.size), dtype)?
+            } else {
+                let ones = b.full(before + length + reach - &lead - &trail, 1, dtype)?;
+                let windows = b.pad(ones, NONE, lead, trail, "constant")?;
+                let windows = b.sliding_windows(windows, &window.size, window.stride, window.dilation)?;
+                with_trailing_axes(b, b.sum(windows, -1, false)?, self.windows.len() - 1 - axis)?
+            };
+            counts = b.multiply(counts, count)?;
+        }
+        Ok(counts)
+    }
+}
+
+/// The row-major position of each element of axes of these lengths.
+fn positions(b: &Builder, lengths: &[Int]) -> Result<Value> {
+    reshaped(b, b.iota(lengths.iter().product::<Int>())?, lengths)
+}
+
+/// The position of each window's `greatest` element: the last NaN, or else the first of a tie, as in PyTorch.
+fn position_of(b: &Builder, greatest: Value, windows: Value, positions: Value, taps: &[i64]) -> Result<Value> {
+    let found = b.equal(windows, b.expand_dims(greatest, taps)?)?;
+    // Complementing a position puts it below all others, in reverse order.
+    let rank = b.where_(b.isnan(windows)?, b.bitwise_invert(positions)?, b.where_(found, positions, i64::MAX)?)?;
+    let first = b.min(rank, taps, false, false)?;
+    b.maximum(first, b.bitwise_invert(first)?)
+}
+
+/// The tangent at `indices`: one element of a window has the whole gradient, where `max` would share it in a tie.
+fn tangent_at(b: &Builder, tangents: &[Option<Value>], indices: Value, count: usize) -> Result<Option<Value>> {
+    let outer = b.rank(indices) - count;
+    let take = |tangent| {
+        let shape = b.shape(tangent);
+        let flat = reshaped(b, tangent, &inserted(&shape[..outer], outer, shape[outer..].iter().product()))?;
+        b.gather(flat, indices, outer, outer)
+    };
+    tangents[0].map(take).transpose()
+}
+
+pub(crate) fn max_pool(b: &Builder, call: &Call) -> Result<Value> {
+    Ok(Pool::of(b, call)?.max(b, call.value("x"))?[1])
+}
+
+pub(crate) fn max_pool_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
+    let [_, indices] = max_pool_with_indices(b, call)?;
+    Ok(vec![tangent_at(b, tangents, indices, call.sizes("window").len())?])
+}
+
+pub(crate) fn max_pool_with_indices(b: &Builder, call: &Call) -> Result<[Value; 2]> {
+    let pool = Pool::of(b, call)?;
+    let [windows, greatest] = pool.max(b, call.value("x"))?;
+    // Padding takes the last position, so that it loses every tie and is never out of range.
+    let positions = pool.windows(b, positions(b, &pool.lengths)?, pool.lengths.iter().product::<Int>() - 1)?;
+    Ok([greatest, position_of(b, greatest, windows, positions, &pool.taps())?])
+}
+
+pub(crate) fn max_pool_with_indices_derivative(
+    b: &Builder,
+    call: &Call,
+    tangents: &[Option<Value>],
+) -> Result<Tangents> {
+    Ok(vec![tangent_at(b, tangents, call.results[1], call.sizes("window").len())?, None])
+}
+
+pub(crate) fn avg_pool(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, pool) = (call.value("x"), Pool::of(b, call)?);
+    let sums = b.sum(pool.windows(b, x, NONE)?, pool.taps(), false)?;
+    if call.has("divisor") {
+        ensure!(call.int("divisor") != 0, Graph, "`divisor` must not be 0");
+        return b.divide(sums, call.int("divisor"));
+    }
+    b.divide(sums, pool.counts(b, b.dtype(x), call.flag("count_include_pad"))?)
+}
+
+/// `x` with `axis` replaced by `count` adaptive windows and the positions within them. If they differ in length, the
+/// shorter repeat their last element, and the second result says which elements are not such repeats.
+fn adaptive_windows(b: &Builder, x: Value, axis: usize, count: &Int) -> Result<(Value, Option<Value>)> {
+    let shape = b.shape(x);
+    let length = &shape[axis];
+    ensure!(b.require_at_most(&Int::ONE, length).is_ok(), Graph, "an empty axis cannot be pooled");
+    if let Some(size) = length.exact_div(count) {
+        return Ok((b.reshape(x, [&shape[..axis], &[count.clone(), size], &shape[axis + 1..]].concat())?, None));
+    }
+    let scaled = b.multiply(with_trailing_axes(b, b.iota(count)?, 1)?, length)?;
+    let last = b.trunc_divide(b.add(scaled, length - 1)?, count)?;
+    let taps = b.add(b.trunc_divide(scaled, count)?, b.iota(length.ceil_div(count) + 1)?)?;
+    Ok((b.gather(x, b.minimum(taps, last)?, axis, 0)?, Some(b.less_equal(taps, last)?)))
+}
+
+/// The sizes to pool to, and the lengths that are pooled.
+fn adaptive(b: &Builder, call: &Call) -> Result<(Shape, Shape)> {
+    let counts = sizes_at_least(b, call, "shape", 0)?;
+    let lengths = split_shape(b, call, counts.len())?.1;
+    Ok((counts, lengths))
+}
+
+/// The windows of `x` on each of its last axes, their masks, and the axes within a window, counted from the end.
+fn all_adaptive_windows(b: &Builder, mut x: Value, counts: &[Int]) -> Result<(Value, Vec<Value>, Vec<i64>)> {
+    let (first, mut masks) = (b.rank(x) - counts.len(), Vec::new());
+    for (axis, count) in counts.iter().enumerate().rev() {
+        let (windows, mask) = adaptive_windows(b, x, first + axis, count)?;
+        masks.extend(mask.map(|mask| with_trailing_axes(b, mask, 2 * (counts.len() - 1 - axis))).transpose()?);
+        x = windows;
+    }
+    Ok((x, masks, (0..counts.len() as i64).map(|back| -1 - 2 * back).collect()))
+}
+
+pub(crate) fn adaptive_avg_pool(b: &Builder, call: &Call) -> Result<Value> {
+    let (counts, _) = adaptive(b, call)?;
+    let (windows, masks, taps) = all_adaptive_windows(b, call.value("x"), &counts)?;
+    if masks.is_empty() {
+        return b.mean(windows, taps, false);
+    }
+    let inner = b.shape(windows).split_off(b.rank(windows) - 2 * counts.len());
+    let mask = masks.into_iter().try_fold(b.full(inner, true, NONE)?, |all, mask| b.logical_and(all, mask))?;
+    b.divide(b.sum(b.where_(mask, windows, 0)?, &taps, false)?, b.sum(mask, &taps, false)?)
+}
+
+pub(crate) fn adaptive_max_pool(b: &Builder, call: &Call) -> Result<[Value; 2]> {
+    let (counts, lengths) = adaptive(b, call)?;
+    let (windows, _, taps) = all_adaptive_windows(b, call.value("x"), &counts)?;
+    let (positions, ..) = all_adaptive_windows(b, positions(b, &lengths)?, &counts)?;
+    let greatest = b.max(windows, &taps, false, false)?;
+    Ok([greatest, position_of(b, greatest, windows, positions, &taps)?])
+}
+
+pub(crate) fn adaptive_max_pool_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
+    Ok(vec![tangent_at(b, tangents, call.results[1], call.sizes("shape").len())?, None])
+}
