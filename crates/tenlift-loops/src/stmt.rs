@@ -199,17 +199,30 @@ impl Stmt {
         int: &mut dyn FnMut(&Int) -> Int,
         replace: &mut dyn FnMut(&mut Tables, &Expr) -> Option<ExprId>,
     ) {
-        let ints: Vec<&mut Int> = match self {
-            Stmt::For(Loop { begin, end, kind: LoopKind::Parallel { grain }, .. }) => vec![begin, end, grain],
-            Stmt::For(Loop { begin, end, .. }) => vec![begin, end],
-            Stmt::Store { indices, .. } | Stmt::Prefetch(_, indices) => indices.iter_mut().collect(),
-            Stmt::If { .. } | Stmt::Declare(_) | Stmt::Call { .. } => Vec::new(),
-        };
-        for index in ints {
+        for index in self.ints_mut() {
             *index = tables.rewrite_index(index, int, replace);
         }
         if let Stmt::If { condition: value, .. } | Stmt::Store { value, .. } = self {
             *value = tables.rewrite(*value, int, replace);
+        }
+    }
+
+    /// Replaces the expression and the integers that stand directly in this statement, as [`Expr::map`] does.
+    pub fn map_own(&mut self, operand: impl Fn(ExprId) -> ExprId, mut int: impl FnMut(&Int) -> Int) {
+        for index in self.ints_mut() {
+            *index = int(index);
+        }
+        if let Stmt::If { condition: value, .. } | Stmt::Store { value, .. } = self {
+            *value = operand(*value);
+        }
+    }
+
+    fn ints_mut(&mut self) -> Vec<&mut Int> {
+        match self {
+            Stmt::For(Loop { begin, end, kind: LoopKind::Parallel { grain }, .. }) => vec![begin, end, grain],
+            Stmt::For(Loop { begin, end, .. }) => vec![begin, end],
+            Stmt::Store { indices, .. } | Stmt::Prefetch(_, indices) => indices.iter_mut().collect(),
+            Stmt::If { .. } | Stmt::Declare(_) | Stmt::Call { .. } => Vec::new(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
-use tenlift_core::{Int, Symbol, Tensor};
+use tenlift_core::{Int, Symbol, Tensor, Var};
 use tenlift_loops::{Buffer, BufferId, Fault, FaultId, Kernel, Origin, OriginId, Step};
 
 /// Kernels, and the order in which they are launched. Buffers keep the ids that they had in the lowered program;
@@ -35,6 +35,18 @@ pub struct KernelInfo {
     pub primitives: Vec<String>,
     /// The arithmetic operations in one launch. A multiply-add is two, and a math function one.
     pub operations: Int,
+    pub(crate) roles: Roles,
+}
+
+/// What fusion knows of a kernel that its statements do not show.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Roles {
+    /// Whether the kernel is an opaque stage.
+    pub opaque: bool,
+    /// The loops of an opaque stage that have to run in order.
+    pub ordered: Vec<Var>,
+    /// The accumulator of each contraction, and whether its vector operand is packed already.
+    pub contractions: Vec<(BufferId, bool)>,
 }
 
 /// One run of a kernel.

@@ -1,0 +1,123 @@
+//! Finding contractions, and choosing which axis of each runs along the vector lanes.
+
+use tenlift_core::{DType, Int};
+use tenlift_loops::{Axis, BinaryOp, BufferId, Expr, ExprId, Indices, ReduceOp, Tables};
+
+use super::layout::{ConstantCopies, follow, is_whole_read};
+use super::network::{INIT, Kind, Network, Node, count};
+use crate::estimate::Stride;
+use crate::tuning::{MIN_COLUMNS, MIN_ROWS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width};
+
+/// One side of the product: a load, perhaps cast.
+#[derive(Clone)]
+struct Operand {
+    value: ExprId,
+    load: ExprId,
+    buffer: BufferId,
+    indices: Indices,
+}
+
+impl Operand {
+    fn of(tables: &Tables, value: ExprId) -> Option<Operand> {
+        let load = if let Expr::Cast(_, source) = tables[value] { source } else { value };
+        let Expr::Load(buffer, indices) = &tables[load] else { return None };
+        tables[load].operands().is_empty().then(|| Operand { value, load, buffer: *buffer, indices: indices.clone() })
+    }
+
+    fn uses(&self, axis: &Axis) -> bool {
+        self.indices.iter().any(|index| index.uses(axis.var))
+    }
+}
+
+/// The roles of the axes, with one operand broadcast and the other read a vector at a time.
+struct Roles<'a> {
+    broadcast: &'a Operand,
+    vector: &'a Operand,
+    batch: Vec<Axis>,
+    rows: Vec<Axis>,
+    column: Axis,
+    /// Whether the vector operand can be packed before the first call.
+    constant: bool,
+}
+
+/// If `node` is a sum of products with reuse, orders its loops as [`Kind::Contraction`] says and packs its constant.
+pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut ConstantCopies) -> bool {
+    let tables = network.tables();
+    let (_, Some(ReduceOp::Add), value) = node.store() else { return false };
+    let Expr::Binary(BinaryOp::Mul, x, y) = tables[value] else { return false };
+    let (Some(x), Some(y)) = (Operand::of(tables, x), Operand::of(tables, y)) else { return false };
+    let dtype = tables.dtype(value);
+    let choices = [(&x, &y), (&y, &x)].into_iter().flat_map(|(broadcast, vector)| {
+        let columns = node.axes.iter().rev().filter(|axis| vector.uses(axis) && !broadcast.uses(axis));
+        columns.map(|column| roles(network, node, broadcast, vector, column)).collect::<Vec<_>>()
+    });
+    let costs = choices.filter_map(|roles| Some((cycles(network, node, &roles, dtype)?, roles)));
+    let Some((_, mut roles)) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) else { return false };
+
+    follow(tables, &mut roles.rows, roles.broadcast.buffer, &roles.broadcast.indices);
+    follow(tables, &mut node.over, roles.broadcast.buffer, &roles.broadcast.indices);
+    let mut vector = roles.vector.value;
+    if roles.constant {
+        let packed = pack(network, node, &roles, dtype, copies);
+        vector = network.program.tables.intern(Expr::Cast(dtype, packed));
+    }
+    let product = network.program.tables.intern(Expr::Binary(BinaryOp::Mul, roles.broadcast.value, vector));
+    node.set_store(node.store().0.clone(), Some(ReduceOp::Add), product);
+    node.kind = Kind::Contraction { batch: roles.batch.len(), packed: roles.constant };
+    node.axes = roles.batch.into_iter().chain(roles.rows).chain([roles.column]).collect();
+    true
+}
+
+fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a Operand, column: &Axis) -> Roles<'a> {
+    let (batch, rows) = node.axes.iter().filter(|axis| *axis != column).cloned().partition(|axis| vector.uses(axis));
+    let read: Vec<Axis> = node.loops().filter(|axis| vector.uses(axis) || node.over.contains(axis)).cloned().collect();
+    let constant = node.run != INIT
+        && network.constant.contains(&vector.buffer)
+        && is_whole_read(network, vector.buffer, &vector.indices, &read);
+    Roles { broadcast, vector, batch, rows, column: column.clone(), constant }
+}
+
+/// Roughly the time that the contraction takes with these roles. `None` if it has too little reuse to be tiled.
+fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType) -> Option<f64> {
+    let size = |axes: &[Axis]| network.likely(&count(axes)) as f64;
+    let (rows, depth, columns) = (size(&roles.rows), size(&node.over), network.likely(&roles.column.extent));
+    let few_rows = count(&roles.rows).as_constant().is_some_and(|rows| rows < MIN_ROWS);
+    if roles.column.extent.as_constant().is_some_and(|columns| columns < MIN_COLUMNS) || (few_rows && !roles.constant) {
+        return None;
+    }
+    let lanes = network.target.lanes(dtype) as f64;
+    let products = rows * depth * (columns as f64 / lanes).ceil() / 2.0;
+    let copying = |buffer, indices: &[Int]| match Stride::of(network.tables(), buffer, indices, roles.column.var) {
+        Stride::Step(1) => 0.0,
+        _ => TRANSPOSE_CYCLES,
+    };
+    let packing = if roles.constant { 0.0 } else { PACK_CYCLES + copying(roles.vector.buffer, &roles.vector.indices) };
+    let storing = copying(node.outputs[0], node.store().0);
+    Some(size(&roles.batch) * (products + columns as f64 * (depth * packing + rows * storing)))
+}
+
+/// A load of the vector operand from panels as wide as a register tile, the last one padded with zeros.
+fn pack(network: &mut Network, node: &Node, roles: &Roles, dtype: DType, copies: &mut ConstantCopies) -> ExprId {
+    let column = &roles.column;
+    let width = panel_width(&network.target, dtype, &count(&roles.rows), &column.extent);
+    let (panel, lane) =
+        (network.axis(column.var, column.extent.ceil_div(width)), network.axis(column.var, width.into()));
+    let position = Int::from(panel.var) * width + lane.var;
+    let tables = &mut network.program.tables;
+    let mut value =
+        tables.load(roles.vector.buffer, roles.vector.indices.iter().map(|index| index.with(column.var, &position)));
+    if !(&column.extent % width).is(0) {
+        let inside = tables.intern(Expr::NonNegative(&column.extent - position - 1));
+        let zero = tables.constant(ReduceOp::Add.identity(tables.dtype(roles.vector.load)));
+        value = tables.intern(Expr::Branch(inside, value, zero));
+    }
+    let axes: Vec<Axis> = roles.batch.iter().chain([&panel]).chain(&node.over).chain([&lane]).cloned().collect();
+    let name = tables[roles.vector.buffer].name.clone();
+    let packed = copies.get(network, node, &name, &axes, value);
+    let index = |axis: &Axis| match axis {
+        _ if *axis == panel => Int::from(column.var) / width,
+        _ if *axis == lane => Int::from(column.var) % width,
+        _ => axis.var.into(),
+    };
+    network.program.tables.load(packed, axes.iter().map(index))
+}

@@ -1,0 +1,142 @@
+//! Writing the tree of scopes out as kernels. A buffer that never leaves a loop becomes a local of that loop, without
+//! the axes that the loops around it index.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenlift_core::Var;
+use tenlift_loops::rewrite::redirect;
+use tenlift_loops::{Buffer, BufferId, Stmt, Tables};
+
+use super::extract::Kernels;
+use super::merge::{Child, Tree};
+use super::network::{Kind, Network, Node};
+use crate::module::Roles;
+use crate::{KernelInfo, Launch};
+
+/// The distinct kernels of `nodes`, and the launches of each of the `runs`.
+pub(super) fn kernels(network: &mut Network, nodes: Vec<Node>, runs: usize) -> (Vec<KernelInfo>, Vec<Vec<Launch>>) {
+    let mut tree = Tree::default();
+    nodes.into_iter().for_each(|node| tree.add(network, node));
+    let mut writer =
+        Writer { tree: &tree, locals: FxHashMap::default(), kept_axes: FxHashMap::default(), roles: Roles::default() };
+    writer.find_locals(network);
+
+    let (mut kernels, mut launches) = (Kernels::default(), vec![Vec::new(); runs]);
+    for &kernel in &tree.kernels {
+        let tables = &mut network.program.tables;
+        let mut body = writer.block(tables, kernel, &mut Vec::new());
+        redirect(tables, &mut body, &|buffer, indices| {
+            Some((buffer, writer.kept_axes.get(&buffer)?.iter().map(|&axis| indices[axis].clone()).collect()))
+        });
+        let members = || tree.scopes[kernel].members.iter().map(|&member| &tree.nodes[member].node);
+        let mut origins: Vec<_> = members().flat_map(|node| node.origins.iter().copied()).collect();
+        origins.sort_unstable();
+        origins.dedup();
+        let outputs = members().flat_map(|node| &node.outputs).filter(|output| !writer.kept_axes.contains_key(output));
+        let outputs = outputs.copied().collect();
+        let launch = kernels.launch(&network.program, body, outputs, std::mem::take(&mut writer.roles), origins);
+        launches[tree.nodes[tree.scopes[kernel].members[0]].node.run].push(launch);
+    }
+    (kernels.finish(), launches)
+}
+
+struct Writer<'a> {
+    tree: &'a Tree,
+    /// The locals of each scope.
+    locals: FxHashMap<usize, Vec<BufferId>>,
+    /// For each local, which of its axes remain.
+    kept_axes: FxHashMap<BufferId, Vec<usize>>,
+    roles: Roles,
+}
+
+impl Writer<'_> {
+    fn find_locals(&mut self, network: &mut Network) {
+        let tree = self.tree;
+        // For each node, how many of its scopes hold all its readers too.
+        let mut depths: Vec<usize> = tree.nodes.iter().map(|placed| placed.node.axes.len() + 1).collect();
+        for reader in &tree.nodes {
+            for producer in reader.loads.iter().filter_map(|(buffer, _)| tree.producers[*buffer]) {
+                let common = tree.nodes[producer].path.iter().zip(&reader.path).take_while(|(a, b)| a.0 == b.0).count();
+                depths[producer] = depths[producer].min(common);
+            }
+        }
+        for (placed, depth) in tree.nodes.iter().zip(depths) {
+            let node = &placed.node;
+            if depth == 0 || node.kind == Kind::Opaque || network.pinned.contains(&node.outputs[0]) {
+                continue;
+            }
+            let around = placed.path[..depth].iter().filter_map(|at| tree.scopes[at.0].axis.as_ref());
+            let around: FxHashSet<Var> = around.map(|axis| axis.var).collect();
+            let indices = node.store().0.iter().enumerate();
+            let kept = indices.filter(|(_, index)| !index.as_var().is_some_and(|var| around.contains(&var)));
+            let kept: Vec<usize> = kept.map(|(axis, _)| axis).collect();
+            let buffer = &mut network.program.tables.buffers[node.outputs[0]];
+            let shape = kept.iter().map(|&axis| buffer.shape[axis].clone()).collect();
+            *buffer = Buffer::new(std::mem::take(&mut buffer.name), buffer.dtype, shape);
+            self.locals.entry(placed.path[depth - 1].0).or_default().push(node.outputs[0]);
+            self.kept_axes.insert(node.outputs[0], kept);
+        }
+    }
+
+    /// The statements of `scope`. Reductions whose loops enclose it, or start at it, are added to `open` with their
+    /// accumulators.
+    fn block(&mut self, tables: &mut Tables, scope: usize, open: &mut Vec<(usize, BufferId)>) -> Vec<Stmt> {
+        let tree = self.tree;
+        let mut block: Vec<Stmt> = self.locals.get(&scope).into_iter().flatten().map(|&b| Stmt::Declare(b)).collect();
+        for &child in &tree.scopes[scope].children {
+            let inner = match child {
+                Child::Node(number) => {
+                    block.extend(self.statements(tables, number, open));
+                    continue;
+                }
+                Child::Scope(inner) => inner,
+            };
+            let mut inside = Vec::new();
+            let body = self.block(tables, inner, &mut inside);
+            let mut after = Vec::new();
+            for (number, accumulator) in inside {
+                let placed = &tree.nodes[number];
+                let (node, (indices, op, _)) = (&placed.node, placed.node.store());
+                let Some(op) = op.filter(|_| placed.path[node.axes.len()].0 == scope) else {
+                    open.push((number, accumulator));
+                    continue;
+                };
+                let identity = tables.constant(op.identity(tables[accumulator].dtype));
+                if accumulator == node.outputs[0] {
+                    block.push(Stmt::store(accumulator, indices.clone(), identity));
+                } else {
+                    block.extend([Stmt::Declare(accumulator), Stmt::store(accumulator, [], identity)]);
+                    after.push(Stmt::store(node.outputs[0], indices.clone(), tables.load(accumulator, [])));
+                }
+            }
+            let axis = tree.scopes[inner].axis.clone().expect("a scope below a kernel is a loop");
+            block.push(Stmt::serial(axis.var, axis.extent, body));
+            block.append(&mut after);
+        }
+        block
+    }
+
+    fn statements(&mut self, tables: &mut Tables, number: usize, open: &mut Vec<(usize, BufferId)>) -> Vec<Stmt> {
+        let node = &self.tree.nodes[number].node;
+        if node.kind == Kind::Opaque {
+            let loops =
+                Stmt::walk(&node.body).filter_map(|s| if let Stmt::For(each) = s { Some(each.var) } else { None });
+            self.roles.ordered.extend(loops);
+            self.roles.opaque = true;
+        }
+        if node.over.is_empty() {
+            return node.body.clone();
+        }
+        let output = node.outputs[0];
+        if node.kind == Kind::Plain && self.kept_axes.get(&output).is_some_and(Vec::is_empty) {
+            open.push((number, output));
+            return node.body.clone();
+        }
+        let accumulator = tables.buffers.push(Buffer::new("total", tables[output].dtype, Vec::new()));
+        if let Kind::Contraction { packed, .. } = node.kind {
+            self.roles.contractions.push((accumulator, packed));
+        }
+        open.push((number, accumulator));
+        let (_, reduce, value) = node.store();
+        vec![Stmt::Store { buffer: accumulator, indices: Default::default(), reduce, value }]
+    }
+}

@@ -1,0 +1,317 @@
+//! Inlining. Stages are decided from the last to the first, so that each knows every place where it would be
+//! evaluated. Expressions are put together only at the end, which keeps a long chain linear in time.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenlift_core::int::Atom;
+use tenlift_core::{Int, Var};
+use tenlift_loops::rewrite::simplify_expr;
+use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Stage, Stmt, Tables, UnaryOp};
+
+use super::network::{INIT, Kind, Network, Node};
+use crate::tuning::{MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE};
+
+/// The stages that remain, with the others written out in them. Each comes with the number of its run.
+pub(super) fn inline(network: &mut Network, mut stages: Vec<(usize, Stage)>) -> Vec<Node> {
+    for stmt in stages.iter().flat_map(|(_, stage)| Stmt::walk(opaque_body(stage))) {
+        if let Stmt::Call { inputs, .. } = stmt {
+            inputs.iter().for_each(|&input| network.pin(input, "a host function reads it"));
+        }
+    }
+    move_constant_work(network, &mut stages);
+    let products = if network.target.fma { lone_products(network, &stages) } else { FxHashSet::default() };
+    let (nodes, uses, seen, expansions, resolved) = Default::default();
+    let mut inliner = Inliner { network, products, nodes, uses, seen, expansions, resolved };
+    for (run, stage) in stages.into_iter().rev() {
+        inliner.decide(run, stage);
+    }
+    inliner.finish()
+}
+
+fn opaque_body(stage: &Stage) -> &[Stmt] {
+    if let Definition::Opaque { body, .. } = &stage.definition { body } else { &[] }
+}
+
+fn calls_host(stage: &Stage) -> bool {
+    Stmt::walk(opaque_body(stage)).any(|stmt| matches!(stmt, Stmt::Call { .. }))
+}
+
+/// Whether `value` costs no more than a load of it would.
+fn is_view(tables: &Tables, value: ExprId) -> bool {
+    match &tables[value] {
+        Expr::Constant(_) | Expr::Index(_) | Expr::Load(..) => tables[value].operands().is_empty(),
+        &Expr::Cast(dtype, source) => {
+            let from = tables.dtype(source);
+            let free = from.size() < dtype.size() || matches!(tables[source], Expr::Index(_));
+            free && tables[source].operands().is_empty()
+        }
+        _ => false,
+    }
+}
+
+/// Moves the stages that depend on constants alone, and cannot fail, to the run [`INIT`].
+fn move_constant_work(network: &mut Network, stages: &mut [(usize, Stage)]) {
+    // For each constant, the elements that it stands for: a broadcast has no more than its source.
+    let mut sizes: FxHashMap<BufferId, i64> =
+        network.program.constants.iter().map(|(buffer, tensor)| (*buffer, tensor.len() as i64)).collect();
+    for (run, stage) in stages {
+        let tables = network.tables();
+        let fixed = |int: &Int| !int.any(&mut |atom| matches!(atom, Atom::Symbol(_)));
+        let mut own = stage.outputs().to_vec();
+        own.extend(
+            Stmt::walk(opaque_body(stage)).filter_map(|s| if let Stmt::Declare(b) = s { Some(*b) } else { None }),
+        );
+        let over = if let Definition::Reduce { over, .. } = &stage.definition { &over[..] } else { &[] };
+        let mut sources = 0;
+        let constant = tables.reachable(stage.exprs()).into_iter().all(|id| match &tables[id] {
+            Expr::Checked(..) | Expr::NonZero(..) => false,
+            expr @ Expr::Load(buffer, _) if !own.contains(buffer) => {
+                sizes.get(buffer).inspect(|&&size| sources = size.max(sources)).is_some()
+                    && expr.ints().iter().all(fixed)
+            }
+            expr => expr.ints().iter().all(fixed),
+        });
+        if !constant
+            || calls_host(stage)
+            || own.iter().any(|buffer| network.pinned.contains(buffer) || !tables[*buffer].shape.iter().all(fixed))
+            || !stage.axes.iter().chain(over).all(|axis| fixed(&axis.extent))
+            || !Stmt::walk(opaque_body(stage)).flat_map(Stmt::ints).all(fixed)
+        {
+            continue;
+        }
+        let elements = stage.outputs().iter().map(|&buffer| network.likely(&tables[buffer].elements())).max();
+        let size = match stage.definition {
+            Definition::Compute { value, .. } if is_view(tables, value) => sources.min(elements.unwrap_or(0)),
+            _ => elements.unwrap_or(0),
+        };
+        if size <= sources.saturating_mul(4).max(MAX_GENERATED_CONSTANT) {
+            *run = INIT;
+            sizes.extend(stage.outputs().iter().map(|&buffer| (buffer, size)));
+            network.constant.extend(stage.outputs());
+        }
+    }
+}
+
+/// The float products that have one use. Only those may be contracted with a sum: a product that is rounded in one
+/// place and not in another no longer cancels itself.
+fn lone_products(network: &Network, stages: &[(usize, Stage)]) -> FxHashSet<BufferId> {
+    let tables = network.tables();
+    let mut uses: SecondaryMap<BufferId, u32> = SecondaryMap::new();
+    for (_, stage) in stages {
+        let operands = tables.reachable(stage.exprs()).into_iter().flat_map(|id| tables[id].operands());
+        for id in operands.chain(stage.exprs()) {
+            if let Expr::Load(buffer, _) = tables[id] {
+                uses[buffer] += 1;
+            }
+        }
+    }
+    let lone = |(_, stage): &(usize, Stage)| match stage.definition {
+        Definition::Compute { output, value } if uses[output] == 1 && tables.dtype(value).is_float() => {
+            matches!(tables[value], Expr::Binary(BinaryOp::Mul, ..)).then_some(output)
+        }
+        _ => None,
+    };
+    stages.iter().filter_map(lone).collect()
+}
+
+struct Inliner<'a> {
+    network: &'a mut Network,
+    products: FxHashSet<BufferId>,
+    /// The nodes so far, last first, each with the size that its expressions have reached.
+    nodes: Vec<(Node, usize)>,
+    /// The loads of each buffer, with the node that would evaluate them.
+    uses: SecondaryMap<BufferId, Vec<(usize, ExprId)>>,
+    seen: FxHashSet<(usize, ExprId)>,
+    /// What each load of an inlined stage stands for.
+    expansions: FxHashMap<ExprId, ExprId>,
+    resolved: FxHashMap<ExprId, ExprId>,
+}
+
+impl Inliner<'_> {
+    fn decide(&mut self, run: usize, stage: Stage) {
+        let pinned = stage.outputs().iter().any(|buffer| self.network.pinned.contains(buffer));
+        if !pinned && !calls_host(&stage) && stage.outputs().iter().all(|&buffer| self.uses[buffer].is_empty()) {
+            return;
+        }
+        let obstacle = match stage.definition {
+            Definition::Compute { output, value } => self.obstacle(run, output, value),
+            Definition::Reduce { .. } => Some("it is a reduction that another kernel reads"),
+            Definition::Opaque { .. } => Some("it is written out of order"),
+        };
+        if let (None, &Definition::Compute { output, value }) = (obstacle, &stage.definition) {
+            for (node, load) in std::mem::take(&mut self.uses[output]) {
+                let indices = self.network.tables()[load].ints();
+                let values: Vec<_> = stage.axes.iter().map(|axis| axis.var).zip(indices.iter().cloned()).collect();
+                let expansion = self.instance(value, &values);
+                self.expansions.insert(load, expansion);
+                self.nodes[node].0.origins.push(stage.origin);
+                self.record(node, vec![expansion]);
+            }
+            if !pinned {
+                return;
+            }
+        }
+        for &output in stage.outputs().iter().filter(|output| !self.network.pinned.contains(output)) {
+            self.network.reasons[output] = obstacle.unwrap_or_default();
+        }
+        self.keep(run, stage);
+    }
+
+    /// Why the stage that defines `output` is not inlined, if it is not.
+    fn obstacle(&self, run: usize, output: BufferId, value: ExprId) -> Option<&'static str> {
+        let (network, uses) = (&*self.network, &self.uses[output]);
+        let tables = network.tables();
+        let view = is_view(tables, value);
+        if uses.iter().any(|&(node, _)| self.nodes[node].0.run != run) && !(view && run == INIT) {
+            return Some(if run == INIT {
+                "it is computed once, from constants"
+            } else {
+                "it outlives a branch or loop"
+            });
+        }
+        let atoms = |load: ExprId| {
+            let mut atoms = 0;
+            tables[load].ints().iter().for_each(|index| index.visit(|_| atoms += 1));
+            atoms
+        };
+        if uses
+            .iter()
+            .any(|&(node, load)| atoms(load) > MAX_INDEX_ATOMS || (!view && self.nodes[node].1 > MAX_INLINED_SIZE))
+        {
+            return Some("its reader is large enough already");
+        }
+        if view {
+            return None;
+        }
+        if network.pinned.contains(&output) {
+            return Some(network.reasons[output]);
+        }
+        let elements = network.likely(&tables[output].elements());
+        let evaluations = uses.iter().map(|&(node, load)| self.evaluations(&self.nodes[node].0, load, elements));
+        (evaluations.fold(0, i64::saturating_add) > elements).then_some("inlining would compute it more than once")
+    }
+
+    /// How often `node` evaluates `load`, whose buffer has `elements`.
+    fn evaluations(&self, node: &Node, load: ExprId, elements: i64) -> i64 {
+        let indices = self.network.tables()[load].ints();
+        let inner = Stmt::walk(&node.body).filter_map(|s| if let Stmt::For(each) = s { Some(each) } else { None });
+        let loops: Vec<(Var, Int)> = node
+            .loops()
+            .map(|axis| (axis.var, axis.extent.clone()))
+            .chain(inner.map(|l| (l.var, l.extent())))
+            .collect();
+        let iterations = self.network.likely(&loops.iter().map(|(_, extent)| extent).product());
+        // Padding and concatenation run over more points than they read, and still read each once at most.
+        let has_own_axis = |var: Var| {
+            indices.iter().any(|index| {
+                index.linear_in(var).is_some_and(|(stride, rest)| {
+                    !stride.is(0) && !rest.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
+                })
+            })
+        };
+        if loops.iter().all(|&(var, _)| has_own_axis(var)) { iterations.min(elements) } else { iterations }
+    }
+
+    fn instance(&mut self, value: ExprId, values: &[(Var, Int)]) -> ExprId {
+        simplify_expr(&mut self.network.program.tables, value, &self.network.ranges, |atom| {
+            values.iter().find(|(var, _)| *atom == Atom::Var(*var)).map(|(_, value)| value.clone())
+        })
+    }
+
+    fn keep(&mut self, run: usize, stage: Stage) {
+        let indices = stage.axes.iter().map(|axis| Int::from(axis.var)).collect();
+        let outputs = stage.outputs().to_vec();
+        let (body, over, kind) = match stage.definition {
+            Definition::Compute { output, value } => {
+                (vec![Stmt::Store { buffer: output, indices, reduce: None, value }], Vec::new(), Kind::Plain)
+            }
+            Definition::Reduce { output, op, over, value } => {
+                // The sum of one term is still a sum, since it turns -0.0 into 0.0.
+                let (mut reduce, mut value) = (Some(op), value);
+                if over.iter().all(|axis| axis.extent.is(1)) {
+                    let tables = &mut self.network.program.tables;
+                    let identity = tables.constant(op.identity(tables.dtype(value)));
+                    (reduce, value) = (None, tables.intern(Expr::Binary(op.binary(), identity, value)));
+                }
+                (vec![Stmt::Store { buffer: output, indices, reduce, value }], over, Kind::Plain)
+            }
+            Definition::Opaque { body, .. } => (body, Vec::new(), Kind::Opaque),
+        };
+        let mut node = Node { origins: vec![stage.origin], run, axes: stage.axes, over, outputs, body, kind };
+        let unit = |axis: &Axis| axis.extent.is(1);
+        let zeros: Vec<_> = node.loops().filter(|axis| unit(axis)).map(|axis| (axis.var, Int::ZERO)).collect();
+        node.axes.retain(|axis| !unit(axis));
+        node.over.retain(|axis| !unit(axis));
+        node.loops().for_each(|axis| self.network.ranges.declare(axis.var, &Int::ZERO, &axis.extent));
+        self.network.substitute(&mut node, &zeros);
+        let exprs = Stmt::walk(&node.body).flat_map(Stmt::exprs).collect();
+        self.nodes.push((node, 0));
+        self.record(self.nodes.len() - 1, exprs);
+    }
+
+    /// Notes that `node` evaluates `exprs`.
+    fn record(&mut self, node: usize, exprs: Vec<ExprId>) {
+        let tables = self.network.tables();
+        for id in tables.reachable(exprs) {
+            match tables[id] {
+                Expr::Load(buffer, _) if self.seen.insert((node, id)) => self.uses[buffer].push((node, id)),
+                Expr::Load(..) | Expr::Constant(_) => {}
+                _ => self.nodes[node].1 += 1,
+            }
+        }
+    }
+
+    fn finish(mut self) -> Vec<Node> {
+        let mut nodes: Vec<Node> = std::mem::take(&mut self.nodes).into_iter().rev().map(|(node, _)| node).collect();
+        for node in &mut nodes {
+            Stmt::walk_mut(&mut node.body, &mut |stmt| {
+                stmt.exprs().into_iter().for_each(|id| self.resolve(id));
+                let tables = self.network.tables();
+                stmt.map_own(|id| self.resolved[&id], |index| tables.with_data(index, |id| self.resolved[&id]));
+            });
+        }
+        nodes
+    }
+
+    /// Fills in `resolved` for `root`, by writing out every expansion under it.
+    fn resolve(&mut self, root: ExprId) {
+        let mut stack = vec![root];
+        while let Some(&id) = stack.last() {
+            let expansion = self.expansions.get(&id).copied();
+            let operands =
+                expansion.map_or_else(|| self.network.tables()[id].operands(), |only| [only].into_iter().collect());
+            let depth = stack.len();
+            stack.extend(operands.into_iter().filter(|operand| !self.resolved.contains_key(operand)));
+            if stack.len() == depth {
+                stack.pop();
+                let new =
+                    expansion.map(|only| self.resolved[&only]).or_else(|| self.contract(id)).unwrap_or_else(|| {
+                        let (tables, resolved) = (&mut self.network.program.tables, |id| self.resolved[&id]);
+                        tables.intern(tables[id].map(resolved, |index| tables.with_data(index, resolved)))
+                    });
+                self.resolved.insert(id, new);
+            }
+        }
+    }
+
+    /// `id` as a multiply-add, if it adds or subtracts a lone product that was inlined.
+    fn contract(&mut self, id: ExprId) -> Option<ExprId> {
+        let tables = &mut self.network.program.tables;
+        let Expr::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), left, right) = tables[id] else { return None };
+        let factors = |operand: ExprId| match (&tables[operand], &tables[self.resolved[&operand]]) {
+            (Expr::Load(buffer, _), &Expr::Binary(BinaryOp::Mul, a, b)) if self.products.contains(buffer) => {
+                Some((a, b))
+            }
+            _ => None,
+        };
+        let (on_left, on_right) = (factors(left), factors(right));
+        let mut signed =
+            |value| if op == BinaryOp::Sub { tables.intern(Expr::Unary(UnaryOp::Neg, value)) } else { value };
+        let expr = match (on_left, on_right) {
+            (_, Some((a, b))) => Expr::MulAdd(a, signed(b), self.resolved[&left]),
+            (Some((a, b)), None) => Expr::MulAdd(a, b, signed(self.resolved[&right])),
+            (None, None) => return None,
+        };
+        Some(tables.intern(expr))
+    }
+}

@@ -1,0 +1,86 @@
+//! Fusion: decides for each value whether it is computed inline, kept local to a loop, or given a buffer, and in what
+//! layout. No rule here names an op: softmax, layer norm and attention all come from stages that share outer loops.
+
+mod contraction;
+mod emit;
+mod extract;
+mod inline;
+mod layout;
+mod merge;
+mod network;
+mod reindex;
+mod spread;
+
+use tenlift_core::Target;
+use tenlift_loops::{Program, Step};
+
+use self::network::{INIT, Network};
+use crate::{Launch, Module};
+
+/// Partitions the stages of `program` into kernels.
+pub fn fuse(mut program: Program, target: &Target) -> Module {
+    let steps = std::mem::take(&mut program.body);
+    let mut stages = Vec::new();
+    let mut runs = INIT + 1;
+    let outline = outline(steps, &mut runs, &mut |run, stage| stages.push((run, stage)));
+    let mut network = Network::new(program, target, &outline);
+
+    let nodes = inline::inline(&mut network, stages);
+    let nodes = layout::arrange(&mut network, nodes);
+    let (kernels, mut launches) = emit::kernels(&mut network, nodes, runs);
+
+    let Network { program, reasons, .. } = network;
+    Module {
+        name: program.name,
+        buffers: program.tables.buffers,
+        reasons,
+        inputs: program.inputs,
+        outputs: program.outputs,
+        constants: program.constants,
+        kernels,
+        init: std::mem::take(&mut launches[INIT]),
+        body: fill(outline, &mut launches),
+        origins: program.origins,
+        faults: program.faults,
+        hints: program.hints,
+    }
+}
+
+/// The control flow of `steps`, with a number in place of each unbroken run of work, which is handed to `take`.
+fn outline<Work>(steps: Vec<Step<Work>>, runs: &mut usize, take: &mut impl FnMut(usize, Work)) -> Vec<Step<usize>> {
+    let mut result = Vec::new();
+    for step in steps {
+        match step {
+            Step::Run(work) => {
+                if !matches!(result.last(), Some(Step::Run(_))) {
+                    result.push(Step::Run(*runs));
+                    *runs += 1;
+                }
+                take(*runs - 1, work);
+            }
+            Step::Copy { from, to } => result.push(Step::Copy { from, to }),
+            Step::If { condition, then, otherwise } => {
+                let (then, otherwise) = (outline(then, runs, take), outline(otherwise, runs, take));
+                result.push(Step::If { condition, then, otherwise });
+            }
+            Step::While { condition, body } => result.push(Step::While { condition, body: outline(body, runs, take) }),
+        }
+    }
+    result
+}
+
+/// `outline` with the launches of each run in place of its number.
+fn fill(outline: Vec<Step<usize>>, launches: &mut [Vec<Launch>]) -> Vec<Step<Launch>> {
+    let mut result = Vec::new();
+    for step in outline {
+        match step {
+            Step::Run(run) => result.extend(launches[run].drain(..).map(Step::Run)),
+            Step::Copy { from, to } => result.push(Step::Copy { from, to }),
+            Step::If { condition, then, otherwise } => {
+                result.push(Step::If { condition, then: fill(then, launches), otherwise: fill(otherwise, launches) });
+            }
+            Step::While { condition, body } => result.push(Step::While { condition, body: fill(body, launches) }),
+        }
+    }
+    result
+}

@@ -1,0 +1,150 @@
+//! What the passes of fusion work on: nodes, which are the stages that were not inlined.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashSet;
+use tenlift_core::int::Ranges;
+use tenlift_core::{Int, Target, Var};
+use tenlift_loops::rewrite::{accesses, simplify, substitute};
+use tenlift_loops::{Axis, Buffer, BufferId, ExprId, Indices, OriginId, Program, ReduceOp, Step, Stmt, Tables};
+
+use crate::estimate::Hints;
+
+/// The run that holds work on constants.
+pub(super) const INIT: usize = 0;
+
+/// A loop nest that defines buffers.
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    /// The stage's own origin, then those of the stages inlined into it.
+    pub origins: Vec<OriginId>,
+    /// The unbroken run of stages that it belongs to.
+    pub run: usize,
+    /// The independent loops, outermost first. None has an extent of 1.
+    pub axes: Vec<Axis>,
+    /// The loops of a reduction.
+    pub over: Vec<Axis>,
+    pub outputs: Vec<BufferId>,
+    /// Unless the node is opaque, one store, which reduces if `over` has loops.
+    pub body: Vec<Stmt>,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Plain,
+    Opaque,
+    /// The axes are `batch` that the second operand of the product uses, then rows that only the first uses, and
+    /// last one of columns that only the second uses.
+    Contraction {
+        batch: usize,
+        /// Whether the second operand is a constant in panels.
+        packed: bool,
+    },
+}
+
+impl Node {
+    /// A node that stores `value` to a new row-major buffer with the same axes.
+    pub fn defining(&self, tables: &mut Tables, name: String, axes: Vec<Axis>, value: ExprId) -> Node {
+        let shape = axes.iter().map(|axis| axis.extent.clone()).collect();
+        let output = tables.buffers.push(Buffer::new(name, tables.dtype(value), shape));
+        let body = vec![Stmt::store(output, axes.iter().map(|axis| axis.var.into()), value)];
+        let (origins, outputs) = (self.origins[..1].to_vec(), vec![output]);
+        Node { origins, run: self.run, axes, over: Vec::new(), outputs, body, kind: Kind::Plain }
+    }
+
+    /// The indices, reduction and value of the store of a node that is not opaque.
+    pub fn store(&self) -> (&Indices, Option<ReduceOp>, ExprId) {
+        match &self.body[..] {
+            [Stmt::Store { indices, reduce, value, .. }] => (indices, *reduce, *value),
+            _ => unreachable!("a node that is not opaque is one store"),
+        }
+    }
+
+    /// Replaces the indices, reduction and value of the store.
+    pub fn set_store(&mut self, indices: Indices, reduce: Option<ReduceOp>, value: ExprId) {
+        self.body = vec![Stmt::Store { buffer: self.outputs[0], indices, reduce, value }];
+    }
+
+    /// The distinct loads.
+    pub fn loads(&self, tables: &Tables) -> Vec<(BufferId, Indices)> {
+        let loads = accesses(tables, &self.body).filter(|(.., writes)| !writes);
+        loads.map(|(buffer, indices, _)| (buffer, indices.clone())).collect()
+    }
+
+    pub fn loops(&self) -> impl Iterator<Item = &Axis> {
+        self.axes.iter().chain(&self.over)
+    }
+
+    pub fn iterations(&self) -> Int {
+        count(self.loops())
+    }
+}
+
+/// The number of points of `axes`.
+pub(super) fn count<'a>(axes: impl IntoIterator<Item = &'a Axis>) -> Int {
+    axes.into_iter().map(|axis| &axis.extent).product()
+}
+
+/// The program being fused, and what is known of its buffers.
+pub(super) struct Network {
+    pub program: Program,
+    pub target: Target,
+    /// The range of every variable.
+    pub ranges: Ranges,
+    /// Buffers that something other than a stage uses, and which so stay in memory as they are.
+    pub pinned: FxHashSet<BufferId>,
+    /// Buffers whose contents are known before the first call.
+    pub constant: FxHashSet<BufferId>,
+    pub reasons: SecondaryMap<BufferId, &'static str>,
+}
+
+impl Network {
+    pub fn new(program: Program, target: &Target, outline: &[Step<usize>]) -> Network {
+        let constant = program.constants.iter().map(|(buffer, _)| *buffer).collect();
+        let (ranges, pinned, reasons) = Default::default();
+        let mut network = Network { program, target: *target, ranges, pinned, constant, reasons };
+        for step in Step::walk(outline) {
+            if let Step::Copy { from: buffer, .. }
+            | Step::If { condition: buffer, .. }
+            | Step::While { condition: buffer, .. } = step
+            {
+                network.pin(*buffer, "control flow uses it");
+            }
+        }
+        for output in network.program.outputs.clone() {
+            network.pin(output, "it is an output");
+        }
+        network
+    }
+
+    pub fn pin(&mut self, buffer: BufferId, reason: &'static str) {
+        self.pinned.insert(buffer);
+        self.reasons[buffer] = reason;
+    }
+
+    pub fn tables(&self) -> &Tables {
+        &self.program.tables
+    }
+
+    pub fn hints(&self) -> Hints<'_> {
+        Hints(&self.program.hints)
+    }
+
+    /// The likely value of a size.
+    pub fn likely(&self, size: &Int) -> i64 {
+        self.hints().likely(size)
+    }
+
+    /// A new variable named as `like` is, with its range declared.
+    pub fn axis(&mut self, like: Var, extent: Int) -> Axis {
+        let var = self.program.tables.var(self.tables().var_name(like).to_owned());
+        self.ranges.declare(var, &Int::ZERO, &extent);
+        Axis { var, extent }
+    }
+
+    /// Replaces variables in the body of `node`, and simplifies it.
+    pub fn substitute(&mut self, node: &mut Node, values: &[(Var, Int)]) {
+        substitute(&mut self.program.tables, &mut node.body, values);
+        simplify(&mut self.program.tables, &mut node.body, &mut self.ranges);
+    }
+}

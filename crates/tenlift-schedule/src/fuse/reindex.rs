@@ -1,0 +1,99 @@
+//! Changing a node's axes to undo a reshape, so that it can share loops with its producer and needs no division.
+
+use rustc_hash::FxHashMap;
+use tenlift_core::int::{Atom, Operation};
+use tenlift_core::{Int, Var};
+use tenlift_loops::{Axis, BufferId};
+
+use super::network::{Network, Node};
+
+/// Merges or splits axes of `node` so that one more index of a load is a plain variable, and tells whether it could.
+/// `values` holds the value of each axis in terms of those that the node had at first.
+pub(super) fn adopt_axis(
+    network: &mut Network,
+    node: &mut Node,
+    buffer: BufferId,
+    indices: &[Int],
+    values: &mut FxHashMap<Var, Int>,
+) -> bool {
+    let shape = network.tables()[buffer].shape.clone();
+    for (axis, (index, size)) in indices.iter().zip(&shape).enumerate() {
+        let elsewhere = |var| indices.iter().enumerate().any(|(other, index)| other != axis && index.uses(var));
+        if let Some(digits) =
+            digits(&node.axes, index, size).filter(|all| !all.iter().any(|digit| elsewhere(digit.var)))
+        {
+            let merged = network.axis(digits[0].var, size.clone());
+            let (mut rest, mut old) = (Int::from(merged.var), Vec::new());
+            for digit in &digits[..digits.len() - 1] {
+                old.push((digit.var, &rest % &digit.extent));
+                rest = rest / &digit.extent;
+            }
+            old.push((digits[digits.len() - 1].var, rest));
+            let value =
+                index.substitute(&mut |atom| if let Atom::Var(var) = atom { values.get(var).cloned() } else { None });
+            values.insert(merged.var, value);
+            node.axes.retain(|axis| !digits[1..].contains(axis));
+            node.axes.iter_mut().filter(|axis| **axis == digits[0]).for_each(|axis| *axis = merged.clone());
+            network.substitute(node, &old);
+            return true;
+        }
+        if let Some(Atom::Apply(Operation::Mod, dividend, divisor)) = index.as_atom()
+            && let Some(position) = node.axes.iter().position(|axis| dividend.as_var() == Some(axis.var))
+            && divisor == size
+            && elsewhere(node.axes[position].var)
+            && let Some(([high, low], value)) = split(network, &node.axes[position], divisor)
+        {
+            let old = node.axes[position].var;
+            values.extend([(high.var, &values[&old] / divisor), (low.var, &values[&old] % divisor)]);
+            node.axes.splice(position..=position, [high, low]);
+            network.substitute(node, &[(old, value)]);
+            return true;
+        }
+    }
+    false
+}
+
+/// The axes of which `index` is the row-major position, innermost first, if they are several and span `size`.
+fn digits(axes: &[Axis], index: &Int, size: &Int) -> Option<Vec<Axis>> {
+    let (mut digits, mut weight, mut rest) = (Vec::new(), Int::ONE, index.clone());
+    while !rest.is(0) {
+        let digit = axes.iter().find(|axis| rest.linear_in(axis.var).is_some_and(|(stride, _)| stride == weight))?;
+        rest = rest - &weight * digit.var;
+        weight = Some(weight * &digit.extent).filter(|weight| !weight.is(0))?;
+        digits.push(digit.clone());
+    }
+    (digits.len() > 1 && weight == *size).then_some(digits)
+}
+
+/// Two axes in place of one, and its value in terms of them, if `divisor` is a proper factor of its extent.
+fn split(network: &mut Network, axis: &Axis, divisor: &Int) -> Option<([Axis; 2], Int)> {
+    let blocks = axis.extent.exact_div(divisor).filter(|blocks| !blocks.is(1) && !blocks.is(0))?;
+    let (high, low) = (network.axis(axis.var, blocks), network.axis(axis.var, divisor.clone()));
+    let value = divisor * high.var + low.var;
+    Some(([high, low], value))
+}
+
+/// Splits each axis of a reduction that an address divides.
+pub(super) fn split_reduction_axes(network: &mut Network, node: &mut Node) {
+    let mut position = 0;
+    while let Some(axis) = node.over.get(position).cloned() {
+        let mut divisors = Vec::new();
+        for (buffer, indices) in node.loads(network.tables()) {
+            if indices.iter().any(|index| index.linear_in(axis.var).is_none()) {
+                network.ranges.simplify(&network.tables()[buffer].offset(&indices)).visit(|atom| match atom {
+                    Atom::Apply(Operation::Div | Operation::Mod, dividend, divisor) if dividend.uses(axis.var) => {
+                        divisors.push(divisor.clone());
+                    }
+                    _ => {}
+                });
+            }
+        }
+        match divisors.iter().find_map(|divisor| split(network, &axis, divisor)) {
+            Some((axes, value)) => {
+                node.over.splice(position..=position, axes);
+                network.substitute(node, &[(axis.var, value)]);
+            }
+            None => position += 1,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Every threshold of fusion and scheduling, with its reason. None of them changes what a program computes, beyond
+//! the order within a reduction. Costs are in instructions unless they say otherwise.
+
+use tenlift_core::{DType, Int, Target};
+
+/// What a size with no hint is taken to be: long enough to vectorise, short enough to stay in cache.
+pub const TYPICAL_SIZE: i64 = 64;
+
+/// Operations in one node, past which nothing more is inlined: back ends slow down on very long blocks.
+pub const MAX_INLINED_SIZE: usize = 512;
+/// Atoms in the indices of one load. Chains of reshapes and transposes can double them at each step.
+pub const MAX_INDEX_ATOMS: usize = 96;
+/// Nodes in one kernel. Smaller kernels repeat more often, and compile side by side.
+pub const MAX_KERNEL_NODES: usize = 48;
+/// Elements of a constant that is much larger than what it is made from. A larger one is cheaper to recompute.
+pub const MAX_GENERATED_CONSTANT: i64 = 1 << 18;
+/// Iterations that are not worth a second thread, whatever they do.
+pub const SMALL_ITERATIONS: i64 = 4096;
+/// Rows that keep threads busy enough when the rows are all the parallelism that a reduction has.
+pub const MIN_PARALLEL_ROWS: i64 = 4;
+/// Iterations of shared loops that make up for the inner parallelism that merging gives away.
+pub const MIN_PARALLEL_BATCH: i64 = 8;
+/// Elements in a block of a reduction that is spread over threads: some microseconds of work.
+pub const SPREAD_ELEMENTS: i64 = 1 << 15;
+/// Rows in a block of a reduction down columns: few enough pages for the first-level TLB and the prefetchers.
+pub const SPREAD_COLUMN_ROWS: i64 = 32;
+
+/// Columns and rows below which a register tile has too little reuse to pay for packing.
+pub const MIN_COLUMNS: i64 = 4;
+/// See [`MIN_COLUMNS`].
+pub const MIN_ROWS: i64 = 3;
+/// Cycles to copy an element into a panel.
+pub const PACK_CYCLES: f64 = 0.2;
+/// The further cycles for an element that is transposed on the way.
+pub const TRANSPOSE_CYCLES: f64 = 0.4;
+/// Rows of a register tile, each of which may need a general register for its address.
+pub const MAX_TILE_ROWS: i64 = 8;
+/// Accumulators that hide the latency of a multiply-add: four cycles on two ports.
+pub const BUSY_ACCUMULATORS: i64 = 8;
+/// Tiles down a block of rows. Each panel is fetched once for all of them.
+pub const BLOCK_TILES: i64 = 8;
+/// The same where whole rows are kept between contractions, and have to stay in cache.
+pub const ROW_BLOCK_TILES: i64 = 4;
+/// Columns in a block: the block's results fit the first-level cache, and its rows span several lines.
+pub const BLOCK_COLUMNS: i64 = 64;
+/// Rows that use a panel packed at run time, which makes packing a hundredth of the work.
+pub const ROWS_PER_PACK: i64 = 1024;
+/// Pieces of work that a contraction is cut into where it can be, so that threads finish together.
+pub const MIN_PIECES: i64 = 16;
+/// Bytes that a vector operand may span and be read where it lies: half of any first-level cache.
+pub const MAX_UNPACKED_BYTES: i64 = 16 << 10;
+/// The cost of a consumer that runs on a tile still in registers. It is written out once for each register.
+pub const MAX_REGISTER_EPILOGUE: i64 = 12;
+/// Terms of a contraction for each trip of its innermost loop.
+pub const TERM_UNROLL: u32 = 4;
+
+/// Terms that one accumulator adds up before they are set aside, which bounds the rounding error of a long sum.
+pub const SUM_BLOCK: i64 = 256;
+/// Elements in such a block below which blocks are gathered into larger ones, as a tensor can hold so many.
+pub const MIN_SUM_BLOCK_ELEMENTS: i64 = 2048;
+/// Terms in a block of a contraction, whose tile has to leave the registers to be set aside.
+pub const CONTRACTION_BLOCK: i64 = 4096;
+/// Iterations of a loop that is written out whole, and the cost that it may come to.
+pub const MAX_UNROLL: i64 = 8;
+/// See [`MAX_UNROLL`].
+pub const MAX_UNROLLED_COST: i64 = 96;
+/// Cuts of loops at the edges of padding or concatenation in one kernel. Each copies a nest.
+pub const MAX_SLICES: usize = 64;
+/// Iterations of a nest that is worth cutting so.
+pub const MIN_SLICED_ITERATIONS: i64 = 512;
+/// The side of a block of a transposition: each line that it touches is used whole while it is in cache.
+pub const TRANSPOSE_BLOCK: i64 = 64;
+
+/// The cost of one iteration of a parallel loop, beside which finding its indices is nothing.
+pub const PIECE_COST: i64 = 4000;
+/// The least cost that is handed to another thread: a few times that of waking it.
+pub const TASK_COST: i64 = 24_000;
+
+/// The cost of a math function.
+pub const MATH_COST: i64 = 16;
+/// The cost of a division or a square root.
+pub const DIVISION_COST: i64 = 6;
+/// The cost of entering a vector loop, and more for combining the lanes of a reduction after it.
+pub const LOOP_COST: f64 = 4.0;
+/// See [`LOOP_COST`].
+pub const HORIZONTAL_COST: f64 = 12.0;
+/// The longest stride that loads and shuffles handle better than a gather.
+pub const MAX_SHUFFLED_STRIDE: i64 = 4;
+
+/// The registers that a vector loop whose body has this cost works on at once. More hide the latency of long chains
+/// of arithmetic, until the values no longer fit the register file and the code grows slow to compile.
+pub fn vector_registers(cost: i64) -> i64 {
+    match cost {
+        ..=48 => 4,
+        49..=200 => 2,
+        _ => 1,
+    }
+}
+
+/// Bytes that stay in the second-level cache while other data streams through it.
+pub fn resident_bytes(target: &Target) -> i64 {
+    target.caches.l2 as i64 / 2
+}
+
+/// The columns of a register tile, and so of a packed panel.
+pub fn panel_width(target: &Target, dtype: DType, rows: &Int, columns: &Int) -> i64 {
+    let lanes = target.lanes(dtype) as i64;
+    let usual = target.vector_registers() as i64 / 8;
+    let needed = columns.as_constant().map_or(i64::MAX, |columns| (columns + lanes - 1) / lanes).max(1);
+    let registers = match rows.as_constant() {
+        Some(rows @ 1..MIN_ROWS) => BUSY_ACCUMULATORS / rows,
+        _ if needed == usual + 1 => needed,
+        _ => usual,
+    };
+    registers.min(needed) * lanes
+}
+
+/// The rows of a register tile that is `registers` wide: as many as fit, or fewer if that leaves no thin remainder.
+pub fn tile_rows(target: &Target, registers: i64, rows: &Int) -> i64 {
+    // One register holds the broadcast value, and without FMA another holds the product.
+    let free = target.vector_registers() as i64 - registers - if target.fma { 1 } else { 2 };
+    let most = (free / registers).clamp(1, MAX_TILE_ROWS);
+    let Some(rows) = rows.as_constant() else { return most };
+    let busy = (BUSY_ACCUMULATORS + registers - 1) / registers;
+    // A tile takes at least the time of `busy` rows, and a little more than its rows to start and finish.
+    let time = |height: i64| if height == 0 { 0 } else { 4 * height.max(busy) + 1 };
+    (1..=most)
+        .rev()
+        .min_by_key(|height| (rows / height).saturating_mul(time(*height)) + time(rows % height))
+        .unwrap_or(most)
+}
