@@ -7,6 +7,7 @@ pub mod link;
 mod lower;
 pub mod math;
 mod portable;
+mod wide;
 
 use tenlift_core::{Int, Result, Target, Tier, Var};
 use tenlift_loops::Kernel;

@@ -93,7 +93,9 @@ fn compile(function: &Function, target: &Target, listings: Listings) -> Result<(
         wide |= function.ty(value).bytes() > 16;
         function[value].for_each_operand(|operand| wide |= function.ty(operand).bytes() > 16);
     });
-    ensure!(!wide, Unsupported, "no wide emitter");
+    if wide {
+        return Ok((crate::wide::compile(function, listings)?, Tier::Avx2));
+    }
     Ok((portable::compile(function, target, listings)?, Tier::Portable))
 }
 

@@ -11,6 +11,9 @@ pub fn runnable_targets() -> Vec<(&'static str, Target)> {
     if cfg!(all(target_arch = "x86_64", target_os = "linux")) {
         targets.push(("sse2", Target::generic(Architecture::X86_64, Tier::Portable)));
     }
+    if Tier::native() >= Tier::Avx2 {
+        targets.push(("avx2", Target::host(Tier::Avx2)));
+    }
     targets
 }
 

@@ -1,0 +1,318 @@
+//! Register allocation, in one pass that emits as it goes.
+//!
+//! Within straight code, the value that is needed last gives up its register. At the head of a loop the registers are
+//! dealt anew: the loop's own values come first, then those it reads from outside by how often, and whatever only
+//! passes through waits in memory. So the innermost loops get the registers, and their spills happen outside them.
+//! A value that is alive and in no register is always in its home in the frame, unless it is a constant.
+
+mod control;
+mod liveness;
+mod moves;
+mod operation;
+
+use cranelift_entity::SecondaryMap;
+
+use self::control::{OpenBranch, OpenLoop};
+use self::liveness::Liveness;
+use self::moves::Place;
+use super::assemble::{Assembler, Frame, Label};
+use super::machine::{Class, Machine, Step, VECTOR_BYTES, Virtual, frame};
+use super::registers::{ARGUMENTS, CALLEE_SAVED, Physical, Set};
+
+/// Emits the body of `machine`, and returns the frame that it needs.
+pub fn allocate(machine: &Machine, assembler: &mut Assembler) -> Frame {
+    let mut allocator = Allocator {
+        machine,
+        exit: assembler.label(),
+        assembler,
+        liveness: Liveness::new(machine),
+        position: 0,
+        state: State::EMPTY,
+        residence: SecondaryMap::with_capacity(machine.registers.len()),
+        homes: SecondaryMap::new(),
+        vacant: [Vec::new(), Vec::new()],
+        frame_bytes: machine.frame_bytes,
+        needs_frame: machine.frame_bytes > frame::SLOTS,
+        used: Set::EMPTY,
+        reserved: Set::EMPTY,
+        locked: Set::EMPTY,
+        loops: Vec::new(),
+        branches: Vec::new(),
+        targets: SecondaryMap::new(),
+    };
+    allocator.run();
+    let bytes = allocator.needs_frame.then_some(allocator.frame_bytes);
+    Frame { bytes, saved: allocator.used & CALLEE_SAVED, exit: allocator.exit }
+}
+
+/// What the registers hold at some point.
+#[derive(Clone, Copy)]
+struct State {
+    holders: [Option<Virtual>; Physical::COUNT],
+    occupied: Set,
+    /// The registers whose values are also in their homes, or are constants.
+    clean: Set,
+}
+
+impl State {
+    const EMPTY: State = State { holders: [None; Physical::COUNT], occupied: Set::EMPTY, clean: Set::EMPTY };
+
+    fn holder(&self, register: Physical) -> Option<Virtual> {
+        self.holders[register.index()]
+    }
+
+    fn put(&mut self, register: Physical, value: Virtual, clean: bool) {
+        self.holders[register.index()] = Some(value);
+        self.occupied = self.occupied.with(register, true);
+        self.clean = self.clean.with(register, clean);
+    }
+
+    fn clear(&mut self, register: Physical) {
+        self.holders[register.index()] = None;
+        self.occupied = self.occupied.with(register, false);
+        self.clean = self.clean.with(register, false);
+    }
+
+    fn entries(self) -> impl Iterator<Item = (Physical, Virtual)> {
+        self.occupied.iter().filter_map(move |register| Some((register, self.holder(register)?)))
+    }
+
+    fn find(&self, value: Virtual) -> Option<Physical> {
+        self.occupied.iter().find(|&register| self.holder(register) == Some(value))
+    }
+}
+
+/// A value's place in the frame.
+#[derive(Clone, Copy)]
+struct Home {
+    offset: i32,
+    /// Whether the place is given up when the value dies. That of a loop's parameter lasts until the loop ends.
+    owned: bool,
+}
+
+struct Allocator<'a> {
+    machine: &'a Machine,
+    assembler: &'a mut Assembler,
+    /// The start of the epilogue.
+    exit: Label,
+    liveness: Liveness,
+    position: u32,
+    state: State,
+    /// The register that each value was last put in. It is still there only if `state` agrees.
+    residence: SecondaryMap<Virtual, Option<Physical>>,
+    homes: SecondaryMap<Virtual, Option<Home>>,
+    /// For each class, the homes that no value has.
+    vacant: [Vec<i32>; 2],
+    frame_bytes: i32,
+    needs_frame: bool,
+    /// Every register that has held anything.
+    used: Set,
+    reserved: Set,
+    /// The registers that the current instruction depends on.
+    locked: Set,
+    loops: Vec<OpenLoop>,
+    branches: Vec<OpenBranch>,
+    /// The register that each loop parameter and each result of a branch has been given.
+    targets: SecondaryMap<Virtual, Option<Physical>>,
+}
+
+impl Allocator<'_> {
+    fn run(&mut self) {
+        let machine = self.machine;
+        for (&parameter, register) in machine.parameters.iter().zip(ARGUMENTS) {
+            if self.liveness.last_read(parameter).is_some() {
+                self.put(register, parameter, false);
+            }
+        }
+        let reads = std::mem::take(&mut self.liveness.reads);
+        let mut rest = reads.as_slice();
+        for (position, step) in (0..).zip(&machine.steps) {
+            self.position = position;
+            let here;
+            (here, rest) = rest.split_at(rest.iter().take_while(|read| read.0 == position).count());
+            // From here on, liveness answers for the point after this step.
+            here.iter().for_each(|&(_, value)| self.liveness.pass(value));
+            match step {
+                Step::Operation(operation) => self.operation(operation),
+                Step::Loop { first, skip } => self.enter_loop(first, *skip),
+                Step::Repeat { next, again, results } => self.repeat(next, *again, results),
+                Step::If { second, cold } => self.begin_branch(*second, *cold),
+                Step::Else(copies) => self.begin_second_side(copies),
+                Step::EndIf(copies) => self.end_branch(copies),
+                Step::Call { target, arguments, result } => self.call(*target, arguments, *result),
+                Step::Return(status) => self.leave(*status),
+                Step::ReserveRdx(reserve) => self.reserve(Physical::RDX, *reserve),
+            }
+            self.locked = Set::EMPTY;
+            here.iter().for_each(|&(_, value)| self.release_if_dead(value));
+            step.for_each_written(|value| self.release_if_dead(value));
+        }
+    }
+
+    /// The position of the next read of `value` on the current path, which leaves out the other sides of open branches.
+    fn next_read(&self, value: Virtual) -> Option<u32> {
+        let mut reads = self.liveness.remaining(value);
+        for branch in self.branches.iter().rev().filter(|branch| branch.join.is_none()) {
+            if *reads.first()? <= branch.middle {
+                break;
+            }
+            reads = &reads[reads.partition_point(|&position| position <= branch.end)..];
+        }
+        reads.first().copied()
+    }
+
+    fn is_alive(&self, value: Virtual) -> bool {
+        self.next_read(value).is_some()
+    }
+
+    fn class(&self, value: Virtual) -> Class {
+        self.machine.registers[value].class()
+    }
+
+    fn is_constant(&self, value: Virtual) -> bool {
+        self.machine.registers[value].is_constant()
+    }
+
+    fn register_of(&self, value: Virtual) -> Option<Physical> {
+        self.residence[value].filter(|&register| self.state.holder(register) == Some(value))
+    }
+
+    fn put(&mut self, register: Physical, value: Virtual, clean: bool) {
+        self.state.put(register, value, clean);
+        self.residence[value] = Some(register);
+        self.used = self.used.with(register, true);
+    }
+
+    /// Takes `state` as the current one, without the values that are dead.
+    fn resume(&mut self, state: State) {
+        self.state = State::EMPTY;
+        for (register, value) in state.entries() {
+            if self.is_alive(value) {
+                self.put(register, value, state.clean.has(register));
+            }
+        }
+    }
+
+    fn release_if_dead(&mut self, value: Virtual) {
+        if let Some(register) = self.register_of(value).filter(|_| !self.is_alive(value)) {
+            self.state.clear(register);
+        }
+        if let Some(Home { offset, owned: true }) = self.homes[value]
+            && self.liveness.last_read(value).is_none()
+        {
+            self.homes[value] = None;
+            self.vacant[self.class(value) as usize].push(offset);
+        }
+    }
+
+    /// Where `value` is kept when it is spilled.
+    fn home(&mut self, value: Virtual) -> i32 {
+        if let Some(home) = self.homes[value] {
+            return home.offset;
+        }
+        // The next value of a parameter that lives in memory can go straight there, once the last has been read.
+        let inherited = self.liveness.destinations[value]
+            .filter(|&parameter| self.liveness.is_past(parameter, self.position))
+            .and_then(|parameter| self.homes[parameter].filter(|home| !home.owned));
+        let home = inherited.unwrap_or_else(|| Home { offset: self.new_home(self.class(value)), owned: true });
+        self.homes[value] = Some(home);
+        home.offset
+    }
+
+    fn new_home(&mut self, class: Class) -> i32 {
+        self.needs_frame = true;
+        if self.vacant[class as usize].is_empty() {
+            let size = if class == Class::General { 8 } else { VECTOR_BYTES };
+            let start = self.frame_bytes;
+            self.frame_bytes += VECTOR_BYTES as i32;
+            self.vacant[class as usize].extend((start..self.frame_bytes).step_by(size));
+        }
+        self.vacant[class as usize].pop().expect("the frame has just grown")
+    }
+
+    /// The cheapest place to read `value` from.
+    fn place_of(&self, value: Virtual) -> Place {
+        match self.register_of(value) {
+            Some(register) => Place::Register(register),
+            None if self.is_constant(value) => Place::Constant(value),
+            None => {
+                Place::Frame(self.homes[value].expect("a value in no register has a home").offset, self.class(value))
+            }
+        }
+    }
+
+    /// The registers that the innermost loop's parameters have at its head.
+    fn carried(&self) -> Set {
+        self.loops.last().map_or(Set::EMPTY, |inner| inner.carried)
+    }
+
+    /// The register in which `value` would need no move at the end of its block.
+    fn preferred(&self, mut value: Virtual) -> Option<Physical> {
+        if let Some(register) = self.loops.last().and_then(|inner| inner.head.find(value)) {
+            return Some(register);
+        }
+        loop {
+            value = self.liveness.destinations[value]?;
+            if let Some(register) = self.targets[value] {
+                return Some(register);
+            }
+        }
+    }
+
+    fn free(&self, class: Class) -> Set {
+        Set::allocatable(class) - self.state.occupied - self.reserved - self.locked
+    }
+
+    /// An empty register for `value`, for which another value may have to be spilled.
+    fn acquire(&mut self, value: Virtual) -> Physical {
+        let free = self.free(self.class(value));
+        let spoken_for = self.loops.last().map_or(Set::EMPTY, |inner| inner.head.occupied);
+        let preferred = self.preferred(value).filter(|&register| free.has(register));
+        let found =
+            preferred.or_else(|| [free - spoken_for, free - self.carried(), free].into_iter().find_map(Set::cheapest));
+        found.unwrap_or_else(|| {
+            let victim = self.victim(self.class(value));
+            self.evict(victim);
+            victim
+        })
+    }
+
+    /// The register whose value is needed last. One that needs no store counts as twice as far away.
+    fn victim(&self, class: Class) -> Physical {
+        let distance = |register: Physical| {
+            let value = self.state.holder(register)?;
+            let mut next = u64::from(self.next_read(value).unwrap_or(u32::MAX));
+            // What the head of the loop expects is needed at the loop's end, and nothing else from outside is.
+            if let Some(inner) = self.loops.last().filter(|inner| next >= inner.end.into()) {
+                if inner.head.find(value).is_some() {
+                    next = inner.end.into();
+                } else if self.state.clean.has(register) {
+                    next = u32::MAX.into();
+                }
+            }
+            Some((next - u64::from(self.position)) << u32::from(self.state.clean.has(register)))
+        };
+        let candidates = Set::allocatable(class) - self.reserved - self.locked;
+        candidates.iter().max_by_key(|&register| distance(register)).expect("no instruction needs every register")
+    }
+
+    fn evict(&mut self, register: Physical) {
+        if let Some(value) = self.state.holder(register).filter(|_| !self.state.clean.has(register)) {
+            let home = Place::Frame(self.home(value), register.class());
+            self.transfer(home, Place::Register(register));
+        }
+        self.state.clear(register);
+    }
+
+    fn reserve(&mut self, register: Physical, reserve: bool) {
+        self.reserved = self.reserved.with(register, reserve);
+        let Some(value) = self.state.holder(register).filter(|_| reserve) else { return };
+        if let Some(other) = self.free(register.class()).cheapest() {
+            self.transfer(Place::Register(other), Place::Register(register));
+            self.put(other, value, self.state.clean.has(register));
+            self.state.clear(register);
+        } else {
+            self.evict(register);
+        }
+    }
+}

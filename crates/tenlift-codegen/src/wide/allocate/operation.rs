@@ -1,0 +1,164 @@
+//! Gives one instruction its registers, choosing among its forms so that it overwrites a value that is dying.
+
+use iced_x86::Code;
+use smallvec::SmallVec;
+
+use super::Allocator;
+use super::moves::Place;
+use crate::wide::assemble::Argument;
+use crate::wide::machine::{Class, Content, Form, Operand, Operation, View, Virtual};
+use crate::wide::registers::{Physical, Set};
+
+type Operands = SmallVec<[Operand; 4]>;
+
+impl Allocator<'_> {
+    pub(super) fn operation(&mut self, operation: &Operation) {
+        let mut operands = operation.operands.clone();
+        let code = match operation.form {
+            Form::Plain => operation.code,
+            Form::Commutative => {
+                self.commute(&mut operands);
+                operation.code
+            }
+            Form::MulAdd(codes) => self.arrange_mul_add(&mut operands, codes),
+        };
+
+        let mut sources: SmallVec<[(Virtual, bool); 6]> = SmallVec::new();
+        for operand in &operands {
+            match *operand {
+                Operand::Read(value, _) => sources.push((value, true)),
+                Operand::Any(value, _) => {
+                    sources.push((value, self.is_constant(value) && self.class(value) == Class::General))
+                }
+                Operand::Update { source, .. } => sources.push((source, false)),
+                Operand::Memory(memory) => {
+                    sources.extend(memory.base.into_iter().chain(memory.index).map(|value| (value, true)))
+                }
+                Operand::Write(..) | Operand::Immediate(_) | Operand::Fixed(_) => {}
+            }
+        }
+        self.locked = sources.iter().filter_map(|&(value, _)| self.register_of(value)).collect();
+        for &(value, needs_register) in &sources {
+            if needs_register && self.register_of(value).is_none() {
+                let register = self.load(value, value);
+                self.put(register, value, true);
+            }
+        }
+
+        let mut arguments: SmallVec<[Argument; 4]> = operands.iter().map(|&operand| self.source(operand)).collect();
+        let mut results: SmallVec<[(Physical, Virtual); 2]> = SmallVec::new();
+        for (operand, argument) in operands.iter().zip(&mut arguments) {
+            let (register, result, view) = match *operand {
+                Operand::Update { result, source, view, apart } => {
+                    (self.dying(source).filter(|_| !apart).unwrap_or_else(|| self.load(result, source)), result, view)
+                }
+                Operand::Write(result, view) => {
+                    let dying = sources.iter().filter_map(|&(value, _)| self.dying(value)).collect();
+                    (self.destination(result, dying), result, view)
+                }
+                _ => continue,
+            };
+            *argument = Argument::Register(register.named(view));
+            results.push((register, result));
+        }
+        self.assembler.emit(code, &arguments);
+        results.into_iter().for_each(|(register, result)| self.put(register, result, false));
+    }
+
+    /// Copies `source` to a register that suits `value`, and locks it.
+    fn load(&mut self, value: Virtual, source: Virtual) -> Physical {
+        let register = self.acquire(value);
+        self.transfer(Place::Register(register), self.place_of(source));
+        self.locked = self.locked.with(register, true);
+        register
+    }
+
+    /// The register of `value`, if this is its last read.
+    fn dying(&self, value: Virtual) -> Option<Physical> {
+        self.register_of(value).filter(|_| !self.is_alive(value))
+    }
+
+    /// The register for a result that may overwrite any of `dying`.
+    fn destination(&mut self, result: Virtual, dying: Set) -> Physical {
+        dying.iter().for_each(|register| self.state.clear(register));
+        self.locked = self.locked - dying;
+        let free = self.free(self.class(result));
+        let preferred = self.preferred(result).filter(|&register| free.has(register));
+        // What is computed from a carried value as it dies is most likely a step on the way to the next one.
+        preferred.or((dying & free & self.carried()).cheapest()).unwrap_or_else(|| self.acquire(result))
+    }
+
+    /// The argument for an operand that is only read. Those that are written get a stand-in.
+    fn source(&mut self, operand: Operand) -> Argument {
+        let named = |value, view| self.register_of(value).expect("the value has been loaded").named(view);
+        match operand {
+            Operand::Read(value, view) => Argument::Register(named(value, view)),
+            Operand::Any(value, view) => match (self.place_of(value), &self.machine.registers[value]) {
+                (Place::Frame(offset, _), _) => Argument::frame(offset),
+                (Place::Constant(_), Content::Bits(bits)) => self.assembler.constant(bits),
+                _ => Argument::Register(named(value, view)),
+            },
+            Operand::Memory(memory) => Argument::Memory {
+                base: memory.base.map_or(iced_x86::Register::RSP, |base| named(base, View::Qword)),
+                index: memory.index.map_or(iced_x86::Register::None, |index| {
+                    named(index, if self.class(index) == Class::General { View::Qword } else { View::Ymm })
+                }),
+                scale: if memory.index.is_some() { memory.scale } else { 1 },
+                offset: memory.offset,
+            },
+            Operand::Immediate(value) => Argument::Immediate(value.into()),
+            Operand::Fixed(register) => Argument::Register(register),
+            Operand::Write(..) | Operand::Update { .. } => Argument::Immediate(0),
+        }
+    }
+
+    /// How good it would be for `result` to overwrite `source`.
+    fn merit(&self, result: Virtual, source: Virtual) -> u8 {
+        match self.dying(source) {
+            Some(register) if self.preferred(result) == Some(register) => 4,
+            Some(register) if self.carried().has(register) => 3,
+            Some(_) => 2,
+            // A value that must be loaded anyway can be loaded into the result.
+            None => u8::from(self.register_of(source).is_none()),
+        }
+    }
+
+    fn commute(&self, operands: &mut Operands) {
+        match operands.as_mut_slice() {
+            [_, Operand::Read(a, _), Operand::Any(b, _)] if self.register_of(*a).is_none() => {
+                if self.register_of(*b).is_some() || self.is_constant(*a) {
+                    std::mem::swap(a, b);
+                }
+            }
+            [Operand::Update { result, source: a, .. }, Operand::Any(b, _)]
+                if self.merit(*result, *b) > self.merit(*result, *a) =>
+            {
+                std::mem::swap(a, b)
+            }
+            _ => {}
+        }
+    }
+
+    /// Any of the three operands can be the one overwritten, and either of the others can be in memory.
+    fn arrange_mul_add(&self, operands: &mut Operands, codes: &[Code; 3]) -> Code {
+        const ADDEND: usize = 3;
+        let Operand::Write(result, view) = operands[0] else { unreachable!("the result comes first") };
+        let value = |position: usize| if let Operand::Any(value, _) = operands[position] { Some(value) } else { None };
+        // The addend, being last, wins a tie.
+        let (overwritten, source) = (1..=ADDEND)
+            .filter_map(|position| Some((position, value(position)?)))
+            .max_by_key(|&(_, source)| self.merit(result, source))
+            .expect("at most one operand is in memory");
+        let others = [[2, 3], [1, 3], [1, 2]][overwritten - 1];
+        let urge = |position| value(position).map_or(2, |value| u8::from(self.register_of(value).is_none()));
+        let [middle, last] = if urge(others[0]) > urge(others[1]) { [others[1], others[0]] } else { others };
+        let read = Operand::Read(value(middle).expect("an operand in memory goes last"), view);
+        *operands =
+            SmallVec::from_slice(&[Operand::Update { result, source, view, apart: false }, read, operands[last]]);
+        match (middle, last) {
+            (ADDEND, _) => codes[0],
+            (_, ADDEND) => codes[1],
+            _ => codes[2],
+        }
+    }
+}

@@ -1,0 +1,388 @@
+//! Encodes instructions as they come, then lays them out: the prologue, the hot code, the epilogue, the cold code,
+//! and the constants.
+
+use std::ops::Range;
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use iced_x86::Code::{self, *};
+use iced_x86::{Encoder, IcedError, Instruction, MemoryOperand, Register};
+use rustc_hash::FxHashMap;
+use tenlift_core::{Result, error};
+
+use super::machine::{Bits, Flags, VECTOR_BYTES, View, frame};
+use super::registers::Set;
+use crate::ir::Helper;
+use crate::link::{Reference, ReferenceKind};
+
+/// Innermost loops start at a multiple of this, so that they take as few fetches as they can.
+const LOOP_ALIGNMENT: usize = 32;
+/// A frame is touched at least this often on the way down, so that it cannot step over the stack's guard page.
+const PROBE_BYTES: i32 = 2048;
+
+/// A place in the code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Label(u32);
+entity_impl!(Label, "label");
+
+/// An operand with its registers chosen.
+#[derive(Clone, Copy, Debug)]
+pub enum Argument {
+    Register(Register),
+    Memory {
+        base: Register,
+        index: Register,
+        scale: u8,
+        offset: i32,
+    },
+    /// An entry in the constants after the code.
+    Pool(usize),
+    /// The code of another function, as memory.
+    Function(u32),
+    Immediate(i64),
+}
+
+impl Argument {
+    /// The memory at `offset` in the frame.
+    pub fn frame(offset: i32) -> Argument {
+        Argument::Memory { base: Register::RSP, index: Register::None, scale: 1, offset }
+    }
+}
+
+/// What the prologue has to do.
+pub struct Frame {
+    /// The size of the frame, if one is needed.
+    pub bytes: Option<i32>,
+    /// The registers to preserve.
+    pub saved: Set,
+    /// Where the code jumps to return, with its status in `eax`.
+    pub exit: Label,
+}
+
+/// One of the constants after the code.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Entry {
+    Bits(Bits),
+    Helper(Helper),
+}
+
+/// A finished function.
+pub struct Assembled {
+    pub code: Vec<u8>,
+    pub references: Vec<Reference>,
+    /// Where the instructions end.
+    pub end: usize,
+    /// The constants, which start at the next multiple of a vector's width and are each that wide.
+    pub pool: Vec<Entry>,
+}
+
+#[derive(Clone)]
+enum Item {
+    /// A range of the encoder's buffer.
+    Code(Range<usize>),
+    /// The code before ends in an instruction with a displacement, `back` bytes from its end, to this entry.
+    Pool {
+        entry: usize,
+        back: usize,
+    },
+    /// The code before ends in a displacement to this function.
+    Function(u32),
+    Label(Label),
+    Jump(Option<Flags>, Label),
+    Align,
+}
+
+pub struct Assembler {
+    encoder: Encoder,
+    /// The bytes encoded so far.
+    length: usize,
+    /// The section being written.
+    items: Vec<Item>,
+    /// The sections that a cold one has interrupted.
+    suspended: Vec<Vec<Item>>,
+    cold: Vec<Item>,
+    /// The offset of each label, once the code is laid out.
+    labels: PrimaryMap<Label, usize>,
+    pool: Vec<Entry>,
+    pooled: FxHashMap<Entry, usize>,
+    /// The first instruction that could not be encoded.
+    failure: Option<String>,
+}
+
+impl Assembler {
+    pub fn new() -> Assembler {
+        Assembler {
+            encoder: Encoder::new(64),
+            length: 0,
+            items: Vec::new(),
+            suspended: Vec::new(),
+            cold: Vec::new(),
+            labels: PrimaryMap::new(),
+            pool: Vec::new(),
+            pooled: FxHashMap::default(),
+            failure: None,
+        }
+    }
+
+    pub fn emit(&mut self, code: Code, arguments: &[Argument]) {
+        match instruction(code, arguments).and_then(|instruction| self.encoder.encode(&instruction, 0)) {
+            Ok(length) => self.append(length),
+            Err(error) => drop(self.failure.get_or_insert_with(|| format!("{code:?} {arguments:?}: {error}"))),
+        }
+        for argument in arguments {
+            match *argument {
+                Argument::Pool(entry) => {
+                    // Only one byte ever follows the displacement: an immediate, or the fourth register of a blend.
+                    let trailing = arguments.len() == 4 || matches!(arguments.last(), Some(Argument::Immediate(_)));
+                    self.items.push(Item::Pool { entry, back: 4 + usize::from(trailing) });
+                }
+                Argument::Function(number) => self.items.push(Item::Function(number)),
+                _ => {}
+            }
+        }
+    }
+
+    fn append(&mut self, length: usize) {
+        let range = self.length..self.length + length;
+        self.length = range.end;
+        match self.items.last_mut() {
+            Some(Item::Code(last)) if last.end == range.start => last.end = range.end,
+            _ => self.items.push(Item::Code(range)),
+        }
+    }
+
+    /// Calls another function of the kernel.
+    pub fn call(&mut self, function: u32) {
+        [0xe8, 0, 0, 0, 0].into_iter().for_each(|byte| self.encoder.write_u8(byte));
+        self.append(5);
+        self.items.push(Item::Function(function));
+    }
+
+    /// Memory that holds `bits`.
+    pub fn constant(&mut self, bits: &Bits) -> Argument {
+        self.intern(Entry::Bits(*bits))
+    }
+
+    /// Memory that holds the address of `helper`.
+    pub fn helper(&mut self, helper: Helper) -> Argument {
+        self.intern(Entry::Helper(helper))
+    }
+
+    fn intern(&mut self, entry: Entry) -> Argument {
+        Argument::Pool(*self.pooled.entry(entry).or_insert_with_key(|entry| {
+            self.pool.push(entry.clone());
+            self.pool.len() - 1
+        }))
+    }
+
+    pub fn label(&mut self) -> Label {
+        self.labels.push(0)
+    }
+
+    pub fn place(&mut self, label: Label) {
+        // A branch whose second side turned out empty need not jump over it.
+        let labels = self.items.iter().rev().take(2).take_while(|item| matches!(item, Item::Label(_))).count();
+        if let Some(last) = self.items.len().checked_sub(labels + 1)
+            && matches!(self.items[last], Item::Jump(None, target) if target == label)
+        {
+            self.items.remove(last);
+        }
+        self.items.push(Item::Label(label));
+    }
+
+    pub fn jump(&mut self, flags: Option<Flags>, label: Label) {
+        self.items.push(Item::Jump(flags, label));
+    }
+
+    /// Aligns the start of a loop, unless it is cold.
+    pub fn align(&mut self) {
+        if self.suspended.is_empty() {
+            self.items.push(Item::Align);
+        }
+    }
+
+    /// Starts code that goes after all the hot code.
+    pub fn begin_cold(&mut self) {
+        self.suspended.push(std::mem::take(&mut self.items));
+    }
+
+    /// Ends cold code, with a jump back to `resume` if it reaches its end.
+    pub fn end_cold(&mut self, resume: Option<Label>) {
+        self.items.extend(resume.map(|label| Item::Jump(None, label)));
+        self.cold.append(&mut self.items);
+        self.items = self.suspended.pop().expect("cold code has begun");
+    }
+
+    pub fn finish(mut self, frame: &Frame) -> Result<Assembled> {
+        self.epilogue(frame);
+        let body = std::mem::take(&mut self.items);
+        self.prologue(frame);
+        let mut items = std::mem::take(&mut self.items);
+        items.extend(body);
+        items.append(&mut self.cold);
+        match self.failure.take() {
+            Some(failure) => Err(error!(Internal, "cannot encode {failure}")),
+            None => Ok(self.lay_out(&items)),
+        }
+    }
+
+    fn prologue(&mut self, frame: &Frame) {
+        let [rax, rsp, r11] = [Register::RAX, Register::RSP, Register::R11].map(Argument::Register);
+        frame.saved.iter().for_each(|register| self.emit(Push_r64, &[Argument::Register(register.named(View::Qword))]));
+        let Some(bytes) = frame.bytes else { return };
+        self.emit(Mov_r64_rm64, &[rax, rsp]);
+        if bytes >= PROBE_BYTES {
+            let again = self.label();
+            self.emit(Mov_r64_imm64, &[r11, Argument::Immediate((bytes / PROBE_BYTES).into())]);
+            self.place(again);
+            self.emit(Sub_rm64_imm32, &[rsp, Argument::Immediate(PROBE_BYTES.into())]);
+            self.emit(Mov_rm64_r64, &[Argument::frame(0), rax]);
+            self.emit(Dec_rm64, &[r11]);
+            self.jump(Some(Flags::NotEqual), again);
+        }
+        self.emit(Sub_rm64_imm32, &[rsp, Argument::Immediate((bytes % PROBE_BYTES).into())]);
+        self.emit(And_rm64_imm8, &[rsp, Argument::Immediate((-frame::ALIGNMENT).into())]);
+        self.emit(Mov_rm64_r64, &[Argument::frame(frame::SAVED_POINTER), rax]);
+    }
+
+    fn epilogue(&mut self, frame: &Frame) {
+        self.emit(Xor_r32_rm32, &[Argument::Register(Register::EAX); 2]);
+        self.place(frame.exit);
+        self.emit(VEX_Vzeroupper, &[]);
+        if frame.bytes.is_some() {
+            self.emit(Mov_r64_rm64, &[Argument::Register(Register::RSP), Argument::frame(frame::SAVED_POINTER)]);
+        }
+        for register in frame.saved.iter().collect::<Vec<_>>().into_iter().rev() {
+            self.emit(Pop_r64, &[Argument::Register(register.named(View::Qword))]);
+        }
+        self.emit(Retnq, &[]);
+    }
+
+    /// A jump is short if it would reach even with every other jump long and all padding at its widest.
+    fn lay_out(mut self, items: &[Item]) -> Assembled {
+        let (mut widest, mut ends) = (0, Vec::with_capacity(items.len()));
+        for item in items {
+            match item {
+                Item::Code(range) => widest += range.len(),
+                Item::Label(label) => self.labels[*label] = widest,
+                Item::Jump(..) => widest += 6,
+                Item::Align => widest += LOOP_ALIGNMENT - 1,
+                Item::Pool { .. } | Item::Function(_) => {}
+            }
+            ends.push(widest);
+        }
+        let bounds = self.labels.clone();
+
+        let encoded = self.encoder.take_buffer();
+        let mut code = Vec::with_capacity(widest + (self.pool.len() + 1) * VECTOR_BYTES);
+        let (mut references, mut jumps, mut reads) = (Vec::new(), Vec::new(), Vec::new());
+        for (item, end) in items.iter().zip(ends) {
+            match *item {
+                Item::Code(ref range) => code.extend_from_slice(&encoded[range.clone()]),
+                Item::Label(label) => self.labels[label] = code.len(),
+                Item::Jump(flags, label) => {
+                    let short = bounds[label].abs_diff(end) <= i8::MAX as usize;
+                    match (flags, short) {
+                        (Some(flags), true) => code.extend([0x70 + flags as u8, 0]),
+                        (Some(flags), false) => code.extend([0x0f, 0x80 + flags as u8, 0, 0, 0, 0]),
+                        (None, true) => code.extend([0xeb, 0]),
+                        (None, false) => code.extend([0xe9, 0, 0, 0, 0]),
+                    }
+                    jumps.push((code.len(), if short { 1 } else { 4 }, label));
+                }
+                Item::Align => pad(&mut code, LOOP_ALIGNMENT),
+                Item::Pool { entry, back } => reads.push((code.len(), back, entry)),
+                Item::Function(function) => references.push(Reference {
+                    kind: ReferenceKind::X86Displacement,
+                    offset: code.len() - 4,
+                    function: function as usize,
+                    addend: -4,
+                }),
+            }
+        }
+
+        let (end, pool) = (code.len(), code.len().next_multiple_of(VECTOR_BYTES));
+        let distance = |from: usize, to: usize| (to.wrapping_sub(from) as u32).to_le_bytes();
+        for (from, width, label) in jumps {
+            code[from - width..from].copy_from_slice(&distance(from, self.labels[label])[..width]);
+        }
+        for (from, back, entry) in reads {
+            code[from - back..][..4].copy_from_slice(&distance(from, pool + entry * VECTOR_BYTES));
+        }
+        for entry in &self.pool {
+            code.resize(code.len().next_multiple_of(VECTOR_BYTES), 0);
+            match entry {
+                Entry::Bits(bits) => code.extend(bits),
+                Entry::Helper(helper) => code.extend((helper.address as u64).to_le_bytes()),
+            }
+        }
+        Assembled { code, references, end, pool: self.pool }
+    }
+}
+
+/// Fills up to a multiple of `alignment` with as few instructions as it can, none of which does anything.
+fn pad(code: &mut Vec<u8>, alignment: usize) {
+    const NOPS: [&[u8]; 9] = [
+        &[0x90],
+        &[0x66, 0x90],
+        &[0x0f, 0x1f, 0x00],
+        &[0x0f, 0x1f, 0x40, 0x00],
+        &[0x0f, 0x1f, 0x44, 0x00, 0x00],
+        &[0x66, 0x0f, 0x1f, 0x44, 0x00, 0x00],
+        &[0x0f, 0x1f, 0x80, 0x00, 0x00, 0x00, 0x00],
+        &[0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
+        &[0x66, 0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
+    ];
+    let end = code.len().next_multiple_of(alignment);
+    while code.len() < end {
+        code.extend(NOPS[(end - code.len()).min(NOPS.len()) - 1]);
+    }
+}
+
+fn instruction(code: Code, arguments: &[Argument]) -> Result<Instruction, IcedError> {
+    #[derive(Clone, Copy)]
+    enum Kind {
+        R(Register),
+        M(MemoryOperand),
+        I(i64),
+    }
+    use Kind::*;
+    let mut kinds = [I(0); 4];
+    for (kind, argument) in kinds.iter_mut().zip(arguments) {
+        *kind = match *argument {
+            Argument::Register(register) => R(register),
+            Argument::Memory { base, index, scale, offset } => M(MemoryOperand::new(
+                base,
+                index,
+                scale.into(),
+                offset.into(),
+                (offset != 0).into(),
+                false,
+                Register::None,
+            )),
+            Argument::Pool(_) | Argument::Function(_) => M(MemoryOperand::with_base_displ(Register::RIP, 0)),
+            Argument::Immediate(value) => I(value),
+        };
+    }
+    match kinds[..arguments.len()] {
+        [] => Ok(Instruction::with(code)),
+        [R(a)] => Instruction::with1(code, a),
+        [M(a)] => Instruction::with1(code, a),
+        [R(a), R(b)] => Instruction::with2(code, a, b),
+        [R(a), M(b)] => Instruction::with2(code, a, b),
+        [R(a), I(b)] => Instruction::with2(code, a, b),
+        [M(a), R(b)] => Instruction::with2(code, a, b),
+        [M(a), I(b)] => Instruction::with2(code, a, b as i32),
+        [R(a), R(b), R(c)] => Instruction::with3(code, a, b, c),
+        [R(a), R(b), M(c)] => Instruction::with3(code, a, b, c),
+        [R(a), R(b), I(c)] => Instruction::with3(code, a, b, c as i32),
+        [R(a), M(b), R(c)] => Instruction::with3(code, a, b, c),
+        [R(a), M(b), I(c)] => Instruction::with3(code, a, b, c as i32),
+        [M(a), R(b), R(c)] => Instruction::with3(code, a, b, c),
+        [M(a), R(b), I(c)] => Instruction::with3(code, a, b, c as i32),
+        [R(a), R(b), R(c), R(d)] => Instruction::with4(code, a, b, c, d),
+        [R(a), R(b), R(c), I(d)] => Instruction::with4(code, a, b, c, d as i32),
+        [R(a), R(b), M(c), R(d)] => Instruction::with4(code, a, b, c, d),
+        [R(a), R(b), M(c), I(d)] => Instruction::with4(code, a, b, c, d as i32),
+        _ => unreachable!("no instruction takes {arguments:?}"),
+    }
+}

@@ -1,0 +1,92 @@
+//! Machine code as text, decoded from the bytes that run. Jump targets become labels and constants their values, so
+//! the text holds no address and is the same on every run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use iced_x86::{
+    Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind, SymbolResolver, SymbolResult,
+};
+
+use super::assemble::{Assembled, Entry};
+use super::machine::{Bits, VECTOR_BYTES};
+
+/// The names of addresses.
+struct Names(BTreeMap<u64, String>);
+
+impl SymbolResolver for Names {
+    fn symbol(
+        &mut self,
+        instruction: &Instruction,
+        _: u32,
+        _: Option<u32>,
+        address: u64,
+        _: u32,
+    ) -> Option<SymbolResult<'_>> {
+        let named = instruction.op0_kind() == OpKind::NearBranch64
+            || instruction.is_ip_rel_memory_operand() && instruction.ip_rel_memory_address() == address;
+        self.0.get(&address).filter(|_| named).map(|name| SymbolResult::with_str(address, name))
+    }
+}
+
+/// The instructions in Intel's syntax, one to a line, and then the constants.
+pub fn disassemble(function: &Assembled) -> String {
+    // Until they are linked, references to functions point anywhere. Here each points to an address of its own.
+    let mut code = function.code[..function.end].to_vec();
+    let mut names = BTreeMap::new();
+    for reference in &function.references {
+        let address = function.code.len() + VECTOR_BYTES + reference.function;
+        code[reference.offset..][..4].copy_from_slice(&((address - reference.offset - 4) as u32).to_le_bytes());
+        names.insert(address as u64, format!("function{}", reference.function));
+    }
+    let instructions: Vec<Instruction> = Decoder::new(64, &code, DecoderOptions::NONE).into_iter().collect();
+    let jumps =
+        instructions.iter().filter(|each| each.op0_kind() == OpKind::NearBranch64 && each.mnemonic() != Mnemonic::Call);
+    let targets: BTreeSet<u64> = jumps.map(Instruction::near_branch64).collect();
+    names.extend(targets.iter().enumerate().map(|(number, &target)| (target, format!("label{number}"))));
+
+    let mut constants = String::new();
+    for (number, entry) in function.pool.iter().enumerate() {
+        let name = match entry {
+            Entry::Helper(helper) => helper.name.to_string(),
+            Entry::Bits(bits) => {
+                let _ = writeln!(constants, "constant{number}: {}", describe(bits));
+                format!("constant{number}")
+            }
+        };
+        names.insert((function.end.next_multiple_of(VECTOR_BYTES) + number * VECTOR_BYTES) as u64, name);
+    }
+
+    let mut formatter = IntelFormatter::with_options(Some(Box::new(Names(names.clone()))), None);
+    let options = formatter.options_mut();
+    options.set_number_base(iced_x86::NumberBase::Decimal);
+    options.set_signed_immediate_operands(true);
+    options.set_space_after_operand_separator(true);
+    options.set_show_branch_size(false);
+    let mut text = String::new();
+    for instruction in &instructions {
+        if targets.contains(&instruction.ip()) {
+            let _ = writeln!(text, "{}:", names[&instruction.ip()]);
+        }
+        if instruction.mnemonic() != Mnemonic::Nop {
+            text.push_str("  ");
+            formatter.format(instruction, &mut text);
+            text.push('\n');
+        }
+    }
+    text + &constants
+}
+
+/// The 32-bit lanes in hexadecimal, as far as it takes for them to repeat, and a lone lane as a float too.
+fn describe(bits: &Bits) -> String {
+    let lanes: Vec<u32> = bits.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+    let period = [1, 2].into_iter().find(|&period| lanes[period..] == lanes[..lanes.len() - period]);
+    match period {
+        Some(1) => format!("{:#010x} ({:e})", lanes[0], f32::from_bits(lanes[0])),
+        Some(_) => {
+            let whole = u64::from(lanes[1]) << 32 | u64::from(lanes[0]);
+            format!("{whole:#018x} ({:e})", f64::from_bits(whole))
+        }
+        None => lanes.iter().map(|lane| format!("{lane:#x}")).collect::<Vec<_>>().join(", "),
+    }
+}

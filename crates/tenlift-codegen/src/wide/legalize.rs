@@ -1,0 +1,390 @@
+//! Rewrites what AVX2 has no instruction for in terms of what it has. This works on the IR, so that the builder shares
+//! the pieces and lifts them out of loops.
+
+use crate::ir::{
+    Address, BinaryOp, Builder, Condition, Conversion, Extent, Function, Inst, Lane, Storage, Type, UnaryOp, Value,
+};
+
+use super::machine::VECTOR_BYTES;
+
+/// `function` with only those instructions that selection knows.
+pub fn legalize(function: &Function) -> Function {
+    let mut buffer = None;
+    let mut legal = function.rewrite(|builder, inst, ty| Legalizer { b: builder, buffer: &mut buffer }.emit(inst, ty));
+    legal.remove_dead_code();
+    legal
+}
+
+struct Legalizer<'a> {
+    b: &'a mut Builder,
+    /// Stack memory for two vectors, through which lanes are moved one at a time.
+    buffer: &'a mut Option<Value>,
+}
+
+impl Legalizer<'_> {
+    fn emit(&mut self, inst: Inst, ty: Type) -> Value {
+        match inst {
+            Inst::Unary(op, a) if !ty.is_float() => self.integer_unary(op, a, ty),
+            Inst::Binary(op, a, b) => self.binary(op, a, b),
+            Inst::Compare(condition, a, b) => self.compare(condition, a, b),
+            Inst::Convert(conversion, a) => self.convert(conversion, a, ty),
+            Inst::Reduce(op, vector) => self.reduce(op, vector),
+            Inst::Load { address, storage, extent, readonly } => self.load(ty, address, storage, extent, readonly),
+            Inst::Store { address, storage, extent, value } => self.store(value, address, storage, extent),
+            Inst::Gather { address, storage, mask } if storage != Storage::Lane => {
+                self.gather(ty, address, storage, mask)
+            }
+            _ => self.b.push(inst, ty),
+        }
+    }
+
+    fn integer_unary(&mut self, op: UnaryOp, a: Value, ty: Type) -> Value {
+        let zero = self.b.integer(ty, 0);
+        match op {
+            UnaryOp::Neg => self.b.sub(zero, a),
+            UnaryOp::Abs if ty.lane == Lane::I64 || !ty.is_vector() => {
+                let (negative, negated) = (self.b.less(a, zero), self.b.sub(zero, a));
+                self.b.select(negative, negated, a)
+            }
+            _ => self.b.unary(op, a),
+        }
+    }
+
+    fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
+        use BinaryOp::*;
+        let (ty, function) = (self.b.ty(a), self.b.function());
+        let (scalar, constant) = (!ty.is_vector(), function.constant(b));
+        match (op, &function[a], &function[b]) {
+            (And, _, &Inst::Unary(UnaryOp::Not, inverse)) => self.b.and_not(a, inverse),
+            (And, &Inst::Unary(UnaryOp::Not, inverse), _) => self.b.and_not(b, inverse),
+            _ if ty.is_float() => self.b.binary(op, a, b),
+            (Mul, _, &Inst::Constant(factor)) if factor.is_power_of_two() => {
+                self.b.binary_with(Shl, a, factor.ilog2().into())
+            }
+            (Min | Max | MinUnsigned | MaxUnsigned, ..) if !scalar && ty.lane == Lane::I64 => {
+                let less =
+                    self.compare(if matches!(op, Min | Max) { Condition::Lt } else { Condition::LtUnsigned }, a, b);
+                if matches!(op, Min | MinUnsigned) { self.b.select(less, a, b) } else { self.b.select(less, b, a) }
+            }
+            (Shr, ..) if !scalar && ty.lane == Lane::I64 => {
+                let sign = self.b.integer(ty, i64::MIN);
+                let (shifted, sign) = (self.b.binary(ShrUnsigned, a, b), self.b.binary(ShrUnsigned, sign, b));
+                let flipped = self.b.xor(shifted, sign);
+                self.b.sub(flipped, sign)
+            }
+            (Shr | ShrUnsigned | Div | Rem | DivUnsigned | RemUnsigned | MulHighUnsigned, ..) if ty == Type::I32 => {
+                let extend =
+                    if matches!(op, Shr | Div | Rem) { Conversion::SignExtend } else { Conversion::ZeroExtend };
+                let (a, b) = (self.b.convert(extend, Lane::I64, a), self.b.convert(extend, Lane::I64, b));
+                let wide = if op == MulHighUnsigned {
+                    let product = self.b.mul(a, b);
+                    self.b.binary_with(ShrUnsigned, product, 32)
+                } else {
+                    self.binary(op, a, b)
+                };
+                self.b.convert(Conversion::Wrap, Lane::I32, wide)
+            }
+            (Div | Rem | DivUnsigned | RemUnsigned, ..) => match constant {
+                Some(divisor) if divisor as i64 > 0 => self.divide(op, a, divisor),
+                _ => self.b.binary(op, a, b),
+            },
+            _ => self.b.binary(op, a, b),
+        }
+    }
+
+    /// The quotient or the remainder of an `i64` by a positive constant, with no division.
+    fn divide(&mut self, op: BinaryOp, a: Value, divisor: u64) -> Value {
+        use BinaryOp::*;
+        match op {
+            RemUnsigned if divisor.is_power_of_two() => self.b.binary_with(And, a, divisor as i64 - 1),
+            DivUnsigned if divisor.is_power_of_two() => self.b.binary_with(ShrUnsigned, a, divisor.ilog2().into()),
+            DivUnsigned => {
+                // Granlund and Montgomery: multiply by a 65-bit reciprocal, adding its top bit without overflow.
+                let shift = divisor.ilog2();
+                let excess = (2u128 << shift) - u128::from(divisor);
+                let high = self.b.binary_with(MulHighUnsigned, a, ((excess << 64) / u128::from(divisor) + 1) as i64);
+                let rest = self.b.sub(a, high);
+                let half = self.b.binary_with(ShrUnsigned, rest, 1);
+                let sum = self.b.add(half, high);
+                self.b.binary_with(ShrUnsigned, sum, shift.into())
+            }
+            Div => {
+                let sign = self.b.binary_with(Shr, a, 63);
+                let with_sign = |b: &mut Builder, value| {
+                    let flipped = b.xor(value, sign);
+                    b.sub(flipped, sign)
+                };
+                let magnitude = with_sign(self.b, a);
+                let quotient = self.divide(DivUnsigned, magnitude, divisor);
+                with_sign(self.b, quotient)
+            }
+            _ => {
+                let quotient = self.divide(if op == Rem { Div } else { DivUnsigned }, a, divisor);
+                let divisor = self.b.index(divisor as i64);
+                let product = self.binary(Mul, quotient, divisor);
+                self.b.sub(a, product)
+            }
+        }
+    }
+
+    /// Integer vectors have only `Eq` and `Lt`.
+    fn compare(&mut self, condition: Condition, a: Value, b: Value) -> Value {
+        let ty = self.b.ty(a);
+        let inverse = match condition {
+            _ if ty.is_float() || !ty.is_vector() => return self.b.compare(condition, a, b),
+            Condition::Ne => self.b.equal(a, b),
+            Condition::Le => self.b.less(b, a),
+            Condition::LeUnsigned => self.compare(Condition::LtUnsigned, b, a),
+            Condition::LtUnsigned => {
+                let sign = self.b.constant(ty, 1 << (ty.lane.bits() - 1));
+                let (a, b) = (self.b.xor(a, sign), self.b.xor(b, sign));
+                return self.b.less(a, b);
+            }
+            _ => return self.b.compare(condition, a, b),
+        };
+        self.b.unary(UnaryOp::Not, inverse)
+    }
+
+    fn convert(&mut self, conversion: Conversion, a: Value, ty: Type) -> Value {
+        use Conversion::*;
+        let from = self.b.ty(a);
+        match conversion {
+            FloatToInt | FloatToUnsigned => self.saturate(conversion == FloatToInt, a, ty),
+            FloatToIntInRange if ty.is_vector() && ty.lane == Lane::I64 => {
+                self.b.map_lanes(ty, &[a], |b, lane| b.convert(conversion, Lane::I64, lane[0]))
+            }
+            IntToFloat | UnsignedToFloat if ty.is_vector() && ty.lane == Lane::F64 => {
+                // Each half of the integer becomes the low bits of a float's mantissa, and the sum rounds once.
+                let bias = if conversion == IntToFloat { 1 << 31 } else { 0 };
+                let low = self.b.binary_with(BinaryOp::And, a, u32::MAX.into());
+                let low = self.b.binary_with(BinaryOp::Or, low, 2f64.powi(52).to_bits() as i64);
+                let high = self.b.binary_with(BinaryOp::ShrUnsigned, a, 32);
+                let high = self.b.binary_with(BinaryOp::Xor, high, 2f64.powi(84).to_bits() as i64 | bias);
+                let (low, high) = (self.b.bitcast(Lane::F64, low), self.b.bitcast(Lane::F64, high));
+                let offset = self.b.float(ty, 2f64.powi(84) + 2f64.powi(52) + (bias as f64) * 2f64.powi(32));
+                let high = self.b.sub(high, offset);
+                self.b.add(high, low)
+            }
+            UnsignedToFloat if ty.is_vector() => {
+                let halves = [(BinaryOp::ShrUnsigned, 16), (BinaryOp::And, 0xffff)].map(|(op, constant)| {
+                    let half = self.b.binary_with(op, a, constant);
+                    self.b.convert(IntToFloat, ty.lane, half)
+                });
+                let scale = self.b.float(ty, 65536.0);
+                self.b.mul_add(halves[0], scale, halves[1])
+            }
+            UnsignedToFloat if from == Type::I32 => {
+                let wide = self.b.convert(ZeroExtend, Lane::I64, a);
+                self.b.convert(IntToFloat, ty.lane, wide)
+            }
+            UnsignedToFloat => {
+                // A value with its top bit set is halved first. Keeping its lowest bit keeps the rounding right.
+                let (half, odd) =
+                    (self.b.binary_with(BinaryOp::ShrUnsigned, a, 1), self.b.binary_with(BinaryOp::And, a, 1));
+                let (half, zero) = (self.b.or(half, odd), self.b.index(0));
+                let large = self.b.less(a, zero);
+                let small = self.b.select(large, half, a);
+                let float = self.b.convert(IntToFloat, ty.lane, small);
+                let twice = self.b.add(float, float);
+                self.b.select(large, twice, float)
+            }
+            _ => self.b.convert(conversion, ty.lane, a),
+        }
+    }
+
+    /// A float as the integer type `ty`. The processor gives the least signed value for whatever is out of range.
+    fn saturate(&mut self, signed: bool, a: Value, ty: Type) -> Value {
+        let (from, bits) = (self.b.ty(a), ty.lane.bits() as i32);
+        let (half_range, zero) = (self.b.float(from, 2f64.powi(bits - 1)), self.b.integer(ty, 0));
+        let large = self.b.less_or_equal(half_range, a);
+        let direct = self.convert(Conversion::FloatToIntInRange, a, ty);
+        if signed {
+            let greatest = self.b.constant(ty, ty.lane.ones() >> 1);
+            let (clamped, nan) = (self.b.select(large, greatest, direct), self.b.compare(Condition::Unordered, a, a));
+            return self.b.select(nan, zero, clamped);
+        }
+        let reduced = self.b.sub(a, half_range);
+        let reduced = self.convert(Conversion::FloatToIntInRange, reduced, ty);
+        let restored = self.b.or(reduced, direct);
+        let in_range = self.b.select(large, restored, direct);
+        let (range, nought) = (self.b.float(from, 2f64.powi(bits)), self.b.float(from, 0.0));
+        let (over, positive) = (self.b.less_or_equal(range, a), self.b.less(nought, a));
+        let greatest = self.b.integer(ty, -1);
+        let clamped = self.b.select(over, greatest, in_range);
+        self.b.select(positive, clamped, zero)
+    }
+
+    fn reduce(&mut self, op: BinaryOp, mut vector: Value) -> Value {
+        let lanes = self.b.ty(vector).lanes;
+        for level in (0..lanes.ilog2()).rev() {
+            let partners: Vec<u8> = (0..lanes).map(|lane| lane ^ 1 << level).collect();
+            let other = self.b.shuffle(vector, vector, &partners);
+            vector = self.binary(op, vector, other);
+        }
+        self.b.extract(vector, 0)
+    }
+
+    fn load(&mut self, ty: Type, address: Address, storage: Storage, extent: Extent, readonly: bool) -> Value {
+        let extent = match (extent, self.known_count(ty, extent)) {
+            (_, Some(0)) => return self.b.constant(ty, 0),
+            (_, Some(count)) if storage != Storage::Lane || count.is_power_of_two() => self.first(count),
+            (Extent::First(count), _) if storage == Storage::Lane => Extent::Masked(self.b.first_lanes(ty, count)),
+            (Extent::Broadcast, _) if storage != Storage::Lane => {
+                let scalar = self.load(ty.element(), address, storage, Extent::All, readonly);
+                return self.b.splat(scalar);
+            }
+            (Extent::First(_) | Extent::Masked(_), _) if storage != Storage::Lane => {
+                let partial = self.is_partial(ty, extent);
+                self.b.begin_if(partial, false);
+                let start = self.start(address);
+                let some = self.load_lanes(ty, extent, storage, |_, lane| element(start, lane, storage));
+                self.b.begin_else(&[some]);
+                let all = self.b.load(ty, address, storage, Extent::All);
+                return self.b.end_if(&[all])[0];
+            }
+            _ => extent,
+        };
+        self.b.push(Inst::Load { address, storage, extent, readonly }, ty)
+    }
+
+    /// Returns any value, since nothing reads that of a store.
+    fn store(&mut self, value: Value, address: Address, storage: Storage, extent: Extent) -> Value {
+        let ty = self.b.ty(value);
+        match (extent, self.known_count(ty, extent)) {
+            (_, Some(0)) => {}
+            (_, Some(count)) => {
+                let extent = self.first(count);
+                self.b.store(value, address, storage, extent)
+            }
+            (Extent::All | Extent::Broadcast, _) => self.b.store(value, address, storage, extent),
+            (Extent::First(count), _) if storage == Storage::Lane => {
+                let mask = self.b.first_lanes(ty, count);
+                self.b.store(value, address, storage, Extent::Masked(mask));
+            }
+            _ if storage == Storage::Lane => self.b.store(value, address, storage, extent),
+            _ => {
+                let partial = self.is_partial(ty, extent);
+                self.b.begin_if(partial, false);
+                let (start, buffer) = (self.start(address), self.buffer());
+                self.b.store(value, Address::at(buffer, 0), Storage::Lane, Extent::All);
+                self.for_each_lane(ty, extent, |b, lane| {
+                    let scalar = b.load(Type::I32, element(buffer, lane, Storage::Lane), Storage::Lane, Extent::All);
+                    b.store(scalar, element(start, lane, storage), storage, Extent::All);
+                });
+                self.b.begin_else(&[]);
+                self.b.store(value, address, storage, Extent::All);
+                self.b.end_if(&[]);
+            }
+        }
+        value
+    }
+
+    /// A gather of narrow elements, which the processor's would read past.
+    fn gather(&mut self, ty: Type, address: Address, storage: Storage, mask: Option<Value>) -> Value {
+        let indices = address.index.expect("a gather has indices");
+        let at = |b: &mut Builder, index| Address {
+            index: Some(b.convert(Conversion::SignExtend, Lane::I64, index)),
+            ..address
+        };
+        let Some(mask) = mask else {
+            return self.b.map_lanes(ty, &[indices], |b, index| {
+                let address = at(b, index[0]);
+                b.load(Type::I32, address, storage, Extent::All)
+            });
+        };
+        let second = Address::at(self.buffer(), VECTOR_BYTES as i32);
+        self.b.store(indices, second, Storage::Lane, Extent::All);
+        self.load_lanes(ty, Extent::Masked(mask), storage, |b, lane| {
+            let index =
+                b.load(Type::I32, Address { index: Some(lane), scale: 4, ..second }, Storage::Lane, Extent::All);
+            at(b, index)
+        })
+    }
+
+    /// A vector of `i32` whose lanes within `extent` are loaded one at a time.
+    fn load_lanes(
+        &mut self,
+        ty: Type,
+        extent: Extent,
+        storage: Storage,
+        address: impl Fn(&mut Builder, Value) -> Address,
+    ) -> Value {
+        let (buffer, zero) = (self.buffer(), self.b.constant(ty, 0));
+        self.b.store(zero, Address::at(buffer, 0), Storage::Lane, Extent::All);
+        self.for_each_lane(ty, extent, |b, lane| {
+            let address = address(b, lane);
+            let scalar = b.load(Type::I32, address, storage, Extent::All);
+            b.store(scalar, element(buffer, lane, Storage::Lane), Storage::Lane, Extent::All);
+        });
+        self.b.load(ty, Address::at(buffer, 0), Storage::Lane, Extent::All)
+    }
+
+    /// A loop over the lanes of a partial extent.
+    fn for_each_lane(&mut self, ty: Type, extent: Extent, body: impl FnOnce(&mut Builder, Value)) {
+        let begin = self.b.index(0);
+        let end = if let Extent::First(count) = extent { count } else { self.b.index(ty.lanes.into()) };
+        let (lane, _) = self.b.begin_loop(begin, end, 1, &[]);
+        if let Extent::Masked(mask) = extent {
+            let bits = self.b.any(mask);
+            let bits = self.b.convert(Conversion::ZeroExtend, Lane::I64, bits);
+            let shifted = self.b.binary(BinaryOp::ShrUnsigned, bits, lane);
+            let set = self.b.binary_with(BinaryOp::And, shifted, 1);
+            self.b.begin_if(set, false);
+            body(self.b, lane);
+            self.b.end_if(&[]);
+        } else {
+            body(self.b, lane);
+        }
+        self.b.end_loop(&[]);
+    }
+
+    /// Whether `extent` leaves out any lane.
+    fn is_partial(&mut self, ty: Type, extent: Extent) -> Value {
+        let (have, whole) = match extent {
+            Extent::First(count) => (count, self.b.index(ty.lanes.into())),
+            Extent::Masked(mask) => (self.b.any(mask), self.b.integer(Type::I32, (1 << ty.lanes) - 1)),
+            Extent::All | Extent::Broadcast => return self.b.index(0),
+        };
+        self.b.less(have, whole)
+    }
+
+    /// How many lanes `extent` has, if they are the first few and that is known now.
+    fn known_count(&self, ty: Type, extent: Extent) -> Option<u8> {
+        let function = self.b.function();
+        match extent {
+            Extent::First(count) => function.integer(count).map(|count| count.clamp(0, ty.lanes.into()) as u8),
+            Extent::Masked(mask) => match &function[mask] {
+                &Inst::Constant(bits) => Some(if bits == 0 { 0 } else { ty.lanes }),
+                Inst::Lanes(lanes) => {
+                    let count = lanes.iter().take_while(|&&bits| bits != 0).count();
+                    lanes[count..].iter().all(|&bits| bits == 0).then_some(count as u8)
+                }
+                _ => None,
+            },
+            Extent::All | Extent::Broadcast => None,
+        }
+    }
+
+    fn first(&mut self, count: u8) -> Extent {
+        Extent::First(self.b.index(count.into()))
+    }
+
+    /// `address` as one value.
+    fn start(&mut self, address: Address) -> Value {
+        let mut start = address.base;
+        if let Some(index) = address.index {
+            let scaled = self.b.binary_with(BinaryOp::Shl, index, address.scale.ilog2().into());
+            start = self.b.add(start, scaled);
+        }
+        self.b.binary_with(BinaryOp::Add, start, address.offset.into())
+    }
+
+    fn buffer(&mut self) -> Value {
+        *self.buffer.get_or_insert_with(|| self.b.slot(2 * VECTOR_BYTES as u32))
+    }
+}
+
+/// The address of `lane` in a vector of `i32` that is stored at `start`.
+fn element(start: Value, lane: Value, storage: Storage) -> Address {
+    Address::indexed(start, lane, storage.bytes(Lane::I32) as u8, 0)
+}

@@ -1,0 +1,282 @@
+//! x86-64 instructions over virtual registers, each of which is written once. Control flow stays structured: it is
+//! marked by steps that pair up like brackets, so a position in the list is all that liveness needs.
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use iced_x86::{Code, Register};
+use smallvec::SmallVec;
+
+use crate::ir::Helper;
+
+/// The bytes in a vector register.
+pub const VECTOR_BYTES: usize = 32;
+/// The contents of a vector register.
+pub type Bits = [u8; VECTOR_BYTES];
+
+/// A virtual register.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Virtual(u32);
+entity_impl!(Virtual, "r");
+
+/// A set of registers. A scalar uses the low bits of one, and the bits above it mean nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    General,
+    /// Vectors, and scalar floats.
+    Vector,
+}
+
+/// What a virtual register holds. Constants have no definition: they are made again wherever they are needed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Content {
+    General,
+    Vector,
+    Integer(i64),
+    /// An address at this offset in the frame.
+    Frame(i32),
+    /// The address of another function.
+    Function(u32),
+    Bits(Box<Bits>),
+}
+
+impl Content {
+    pub fn class(&self) -> Class {
+        if matches!(self, Content::Vector | Content::Bits(_)) { Class::Vector } else { Class::General }
+    }
+
+    pub fn is_constant(&self) -> bool {
+        !matches!(self, Content::General | Content::Vector)
+    }
+}
+
+/// How much of a register an instruction names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    Byte,
+    Word,
+    Dword,
+    Qword,
+    Xmm,
+    Ymm,
+}
+
+/// `base + index * scale + offset`.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    /// The frame, if there is none.
+    pub base: Option<Virtual>,
+    pub index: Option<Virtual>,
+    pub scale: u8,
+    pub offset: i32,
+}
+
+impl Memory {
+    /// The address `bytes` further on.
+    pub fn plus(self, bytes: usize) -> Memory {
+        Memory { offset: self.offset + bytes as i32, ..self }
+    }
+}
+
+/// An operand, with what it asks of the register allocator.
+#[derive(Clone, Copy, Debug)]
+pub enum Operand {
+    Write(Virtual, View),
+    Read(Virtual, View),
+    /// Read from a register or from memory, wherever the value happens to be.
+    Any(Virtual, View),
+    /// One register that holds `source` before and `result` after. With `apart`, no other operand shares it.
+    Update {
+        result: Virtual,
+        source: Virtual,
+        view: View,
+        apart: bool,
+    },
+    Memory(Memory),
+    Immediate(i32),
+    /// `rax`, which is never allocated, or `rdx` while it is reserved.
+    Fixed(Register),
+}
+
+/// The freedom that the allocator has in arranging operands.
+#[derive(Clone, Copy, Debug)]
+pub enum Form {
+    Plain,
+    /// The last two operands may change places.
+    Commutative,
+    /// The operands are the result, two factors and an addend, and these are the 132, 213 and 231 instructions.
+    MulAdd(&'static [Code; 3]),
+}
+
+/// One instruction.
+#[derive(Clone, Debug)]
+pub struct Operation {
+    pub code: Code,
+    pub form: Form,
+    pub operands: SmallVec<[Operand; 4]>,
+}
+
+/// A condition on the flags, numbered as the processor does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flags {
+    Below = 2,
+    AboveOrEqual = 3,
+    Equal = 4,
+    NotEqual = 5,
+    BelowOrEqual = 6,
+    Above = 7,
+    Less = 12,
+    GreaterOrEqual = 13,
+    LessOrEqual = 14,
+    Greater = 15,
+}
+
+impl Flags {
+    const OPPOSITES: [(Flags, Flags); 5] = [
+        (Flags::Below, Flags::AboveOrEqual),
+        (Flags::Equal, Flags::NotEqual),
+        (Flags::BelowOrEqual, Flags::Above),
+        (Flags::Less, Flags::GreaterOrEqual),
+        (Flags::LessOrEqual, Flags::Greater),
+    ];
+    const MIRRORS: [(Flags, Flags); 4] = [
+        (Flags::Below, Flags::Above),
+        (Flags::BelowOrEqual, Flags::AboveOrEqual),
+        (Flags::Less, Flags::Greater),
+        (Flags::LessOrEqual, Flags::GreaterOrEqual),
+    ];
+
+    /// The condition that holds when this does not.
+    pub fn inverse(self) -> Flags {
+        self.partner(&Self::OPPOSITES)
+    }
+
+    /// The same condition after the compared values have changed places.
+    pub fn mirrored(self) -> Flags {
+        self.partner(&Self::MIRRORS)
+    }
+
+    fn partner(self, pairs: &[(Flags, Flags)]) -> Flags {
+        let mut both_ways = pairs.iter().flat_map(|&(a, b)| [(a, b), (b, a)]);
+        both_ways.find(|pair| pair.0 == self).map_or(self, |pair| pair.1)
+    }
+}
+
+/// Copies that happen all at once, each a destination and a source.
+pub type Copies = Vec<(Virtual, Virtual)>;
+
+/// What a call calls.
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Helper(Helper),
+    Function(u32),
+    Pointer(Virtual),
+}
+
+/// An instruction or a mark of structure. Whatever the allocator adds between steps leaves the flags alone.
+#[derive(Clone, Debug)]
+pub enum Step {
+    Operation(Operation),
+    /// Gives a loop's parameters their first values, and goes past the loop on `skip`.
+    Loop {
+        first: Copies,
+        skip: Option<Flags>,
+    },
+    /// Gives the parameters their next values, and goes round on `again`. They end up as `results`.
+    Repeat {
+        next: Copies,
+        again: Flags,
+        results: Vec<Virtual>,
+    },
+    /// Goes to the side after `Else` on `second`. That side may be `cold`.
+    If {
+        second: Flags,
+        cold: bool,
+    },
+    /// Ends the first side, and gives the results its values.
+    Else(Copies),
+    /// Ends the second side, and gives the results its values.
+    EndIf(Copies),
+    Call {
+        target: Target,
+        arguments: Vec<Virtual>,
+        result: Option<Virtual>,
+    },
+    Return(Virtual),
+    /// Takes `rdx` from the allocator, or gives it back.
+    ReserveRdx(bool),
+}
+
+impl Step {
+    /// Calls `visit` on each register that is read, and says whether memory would serve as well.
+    pub fn for_each_read(&self, mut visit: impl FnMut(Virtual, bool)) {
+        match self {
+            Step::Operation(operation) => {
+                for operand in &operation.operands {
+                    match *operand {
+                        Operand::Read(source, _) => visit(source, false),
+                        Operand::Any(source, _) | Operand::Update { source, .. } => visit(source, true),
+                        Operand::Memory(memory) => {
+                            memory.base.into_iter().chain(memory.index).for_each(|source| visit(source, false))
+                        }
+                        Operand::Write(..) | Operand::Immediate(_) | Operand::Fixed(_) => {}
+                    }
+                }
+            }
+            Step::Loop { first: copies, .. }
+            | Step::Repeat { next: copies, .. }
+            | Step::Else(copies)
+            | Step::EndIf(copies) => copies.iter().for_each(|&(_, source)| visit(source, true)),
+            Step::Call { target, arguments, .. } => {
+                arguments.iter().for_each(|&source| visit(source, true));
+                if let Target::Pointer(source) = *target {
+                    visit(source, true);
+                }
+            }
+            Step::Return(source) => visit(*source, true),
+            Step::If { .. } | Step::ReserveRdx(_) => {}
+        }
+    }
+
+    /// Calls `visit` on each register whose life begins here.
+    pub fn for_each_written(&self, mut visit: impl FnMut(Virtual)) {
+        match self {
+            Step::Operation(operation) => {
+                for operand in &operation.operands {
+                    if let Operand::Write(result, _) | Operand::Update { result, .. } = *operand {
+                        visit(result);
+                    }
+                }
+            }
+            Step::Loop { first: copies, .. } | Step::EndIf(copies) => {
+                copies.iter().for_each(|&(result, _)| visit(result))
+            }
+            Step::Repeat { results, .. } => results.iter().copied().for_each(visit),
+            Step::Call { result, .. } => result.iter().copied().for_each(visit),
+            Step::If { .. } | Step::Else(_) | Step::Return(_) | Step::ReserveRdx(_) => {}
+        }
+    }
+}
+
+/// A function after instruction selection.
+pub struct Machine {
+    pub registers: PrimaryMap<Virtual, Content>,
+    pub parameters: Vec<Virtual>,
+    pub steps: Vec<Step>,
+    /// Where the IR's slots end in the frame.
+    pub frame_bytes: i32,
+}
+
+/// The start of every frame.
+pub mod frame {
+    use super::VECTOR_BYTES;
+
+    /// Where the caller's stack pointer is kept, since aligning the frame loses it.
+    pub const SAVED_POINTER: i32 = 0;
+    /// Room for one value, to break a cycle of moves.
+    pub const CYCLE: i32 = VECTOR_BYTES as i32;
+    /// Room for a vector register that is borrowed for a move between two places in memory.
+    pub const BORROWED: i32 = 2 * VECTOR_BYTES as i32;
+    /// Where the IR's slots begin. Spilled values follow them.
+    pub const SLOTS: i32 = 4 * VECTOR_BYTES as i32;
+    /// The alignment of the frame: a cache line.
+    pub const ALIGNMENT: i32 = 64;
+}

@@ -1,0 +1,95 @@
+//! Loops, branches and calls.
+
+use iced_x86::Code;
+
+use super::Selector;
+use crate::ir::{BinaryOp, Callee, Condition, Inst, Value};
+use crate::wide::machine::{Content, Copies, Flags, Operand, Step, Target, View, Virtual};
+
+impl Selector<'_> {
+    /// A loop is tested once before it starts and then at its end. If the body ignores the index, the loop counts what
+    /// is left down to zero, which needs no comparison and no register for the end.
+    pub(super) fn counted_loop(&mut self, value: Value) {
+        let (function, here) = (self.function, self.current);
+        let Inst::Loop { begin, end, step, ref initial, body, ref results } = function[value] else { return };
+        let (index, carried) = (function[body].parameters[0], &function[body].parameters[1..]);
+        let counts_down = self.facts[index].uses == 0;
+        let counter = self.register(index);
+
+        self.group(|this| {
+            let advanced = this.new_general();
+            this.with_immediate(if counts_down { BinaryOp::Sub } else { BinaryOp::Add }, advanced, counter, step);
+            if !counts_down {
+                this.compare_with(advanced, end);
+            }
+            let mut next = vec![(counter, advanced)];
+            next.extend(this.copies(carried, &function[body].yields));
+            let mut finals = vec![this.new_general()];
+            finals.extend(results.iter().map(|&result| this.register(result)));
+            let again = if counts_down { Flags::Greater } else { Flags::Less };
+            this.steps.push(Step::Repeat { next, again, results: finals });
+        });
+        self.block(body);
+        self.current = here;
+        self.group(|this| {
+            let known = function.integer(begin).zip(function.integer(end)).filter(|(begin, end)| begin < end);
+            let start = match known {
+                _ if !counts_down => this.register(begin),
+                Some((begin, end)) => this.constant(Content::Integer(end.wrapping_sub(begin))),
+                None if function.integer(begin) == Some(0) => this.register(end),
+                None => {
+                    let count = this.new_general();
+                    this.general_binary(count, BinaryOp::Sub, end, begin);
+                    count
+                }
+            };
+            let skip = known.is_none().then(|| this.compare_flags(Condition::Le, end, begin));
+            let mut first = vec![(counter, start)];
+            first.extend(this.copies(carried, initial));
+            this.steps.push(Step::Loop { first, skip });
+        });
+    }
+
+    /// The side that comes first chooses where values are when the sides join, so it is the likelier one.
+    pub(super) fn branch(&mut self, value: Value) {
+        let (function, here) = (self.function, self.current);
+        let Inst::If { condition, unlikely, then, otherwise, ref results } = function[value] else { return };
+        let cold =
+            unlikely || function[then].body.last().is_some_and(|&last| matches!(function[last], Inst::Return(_)));
+        let (first, second) = if cold { (otherwise, then) } else { (then, otherwise) };
+
+        let copies = self.copies(results, &function[second].yields);
+        self.steps.push(Step::EndIf(copies));
+        self.block(second);
+        let copies = self.copies(results, &function[first].yields);
+        self.steps.push(Step::Else(copies));
+        self.block(first);
+        self.current = here;
+        self.group(|this| {
+            let holds = this.test(condition);
+            this.steps.push(Step::If { second: if cold { holds } else { holds.inverse() }, cold });
+        });
+    }
+
+    pub(super) fn call(&mut self, callee: Callee, arguments: &[Value], result: Option<Virtual>) {
+        let target = match callee {
+            Callee::Helper(helper) => Target::Helper(helper),
+            Callee::Function(number) => Target::Function(number),
+            Callee::Pointer(pointer) => Target::Pointer(self.register(pointer)),
+        };
+        let arguments = arguments.iter().map(|&argument| self.register(argument)).collect();
+        self.steps.push(Step::Call { target, arguments, result });
+    }
+
+    fn compare_with(&mut self, counter: Virtual, end: Value) {
+        let (code, limit) = match self.immediate(end) {
+            Some(limit) => (Code::Cmp_rm64_imm32, Operand::Immediate(limit)),
+            None => (Code::Cmp_r64_rm64, self.any(end)),
+        };
+        self.emit(code, &[Operand::Read(counter, View::Qword), limit]);
+    }
+
+    fn copies(&mut self, destinations: &[Value], sources: &[Value]) -> Copies {
+        destinations.iter().zip(sources).map(|(&to, &from)| (self.register(to), self.register(from))).collect()
+    }
+}

@@ -1,0 +1,274 @@
+//! Instruction selection. Blocks are read from the end, so that by the time an instruction is reached it is known
+//! whether any user wanted it in a register, or all of them folded it into their own instructions.
+
+mod control;
+mod general;
+mod memory;
+mod shuffle;
+mod tables;
+mod vector;
+
+use cranelift_entity::packed_option::PackedOption;
+use cranelift_entity::{PrimaryMap, SecondaryMap};
+use iced_x86::Code;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tenlift_core::{Result, ensure};
+
+use super::machine::{Bits, Content, Form, Machine, Operand, Operation, Step, VECTOR_BYTES, View, Virtual, frame};
+use crate::ir::{Block, Conversion, Function, Inst, Slot, Type, Value};
+
+/// The most stack that a function's slots may take, which keeps every offset in the frame within 32 bits.
+const MAX_SLOT_BYTES: i64 = 1 << 28;
+
+/// The instructions for a legalised function.
+pub fn select(function: &Function) -> Result<Machine> {
+    let mut end = i64::from(frame::SLOTS);
+    let mut slots = PrimaryMap::new();
+    for &bytes in function.slots.values() {
+        slots.push(end as i32);
+        end += i64::from(bytes).max(1);
+        end = (end as u64).next_multiple_of(frame::ALIGNMENT as u64) as i64;
+        ensure!(
+            end <= MAX_SLOT_BYTES,
+            Limit,
+            "function {} needs more than {MAX_SLOT_BYTES} bytes of stack",
+            function.name
+        );
+    }
+    let mut selector = Selector {
+        function,
+        slots,
+        facts: SecondaryMap::with_capacity(function.nodes.len()),
+        current: Facts::default(),
+        registers: PrimaryMap::with_capacity(function.nodes.len()),
+        constants: FxHashMap::default(),
+        steps: Vec::with_capacity(function.nodes.len()),
+    };
+    selector.survey(Function::BODY, &mut 0);
+    selector.block(Function::BODY);
+    selector.steps.reverse();
+    let parameters = function[Function::BODY].parameters.iter().map(|&value| selector.register(value)).collect();
+    Ok(Machine { registers: selector.registers, parameters, steps: selector.steps, frame_bytes: end as i32 })
+}
+
+/// What is known about a value.
+#[derive(Clone, Copy, Default)]
+struct Facts {
+    uses: u32,
+    block: PackedOption<Block>,
+    /// Two instructions have the same epoch if nothing between them writes memory or branches.
+    epoch: u32,
+    /// Set once something has asked for the value in a register.
+    register: PackedOption<Virtual>,
+}
+
+struct Selector<'a> {
+    function: &'a Function,
+    /// The offset of each slot in the frame.
+    slots: PrimaryMap<Slot, i32>,
+    facts: SecondaryMap<Value, Facts>,
+    /// The facts of the instruction being selected.
+    current: Facts,
+    registers: PrimaryMap<Virtual, Content>,
+    constants: FxHashMap<Content, Virtual>,
+    /// In reverse, but for the group being written.
+    steps: Vec<Step>,
+}
+
+impl<'a> Selector<'a> {
+    fn survey(&mut self, block: Block, epoch: &mut u32) {
+        let function = self.function;
+        for &value in &function[block].body {
+            let inst = &function[value];
+            (self.facts[value].block, self.facts[value].epoch) = (block.into(), *epoch);
+            if self.origin(value) == value {
+                inst.for_each_operand(|operand| self.count_use(operand));
+            }
+            *epoch += u32::from(inst.has_effect());
+            for inner in inst.blocks() {
+                *epoch += 1;
+                self.survey(inner, epoch);
+                *epoch += 1;
+            }
+        }
+        function[block].yields.iter().for_each(|&value| self.count_use(value));
+    }
+
+    fn count_use(&mut self, value: Value) {
+        let origin = self.origin(value);
+        self.facts[origin].uses += 1;
+    }
+
+    /// The value whose register `value` shares, since it only reads the same bits another way.
+    fn origin(&self, mut value: Value) -> Value {
+        loop {
+            let ty = self.function.ty(value);
+            value = match self.function[value] {
+                Inst::Convert(Conversion::Bitcast, source) if ty.is_vector() => source,
+                Inst::Convert(Conversion::Wrap, source) => source,
+                Inst::Extract(source, 0) if ty.is_float() => source,
+                _ => return value,
+            };
+        }
+    }
+
+    fn block(&mut self, block: Block) {
+        let function = self.function;
+        for &value in function[block].body.iter().rev() {
+            self.current = self.facts[value];
+            let inst = &function[value];
+            match inst {
+                Inst::Loop { .. } => self.counted_loop(value),
+                Inst::If { .. } => self.branch(value),
+                _ if inst.has_effect() || self.current.register.is_some() => self.group(|this| this.instruction(value)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Lets `emit` write steps in the order in which they run.
+    fn group(&mut self, emit: impl FnOnce(&mut Self)) {
+        let start = self.steps.len();
+        emit(self);
+        self.steps[start..].reverse();
+    }
+
+    fn instruction(&mut self, value: Value) {
+        let (function, ty) = (self.function, self.function.ty(value));
+        match function[value] {
+            Inst::Store { address, storage, extent, value } => return self.store(value, address, storage, extent),
+            Inst::Prefetch(address) => return self.prefetch(address),
+            Inst::Call(callee, ref arguments) => return self.call(callee, arguments, self.current.register.expand()),
+            Inst::Return(status) => {
+                let status = self.register(status);
+                return self.steps.push(Step::Return(status));
+            }
+            _ => {}
+        }
+        let result = self.register(value);
+        let general = in_general_register(ty);
+        match function[value] {
+            Inst::Unary(_, a) if general => self.complement(result, a),
+            Inst::Unary(op, a) => self.unary(result, op, a),
+            Inst::Binary(op, a, b) if general => self.general_binary(result, op, a, b),
+            Inst::Binary(op, a, b) => self.binary(result, op, a, b),
+            Inst::MulAdd(a, b, c) => self.mul_add(result, a, b, c),
+            Inst::Compare(condition, a, b) if general => self.general_compare(result, condition, a, b),
+            Inst::Compare(condition, a, b) => self.compare(result, condition, a, b),
+            Inst::Select(mask, a, b) if general => self.general_select(result, mask, a, b),
+            Inst::Select(mask, a, b) => self.blend(result, mask, a, b),
+            Inst::Convert(conversion, a) if ty.is_vector() => self.convert(result, conversion, a),
+            Inst::Convert(conversion, a) => self.convert_scalar(result, conversion, a, ty),
+            Inst::Widen { conversion, value, high } => self.widen(result, conversion, value, high),
+            Inst::Narrow(conversion, low, high) => self.narrow(result, conversion, low, high),
+            Inst::Splat(a) => self.splat(result, a),
+            Inst::Extract(vector, lane) => self.extract(result, vector, lane),
+            Inst::Insert(vector, scalar, lane) => self.insert(result, vector, scalar, lane),
+            Inst::Shuffle(a, b, ref sources) => self.shuffle(result, a, b, sources),
+            Inst::MaskBits(mask) => self.mask_bits(result, mask),
+            Inst::Load { address, storage, extent, .. } => self.load(result, ty, address, storage, extent),
+            Inst::Gather { address, mask, .. } => self.gather(result, ty, address, mask),
+            _ => unreachable!("`{}` is not legal", function.describe(value)),
+        }
+    }
+
+    /// The register that holds `value`, which must now be computed.
+    fn register(&mut self, value: Value) -> Virtual {
+        let value = self.origin(value);
+        if let Some(register) = self.facts[value].register.expand() {
+            return register;
+        }
+        let ty = self.function.ty(value);
+        let register = match self.function[value] {
+            Inst::Constant(bits) if in_general_register(ty) => self.constant(Content::Integer(ty.lane.signed(bits))),
+            Inst::Constant(bits) => self.lanes(ty.lane.bytes(), |_| bits),
+            Inst::Lanes(ref lanes) => self.lanes(ty.lane.bytes(), |lane| lanes[lane]),
+            Inst::SlotAddress(slot) => self.constant(Content::Frame(self.slots[slot])),
+            Inst::FunctionAddress(number) => self.constant(Content::Function(number)),
+            _ if in_general_register(ty) => self.new_general(),
+            _ => self.new_vector(),
+        };
+        self.facts[value].register = register.into();
+        register
+    }
+
+    fn new_general(&mut self) -> Virtual {
+        self.registers.push(Content::General)
+    }
+
+    fn new_vector(&mut self) -> Virtual {
+        self.registers.push(Content::Vector)
+    }
+
+    fn constant(&mut self, content: Content) -> Virtual {
+        *self.constants.entry(content).or_insert_with_key(|content| self.registers.push(content.clone()))
+    }
+
+    /// A constant vector with lanes `width` bytes wide.
+    fn lanes(&mut self, width: usize, lane: impl Fn(usize) -> u64) -> Virtual {
+        let mut bits: Bits = [0; VECTOR_BYTES];
+        for (position, bytes) in bits.chunks_mut(width).enumerate() {
+            bytes.copy_from_slice(&lane(position).to_le_bytes()[..width]);
+        }
+        self.constant(Content::Bits(Box::new(bits)))
+    }
+
+    /// The instruction of `value` if it is in the block being selected, so that redoing it here adds no work to a loop.
+    fn nearby(&self, value: Value) -> Option<&'a Inst> {
+        (self.facts[value].block == self.current.block).then(|| &self.function[value])
+    }
+
+    /// As `nearby`, if nothing else uses the value.
+    fn private(&self, value: Value) -> Option<&'a Inst> {
+        self.nearby(value).filter(|_| self.facts[value].uses == 1)
+    }
+
+    fn read(&mut self, value: Value) -> Operand {
+        Operand::Read(self.register(value), view(self.function.ty(value)))
+    }
+
+    /// `value` as an operand that may be in memory, without folding a load.
+    fn any(&mut self, value: Value) -> Operand {
+        Operand::Any(self.register(value), view(self.function.ty(value)))
+    }
+
+    fn emit(&mut self, code: Code, operands: &[Operand]) {
+        self.emit_as(Form::Plain, code, operands);
+    }
+
+    fn emit_as(&mut self, form: Form, code: Code, operands: &[Operand]) {
+        self.steps.push(Step::Operation(Operation { code, form, operands: SmallVec::from_slice(operands) }));
+    }
+
+    /// An instruction that writes `result`, and reads `sources`.
+    fn define(&mut self, result: Virtual, view: View, code: Code, sources: &[Operand]) {
+        let operands = [Operand::Write(result, view)].into_iter().chain(sources.iter().copied()).collect();
+        self.steps.push(Step::Operation(Operation { code, form: Form::Plain, operands }));
+    }
+
+    /// An instruction that writes a new vector register.
+    fn temporary(&mut self, view: View, code: Code, sources: &[Operand]) -> Virtual {
+        let result = self.new_vector();
+        self.define(result, view, code, sources);
+        result
+    }
+}
+
+fn in_general_register(ty: Type) -> bool {
+    !ty.is_vector() && !ty.is_float()
+}
+
+fn view(ty: Type) -> View {
+    match ty {
+        Type::I32 => View::Dword,
+        Type::I64 => View::Qword,
+        _ if ty.is_vector() => View::Ymm,
+        _ => View::Xmm,
+    }
+}
+
+/// `narrow` if the lanes of `ty` have 32 bits, and else `wide`.
+fn by_width<T>(ty: Type, narrow: T, wide: T) -> T {
+    if ty.lane.bytes() == 4 { narrow } else { wide }
+}
