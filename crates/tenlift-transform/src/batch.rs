@@ -18,34 +18,16 @@ pub fn vmap(
     in_axes: &[Option<i64>],
     out_axes: &[Option<i64>],
 ) -> Result<Values> {
-    let (inputs, outputs) = (arguments.len(), graph.outputs.len());
-    ensure!(in_axes.len() == inputs, Graph, "vmap: there are {inputs} arguments, but {} in_axes", in_axes.len());
+    let outputs = graph.outputs.len();
     ensure!(out_axes.len() == outputs, Graph, "vmap: there are {outputs} outputs, but {} out_axes", out_axes.len());
-    let (mut size, mut moved) = (None::<(usize, Int)>, Vec::new());
-    for (position, (ty, (&argument, axis))) in
-        b.types_of(arguments)?.iter().zip(arguments.iter().zip(in_axes)).enumerate()
-    {
-        let Some(axis) = *axis else {
-            moved.push(argument);
-            continue;
-        };
-        let axis = wrap(axis, ty.rank())
-            .ok_or_else(|| error!(Graph, "vmap: axis {axis} is out of range for argument {position}, which is {ty}"))?;
-        let own = &ty.shape[axis];
-        let (first, known) = size.get_or_insert_with(|| (position, own.clone()));
-        *known = b.require_equal(known, own).map_err(|_| {
-            error!(
-                Graph,
-                "vmap: the batch sizes differ: argument {first} has {known}, and argument {position} has {own}"
-            )
-        })?;
-        moved.push(move_axis(b, argument, axis, 0)?);
-    }
-    let Some((_, size)) = size else { bail!(Graph, "vmap: no argument has an axis to map over") };
-    let flags: Vec<bool> = in_axes.iter().map(Option::is_some).collect();
-    for (value, _) in moved.iter_mut().zip(&flags).filter(|(_, batched)| **batched) {
-        *value = broadcast(b, *value, &[std::slice::from_ref(&size), &b.shape(*value)[1..]].concat())?;
-    }
+    let (size, axes) = batch_axes(b, arguments, in_axes)?;
+    let leading = |(&argument, axis): (&Value, &Option<usize>)| {
+        let Some(axis) = *axis else { return Ok(argument) };
+        let moved = move_axis(b, argument, axis, 0)?;
+        broadcast(b, moved, &[std::slice::from_ref(&size), &b.shape(moved)[1..]].concat())
+    };
+    let moved = arguments.iter().zip(&axes).map(leading).collect::<Result<Values>>()?;
+    let flags: Vec<bool> = axes.iter().map(Option::is_some).collect();
     let mapper = Mapper { b, size, keep_rules: true };
     let (results, batched) = mapper.graph(Nesting::default(), graph, &moved, &flags)?;
     let place = |(position, (result, batched))| match out_axes[position] {
@@ -61,6 +43,42 @@ pub fn vmap(
         }
     };
     results.into_iter().zip(batched).enumerate().map(place).collect()
+}
+
+/// One axis for each of `count` values, where a single one stands for all.
+pub fn axes_for(axes: &[Option<i64>], count: usize) -> Vec<Option<i64>> {
+    if let [axis] = *axes { vec![axis; count] } else { axes.to_vec() }
+}
+
+/// The types that a function mapped over these axes of `arguments` takes.
+pub fn member_types(b: &Builder, arguments: &[Value], in_axes: &[Option<i64>]) -> Result<Vec<Type>> {
+    let mut types = b.types_of(arguments)?;
+    for (ty, axis) in types.iter_mut().zip(batch_axes(b, arguments, in_axes)?.1) {
+        if let Some(axis) = axis {
+            ty.shape.remove(axis);
+        }
+    }
+    Ok(types)
+}
+
+/// The size of the batch, and its axis in each argument, counted from the front.
+fn batch_axes(b: &Builder, arguments: &[Value], in_axes: &[Option<i64>]) -> Result<(Int, Vec<Option<usize>>)> {
+    let count = arguments.len();
+    ensure!(in_axes.len() == count, Graph, "vmap: there are {count} arguments, but {} in_axes", in_axes.len());
+    let (mut size, mut axes) = (None::<(usize, Int)>, vec![None; count]);
+    for (position, ty) in b.types_of(arguments)?.iter().enumerate() {
+        let Some(axis) = in_axes[position] else { continue };
+        let Some(axis) = wrap(axis, ty.rank()) else {
+            bail!(Graph, "vmap: axis {axis} is out of range for argument {position}, which is {ty}");
+        };
+        let own = &ty.shape[axis];
+        let (first, known) = size.get_or_insert_with(|| (position, own.clone()));
+        let Ok(simpler) = b.require_equal(known, own) else {
+            bail!(Graph, "vmap: the batch sizes differ: argument {first} has {known}, and argument {position} has {own}");
+        };
+        (*known, axes[position]) = (simpler, Some(axis));
+    }
+    size.map(|(_, size)| (size, axes)).ok_or_else(|| error!(Graph, "vmap: no argument has an axis to map over"))
 }
 
 pub(crate) fn wrap(axis: i64, rank: usize) -> Option<usize> {

@@ -13,7 +13,7 @@ mod optimize;
 mod tensors;
 pub mod whole;
 
-pub use batch::vmap;
+pub use batch::{axes_for, member_types, vmap};
 pub use derive::{Pullback, jvp, value_and_grad, vjp};
 pub use evaluate::evaluate;
 pub use lower::lower;

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use tenlift_core::{Int, Result, bail, ensure, error};
 use tenlift_graph::{Builder, Graph, Substitution, Value};
 
-use crate::batch::wrap;
+use crate::batch::{axes_for, wrap};
 use crate::tensors::or_zeros;
 
 /// A builder that assumes what `graph` does.
@@ -93,12 +93,12 @@ pub fn grad(graph: &Graph, with_respect_to: &[&str], keep_outputs: bool) -> Resu
 
 /// As [`grad`], for outputs of any shape: it also takes `cotangent_y` for each output `y` in `of`; or, if that is empty,
 /// for each that is a float. The other outputs have no cotangent.
-pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str], keep_outputs: bool) -> Result<Graph> {
+pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph> {
     let ((b, inputs), chosen) = (start(graph, &format!("vjp_{}", graph.name))?, choose_inputs(graph, with_respect_to)?);
     let (mut names, mut cotangents) = (Names::of_inputs(graph), vec![None; graph.outputs.len()]);
     let mut shapes = Substitution::default();
-    for (symbol, members) in &graph.sizes.broadcasts {
-        shapes.insert(symbol.clone(), Int::symbol(&names.derive("size", &members.len().to_string())));
+    for (symbol, _) in &graph.sizes.broadcasts {
+        shapes.insert(symbol.clone(), Int::symbol(&format!("{} in {}", symbol.name(), graph.name)));
     }
     for position in choose(graph, "output", graph.outputs.iter().map(|output| (&output.name, output.value)), of)? {
         let (name, ty) = (&graph.outputs[position].name, graph.type_of(graph.outputs[position].value));
@@ -107,10 +107,10 @@ pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str], keep_outputs: b
         // An input cannot have a broadcast symbol in its type, so it gets a symbol of its own that must be equal.
         let cotangent = b.input(&names.derive("cotangent", name), shapes.apply_to_type(ty))?;
         b.require_same_shape(&ty.shape, &b.shape(cotangent))?;
-        cotangents[position] = Some(crate::tensors::reshape(&b, cotangent, &ty.shape)?);
+        cotangents[position] = Some(crate::tensors::broadcast(&b, cotangent, &ty.shape)?);
     }
-    let (outputs, pullback) = crate::vjp(&b, graph, &inputs, &chosen)?;
-    let mut names = Names::of_outputs(&b, graph, if keep_outputs { &outputs } else { &[] })?;
+    let (_, pullback) = crate::vjp(&b, graph, &inputs, &chosen)?;
+    let mut names = Names::of_outputs(&b, graph, &[])?;
     for (position, gradient) in chosen.into_iter().zip(pullback.apply_or_zeros(&b, &cotangents)?) {
         b.output(&names.derive("grad", &graph.inputs[position].name), gradient)?;
     }
@@ -140,8 +140,7 @@ pub fn jvp(graph: &Graph, with_respect_to: &[&str]) -> Result<Graph> {
 /// The graph whose inputs and outputs have one more axis, of `size`, at the given position or none. A single entry in
 /// `in_axes` or `out_axes` stands for all.
 pub fn vmap(graph: &Graph, in_axes: &[Option<i64>], out_axes: &[Option<i64>], size: &Int) -> Result<Graph> {
-    let repeated = |axes: &[Option<i64>], count| if let [axis] = *axes { vec![axis; count] } else { axes.to_vec() };
-    let (in_axes, out_axes) = (repeated(in_axes, graph.inputs.len()), repeated(out_axes, graph.outputs.len()));
+    let (in_axes, out_axes) = (axes_for(in_axes, graph.inputs.len()), axes_for(out_axes, graph.outputs.len()));
     let (count, given) = (graph.inputs.len(), in_axes.len());
     ensure!(count == given, Graph, "vmap: there are {count} inputs, but {given} in_axes");
     let (b, mut inputs) = (builder(graph, &format!("vmap_{}", graph.name))?, Vec::new());
