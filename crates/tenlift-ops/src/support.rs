@@ -159,3 +159,48 @@ pub(crate) fn each_line<'b>(
     }
     output
 }
+
+/// Zeros of the type of `x`.
+pub(crate) fn zeros_like(b: &Builder, x: Value) -> Result<Value> {
+    expanded(b, like(b, x, 0), &b.shape(x))
+}
+
+/// The result of a batching rule that gives one value.
+pub(crate) fn only(result: Result<Value>) -> Result<Values> {
+    result.map(|value| Values::from_slice(&[value]))
+}
+
+/// `x` with the batch as its first axis, whether or not it is `batched` already.
+pub(crate) fn with_batch(b: &Builder, x: Value, batched: bool, size: &Int) -> Result<Value> {
+    if batched { Ok(x) } else { b.broadcast_to(x, inserted(&b.shape(x), 0, size.clone())) }
+}
+
+/// The call with the batch on every operand.
+pub(crate) fn all_batched(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Call> {
+    let operands = call.operands().into_iter().zip(batched).map(|(x, &batched)| with_batch(b, x, batched, size));
+    Ok(call.with_operands(&operands.collect::<Result<Values>>()?))
+}
+
+/// A batched `x` with axes of size 1 after the batch, so that it has `rank` axes in all.
+pub(crate) fn aligned(b: &Builder, x: Value, rank: usize) -> Result<Value> {
+    let shape = b.shape(x);
+    reshaped(b, x, &[&shape[..1], &vec![Int::ONE; rank.saturating_sub(shape.len())], &shape[1..]].concat())
+}
+
+/// The batching rule of an op that works along the attribute `axis` of all its operands.
+pub(crate) fn along_axis_batch(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Values> {
+    let call = all_batched(b, call, batched, size)?.with("axis", call.axis("axis") + 1);
+    if b.rank(call.operand(0)) > 1 {
+        return b.reapply(call);
+    }
+    let lines = call.operands().into_iter().map(|x| with_trailing_axes(b, x, 1)).collect::<Result<Values>>()?;
+    only(b.reshape(b.reapply(call.with_operands(&lines))?[0], size))
+}
+
+/// The sum of the terms that are present, if any is.
+pub(crate) fn sum_of(b: &Builder, terms: [Option<Value>; 2]) -> Result<Option<Value>> {
+    match terms {
+        [Some(first), Some(second)] => b.add(first, second).map(Some),
+        [first, second] => Ok(first.or(second)),
+    }
+}

@@ -74,7 +74,10 @@ fn batch_axes(b: &Builder, arguments: &[Value], in_axes: &[Option<i64>]) -> Resu
         let own = &ty.shape[axis];
         let (first, known) = size.get_or_insert_with(|| (position, own.clone()));
         let Ok(simpler) = b.require_equal(known, own) else {
-            bail!(Graph, "vmap: the batch sizes differ: argument {first} has {known}, and argument {position} has {own}");
+            bail!(
+                Graph,
+                "vmap: the batch sizes differ: argument {first} has {known}, and argument {position} has {own}"
+            );
         };
         (*known, axes[position]) = (simpler, Some(axis));
     }

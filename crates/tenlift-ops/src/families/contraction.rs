@@ -46,6 +46,69 @@ pub(crate) fn matmul_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result:
     rounded(total, result.dtype)
 }
 
+/// Again one flagged matmul, so that no transpose is ever copied.
+pub(crate) fn matmul_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
+    let (left, right) = (b.shape(call.value("a")), b.shape(call.value("b")));
+    let (flip_left, flip_right) = (call.flag("transpose_a"), call.flag("transpose_b"));
+    let (own, other) = if linear[0] { (&left, call.value("b")) } else { (&right, call.value("a")) };
+    // A vector is taken as one row on the left, and as one column on the right.
+    let (mut shape, mut own_matrix, mut other_matrix) = (b.shape(cotangent), own.clone(), b.shape(other));
+    let (left_matrix, right_matrix) =
+        if linear[0] { (&mut own_matrix, &mut other_matrix) } else { (&mut other_matrix, &mut own_matrix) };
+    if right.len() == 1 {
+        right_matrix.push(Int::ONE);
+        shape.push(Int::ONE);
+    }
+    if left.len() == 1 {
+        left_matrix.insert(0, Int::ONE);
+        shape.insert(shape.len() - 1, Int::ONE);
+    }
+    let (other, cotangent) = (reshaped(b, other, &other_matrix)?, reshaped(b, cotangent, &shape)?);
+    let (mut factors, flags) = match (linear[0], if linear[0] { flip_left } else { flip_right }) {
+        (true, false) => ([cotangent, other], [false, !flip_right]),
+        (true, true) => ([other, cotangent], [flip_right, true]),
+        (false, false) => ([other, cotangent], [!flip_left, false]),
+        (false, true) => ([cotangent, other], [true, flip_left]),
+    };
+    // The gradient of a weight that a whole batch shares is one product over all its rows, and not one for each member.
+    if own_matrix.len() == 2 && shape.len() > 2 && flags == [true, false] {
+        let rows: Int = shape[..shape.len() - 1].iter().product();
+        for factor in &mut factors {
+            *factor = b.reshape(*factor, [&rows, &b.shape(*factor)[shape.len() - 1]])?;
+        }
+    }
+    let mut gradient = b.matmul(factors[0], factors[1], flags[0], flags[1])?;
+    if own.len() == 1 {
+        let shape = b.shape(gradient);
+        gradient = b.reshape(gradient, removed(&shape, shape.len() - 1 - usize::from(linear[0])))?;
+    }
+    Ok(vec![Some(gradient), Some(gradient)])
+}
+
+/// Always one matmul. A batch of vectors that meets a shared matrix is itself a matrix.
+pub(crate) fn matmul_batch(b: &Builder, call: &Call, batched: &[bool], _: &Int) -> Result<Values> {
+    let (left, right) = (call.value("a"), call.value("b"));
+    let (flip_left, flip_right) = (call.flag("transpose_a"), call.flag("transpose_b"));
+    let ranks = [b.rank(left) - usize::from(batched[0]), b.rank(right) - usize::from(batched[1])];
+    only(match (batched, ranks) {
+        ([_, false], [1, ..=2]) => b.matmul(left, right, false, flip_right),
+        ([false, _], [..=2, 1]) => b.matmul(right, left, false, !flip_left),
+        _ => {
+            let rank = 1 + ranks[0].max(ranks[1]).max(2);
+            let matrices = |x, side: usize| {
+                let shape = b.shape(x);
+                let x =
+                    if ranks[side] > 1 { x } else { b.reshape(x, inserted(&shape, shape.len() - 1 + side, Int::ONE))? };
+                if batched[side] { aligned(b, x, rank) } else { Ok(x) }
+            };
+            let product = b.matmul(matrices(left, 0)?, matrices(right, 1)?, flip_left, flip_right)?;
+            let sizes = b.shape(product).into_iter().enumerate();
+            let real = sizes.filter(|(axis, _)| axis + 2 < rank || ranks[axis + 2 - rank] > 1);
+            reshaped(b, product, &real.map(|(_, size)| size).collect::<Shape>())
+        }
+    })
+}
+
 /// The one of `items` that has `label`, if any has.
 fn labelled<'a>(labels: &[i64], items: &'a [Int], label: i64) -> Option<&'a Int> {
     labels.iter().position(|&each| each == label).map(|axis| &items[axis])
@@ -82,6 +145,25 @@ pub(crate) fn contract_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, resul
         return loops.compute(call.name(), &result.shape, |index| product(index, &[]).cast(result.dtype));
     }
     rounded(loops.reduce(call.name(), &result.shape, ReduceOp::Add, &over, product), result.dtype)
+}
+
+pub(crate) fn contract_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
+    let (own, other, other_labels) =
+        if linear[0] { ("a_labels", "b", "b_labels") } else { ("b_labels", "a", "a_labels") };
+    let gradient =
+        b.contract(cotangent, call.value(other), call.arg("labels"), call.arg(other_labels), call.arg(own))?;
+    Ok(vec![Some(gradient), Some(gradient)])
+}
+
+pub(crate) fn contract_batch(b: &Builder, call: &Call, batched: &[bool], _: &Int) -> Result<Values> {
+    let (mut call, used) = (call.clone(), [call.ints("a_labels"), call.ints("b_labels")].concat());
+    let label = (0..=used.len() as i64).find(|label| !used.contains(label)).unwrap_or_default();
+    for (name, batched) in [("a_labels", batched[0]), ("b_labels", batched[1]), ("labels", true)] {
+        if batched {
+            call.set(name, inserted(&call.ints(name), 0, label));
+        }
+    }
+    b.reapply(call)
 }
 
 pub(crate) fn linear(b: &Builder, call: &Call) -> Result<Value> {

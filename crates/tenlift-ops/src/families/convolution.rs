@@ -43,6 +43,47 @@ pub(crate) fn correlate_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, resu
     if groups.is(1) { total } else { reshape_stage(loops, call.name(), total, &result.shape) }
 }
 
+pub(crate) fn correlate_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
+    let (x, weight, groups) = (call.value("x"), call.value("weight"), call.size("groups"));
+    let (stride, dilation, sizes) = (call.arg("stride"), call.arg("dilation"), b.shape(weight).split_off(2));
+    if linear[1] {
+        return Ok(vec![None, Some(b.conv_weight_gradient(x, cotangent, sizes, stride, 0, dilation, groups)?)]);
+    }
+    // With a stride, the end of an axis may be too short for another window.
+    let unread = |(window, length): (&Window, &Int)| (length - window.span()) % window.stride;
+    let unread: Shape = Window::of(call, &sizes)?.iter().zip(&b.shape(x)[2..]).map(unread).collect();
+    Ok(vec![Some(b.conv_transpose(cotangent, weight, NONE, stride, 0, dilation, groups, unread)?), None])
+}
+
+/// A batch of inputs is more items, a batch of weights is more filters, and a batch of both is more groups.
+pub(crate) fn correlate_batch(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Values> {
+    let (x, weight, groups) = (call.value("x"), call.value("weight"), call.size("groups"));
+    let (items, filters) = (b.shape(x), b.shape(weight));
+    let correlate = |x, weight, groups: &Int| b.correlate(x, weight, call.arg("stride"), call.arg("dilation"), groups);
+    let split = |value, axis: usize, sizes: &[Int]| {
+        let shape = b.shape(value);
+        b.reshape(value, [&shape[..axis], sizes, &shape[axis + 1..]].concat())
+    };
+    only(match batched {
+        [_, false] => split(correlate(b.flatten(x, 0, 1)?, weight, &groups)?, 0, &items[..2]),
+        [false, _] => {
+            let each = divided(b, &filters[1], &groups)?;
+            let weight = b.moveaxis(split(weight, 1, &[groups.clone(), each.clone()])?, 0, 1)?;
+            let y = split(correlate(x, b.flatten(weight, 0, 2)?, &groups)?, 1, &[groups, size.clone(), each])?;
+            b.flatten(b.moveaxis(y, 2, 0)?, 2, 3)
+        }
+        // There cannot be no groups.
+        _ if size.is(0) => {
+            let places = window::places(b, &Window::of(call, &filters[3..])?, &items[3..])?;
+            expanded(b, like(b, x, 0), &[&items[..2], &filters[1..2], &places].concat())
+        }
+        _ => {
+            let y = correlate(b.flatten(b.moveaxis(x, 0, 1)?, 1, 2)?, b.flatten(weight, 0, 1)?, &(groups * size))?;
+            b.moveaxis(split(y, 1, &filters[..2])?, 1, 0)
+        }
+    })
+}
+
 fn padded(b: &Builder, call: &Call) -> Result<Value> {
     let (before, after) = window::padding(call, shape_of_rank(b, call, "x", 2)?.len() - 2)?;
     b.pad(call.value("x"), NONE, before, after, "constant")

@@ -40,6 +40,32 @@ pub(crate) fn gather_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result:
     loops.compute(call.name(), &result.shape, |index| call.value("params").at(addressed(call, index)))
 }
 
+pub(crate) fn gather_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    Ok(vec![Some(scatter_as(b, call, zeros_like(b, call.value("params"))?, cotangent, "add")?), None])
+}
+
+/// Always one `gather`. What the batch shares is not repeated where that can be helped, since its gradient would then
+/// be scattered once for each member.
+pub(crate) fn gather_batch(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Values> {
+    let (params, indices) = (call.value("params"), call.value("indices"));
+    let (axis, batch) = (call.axis("axis"), call.axis("batch_dims"));
+    only(match batched {
+        [false, _] => b.moveaxis(b.gather(params, b.moveaxis(indices, 0, batch)?, axis, batch)?, axis, 0),
+        [_, false] if batch == 0 => b.gather(params, indices, axis + 1, 0),
+        _ => b.gather(params, with_batch(b, indices, batched[1], size)?, axis + 1, batch + 1),
+    })
+}
+
+/// `gather` with the indices and axes of `call`.
+fn gather_as(b: &Builder, call: &Call, params: Value) -> Result<Value> {
+    b.gather(params, call.value("indices"), call.arg("axis"), call.axis("batch_dims"))
+}
+
+/// `scatter` with the indices and axes of `call`.
+fn scatter_as(b: &Builder, call: &Call, x: Value, updates: Value, reduce: &str) -> Result<Value> {
+    b.scatter(x, call.value("indices"), updates, call.arg("axis"), call.axis("batch_dims"), reduce)
+}
+
 pub(crate) fn scatter_shape(b: &Builder, call: &mut Call) -> Result<Type> {
     let (needed, given) = (gather_shape(b, call)?.shape, b.shape(call.value("updates")));
     ensure!(b.require_same_shape(&needed, &given).is_ok(), Graph, "`updates` must have the shape {needed:?}");
@@ -75,6 +101,75 @@ pub(crate) fn scatter_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result
         });
     });
     rounded(output, result.dtype)
+}
+
+pub(crate) fn scatter_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
+    let (x, updates, reduce) = (call.value("x"), call.value("updates"), call.string("reduce"));
+    let present = |tangent: Option<Value>, of| tangent.map_or_else(|| zeros_like(b, of), Ok);
+    let tangents = [present(tangents[0], x)?, present(tangents[2], updates)?];
+    if matches!(reduce, "replace" | "add") {
+        return Ok(vec![Some(scatter_as(b, call, tangents[0], tangents[1], reduce)?)]);
+    }
+    // The terms of the old value and of the updates, combined at each element of the result.
+    let combine = |reduce, term: &dyn Fn(usize) -> Result<Value>| scatter_as(b, call, term(0)?, term(1)?, reduce);
+    let both = |each: &dyn Fn(usize) -> Result<Value>| Ok::<_, tenlift_core::Error>([each(0)?, each(1)?]);
+    let (values, wide) = ([x, updates], b.dtype(x).computed_as());
+    let (wide_values, tangents) = (both(&|side| widened(b, values[side]))?, both(&|side| widened(b, tangents[side]))?);
+    if reduce != "multiply" {
+        // The elements of a tie share the gradient evenly.
+        let results = [call.result(), gather_as(b, call, call.result())?];
+        let chosen = both(&|side| b.convert(b.equal(values[side], results[side])?, wide))?;
+        let total = combine("add", &|side| b.multiply(tangents[side], chosen[side]))?;
+        return Ok(vec![Some(b.divide(total, combine("add", &|side| Ok(chosen[side]))?)?)]);
+    }
+    // The product is that of the factors that are zero times that of the others, and only the others are divided by.
+    // The first is written as a polynomial in sums, which has the right derivatives for up to two zeros.
+    let zero = both(&|side| b.equal(values[side], 0))?;
+    let others = both(&|side| b.where_(zero[side], 1, wide_values[side]))?;
+    let over_zeros =
+        |term: &dyn Fn(usize) -> Result<Value>| combine("add", &|side| b.where_(zero[side], term(side)?, 0));
+    let count = combine("add", &|side| b.convert(zero[side], DType::I64))?;
+    let (sum, moved) = (over_zeros(&|side| Ok(wide_values[side]))?, over_zeros(&|side| Ok(tangents[side]))?);
+    let relative = combine("add", &|side| b.where_(zero[side], 0, b.divide(tangents[side], others[side])?))?;
+    let one_zero = b.add(b.multiply(relative, sum)?, moved)?;
+    let two_zeros =
+        b.subtract(b.multiply(moved, sum)?, over_zeros(&|side| b.multiply(tangents[side], wide_values[side]))?)?;
+    let cases = [(2, two_zeros), (1, one_zero), (0, relative)];
+    let factor = cases
+        .into_iter()
+        .try_fold(like(b, sum, 0), |rest, (zeros, case)| b.where_(b.equal(count, zeros)?, case, rest))?;
+    Ok(vec![Some(b.multiply(factor, combine("multiply", &|side| Ok(others[side]))?)?)])
+}
+
+pub(crate) fn scatter_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
+    let (updates, reduce) = (call.value("updates"), call.string("reduce"));
+    ensure!(matches!(reduce, "replace" | "add"), Unsupported, "`scatter` with `{reduce}` is not linear");
+    let taken = linear[2].then(|| gather_as(b, call, cotangent)).transpose()?;
+    if reduce == "add" {
+        return Ok(vec![Some(cotangent), None, taken]);
+    }
+    let kept = linear[0].then(|| scatter_as(b, call, cotangent, zeros_like(b, updates)?, "replace")).transpose()?;
+    Ok(vec![kept, None, taken.map(|taken| b.where_(last_of_repeats(b, call)?, taken, 0)).transpose()?])
+}
+
+/// Whether each update of a `scatter` is the last to its place. It broadcasts with the updates.
+fn last_of_repeats(b: &Builder, call: &Call) -> Result<Value> {
+    let (indices, axis, batch) = (call.value("indices"), call.axis("axis"), call.axis("batch_dims"));
+    let (x, shape) = (b.shape(call.value("x")), b.shape(indices));
+    let order = expanded(b, reshaped(b, b.iota(shape[batch..].iter().product::<Int>())?, &shape[batch..])?, &shape)?;
+    let places = b.full([&shape[..batch], &x[axis..=axis]].concat(), 0, NONE)?;
+    let last = b.gather(b.scatter(places, indices, order, batch, batch, "replace")?, indices, batch, batch)?;
+    let ones = |count| vec![Int::ONE; count];
+    reshaped(
+        b,
+        b.equal(last, order)?,
+        &[&shape[..batch], &ones(axis - batch), &shape[batch..], &ones(x.len() - axis - 1)].concat(),
+    )
+}
+
+pub(crate) fn scatter_batch(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Values> {
+    let (axis, batch, all) = (call.axis("axis"), call.axis("batch_dims"), all_batched(b, call, batched, size)?);
+    b.reapply(all.with("axis", axis + 1).with("batch_dims", batch + 1))
 }
 
 /// `indices` as `i64`, with negative ones counted from the end of an axis of `size`.

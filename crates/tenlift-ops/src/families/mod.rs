@@ -9,6 +9,7 @@ pub(crate) mod creation;
 pub(crate) mod indexing;
 pub(crate) mod logic;
 pub(crate) mod math;
+pub(crate) mod matrix_exp;
 pub(crate) mod normalization;
 pub(crate) mod pooling;
 pub(crate) mod reduction;

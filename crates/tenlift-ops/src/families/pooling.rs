@@ -68,6 +68,21 @@ pub(crate) fn overlap_add_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, re
     rounded(total, result.dtype)
 }
 
+pub(crate) fn sliding_windows_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    let (_, lengths) = split_shape(b, call, call.sizes("window").len())?;
+    Ok(vec![Some(b.overlap_add(cotangent, lengths, call.arg("stride"), call.arg("dilation"))?)])
+}
+
+pub(crate) fn overlap_add_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    let (_, sizes) = split_shape(b, call, call.sizes("shape").len())?;
+    Ok(vec![Some(b.sliding_windows(cotangent, sizes, call.arg("stride"), call.arg("dilation"))?)])
+}
+
+/// These ops work on the last axes, so a new first one changes nothing.
+pub(crate) fn last_axes_batch(b: &Builder, call: &Call, _: &[bool], _: &Int) -> Result<Values> {
+    b.reapply(call.clone())
+}
+
 /// Where the windows of a pooling op lie.
 struct Pool {
     windows: Vec<Window>,

@@ -56,6 +56,55 @@ pub(crate) fn min_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &T
     lower(loops, call, result, ReduceOp::Min)
 }
 
+pub(crate) fn reduction_batch(b: &Builder, call: &Call, _: &[bool], _: &Int) -> Result<Values> {
+    b.reapply(call.with("axis", call.axes("axis").iter().map(|axis| axis + 1).collect::<Arg>()))
+}
+
+/// A value in the shape of the call's result, with the reduced axes put back as 1.
+fn with_kept_axes(b: &Builder, call: &Call, reduced: Value) -> Result<Value> {
+    reshaped(b, reduced, &reduced_shape(&b.shape(call.value("x")), &call.axes("axis"), true))
+}
+
+pub(crate) fn sum_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    Ok(vec![Some(expanded(b, with_kept_axes(b, call, cotangent)?, &b.shape(call.value("x")))?)])
+}
+
+/// Each element's factor is the product of those before it and those after, so that no zero is divided by.
+pub(crate) fn prod_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
+    let (x, axes, Some(tangent)) = (call.value("x"), call.axes("axis"), tangents[0]) else { return Ok(vec![None]) };
+    let shape = b.shape(x);
+    let order: Vec<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+    let merged = [reduced_shape(&shape, &axes, false), vec![count(b, call)]].concat();
+    let lines = |value| reshaped(b, permuted(b, widened(b, value)?, &order)?, &merged);
+    let x = lines(x)?;
+    let others = b.multiply(b.cumulative_prod(x, -1, true, false)?, b.cumulative_prod(x, -1, true, true)?)?;
+    let total = b.sum(b.multiply(lines(tangent)?, others)?, -1, false)?;
+    Ok(vec![Some(reshaped(b, total, &b.shape(call.result()))?)])
+}
+
+/// The elements of a tie share the gradient evenly.
+pub(crate) fn extreme_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
+    let (x, Some(tangent)) = (call.value("x"), tangents[0]) else { return Ok(vec![None]) };
+    let sum = |value| b.sum(value, call.arg("axis"), call.flag("keepdims"));
+    let chosen = b.convert(b.equal(x, with_kept_axes(b, call, call.result())?)?, b.dtype(x).computed_as())?;
+    Ok(vec![Some(b.divide(sum(b.multiply(widened(b, tangent)?, chosen)?)?, sum(chosen)?)?)])
+}
+
+/// A gradient holds this op where a symbolic size may yet turn out to be 1. It has rules of its own so that it is
+/// decomposed only once that is known.
+pub(crate) fn sum_to(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, shape) = (call.value("x"), sizes_at_least(b, call, "shape", 0)?);
+    b.require_broadcast_to(&shape, &b.shape(x))?;
+    let extra = b.rank(x) - shape.len();
+    let axes: Vec<usize> = (0..b.rank(x)).filter(|&axis| axis < extra || shape[axis - extra].is(1)).collect();
+    let total = if axes.is_empty() { x } else { b.sum(x, axes, true)? };
+    reshaped(b, total, &shape)
+}
+
+pub(crate) fn sum_to_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    Ok(vec![Some(expanded(b, cotangent, &b.shape(call.value("x")))?)])
+}
+
 pub(crate) fn any(b: &Builder, call: &Call) -> Result<Value> {
     b.max(b.convert(call.value("x"), DType::Bool)?, call.arg("axis"), call.flag("keepdims"), true)
 }

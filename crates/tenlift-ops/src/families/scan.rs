@@ -34,6 +34,27 @@ pub(crate) fn cumulative_prod_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>
     lower(loops, call, result, ReduceOp::Mul)
 }
 
+pub(crate) fn cumulative_sum_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    Ok(vec![Some(b.cumulative_sum(cotangent, call.axis("axis"), call.flag("exclusive"), !call.flag("reverse"))?)])
+}
+
+/// `x` moved one place along the attribute `axis`, toward the end or in `reverse` the start, with a zero moved in.
+fn delayed(b: &Builder, call: &Call, x: Value, reverse: bool) -> Result<Value> {
+    let (axis, shape) = (call.axis("axis"), b.shape(x));
+    let Some(length) = shape.get(axis) else { return zeros_like(b, x) };
+    let zero = expanded(b, like(b, x, 0), &replaced(&shape, axis, Int::ONE))?;
+    narrowed(b, b.concat(if reverse { [x, zero] } else { [zero, x] }, axis)?, axis, i64::from(reverse), length)
+}
+
+/// The product rule as a recurrence, which divides by nothing and so holds at zeros.
+pub(crate) fn cumulative_prod_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
+    let (x, axis, reverse) = (widened(b, call.value("x"))?, call.axis("axis"), call.flag("reverse"));
+    let Some(tangent) = tangents[0] else { return Ok(vec![None]) };
+    let terms = b.multiply(widened(b, tangent)?, b.cumulative_prod(x, axis, true, reverse)?)?;
+    let inclusive = b.linear_recurrence(x, terms, axis, reverse)?;
+    Ok(vec![Some(if call.flag("exclusive") { delayed(b, call, inclusive, reverse)? } else { inclusive })])
+}
+
 pub(crate) fn linear_recurrence_shape(b: &Builder, call: &mut Call) -> Result<Type> {
     let (factors, terms) = (b.type_of(call.value("a")), b.shape(call.value("b")));
     Ok(Type { shape: b.require_same_shape(&factors.shape, &terms)?, ..factors })
@@ -49,6 +70,27 @@ pub(crate) fn linear_recurrence_lower<'b>(loops: &'b Loops, call: &Call<Array<'b
             output.store(&index, state.get().cast(result.dtype));
         });
     })
+}
+
+pub(crate) fn linear_recurrence_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
+    let reverse = call.flag("reverse");
+    let through_factors = tangents[0].map(|tangent| b.multiply(tangent, delayed(b, call, call.result(), reverse)?));
+    let terms = sum_of(b, [through_factors.transpose()?, tangents[1]])?;
+    Ok(vec![terms.map(|terms| b.linear_recurrence(call.value("a"), terms, call.axis("axis"), reverse)).transpose()?])
+}
+
+pub(crate) fn linear_recurrence_transpose(
+    b: &Builder,
+    call: &Call,
+    linear: &[bool],
+    cotangent: Value,
+) -> Result<Tangents> {
+    ensure!(!linear[0], Unsupported, "`linear_recurrence` is not linear in `a`");
+    let back = !call.flag("reverse");
+    Ok(vec![
+        None,
+        Some(b.linear_recurrence(delayed(b, call, call.value("a"), back)?, cotangent, call.axis("axis"), back)?),
+    ])
 }
 
 pub(crate) fn cumulative_argmax_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {

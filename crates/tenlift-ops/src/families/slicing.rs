@@ -32,6 +32,20 @@ pub(crate) fn strided_slice_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, 
     })
 }
 
+pub(crate) fn strided_slice_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    Ok(vec![Some(b.update_slice(zeros_like(b, call.value("x"))?, cotangent, call.arg("starts"), call.arg("steps"))?)])
+}
+
+/// The call with a lattice that takes the whole of a new first axis.
+fn over_whole_batch(call: &Call) -> Call {
+    call.with("starts", inserted(&call.sizes("starts"), 0, Int::ZERO))
+        .with("steps", inserted(&call.ints("steps"), 0, 1))
+}
+
+pub(crate) fn strided_slice_batch(b: &Builder, call: &Call, _: &[bool], size: &Int) -> Result<Values> {
+    b.reapply(over_whole_batch(call).with("shape", inserted(&call.sizes("shape"), 0, size.clone())))
+}
+
 pub(crate) fn update_slice_shape(b: &Builder, call: &mut Call) -> Result<Type> {
     let x = b.type_of(call.value("x"));
     check_lattice(b, call, &x.shape, &b.shape(call.value("update")))?;
@@ -49,6 +63,17 @@ pub(crate) fn update_slice_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, r
         }
         inside.branch(update.at(source), call.value("x").at(index))
     })
+}
+
+pub(crate) fn update_slice_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
+    let (update, starts, steps) = (call.value("update"), call.arg("starts"), call.arg("steps"));
+    let outside = linear[0].then(|| b.update_slice(cotangent, zeros_like(b, update)?, starts, steps));
+    let inside = linear[1].then(|| b.strided_slice(cotangent, starts, b.shape(update), steps));
+    Ok(vec![outside.transpose()?, inside.transpose()?])
+}
+
+pub(crate) fn update_slice_batch(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Values> {
+    b.reapply(over_whole_batch(&all_batched(b, call, batched, size)?))
 }
 
 /// Whether `distance` is one of the first `count` multiples of `step`.
@@ -87,6 +112,16 @@ pub(crate) fn concat_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result:
         end = end + &piece.shape()[axis];
     }
     loops.compute(call.name(), &result.shape, |index| search(loops, &pieces, axis, index))
+}
+
+pub(crate) fn concat_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
+    let (axis, mut end) = (call.axis("axis"), Int::ZERO);
+    let piece = |(tensor, linear): (Value, &bool)| {
+        let (start, count) = (end.clone(), b.shape(tensor).swap_remove(axis));
+        end = &start + &count;
+        linear.then(|| narrowed(b, cotangent, axis, start, &count)).transpose()
+    };
+    call.values("tensors").into_iter().zip(linear).map(piece).collect()
 }
 
 /// `position`, counted from the end of an axis of `size` if it is negative.

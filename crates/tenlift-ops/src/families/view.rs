@@ -48,6 +48,14 @@ pub(crate) fn reshape_stage<'b>(loops: &'b Loops, name: &str, x: Array<'b>, shap
     })
 }
 
+pub(crate) fn reshape_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    Ok(vec![Some(reshaped(b, cotangent, &b.shape(call.value("x")))?)])
+}
+
+pub(crate) fn reshape_batch(b: &Builder, call: &Call, _: &[bool], size: &Int) -> Result<Values> {
+    b.reapply(call.with("shape", inserted(&call.sizes("shape"), 0, size.clone())))
+}
+
 pub(crate) fn permute_dims_shape(b: &Builder, call: &mut Call) -> Result<Type> {
     let (x, axes) = (b.type_of(call.value("x")), call.axes("axes"));
     ensure!(axes.len() == x.rank(), Graph, "`axes` must list all {} axes, but is {axes:?}", x.rank());
@@ -57,6 +65,14 @@ pub(crate) fn permute_dims_shape(b: &Builder, call: &mut Call) -> Result<Type> {
 pub(crate) fn permute_dims_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     let source = inverse_permutation(&call.axes("axes"));
     loops.compute(call.name(), &result.shape, |index| call.value("x").at(source.iter().map(|&axis| &index[axis])))
+}
+
+pub(crate) fn permute_dims_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    Ok(vec![Some(permuted(b, cotangent, &inverse_permutation(&call.axes("axes")))?)])
+}
+
+pub(crate) fn permute_dims_batch(b: &Builder, call: &Call, _: &[bool], _: &Int) -> Result<Values> {
+    b.reapply(call.with("axes", [0].into_iter().chain(call.axes("axes").iter().map(|axis| axis + 1)).collect::<Arg>()))
 }
 
 pub(crate) fn inverse_permutation(axes: &[usize]) -> Vec<usize> {
@@ -73,6 +89,16 @@ pub(crate) fn broadcast_to_shape(b: &Builder, call: &mut Call) -> Result<Type> {
 
 pub(crate) fn broadcast_to_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     pointwise::lower(loops, call, result, |x| x[0])
+}
+
+/// The cotangent is summed to the operand's shape by whoever applies the rule.
+pub(crate) fn broadcast_to_transpose(_: &Builder, _: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {
+    Ok(vec![Some(cotangent)])
+}
+
+pub(crate) fn broadcast_to_batch(b: &Builder, call: &Call, _: &[bool], size: &Int) -> Result<Values> {
+    let shape = inserted(&call.sizes("shape"), 0, size.clone());
+    only(b.broadcast_to(aligned(b, call.value("x"), shape.len())?, shape))
 }
 
 pub(crate) fn matrix_transpose(b: &Builder, call: &Call) -> Result<Value> {
