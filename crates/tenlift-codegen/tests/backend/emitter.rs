@@ -1,0 +1,211 @@
+//! The shape of the wide emitter's code, and the cases that only it treats specially.
+
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use tenlift_codegen::Listings;
+use tenlift_codegen::ir::{Address, BinaryOp, Builder, Callee, Extent, Helper, Lane, Storage, Type, Value};
+use tenlift_codegen::link::link;
+use tenlift_core::{Architecture, Target, Tier};
+
+use crate::harness::{Compiled, build};
+
+/// The lines of assembly for `body`.
+fn assembly(body: impl FnOnce(&mut Builder)) -> Vec<String> {
+    let target = Target::generic(Architecture::X86_64, Tier::Avx2);
+    let linked = link(vec![build(&target, body)], &target, Listings { clif: false, asm: true }).unwrap();
+    assert_eq!(linked.tiers, [Tier::Avx2]);
+    linked.asm.lines().map(|line| line.trim().to_string()).collect()
+}
+
+/// The instructions of the first loop to end.
+fn inner_loop(lines: &[String]) -> Vec<&str> {
+    let start_of = |end: usize| {
+        let label = format!("{}:", lines[end].strip_prefix('j')?.split_once(' ')?.1);
+        Some(lines[..end].iter().position(|line| *line == label)? + 1..end + 1)
+    };
+    let range = (0..lines.len()).find_map(start_of).expect("there is a loop");
+    lines[range].iter().map(String::as_str).filter(|line| !line.ends_with(':')).collect()
+}
+
+fn count(lines: &[&str], text: &str) -> usize {
+    lines.iter().filter(|line| line.contains(text)).count()
+}
+
+/// The host, if it runs the wide tier.
+fn wide_host() -> Option<Target> {
+    Some(Target::host(Tier::Avx2)).filter(|target| target.tier == Tier::Avx2)
+}
+
+fn load(b: &mut Builder, address: Address, extent: Extent) -> Value {
+    b.load(b.vector_type(Lane::F32), address, Storage::Lane, extent)
+}
+
+/// Tiles of 6 by 16 in a loop that has values of its own to keep, with `steps` products to an iteration.
+fn tiles(b: &mut Builder, steps: i32, accumulate: impl Fn(&mut Builder, Value, Value, Value) -> Value) {
+    let (zero, size, nought) = (b.index(0), b.parameter(3), b.constant(b.vector_type(Lane::F32), 0));
+    let biases: Vec<Value> = (0..6).map(|row| load(b, Address::at(b.parameter(2), 32 * row), Extent::All)).collect();
+    let (tile, _) = b.begin_loop(zero, size, 1, &[]);
+    let (k, sums) = b.begin_loop(zero, size, steps, &[nought; 12]);
+    let (mut sums, panel) = (sums.to_vec(), b.binary_with(BinaryOp::Mul, k, 64));
+    for step in 0..steps {
+        let columns =
+            [0, 32].map(|at| load(b, Address::indexed(b.parameter(1), panel, 1, 64 * step + at), Extent::All));
+        for row in 0..6 {
+            let first = b.binary_with(BinaryOp::Add, tile, row as i64);
+            let distance = b.mul(first, size);
+            let base = b.add(b.parameter(0), distance);
+            let factor = load(b, Address::indexed(base, k, 4, 4 * step), Extent::Broadcast);
+            for (column, sum) in columns.into_iter().zip(&mut sums[2 * row..]) {
+                *sum = accumulate(b, factor, column, *sum);
+            }
+        }
+    }
+    for (at, sum) in b.end_loop(&sums).into_iter().enumerate() {
+        let biased = b.add(sum, biases[at / 2]);
+        b.store(biased, Address::indexed(b.parameter(2), tile, 8, 32 * at as i32), Storage::Lane, Extent::All);
+    }
+    b.end_loop(&[]);
+}
+
+#[test]
+fn a_matmul_tile_accumulates_in_place() {
+    for steps in [1, 4] {
+        let lines = assembly(|b| tiles(b, steps, Builder::mul_add));
+        let (inner, steps) = (inner_loop(&lines), steps as usize);
+        let counts = ["vfmadd231ps", "vbroadcastss", "vmovups", "rsp"].map(|text| count(&inner, text));
+        assert_eq!(counts, [12 * steps, 6 * steps, 2 * steps, 0], "{inner:#?}");
+        assert!(inner.len() <= 20 * steps + 5, "{inner:#?}");
+    }
+}
+
+#[test]
+fn a_tile_that_needs_every_register_has_no_moves() {
+    let lines = assembly(|b| {
+        tiles(b, 2, |b, factor, column, sum| {
+            let [factor, column, sum] = [factor, column, sum].map(|value| b.bitcast(Lane::I32, value));
+            let product = b.binary(BinaryOp::DotPairs, factor, column);
+            let sum = b.add(sum, product);
+            b.bitcast(Lane::F32, sum)
+        })
+    });
+    let inner = inner_loop(&lines);
+    assert_eq!(["vpmaddwd", "vpaddd", "vmovaps", "rsp"].map(|text| count(&inner, text)), [24, 24, 0, 0], "{inner:#?}");
+}
+
+#[test]
+fn constants_that_do_not_fit_are_operands_in_memory() {
+    let lines = assembly(|b| {
+        let (zero, ty) = (b.index(0), b.vector_type(Lane::F32));
+        let (at, _) = b.begin_loop(zero, b.parameter(3), 32, &[]);
+        let place = |b: &Builder, which, part: i32| Address::indexed(b.parameter(which), at, 4, 32 * part);
+        let inputs = [0, 1, 2, 3].map(|part| load(b, place(b, 0, part), Extent::All));
+        let mut sums = inputs.map(|x| b.mul(x, x));
+        for term in 1..=20 {
+            let coefficient = b.float(ty, term.into());
+            sums = [0, 1, 2, 3].map(|part| b.mul_add(sums[part], inputs[part], coefficient));
+        }
+        (0..).zip(sums).for_each(|(part, sum)| b.store(sum, place(b, 1, part), Storage::Lane, Extent::All));
+        b.end_loop(&[]);
+    });
+    let inner = inner_loop(&lines);
+    assert_eq!(["vfmadd", "rsp"].map(|text| count(&inner, text)), [80, 0], "{inner:#?}");
+    // Seven coefficients have registers of their own, and no other is read more than once for each vector.
+    assert!(count(&inner, "constant") <= 13 * 4 && count(&inner, "vmovaps") <= 13, "{inner:#?}");
+}
+
+#[test]
+fn a_rare_call_costs_the_loop_nothing() {
+    extern "C" fn rare() {}
+    let lines = assembly(|b| {
+        let (zero, ty) = (b.index(0), b.vector_type(Lane::F32));
+        let nought = b.constant(ty, 0);
+        let (at, sum) = b.begin_loop(zero, b.parameter(3), 8, &[nought]);
+        let x = load(b, Address::indexed(b.parameter(0), at, 4, 0), Extent::All);
+        let negative = b.less(x, nought);
+        let any = b.any(negative);
+        b.begin_if(any, true);
+        b.call(Callee::Helper(Helper { name: "rare", address: rare as *const () as usize }), &[], Type::VOID);
+        b.end_if(&[]);
+        let next = b.add(sum[0], x);
+        let total = b.end_loop(&[next])[0];
+        b.store(total, Address::at(b.parameter(1), 0), Storage::Lane, Extent::All);
+    });
+    let inner = inner_loop(&lines);
+    assert_eq!(["rsp", "call", "vmovaps"].map(|text| count(&inner, text)), [0, 0, 0], "{inner:#?}");
+    let position = |text: &str| lines.iter().position(|line| line.contains(text)).unwrap();
+    assert!(position("ret") < position("[rare]") && lines[position("[rare]") - 1] == "vzeroupper", "{lines:#?}");
+}
+
+#[test]
+fn division_by_a_constant_is_exact() {
+    let Some(target) = wide_host() else { return };
+    let mut random = SmallRng::seed_from_u64(2);
+    let drawn: Vec<i64> = (0..40).map(|_| (random.random::<i64>() >> random.random_range(0..62)) | 1).collect();
+    for divisor in [2, 3, 7, 10, 64, 641, 1 << 62, (1 << 62) + 1, i64::MAX, -2, i64::MIN].into_iter().chain(drawn) {
+        let ops = [BinaryOp::Div, BinaryOp::Rem, BinaryOp::DivUnsigned, BinaryOp::RemUnsigned];
+        let function = build(&target, |b| {
+            for (position, op) in (0..).zip(ops) {
+                let result = b.binary_with(op, b.parameter(1), divisor);
+                let lanes = b.splat(result);
+                b.store(lanes, Address::at(b.parameter(0), 32 * position), Storage::Lane, Extent::All);
+            }
+        });
+        let compiled = Compiled::new(&target, vec![function]);
+        let multiples =
+            [0, 1, -1, i64::MAX / divisor, (u64::MAX / divisor as u64) as i64].map(|n| n.wrapping_mul(divisor));
+        let near = multiples
+            .into_iter()
+            .chain([i64::MIN, random.random()])
+            .flat_map(|x| [-1, 0, 1].map(|by| x.wrapping_add(by)));
+        for x in near {
+            let mut results = [[0i64; 4]; 4];
+            // SAFETY: the function writes four vectors.
+            unsafe { compiled.call([results.as_mut_ptr() as usize, x as usize, 0, 0]) };
+            let (unsigned, by) = (x as u64, divisor as u64);
+            let expected =
+                [x.wrapping_div(divisor), x.wrapping_rem(divisor), (unsigned / by) as i64, (unsigned % by) as i64];
+            assert_eq!(results.map(|lanes| lanes[0]), expected, "{x} by {divisor}");
+        }
+    }
+}
+
+#[test]
+fn every_kind_of_shuffle_moves_the_right_lanes() {
+    let Some(target) = wide_host() else { return };
+    let mut random = SmallRng::seed_from_u64(3);
+    // Every shuffle of 64-bit lanes, then those of 32-bit lanes that have the regularities that instructions do.
+    let mut patterns: Vec<Vec<u8>> =
+        (0..1 << 12).map(|all| [0, 3, 6, 9].map(|at| (all >> at & 7) as u8).into()).collect();
+    for low in (0..1 << 12).map(|all| [0, 3, 6, 9].map(|at| (all >> at & 3 | (all >> at & 4) << 1) as u8)) {
+        let alike: Vec<u8> = low.into_iter().chain(low.map(|source| source + 4)).collect();
+        if random.random_ratio(1, 8) {
+            patterns.push([0, 1, 4, 5, 2, 3, 6, 7].map(|lane| alike[lane]).into());
+        }
+        patterns.push(alike);
+    }
+    for (free, kept) in [(15, 0), (7, 0), (3, 4), (8, 7), (0, 0), (11, 4)] {
+        patterns.extend((0..200).map(|_| (0..8).map(|lane| random.random::<u8>() & free | lane & kept).collect()));
+    }
+    let function = build(&target, |b| {
+        for (position, pattern) in (0..).zip(&patterns) {
+            let ty = b.vector_type(if pattern.len() == 8 { Lane::I32 } else { Lane::I64 });
+            let [x, y] =
+                [0, 32].map(|at| b.load_readonly(ty, Address::at(b.parameter(0), at), Storage::Lane, Extent::All));
+            let shuffled = b.shuffle(x, y, pattern);
+            b.store(shuffled, Address::at(b.parameter(1), 32 * position), Storage::Lane, Extent::All);
+        }
+    });
+    let (input, mut output) = ((0..16).collect::<Vec<u32>>(), vec![[0u32; 8]; patterns.len()]);
+    // SAFETY: the function reads two vectors, and writes one for each pattern.
+    unsafe {
+        Compiled::new(&target, vec![function]).call([input.as_ptr() as usize, output.as_mut_ptr() as usize, 0, 0])
+    };
+    for (pattern, lanes) in patterns.iter().zip(output) {
+        let expected: Vec<u32> = pattern
+            .iter()
+            .flat_map(|&source| input.chunks(8 / pattern.len()).nth(source.into()).unwrap())
+            .copied()
+            .collect();
+        assert_eq!(lanes[..], expected, "{pattern:?}");
+    }
+}
