@@ -1,0 +1,4 @@
+graph add(%x1: f32[3, N], %x2: f32[N]) {
+  %y = add(%x1, %x2)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph argsort(%x: f32[3, N]) {
+  %y = argsort(%x, descending=true)
+  return %y
+}

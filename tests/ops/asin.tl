@@ -1,0 +1,4 @@
+graph asin(%x: f32[3, N]) {
+  %y = asin(%x)
+  return %y
+}

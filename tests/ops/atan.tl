@@ -1,0 +1,4 @@
+graph atan(%x: f32[3, N]) {
+  %y = atan(%x)
+  return %y
+}

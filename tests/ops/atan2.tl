@@ -1,0 +1,4 @@
+graph atan2(%x1: f32[3, N], %x2: f32[N]) {
+  %y = atan2(%x1, %x2)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph bitwise_left_shift(%x1: i32[3, N], %x2: i32[N]) {
+  %y = bitwise_left_shift(%x1, %x2)
+  return %y
+}

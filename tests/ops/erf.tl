@@ -1,0 +1,4 @@
+graph erf(%x: f32[3, N]) {
+  %y = erf(%x)
+  return %y
+}

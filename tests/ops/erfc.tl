@@ -1,0 +1,4 @@
+graph erfc(%x: f32[3, N]) {
+  %y = erfc(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph exp(%x: f32[3, N]) {
+  %y = exp(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph floor_divide(%x1: f32[3, N], %x2: f32[N]) {
+  %y = floor_divide(%x1, %x2)
+  return %y
+}

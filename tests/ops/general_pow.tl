@@ -1,0 +1,4 @@
+graph general_pow(%x1: f32[3, N], %x2: f32[N]) {
+  %y = general_pow(%x1, %x2)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph hardtanh(%x: f32[3, N]) {
+  %y = hardtanh(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph hypot(%x1: f32[3, N], %x2: f32[N]) {
+  %y = hypot(%x1, %x2)
+  return %y
+}

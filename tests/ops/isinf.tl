@@ -1,0 +1,4 @@
+graph isinf(%x: f32[3, N]) {
+  %y = isinf(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph less(%x1: f32[3, N], %x2: f32[N]) {
+  %y = less(%x1, %x2)
+  return %y
+}

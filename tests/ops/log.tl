@@ -1,0 +1,4 @@
+graph log(%x: f32[3, N]) {
+  %y = log(%x)
+  return %y
+}

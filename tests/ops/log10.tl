@@ -1,0 +1,4 @@
+graph log10(%x: f32[3, N]) {
+  %y = log10(%x)
+  return %y
+}

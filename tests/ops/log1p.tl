@@ -1,0 +1,4 @@
+graph log1p(%x: f32[3, N]) {
+  %y = log1p(%x)
+  return %y
+}

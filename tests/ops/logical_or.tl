@@ -1,0 +1,4 @@
+graph logical_or(%x1: f32[3, N], %x2: f32[N]) {
+  %y = logical_or(%x1, %x2)
+  return %y
+}

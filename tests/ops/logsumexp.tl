@@ -1,0 +1,4 @@
+graph logsumexp(%x: f32[3, N]) {
+  %y = logsumexp(%x, 1)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph maximum(%x1: f32[3, N], %x2: f32[N]) {
+  %y = maximum(%x1, %x2)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph mish(%x: f32[3, N]) {
+  %y = mish(%x)
+  return %y
+}

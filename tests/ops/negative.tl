@@ -1,0 +1,4 @@
+graph negative(%x: f32[3, N]) {
+  %y = negative(%x)
+  return %y
+}

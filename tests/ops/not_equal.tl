@@ -1,0 +1,4 @@
+graph not_equal(%x1: f32[3, N], %x2: f32[N]) {
+  %y = not_equal(%x1, %x2)
+  return %y
+}

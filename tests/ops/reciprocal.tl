@@ -1,0 +1,4 @@
+graph reciprocal(%x: f32[3, N]) {
+  %y = reciprocal(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph round(%x: f32[3, N]) {
+  %y = round(%x)
+  return %y
+}

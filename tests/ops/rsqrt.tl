@@ -1,0 +1,4 @@
+graph rsqrt(%x: f32[3, N]) {
+  %y = rsqrt(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph selu(%x: f32[3, N]) {
+  %y = selu(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph sign(%x: f32[3, N]) {
+  %y = sign(%x)
+  return %y
+}

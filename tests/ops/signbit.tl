@@ -1,0 +1,4 @@
+graph signbit(%x: f32[3, N]) {
+  %y = signbit(%x)
+  return %y
+}

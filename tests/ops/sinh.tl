@@ -1,0 +1,4 @@
+graph sinh(%x: f32[3, N]) {
+  %y = sinh(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph softsign(%x: f32[3, N]) {
+  %y = softsign(%x)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph square(%x: f32[3, N]) {
+  %y = square(%x)
+  return %y
+}

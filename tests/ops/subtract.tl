@@ -1,0 +1,4 @@
+graph subtract(%x1: f32[3, N], %x2: f32[N]) {
+  %y = subtract(%x1, %x2)
+  return %y
+}

@@ -1,0 +1,4 @@
+graph tan(%x: f32[3, N]) {
+  %y = tan(%x)
+  return %y
+}
