@@ -9,6 +9,6 @@ mod print;
 mod tuning;
 
 pub use auto::schedule_kernel;
-pub use fuse::fuse;
+pub use fuse::{Convolutions, fuse};
 pub use module::{KernelInfo, Launch, Module};
 pub use plan::{Block, Home, Plan, buffer_bytes, plan};

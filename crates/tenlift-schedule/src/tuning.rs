@@ -54,6 +54,11 @@ pub const MAX_REGISTER_EPILOGUE: i64 = 12;
 /// Terms of a contraction for each trip of its innermost loop.
 pub const TERM_UNROLL: u32 = 4;
 
+/// Channels in and out below which the transforms of Winograd's method cost more than the products that it saves.
+pub const MIN_WINOGRAD_CHANNELS: i64 = 32;
+/// Tiles that share its transformed weights. With fewer, fetching those, which are larger, takes the time saved.
+pub const MIN_WINOGRAD_TILES: i64 = 32;
+
 /// Terms that one accumulator adds up before they are set aside, which bounds the rounding error of a long sum.
 pub const SUM_BLOCK: i64 = 256;
 /// Elements in such a block below which blocks are gathered into larger ones, as a tensor can hold so many.

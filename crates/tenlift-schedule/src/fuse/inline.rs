@@ -5,20 +5,14 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
-use tenlift_loops::rewrite::simplify_expr;
-use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Stage, Stmt, Tables, UnaryOp};
+use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Stage, Stmt, UnaryOp};
 
 use super::network::{INIT, Kind, Network, Node};
-use crate::tuning::{MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE};
+use super::stage::{calls_host, is_view};
+use crate::tuning::{MAX_INDEX_ATOMS, MAX_INLINED_SIZE};
 
 /// The stages that remain, with the others written out in them. Each comes with the number of its run.
-pub(super) fn inline(network: &mut Network, mut stages: Vec<(usize, Stage)>) -> Vec<Node> {
-    for stmt in stages.iter().flat_map(|(_, stage)| Stmt::walk(opaque_body(stage))) {
-        if let Stmt::Call { inputs, .. } = stmt {
-            inputs.iter().for_each(|&input| network.pin(input, "a host function reads it"));
-        }
-    }
-    move_constant_work(network, &mut stages);
+pub(super) fn inline(network: &mut Network, stages: Vec<(usize, Stage)>) -> Vec<Node> {
     let products = if network.target.fma { lone_products(network, &stages) } else { FxHashSet::default() };
     let (nodes, uses, seen, expansions, resolved) = Default::default();
     let mut inliner = Inliner { network, products, nodes, uses, seen, expansions, resolved };
@@ -26,70 +20,6 @@ pub(super) fn inline(network: &mut Network, mut stages: Vec<(usize, Stage)>) -> 
         inliner.decide(run, stage);
     }
     inliner.finish()
-}
-
-fn opaque_body(stage: &Stage) -> &[Stmt] {
-    if let Definition::Opaque { body, .. } = &stage.definition { body } else { &[] }
-}
-
-fn calls_host(stage: &Stage) -> bool {
-    Stmt::walk(opaque_body(stage)).any(|stmt| matches!(stmt, Stmt::Call { .. }))
-}
-
-/// Whether `value` costs no more than a load of it would.
-fn is_view(tables: &Tables, value: ExprId) -> bool {
-    match &tables[value] {
-        Expr::Constant(_) | Expr::Index(_) | Expr::Load(..) => tables[value].operands().is_empty(),
-        &Expr::Cast(dtype, source) => {
-            let from = tables.dtype(source);
-            let free = from.size() < dtype.size() || matches!(tables[source], Expr::Index(_));
-            free && tables[source].operands().is_empty()
-        }
-        _ => false,
-    }
-}
-
-/// Moves the stages that depend on constants alone, and cannot fail, to the run [`INIT`].
-fn move_constant_work(network: &mut Network, stages: &mut [(usize, Stage)]) {
-    // For each constant, the elements that it stands for: a broadcast has no more than its source.
-    let mut sizes: FxHashMap<BufferId, i64> =
-        network.program.constants.iter().map(|(buffer, tensor)| (*buffer, tensor.len() as i64)).collect();
-    for (run, stage) in stages {
-        let tables = network.tables();
-        let fixed = |int: &Int| !int.any(&mut |atom| matches!(atom, Atom::Symbol(_)));
-        let mut own = stage.outputs().to_vec();
-        own.extend(
-            Stmt::walk(opaque_body(stage)).filter_map(|s| if let Stmt::Declare(b) = s { Some(*b) } else { None }),
-        );
-        let over = if let Definition::Reduce { over, .. } = &stage.definition { &over[..] } else { &[] };
-        let mut sources = 0;
-        let constant = tables.reachable(stage.exprs()).into_iter().all(|id| match &tables[id] {
-            Expr::Checked(..) | Expr::NonZero(..) => false,
-            expr @ Expr::Load(buffer, _) if !own.contains(buffer) => {
-                sizes.get(buffer).inspect(|&&size| sources = size.max(sources)).is_some()
-                    && expr.ints().iter().all(fixed)
-            }
-            expr => expr.ints().iter().all(fixed),
-        });
-        if !constant
-            || calls_host(stage)
-            || own.iter().any(|buffer| network.pinned.contains(buffer) || !tables[*buffer].shape.iter().all(fixed))
-            || !stage.axes.iter().chain(over).all(|axis| fixed(&axis.extent))
-            || !Stmt::walk(opaque_body(stage)).flat_map(Stmt::ints).all(fixed)
-        {
-            continue;
-        }
-        let elements = stage.outputs().iter().map(|&buffer| network.likely(&tables[buffer].elements())).max();
-        let size = match stage.definition {
-            Definition::Compute { value, .. } if is_view(tables, value) => sources.min(elements.unwrap_or(0)),
-            _ => elements.unwrap_or(0),
-        };
-        if size <= sources.saturating_mul(4).max(MAX_GENERATED_CONSTANT) {
-            *run = INIT;
-            sizes.extend(stage.outputs().iter().map(|&buffer| (buffer, size)));
-            network.constant.extend(stage.outputs());
-        }
-    }
 }
 
 /// The float products that have one use. Only those may be contracted with a sum: a product that is rounded in one
@@ -142,7 +72,7 @@ impl Inliner<'_> {
             for (node, load) in std::mem::take(&mut self.uses[output]) {
                 let indices = self.network.tables()[load].ints();
                 let values: Vec<_> = stage.axes.iter().map(|axis| axis.var).zip(indices.iter().cloned()).collect();
-                let expansion = self.instance(value, &values);
+                let expansion = self.network.instance(value, &values);
                 self.expansions.insert(load, expansion);
                 self.nodes[node].0.origins.push(stage.origin);
                 self.record(node, vec![expansion]);
@@ -210,12 +140,6 @@ impl Inliner<'_> {
             })
         };
         if loops.iter().all(|&(var, _)| has_own_axis(var)) { iterations.min(elements) } else { iterations }
-    }
-
-    fn instance(&mut self, value: ExprId, values: &[(Var, Int)]) -> ExprId {
-        simplify_expr(&mut self.network.program.tables, value, &self.network.ranges, |atom| {
-            values.iter().find(|(var, _)| *atom == Atom::Var(*var)).map(|(_, value)| value.clone())
-        })
     }
 
     fn keep(&mut self, run: usize, stage: Stage) {

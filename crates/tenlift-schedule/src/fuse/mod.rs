@@ -1,6 +1,7 @@
 //! Fusion: decides for each value whether it is computed inline, kept local to a loop, or given a buffer, and in what
 //! layout. No rule here names an op: softmax, layer norm and attention all come from stages that share outer loops.
 
+mod constants;
 mod contraction;
 mod emit;
 mod extract;
@@ -10,21 +11,41 @@ mod merge;
 mod network;
 mod reindex;
 mod spread;
+mod stage;
+mod winograd;
 
 use tenlift_core::Target;
-use tenlift_loops::{Program, Step};
+use tenlift_loops::{Program, Step, Stmt};
 
 use self::network::{INIT, Network};
 use crate::{Launch, Module};
 
+/// How convolutions with constant weights may be computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Convolutions {
+    /// As sums of products alone.
+    Direct,
+    /// By Winograd's method where that is faster. It rounds differently, and spreads an infinity to its neighbours.
+    Winograd,
+}
+
 /// Partitions the stages of `program` into kernels.
-pub fn fuse(mut program: Program, target: &Target) -> Module {
+pub fn fuse(mut program: Program, target: &Target, convolutions: Convolutions) -> Module {
     let steps = std::mem::take(&mut program.body);
     let mut stages = Vec::new();
     let mut runs = INIT + 1;
     let outline = outline(steps, &mut runs, &mut |run, stage| stages.push((run, stage)));
     let mut network = Network::new(program, target, &outline);
+    for stmt in stages.iter().flat_map(|(_, stage)| Stmt::walk(stage::opaque_body(stage))) {
+        if let Stmt::Call { inputs, .. } = stmt {
+            inputs.iter().for_each(|&input| network.pin(input, "a host function reads it"));
+        }
+    }
 
+    constants::move_constant_work(&mut network, &mut stages);
+    if convolutions == Convolutions::Winograd {
+        stages = winograd::rewrite(&mut network, stages);
+    }
     let nodes = inline::inline(&mut network, stages);
     let nodes = layout::arrange(&mut network, nodes);
     let (kernels, mut launches) = emit::kernels(&mut network, nodes, runs);

@@ -2,9 +2,9 @@
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
-use tenlift_core::int::Ranges;
+use tenlift_core::int::{Atom, Ranges};
 use tenlift_core::{Int, Target, Var};
-use tenlift_loops::rewrite::{accesses, simplify, substitute};
+use tenlift_loops::rewrite::{accesses, simplify, simplify_expr, substitute};
 use tenlift_loops::{Axis, Buffer, BufferId, ExprId, Indices, OriginId, Program, ReduceOp, Step, Stmt, Tables};
 
 use crate::estimate::Hints;
@@ -140,6 +140,13 @@ impl Network {
         let var = self.program.tables.var(self.tables().var_name(like).to_owned());
         self.ranges.declare(var, &Int::ZERO, &extent);
         Axis { var, extent }
+    }
+
+    /// `value` with each variable replaced by the first value given for it, and simplified.
+    pub fn instance(&mut self, value: ExprId, values: &[(Var, Int)]) -> ExprId {
+        simplify_expr(&mut self.program.tables, value, &self.ranges, |atom| {
+            values.iter().find(|(var, _)| *atom == Atom::Var(*var)).map(|(_, value)| value.clone())
+        })
     }
 
     /// Replaces variables in the body of `node`, and simplifies it.

@@ -1,0 +1,294 @@
+//! Winograd's minimal filtering, for any `f32` sum of products that slides a constant 3x3 window one step at a time.
+//! Input tiles and weights are evaluated as polynomials at a few points, multiplied there by one batched contraction,
+//! and interpolated back. Tiles of 4x4 results take a quarter of the products, and those of 2x2 four ninths.
+
+use tenlift_core::{DType, Int, Scalar, Var};
+use tenlift_loops::{
+    Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, OriginId, ReduceOp, Stage, Stmt, Tables,
+};
+
+use super::network::{INIT, Network, count};
+use crate::tuning::{MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_TILES};
+
+const WINDOW: usize = 3;
+/// The finite points for each size of tile, the largest first. Being close to 1 keeps rounding errors small, and
+/// having few binary digits keeps the transforms of the input and the result exact.
+const POINTS: [&[f64]; 2] = [&[0.0, 0.625, -0.625, 1.5, -1.5], &[0.0, 1.0, -1.0]];
+
+/// A convolution, with the roles of its axes.
+struct Convolution {
+    output: BufferId,
+    input: ExprId,
+    weight: ExprId,
+    batch: Vec<Axis>,
+    /// The two axes of the result along which the window slides, and those of the window.
+    spatial: [Axis; 2],
+    window: [Axis; 2],
+    channel_in: Axis,
+    channel_out: Axis,
+}
+
+/// `stages` with each convolution that gains by it replaced.
+pub(super) fn rewrite(network: &mut Network, stages: Vec<(usize, Stage)>) -> Vec<(usize, Stage)> {
+    let mut rewritten = Vec::with_capacity(stages.len());
+    for (run, stage) in stages {
+        let chosen = recognise(network, &stage).filter(|_| run != INIT).and_then(|convolution| {
+            let tiles = |side: usize| {
+                let along = convolution.spatial.iter().map(|axis| network.likely(&axis.extent.ceil_div(side)));
+                along.fold(network.hints().least(&count(&convolution.batch)), i64::saturating_mul)
+            };
+            let points = POINTS.into_iter().find(|points| tiles(points.len() + 2 - WINDOW) >= MIN_WINOGRAD_TILES)?;
+            Some((convolution, points))
+        });
+        match chosen {
+            Some((convolution, points)) => {
+                Writer { network, origin: stage.origin, run, stages: &mut rewritten }.write(
+                    stage,
+                    &convolution,
+                    points,
+                );
+            }
+            None => rewritten.push((run, stage)),
+        }
+    }
+    rewritten
+}
+
+fn recognise(network: &Network, stage: &Stage) -> Option<Convolution> {
+    let tables = network.tables();
+    let Definition::Reduce { output, op: ReduceOp::Add, ref over, value } = stage.definition else { return None };
+    let Expr::Binary(BinaryOp::Mul, a, b) = tables[value] else { return None };
+    let constant = |id: ExprId| matches!(tables[id], Expr::Load(buffer, _) if network.constant.contains(&buffer));
+    let (input, weight) = if constant(b) { (a, b) } else { (b, a) };
+    let Expr::Load(_, indices) = &tables[input] else { return None };
+    if tables.dtype(value) != DType::F32
+        || !constant(weight)
+        || [a, b].iter().any(|&id| !tables[id].operands().is_empty())
+    {
+        return None;
+    }
+    let real = |axes: &[Axis]| axes.iter().filter(|axis| !axis.extent.is(1)).cloned().collect::<Vec<_>>();
+    let (mut axes, mut over) = (real(&stage.axes), real(over));
+    let uses = |axis: &Axis| indices.iter().filter(|index| index.uses(axis.var)).count();
+    let mut slide = || {
+        let pairs = (0..axes.len()).flat_map(|axis| (0..over.len()).map(move |step| (axis, step)));
+        let (axis, step) = pairs.into_iter().find(|&(axis, step)| {
+            let (axis, step) = (&axes[axis], &over[step]);
+            step.extent.is(WINDOW as i64)
+                && indices.contains(&(Int::from(axis.var) + step.var))
+                && (uses(axis), uses(step)) == (1, 1)
+                && !tables.uses(weight, axis.var)
+        })?;
+        Some((axes.remove(axis), over.remove(step)))
+    };
+    let ((rows, down), (columns, across)) = (slide()?, slide()?);
+    let (channels, batch): (Vec<_>, Vec<_>) = axes.into_iter().partition(|axis| tables.uses(weight, axis.var));
+    let ([channel_in], [channel_out]) = (<[Axis; 1]>::try_from(over).ok()?, <[Axis; 1]>::try_from(channels).ok()?);
+    let wide = |axis: &Axis| axis.extent.as_constant().is_some_and(|size| size >= MIN_WINOGRAD_CHANNELS);
+    let (spatial, window) = ([rows, columns], [down, across]);
+    (wide(&channel_in) && wide(&channel_out) && uses(&channel_out) == 0).then_some(Convolution {
+        output,
+        input,
+        weight,
+        batch,
+        spatial,
+        window,
+        channel_in,
+        channel_out,
+    })
+}
+
+/// The transforms of the input, the weights and the result. Infinity is the last point.
+fn matrices(points: &[f64]) -> [Vec<Vec<f64>>; 3] {
+    let (side, size) = (points.len() + 2 - WINDOW, points.len() + 1);
+    let others =
+        |skipped: usize| points.iter().enumerate().filter(move |(at, _)| *at != skipped).map(|(_, point)| point);
+    // The coefficients of the polynomial whose roots are the other points.
+    let vanishing = |skipped: usize| {
+        let one: Vec<f64> = (0..size).map(|power| f64::from(power == 0)).collect();
+        others(skipped)
+            .fold(one, |c, root| (0..size).map(|i| if i > 0 { c[i - 1] } else { 0.0 } - root * c[i]).collect())
+    };
+    let power = |at: usize, power: usize, highest: usize| {
+        points.get(at).map_or(f64::from(power == highest), |point| point.powi(power as i32))
+    };
+    let scale = |at: usize| points.get(at).map_or(1.0, |point| others(at).map(|other| point - other).product());
+    [
+        (0..size).map(vanishing).collect(),
+        (0..size).map(|at| (0..WINDOW).map(|k| power(at, k, WINDOW - 1) / scale(at)).collect()).collect(),
+        (0..side).map(|k| (0..size).map(|at| power(at, k, side - 1)).collect()).collect(),
+    ]
+}
+
+struct Writer<'a> {
+    network: &'a mut Network,
+    origin: OriginId,
+    run: usize,
+    stages: &'a mut Vec<(usize, Stage)>,
+}
+
+impl Writer<'_> {
+    fn write(mut self, mut stage: Stage, convolution: &Convolution, points: &[f64]) {
+        let Convolution { batch, spatial, window, channel_in, channel_out, .. } = convolution;
+        let [into_points, weights_into_points, from_points] = matrices(points);
+        let (side, size) = (from_points.len(), into_points.len());
+        let name = self.network.tables()[convolution.output].name.clone();
+        let sized = |like: &Axis, extent: Int| Axis { var: like.var, extent };
+        let tiles = spatial.each_ref().map(|axis| sized(axis, axis.extent.ceil_div(side)));
+        let grid = |margin: usize| tiles.each_ref().map(|axis| sized(axis, &axis.extent * side + margin));
+        let point = sized(&window[0], (size * size).into());
+        let join = |middle: &[Axis], last: &[&Axis]| -> Vec<Axis> {
+            batch.iter().chain(middle).chain(last.iter().copied()).cloned().collect()
+        };
+        let first = batch.len();
+        let in_tile = |at: &[Int], row: usize, column: usize| {
+            let mut at = at.to_vec();
+            (at[first], at[first + 1]) = (&at[first] * side + row, &at[first + 1] * side + column);
+            at
+        };
+        let over = if let Definition::Reduce { over, .. } = &stage.definition { &over[..] } else { &[] };
+        let zeros: Vec<(Var, Int)> = stage.axes.iter().chain(over).map(|axis| (axis.var, Int::ZERO)).collect();
+
+        // The input with its channels last, padded to whole tiles.
+        let source = join(&grid(WINDOW - 1), &[channel_in]);
+        let padded = self.buffer(format!("{name}_input"), &source);
+        self.network.pin(padded, "overlapping tiles are read from it");
+        let (axes, at) = self.fresh(&source);
+        let values = source.iter().map(|axis| axis.var).zip(at.clone()).chain(zeros.clone());
+        let mut value = self.network.instance(convolution.input, &values.collect::<Vec<_>>());
+        for (axis, index) in spatial.iter().zip(&at[first..]) {
+            let tables = self.tables();
+            let (inside, zero) =
+                (tables.intern(Expr::NonNegative(&axis.extent + (WINDOW - 2) - index)), tables.constant(0f32));
+            value = tables.intern(Expr::Branch(inside, value, zero));
+        }
+        self.push(self.run, axes, Definition::Compute { output: padded, value });
+
+        let inputs = self.buffer(format!("{name}_tiles"), &join(&tiles, &[&point, channel_in]));
+        let (axes, at) = self.fresh(&join(&tiles, &[channel_in]));
+        let body = self.transform(
+            &into_points,
+            |writer, row, column| writer.tables().load(padded, in_tile(&at, row, column)),
+            |row, column, value| {
+                Stmt::store(
+                    inputs,
+                    [&at[..first + 2], &[(row * size + column).into()], &at[first + 2..]].concat(),
+                    value,
+                )
+            },
+        );
+        self.push(self.run, axes, Definition::Opaque { outputs: vec![inputs], body });
+
+        let weights = self.buffer(format!("{name}_weights"), &[channel_out.clone(), point.clone(), channel_in.clone()]);
+        self.network.constant.insert(weights);
+        let (axes, at) = self.fresh(&[channel_out.clone(), channel_in.clone()]);
+        let body = self.transform(
+            &weights_into_points,
+            |writer, row, column| {
+                let vars = [channel_out.var, channel_in.var, window[0].var, window[1].var];
+                let values = vars.into_iter().zip([at[0].clone(), at[1].clone(), row.into(), column.into()]);
+                writer.network.instance(convolution.weight, &values.chain(zeros.clone()).collect::<Vec<_>>())
+            },
+            |row, column, value| {
+                Stmt::store(weights, [at[0].clone(), (row * size + column).into(), at[1].clone()], value)
+            },
+        );
+        self.push(INIT, axes, Definition::Opaque { outputs: vec![weights], body });
+
+        let shape = join(&tiles, &[&point, channel_out]);
+        let products = self.buffer(format!("{name}_products"), &shape);
+        let ((axes, at), (over, term)) = (self.fresh(&shape), self.fresh(std::slice::from_ref(channel_in)));
+        let tables = self.tables();
+        let left = tables.load(inputs, [&at[..first + 3], &term].concat());
+        let right = tables.load(weights, [at[first + 3].clone(), at[first + 2].clone(), term[0].clone()]);
+        let value = tables.intern(Expr::Binary(BinaryOp::Mul, left, right));
+        self.push(self.run, axes, Definition::Reduce { output: products, op: ReduceOp::Add, over, value });
+
+        let target = join(&grid(0), &[channel_out]);
+        let results = self.buffer(name, &target);
+        let (axes, at) = self.fresh(&join(&tiles, &[channel_out]));
+        let body = self.transform(
+            &from_points,
+            |writer, row, column| {
+                writer
+                    .tables()
+                    .load(products, [&at[..first + 2], &[(row * size + column).into()], &at[first + 2..]].concat())
+            },
+            |row, column, value| Stmt::store(results, in_tile(&at, row, column), value),
+        );
+        self.push(self.run, axes, Definition::Opaque { outputs: vec![results], body });
+
+        let value = self.tables().load(results, target.iter().map(|axis| axis.var.into()));
+        stage.definition = Definition::Compute { output: convolution.output, value };
+        self.stages.push((self.run, stage));
+    }
+
+    fn tables(&mut self) -> &mut Tables {
+        &mut self.network.program.tables
+    }
+
+    fn buffer(&mut self, name: String, axes: &[Axis]) -> BufferId {
+        self.tables().buffers.push(Buffer::new(name, DType::F32, axes.iter().map(|axis| axis.extent.clone()).collect()))
+    }
+
+    /// Axes like these with new variables, and those as indices.
+    fn fresh(&mut self, axes: &[Axis]) -> (Vec<Axis>, Vec<Int>) {
+        let fresh = axes.iter().map(|axis| self.network.axis(axis.var, axis.extent.clone()));
+        fresh.map(|axis| (axis.clone(), axis.var.into())).unzip()
+    }
+
+    fn push(&mut self, run: usize, axes: Vec<Axis>, definition: Definition) {
+        self.stages.push((run, Stage { origin: self.origin, axes, definition }));
+    }
+
+    /// Statements that store `matrix * square * transpose(matrix)`.
+    fn transform(
+        &mut self,
+        matrix: &[Vec<f64>],
+        mut square: impl FnMut(&mut Self, usize, usize) -> ExprId,
+        store: impl Fn(usize, usize, ExprId) -> Stmt,
+    ) -> Vec<Stmt> {
+        let (mut body, size) = (Vec::new(), matrix[0].len());
+        let mut keep = |tables: &mut Tables, value| {
+            let local = tables.buffers.push(Buffer::new("t", DType::F32, Vec::new()));
+            body.extend([Stmt::Declare(local), Stmt::store(local, [], value)]);
+            tables.load(local, [])
+        };
+        let mut half = vec![Vec::new(); matrix.len()];
+        for column in 0..size {
+            let values: Vec<ExprId> = (0..size).map(|row| square(self, row, column)).collect();
+            let values: Vec<ExprId> = values.into_iter().map(|value| keep(self.tables(), value)).collect();
+            for (row, weights) in matrix.iter().enumerate() {
+                let value = combine(self.tables(), weights, &values);
+                half[row].push(keep(self.tables(), value));
+            }
+        }
+        for (row, values) in half.iter().enumerate() {
+            body.extend(
+                matrix
+                    .iter()
+                    .enumerate()
+                    .map(|(column, weights)| store(row, column, combine(self.tables(), weights, values))),
+            );
+        }
+        body
+    }
+}
+
+/// The sum of `values` times `weights`, of which some are not zero.
+fn combine(tables: &mut Tables, weights: &[f64], values: &[ExprId]) -> ExprId {
+    let mut terms: Vec<(f64, ExprId)> =
+        weights.iter().copied().zip(values.iter().copied()).filter(|term| term.0 != 0.0).collect();
+    terms.sort_by_key(|term| term.0 != 1.0);
+    let sum = terms.into_iter().fold(None, |sum, (weight, value)| {
+        let factor = tables.constant(Scalar::of(DType::F32, weight));
+        Some(match sum {
+            None if weight == 1.0 => value,
+            None => tables.intern(Expr::Binary(BinaryOp::Mul, value, factor)),
+            Some(sum) if weight == 1.0 => tables.intern(Expr::Binary(BinaryOp::Add, sum, value)),
+            Some(sum) if weight == -1.0 => tables.intern(Expr::Binary(BinaryOp::Sub, sum, value)),
+            Some(sum) => tables.intern(Expr::MulAdd(value, factor, sum)),
+        })
+    });
+    sum.expect("no row of a transform is all zeros")
+}
