@@ -1,0 +1,142 @@
+//! An ONNX file, decoded and checked. Nothing here knows what any op means.
+
+pub(crate) mod external;
+pub(crate) mod order;
+pub(crate) mod proto;
+pub(crate) mod tensors;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use rustc_hash::FxHashSet;
+use tenlift_core::limits::MAX_RANK;
+use tenlift_core::{DType, Int, Result, Tensor, bail, ensure, error};
+
+use external::External;
+
+/// An input as the model declares it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Port {
+    /// Its name.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its sizes, each a constant or a symbol. `None` if even the rank is left open.
+    pub shape: Option<Vec<Int>>,
+}
+
+/// A model that has been read, and can be imported any number of times. Clones share it.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Contents>);
+
+pub(crate) struct Contents {
+    /// Sorted, with its initialisers moved to `weights`.
+    pub graph: proto::Graph,
+    pub weights: Vec<(String, Tensor)>,
+    pub opsets: Vec<proto::OperatorSet>,
+    pub functions: Vec<proto::Function>,
+    pub inputs: Vec<Port>,
+    pub external: External,
+}
+
+impl Model {
+    /// Maps the model at `path`, and the external data in its folder. Weights stay in the files, which must not be
+    /// rewritten in place while the model, or anything compiled from it, lives.
+    pub fn from_path(path: &Path) -> Result<Self> {
+        Self::decode(external::map(path)?, External::beside(path)).map_err(|error| error.context(path.display()))
+    }
+
+    /// Reads a model that has no external data. Weights stay in `bytes`.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        Self::from_parts(bytes, Vec::<(String, Bytes)>::new())
+    }
+
+    /// Reads a model, given the contents of its external data files under the names that it uses for them.
+    pub fn from_parts(
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+        external: impl IntoIterator<Item = (String, impl AsRef<[u8]> + Send + Sync + 'static)>,
+    ) -> Result<Self> {
+        let files = external.into_iter().map(|(name, contents)| (name, Bytes::from_owner(contents)));
+        Self::decode(Bytes::from_owner(bytes), External::in_memory(files))
+    }
+
+    /// The inputs that a call must give. One that has an initialiser is a constant, and is not among them.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// The names of the outputs, in order.
+    pub fn output_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.graph.output.iter().map(|output| output.name.as_str())
+    }
+
+    fn decode(bytes: Bytes, external: External) -> Result<Self> {
+        ensure!(
+            !bytes.starts_with(b"version https://git-lfs"),
+            Parse,
+            "this is a Git LFS pointer, not the model itself"
+        );
+        let model = proto::Model::decode(bytes)
+            .map_err(|cause| error!(Parse, "not an ONNX model, or a truncated one ({cause})"))?;
+        let proto::Model { graph, opset_import: opsets, mut functions, .. } = model;
+        let Some(mut graph) = graph else { bail!(Parse, "not an ONNX model, or a truncated one (it has no graph)") };
+        ensure!(!opsets.is_empty(), Parse, "not an ONNX model, or a truncated one (it names no opset)");
+        ensure!(!graph.output.is_empty(), Parse, "the model has no outputs");
+        order::sort_main(&mut graph)?;
+        for function in &mut functions {
+            order::sort_function(function)
+                .map_err(|error| error.context(format_args!("function `{}`", function.name)))?;
+        }
+        let weights = initialisers(&graph, &external)?;
+        (graph.initializer, graph.sparse_initializer) = Default::default();
+        let constant: FxHashSet<&str> = weights.iter().map(|(name, _)| name.as_str()).collect();
+        let inputs = graph.input.iter().filter(|input| !constant.contains(input.name.as_str()));
+        let inputs = inputs
+            .map(|input| port(input).map_err(|error| error.context(format_args!("input `{}`", input.name))))
+            .collect::<Result<_>>()?;
+        Ok(Self(Arc::new(Contents { graph, weights, opsets, functions, inputs, external })))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("name", &self.0.graph.name).field("inputs", &self.0.inputs).finish()
+    }
+}
+
+/// The constants of `graph`, by name.
+pub(crate) fn initialisers(graph: &proto::Graph, external: &External) -> Result<Vec<(String, Tensor)>> {
+    let dense = graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensors::decode(tensor, external)));
+    let sparse = graph.sparse_initializer.iter().map(|sparse| {
+        (sparse.values.as_ref().map_or("", |values| &values.name), tensors::decode_sparse(sparse, external))
+    });
+    let named = dense.chain(sparse).map(|(name, tensor)| match tensor {
+        Ok(tensor) => Ok((name.to_owned(), tensor)),
+        Err(error) => Err(error.context(format_args!("initialiser `{name}`"))),
+    });
+    named.collect()
+}
+
+fn port(input: &proto::ValueInfo) -> Result<Port> {
+    let Some(declared) = input.value_type.as_ref().and_then(|declared| declared.tensor_type.as_ref()) else {
+        bail!(Unsupported, "it is not a tensor; sequences, maps and optionals are not supported");
+    };
+    let dtype = tensors::dtype_of(declared.elem_type.into())?;
+    let size =
+        |(axis, dimension): (usize, &proto::Dimension)| match (dimension.dim_value, dimension.dim_param.as_deref()) {
+            (Some(size @ 0..), _) => Int::constant(size),
+            (_, Some(name)) if !matches!(name, "" | "?" | "-1" | "None") => Int::symbol(name),
+            _ => Int::symbol(&format!("{}_{axis}", input.name)),
+        };
+    let shape: Option<Vec<Int>> = declared.shape.as_ref().map(|shape| shape.dim.iter().enumerate().map(size).collect());
+    if let Some(shape) = &shape {
+        ensure!(shape.len() <= MAX_RANK, Limit, "a tensor of rank {} passes the limit of {MAX_RANK}", shape.len());
+        let least: Vec<usize> = shape.iter().map(|size| size.as_constant().unwrap_or(1) as usize).collect();
+        Tensor::byte_size(dtype, &least)?;
+    }
+    Ok(Port { name: input.name.clone(), dtype, shape })
+}

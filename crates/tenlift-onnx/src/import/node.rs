@@ -1,0 +1,334 @@
+//! An ONNX node, as an importer sees it.
+
+use std::ops::Deref;
+
+use tenlift_core::int::Ranges;
+use tenlift_core::{DType, Error, Int, Result, Tensor, bail, ensure, error};
+use tenlift_graph::{Builder, Value, Values};
+
+use super::known::{Known, Unknown};
+use super::scope::{Item, Scope};
+use crate::file::{external::External, order, proto, tensors};
+
+/// A node that is being imported. It dereferences to the builder of the graph.
+///
+/// The methods that give the numbers in a value fail if those depend on an input. An importer passes that error on,
+/// and runs again once the input is known.
+pub struct Node<'a> {
+    pub(super) scope: &'a Scope<'a>,
+    pub(super) message: &'a proto::Node,
+}
+
+impl Deref for Node<'_> {
+    type Target = Builder;
+    fn deref(&self) -> &Builder {
+        self.scope.import.builder
+    }
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn new(scope: &'a Scope<'a>, message: &'a proto::Node) -> Self {
+        Self { scope, message }
+    }
+
+    pub(super) fn set_as_source(&self) {
+        self.set_source(order::label(self.message));
+    }
+
+    /// The name of the op.
+    pub fn op_type(&self) -> &str {
+        &self.message.op_type
+    }
+
+    /// The version of the node's domain that the model is written for.
+    pub fn opset(&self) -> i64 {
+        self.scope.opset(&self.message.domain).unwrap_or(1)
+    }
+
+    /// The number of inputs, counting those that are left empty.
+    pub fn input_count(&self) -> usize {
+        self.message.input.len()
+    }
+
+    /// The number of outputs, counting those that are left empty.
+    pub fn output_count(&self) -> usize {
+        self.message.output.len()
+    }
+
+    /// Whether the model asks for this output.
+    pub fn wants(&self, position: usize) -> bool {
+        self.message.output.get(position).is_some_and(|name| !name.is_empty())
+    }
+
+    pub(super) fn item(&self, position: usize) -> Option<&'a Item> {
+        self.scope.find(self.message.input.get(position).filter(|name| !name.is_empty())?)
+    }
+
+    /// An input that must be present.
+    pub fn input(&self, position: usize) -> Result<Value> {
+        self.optional(position)?.ok_or_else(|| error!(Parse, "input {position} is missing"))
+    }
+
+    /// An input that may be absent.
+    pub fn optional(&self, position: usize) -> Result<Option<Value>> {
+        match self.item(position) {
+            Some(Item::Sequence(_)) => bail!(Unsupported, "input {position} is a sequence, where a tensor is needed"),
+            Some(Item::Tensor(value)) => Ok(Some(*value)),
+            None => Ok(None),
+        }
+    }
+
+    /// All the inputs, which must be present.
+    pub fn inputs(&self) -> Result<Values> {
+        (0..self.input_count().max(1)).map(|position| self.input(position)).collect()
+    }
+
+    /// An input and its sizes, of which there must be `RANK`.
+    pub fn ranked<const RANK: usize>(&self, position: usize) -> Result<(Value, [Int; RANK])> {
+        let value = self.input(position)?;
+        let wrong = |_| error!(Graph, "input {position} is {}, but must have {RANK} axes", self.type_of(value));
+        Ok((value, self.shape(value).try_into().map_err(wrong)?))
+    }
+
+    /// An input and its sizes, of which there must be at least `least`.
+    pub fn at_least(&self, position: usize, least: usize) -> Result<(Value, Vec<Int>)> {
+        let value = self.input(position)?;
+        let ty = self.type_of(value);
+        ensure!(ty.rank() >= least, Graph, "input {position} is {ty}, but must have at least {least} axes");
+        Ok((value, ty.shape))
+    }
+
+    /// The two inputs of an op that broadcasts. Before opset 7, an attribute could say where the second lines up.
+    pub(super) fn broadcast_pair(&self) -> Result<(Value, Value)> {
+        let (a, b) = (self.input(0)?, self.input(1)?);
+        if !self.flag("broadcast", false)? || !self.has("axis") {
+            return Ok((a, b));
+        }
+        let (mut shape, axis) = (self.shape(b), self.axis("axis", 0, self.rank(a))?);
+        shape.resize(shape.len().max(self.rank(a) - axis), Int::ONE);
+        Ok((a, self.op("reshape", tenlift_graph::args![b, shape])?))
+    }
+
+    pub(super) fn external(&self) -> &External {
+        &self.scope.import.model.external
+    }
+
+    pub(super) fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
+        let attribute = self.message.attribute.iter().find(|attribute| attribute.name == name)?;
+        match (attribute.ref_attr_name.as_str(), self.scope.call) {
+            ("", _) | (_, None) => Some(attribute),
+            (name, Some((caller, function))) => {
+                caller.attribute(name).or_else(|| function.attribute_proto.iter().find(|default| default.name == name))
+            }
+        }
+    }
+
+    /// Whether the attribute is present.
+    pub fn has(&self, name: &str) -> bool {
+        self.attribute(name).is_some()
+    }
+
+    /// The attribute, if present. Files written by proto3 leave out a zero and give only the kind; old ones give none.
+    fn typed(&self, name: &str, kind: i32, what: &str) -> Result<Option<&'a proto::Attribute>> {
+        let attribute = self.attribute(name);
+        ensure!(
+            attribute.is_none_or(|it| it.kind == kind || it.kind == 0),
+            Parse,
+            "the attribute `{name}` must be {what}"
+        );
+        Ok(attribute)
+    }
+
+    /// An integer attribute. With `None` for a default, it must be present.
+    pub fn int(&self, name: &str, default: impl Into<Option<i64>>) -> Result<i64> {
+        let found = self.typed(name, proto::kind::INT, "an integer")?.map(|attribute| attribute.i.unwrap_or(0));
+        found.or(default.into()).ok_or_else(|| missing(name))
+    }
+
+    /// An integer attribute that must be above zero.
+    pub fn positive(&self, name: &str, default: impl Into<Option<i64>>) -> Result<i64> {
+        let value = self.int(name, default)?;
+        ensure!(value > 0, Graph, "the attribute `{name}` must be positive, not {value}");
+        Ok(value)
+    }
+
+    /// An integer attribute that is true unless it is zero.
+    pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.int(name, i64::from(default))? != 0)
+    }
+
+    /// An attribute that names one of `rank` axes, counted from the front.
+    pub fn axis(&self, name: &str, default: impl Into<Option<i64>>, rank: usize) -> Result<usize> {
+        wrap_axis(self.int(name, default)?, rank)
+    }
+
+    /// A float attribute.
+    pub fn float(&self, name: &str, default: impl Into<Option<f64>>) -> Result<f64> {
+        let found = self.typed(name, proto::kind::FLOAT, "a float")?.map(|attribute| attribute.f.unwrap_or(0.0).into());
+        found.or(default.into()).ok_or_else(|| missing(name))
+    }
+
+    /// A string attribute.
+    pub fn string<'s>(&'s self, name: &str, default: impl Into<Option<&'s str>>) -> Result<&'s str> {
+        match self.typed(name, proto::kind::STRING, "a string")? {
+            Some(attribute) => text(name, attribute.s.as_deref().unwrap_or_default()),
+            None => default.into().ok_or_else(|| missing(name)),
+        }
+    }
+
+    /// A string attribute that is one of `choices`, and by default the first.
+    pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let found = self.string(name, choices.first().copied())?;
+        let choice = choices.iter().find(|choice| **choice == found).copied();
+        choice.ok_or_else(|| {
+            error!(Graph, "the attribute `{name}` is `{found}`, but must be one of {}", choices.join(", "))
+        })
+    }
+
+    /// An attribute that names an element type. Zero counts as absent.
+    pub fn element_type(&self, name: &str, default: impl Into<Option<DType>>) -> Result<DType> {
+        match self.int(name, 0)? {
+            0 => default.into().ok_or_else(|| missing(name)),
+            code => tensors::dtype_of(code),
+        }
+    }
+
+    /// An attribute that lists integers.
+    pub fn ints(&self, name: &str) -> Result<Option<&'a [i64]>> {
+        Ok(self.typed(name, proto::kind::INTS, "a list of integers")?.map(|attribute| &attribute.ints[..]))
+    }
+
+    /// An attribute that lists floats.
+    pub fn floats(&self, name: &str) -> Result<Option<&'a [f32]>> {
+        Ok(self.typed(name, proto::kind::FLOATS, "a list of floats")?.map(|attribute| &attribute.floats[..]))
+    }
+
+    /// An attribute that lists strings.
+    pub fn strings(&self, name: &str) -> Result<Option<Vec<&'a str>>> {
+        let attribute = self.typed(name, proto::kind::STRINGS, "a list of strings")?;
+        attribute.map(|attribute| attribute.strings.iter().map(|bytes| text(name, bytes)).collect()).transpose()
+    }
+
+    /// A tensor attribute.
+    pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
+        let message = self.typed(name, proto::kind::TENSOR, "a tensor")?.and_then(|attribute| attribute.t.as_deref());
+        message.map(|message| tensors::decode(message, self.external())).transpose()
+    }
+
+    pub(super) fn graph(&self, name: &str) -> Result<&'a proto::Graph> {
+        let attribute = self.typed(name, proto::kind::GRAPH, "a graph")?;
+        attribute.and_then(|attribute| attribute.g.as_deref()).ok_or_else(|| missing(name))
+    }
+
+    /// Imports the subgraph in the attribute `name`, on these inputs.
+    pub(super) fn inline(&self, name: &str, inputs: &[Item]) -> Result<Vec<Item>> {
+        let results = self.scope.inline(self.graph(name)?, inputs);
+        self.set_as_source();
+        results
+    }
+
+    /// What is known of `value` as things stand.
+    pub(super) fn peek(&self, value: Value) -> Result<Result<Known, Unknown>> {
+        self.scope.import.evaluator.evaluate(value)
+    }
+
+    /// The error that stops the import, to ask for what would make a value known or to refuse the model.
+    pub(super) fn demand(&self, unknown: Unknown) -> Error {
+        match unknown {
+            Unknown::Needs(needs) => {
+                *self.scope.import.needs.borrow_mut() = needs.to_vec();
+                error!(Unsupported, "a shape depends on an input that is not yet known")
+            }
+            Unknown::Data => error!(Unsupported, "a shape or an axis depends on the data, which is not supported"),
+        }
+    }
+
+    /// Whether the error on its way up asks for an input, and so must not be caught.
+    pub(super) fn is_demanding(&self) -> bool {
+        !self.scope.import.needs.borrow().is_empty()
+    }
+
+    /// The integers in `value`, which may be symbolic.
+    pub fn sizes_of(&self, value: Value) -> Result<Vec<Int>> {
+        Ok(self.peek(value)?.map_err(|unknown| self.demand(unknown))?.elements().into_owned())
+    }
+
+    /// The one integer in `value`, which may be symbolic.
+    pub fn size_of(&self, value: Value) -> Result<Int> {
+        only(self.sizes_of(value)?)
+    }
+
+    /// The integers in `value`.
+    pub fn ints_of(&self, value: Value) -> Result<Vec<i64>> {
+        self.sizes_of(value)?.iter().map(|size| self.fixed(size)).collect()
+    }
+
+    /// The one integer in `value`.
+    pub fn int_of(&self, value: Value) -> Result<i64> {
+        only(self.ints_of(value)?)
+    }
+
+    /// The elements of `value`.
+    pub fn tensor_of(&self, value: Value) -> Result<Tensor> {
+        let known = self.peek(value)?.map_err(|unknown| self.demand(unknown))?;
+        match known.to_tensor(self.dtype(value))? {
+            Some(tensor) => Ok(tensor),
+            None => Err(self.demand(self.scope.import.evaluator.without_shapes(known.elements().iter()))),
+        }
+    }
+
+    /// The one number in `value`.
+    pub fn float_of(&self, value: Value) -> Result<f64> {
+        only(self.tensor_of(value)?.to_vec())
+    }
+
+    /// `size` as a number.
+    pub fn fixed(&self, size: &Int) -> Result<i64> {
+        size.as_constant().ok_or_else(|| self.demand(self.scope.import.evaluator.without_shapes([size])))
+    }
+
+    /// Integers that later opsets take as the input at `position`, and earlier ones as the attribute `name`.
+    pub(super) fn sizes_from(&self, position: usize, name: &str) -> Result<Option<Vec<Int>>> {
+        match self.optional(position)? {
+            Some(value) => self.sizes_of(value).map(Some),
+            None => Ok(self.ints(name)?.map(|ints| ints.iter().map(|&int| int.into()).collect())),
+        }
+    }
+
+    /// As [`Node::sizes_from`], for integers that cannot be symbolic.
+    pub(super) fn ints_from(&self, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
+        self.sizes_from(position, name)?.map(|sizes| sizes.iter().map(|size| self.fixed(size)).collect()).transpose()
+    }
+
+    /// Whether `value` is below zero. If that cannot be proved either way, the answer is the one for sizes that are
+    /// not tiny, and each call checks it.
+    pub(super) fn is_negative(&self, value: &Int) -> Result<bool> {
+        const TYPICAL_SIZE: i64 = 64;
+        if Ranges::default().non_negative(value) {
+            return Ok(false);
+        }
+        let negative = value.evaluate(&mut |_| Some(TYPICAL_SIZE)).is_some_and(|typical| typical < 0);
+        if negative { self.require_at_most(value, &(-1).into()) } else { self.require_at_most(&Int::ZERO, value) }?;
+        Ok(negative)
+    }
+}
+
+fn missing(name: &str) -> Error {
+    error!(Parse, "the attribute `{name}` is missing")
+}
+
+fn text<'t>(name: &str, bytes: &'t [u8]) -> Result<&'t str> {
+    std::str::from_utf8(bytes).map_err(|_| error!(Parse, "the attribute `{name}` is not UTF-8"))
+}
+
+fn only<T>(mut items: Vec<T>) -> Result<T> {
+    ensure!(items.len() == 1, Graph, "an input that must hold one number holds {}", items.len());
+    Ok(items.remove(0))
+}
+
+/// `axis`, which may count from the end, as one of `rank` axes.
+pub fn wrap_axis(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    ensure!((-rank..rank).contains(&axis), Graph, "axis {axis} is out of range for {rank} axes");
+    Ok(axis.rem_euclid(rank) as usize)
+}

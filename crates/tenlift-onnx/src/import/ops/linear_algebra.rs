@@ -1,0 +1,64 @@
+//! Matrix products and the determinant.
+
+use tenlift_core::{DType, Result};
+use tenlift_graph::Value;
+use tenlift_ops::Ops;
+
+use super::{cast_like, plus, positions, widen};
+use crate::import::Node;
+use crate::import::registry::{Entry, Rule::*};
+
+pub const OPS: &[Entry] = &[
+    Entry::new("Det", One(determinant)),
+    Entry::new("Einsum", One(|n| n.einsum(n.inputs()?, &n.string("equation", None)?.replace(' ', "")))),
+    Entry::new("Gemm", One(gemm)),
+    Entry::new("GroupedMatMul", One(grouped_mat_mul)),
+    Entry::new("MatMul", One(|n| n.matmul(n.input(0)?, n.input(1)?, false, false))),
+];
+
+fn gemm(n: &Node) -> Result<Value> {
+    let (a, b, alpha, beta) = (n.input(0)?, n.ranked::<2>(1)?.0, n.float("alpha", 1.0)?, n.float("beta", 1.0)?);
+    let scaled = |x: Value, factor: f64| match factor {
+        1.0 => Ok(x),
+        _ if n.dtype(x).is_float() || factor.fract() == 0.0 => n.multiply(x, cast_like(n, n.scalar(factor), x)?),
+        _ => n.multiply(n.convert(x, DType::F64)?, factor),
+    };
+    let product = n.matmul(widen(n, a)?, widen(n, b)?, n.flag("transA", false)?, n.flag("transB", false)?)?;
+    let addend = n.optional(2)?.filter(|_| beta != 0.0).map(|c| {
+        n.require_broadcast_to(&n.shape(c), &n.shape(product))?;
+        scaled(widen(n, c)?, beta)
+    });
+    cast_like(n, plus(n, scaled(product, alpha)?, addend.transpose()?)?, a)
+}
+
+fn grouped_mat_mul(n: &Node) -> Result<Value> {
+    let (x, weights, groups) = (n.ranked::<2>(0)?.0, n.ranked::<3>(1)?.0, n.ranked::<2>(2)?.0);
+    let chosen = |x| widen(n, n.gather(x, groups, 0, 0)?);
+    let equation = if n.flag("transB", false)? { "mk,msnk->msn" } else { "mk,mskn->msn" };
+    let product = n.einsum([widen(n, x)?, chosen(weights)?], equation)?;
+    cast_like(n, plus(n, product, n.optional(3)?.map(chosen).transpose()?)?, x)
+}
+
+/// Gaussian elimination with partial pivoting, a column in each round of a loop.
+fn determinant(n: &Node) -> Result<Value> {
+    let (input, shape) = n.at_least(0, 2)?;
+    let (x, batch) = (widen(n, input)?, shape.len() - 2);
+    let size = n.require_equal(&shape[batch], &shape[batch + 1])?;
+    let (flat, rows) = (n.iota(&size)?, positions(n, &size, 0, 2)?);
+    let initial = [x, n.full(&shape[..batch], 1, n.dtype(x))?];
+    let (carried, _) = super::control::scan(n, &size, &initial, false, |step, carried| {
+        let (matrix, product) = (carried[0], carried[1]);
+        let candidates = n.where_(n.less(flat, step)?, -1, n.abs(n.gather(matrix, step, batch + 1, 0)?)?)?;
+        let best = n.argmax(candidates, batch, false)?;
+        let pivot_row = n.gather(matrix, best, batch, batch)?;
+        let pivot = n.gather(pivot_row, step, batch, 0)?;
+        let displaced = n.expand_dims(n.gather(matrix, step, batch, 0)?, [batch])?;
+        let swapped = n.where_(n.equal(rows, n.expand_dims(best, [batch, batch + 1])?)?, displaced, matrix)?;
+        let divisor = n.expand_dims(n.where_(n.equal(pivot, 0)?, 1, pivot)?, [batch])?;
+        let factors = n.expand_dims(n.divide(n.gather(swapped, step, batch + 1, 0)?, divisor)?, [batch + 1])?;
+        let eliminated = n.subtract(swapped, n.multiply(factors, n.expand_dims(pivot_row, [batch])?)?)?;
+        let signed = n.where_(n.equal(best, step)?, pivot, n.negative(pivot)?)?;
+        Ok((vec![eliminated, n.multiply(product, signed)?], Vec::new()))
+    })?;
+    cast_like(n, carried[1], input)
+}

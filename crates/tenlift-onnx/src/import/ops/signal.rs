@@ -1,0 +1,126 @@
+//! Windows, Fourier transforms and mel filters. A transform is a product with its matrix of sines and cosines.
+
+use std::f64::consts::TAU;
+
+use tenlift_core::{DType, Int, Result, Tensor, ensure};
+use tenlift_graph::Value;
+use tenlift_ops::Ops;
+
+use super::{cast_like, narrow, positions, widen};
+use crate::import::Node;
+use crate::import::node::wrap_axis;
+use crate::import::registry::{Entry, Rule::*};
+
+const QUADRATIC: &str = "The time is quadratic in the length of the transform.";
+
+pub const OPS: &[Entry] = &[
+    Entry::new("BlackmanWindow", One(|n| cosine_window(n, &[0.42, -0.5, 0.08]))),
+    Entry::new("DFT", One(dft)).but(QUADRATIC),
+    Entry::new("HammingWindow", One(hamming_window)),
+    Entry::new("HannWindow", One(|n| cosine_window(n, &[0.5, -0.5]))),
+    Entry::new("MelWeightMatrix", One(mel_weight_matrix)),
+    Entry::new("STFT", One(stft)).but(QUADRATIC),
+];
+
+fn cosine_window(n: &Node, coefficients: &[f64]) -> Result<Value> {
+    let size = n.size_of(n.input(0)?)?;
+    let period = &size - i64::from(!n.flag("periodic", true)?);
+    let angles = n.divide(n.multiply(n.convert(n.iota(size)?, DType::F64)?, TAU)?, period)?;
+    let mut window = n.scalar(coefficients[0]);
+    for (harmonic, coefficient) in coefficients.iter().enumerate().skip(1) {
+        window = n.add(window, n.multiply(n.cos(n.multiply(angles, harmonic)?)?, coefficient)?)?;
+    }
+    n.convert(window, n.element_type("output_datatype", DType::F32)?)
+}
+
+fn hamming_window(n: &Node) -> Result<Value> {
+    let (alpha, beta) = if n.opset() < 29 { (25.0 / 46.0, 21.0 / 46.0) } else { (0.54, 0.46) };
+    cosine_window(n, &[n.float("alpha", alpha)?, -n.float("beta", beta)?])
+}
+
+/// The transform of `length` points along the last but one axis of `x`, whose last holds a real part and maybe an
+/// imaginary one. Missing points are zeros. A one-sided inverse takes half a spectrum, and gives a real signal.
+fn transform(n: &Node, x: Value, length: &Int, inverse: bool, one_sided: bool) -> Result<Value> {
+    let (shape, dtype) = (n.shape(x), n.dtype(x).computed_as());
+    let (axis, parts, half) = (shape.len() - 2, n.fixed(&shape[shape.len() - 1])?, length / 2 + 1);
+    ensure!(matches!(parts, 1 | 2), Graph, "the last axis holds a real and maybe an imaginary part, not {parts} parts");
+    let (read, written) = match (one_sided, inverse) {
+        (false, _) => (length, length),
+        (true, false) => (length, &half),
+        (true, true) => (&half, length),
+    };
+    let read = read.minimum(&shape[axis]);
+    let sources = positions(n, &read, 0, 2)?;
+    let turns = n.convert(n.fmod(n.multiply(sources, n.iota(written)?)?, length)?, DType::F64)?;
+    let angles = n.divide(n.multiply(turns, if inverse { TAU } else { -TAU })?, length)?;
+    let mut weight = n.scalar(1.0);
+    if inverse {
+        // Each point of half a spectrum stands for its mirror image too, unless it is its own.
+        let own_image = n.equal(n.fmod(n.multiply(sources, 2)?, length)?, 0)?;
+        weight = n.divide(if one_sided { n.where_(own_image, weight, 2.0)? } else { weight }, length)?;
+    }
+    let table = |wave| n.convert(n.multiply(wave, weight)?, dtype);
+    let (cosine, sine) = (table(n.cos(angles)?)?, table(n.sin(angles)?)?);
+    let signal = widen(n, narrow(n, x, axis, 0, read)?)?;
+    let product = |part: i64, table| n.matmul(n.select(signal, -1, part)?, table, false, false);
+    let (mut real, mut imaginary) = (product(0, cosine)?, product(0, sine)?);
+    if parts == 2 {
+        (real, imaginary) = (n.subtract(real, product(1, sine)?)?, n.add(imaginary, product(1, cosine)?)?);
+    }
+    cast_like(n, n.stack(&[real, imaginary][..if inverse && one_sided { 1 } else { 2 }], -1)?, x)
+}
+
+fn dft(n: &Node) -> Result<Value> {
+    let (x, shape) = n.at_least(0, 2)?;
+    let default = if n.opset() < 20 { n.int("axis", 1)? } else { -2 };
+    let axis = wrap_axis(n.optional(2)?.map_or(Ok(default), |axis| n.int_of(axis))?, shape.len())?;
+    ensure!(axis + 1 < shape.len(), Graph, "the last axis holds the parts of a complex number, not a signal");
+    let (inverse, one_sided) = (n.flag("inverse", false)?, n.flag("onesided", false)?);
+    let whole = if inverse && one_sided { (&shape[axis] - 1) * 2 } else { shape[axis].clone() };
+    let length = n.optional(1)?.map_or(Ok(whole), |length| n.size_of(length))?;
+    n.moveaxis(transform(n, n.moveaxis(x, axis, -2)?, &length, inverse, one_sided)?, -2, axis)
+}
+
+fn stft(n: &Node) -> Result<Value> {
+    let signal = n.at_least(0, 2)?.0;
+    let signal = if n.rank(signal) == 2 { n.expand_dims(signal, [2])? } else { n.ranked::<3>(0)?.0 };
+    let window = n.optional(2)?;
+    let length = match (n.optional(3)?, window) {
+        (Some(length), _) => n.size_of(length)?,
+        (None, Some(window)) => n.type_of(window).elements(),
+        (None, None) => n.shape(signal).swap_remove(1),
+    };
+    let frames = n.sliding_windows(n.moveaxis(signal, 1, 2)?, [&length], [n.int_of(n.input(1)?)?], [1])?;
+    let frames = window.map_or(Ok(frames), |window| n.multiply(frames, window))?;
+    transform(n, n.moveaxis(frames, 1, 3)?, &length, false, n.flag("onesided", true)?)
+}
+
+/// The most entries in a mel matrix, which is computed during the import.
+const MAX_MEL_ENTRIES: i64 = 1 << 26;
+
+/// Triangles whose corners are evenly spaced in mels, and rounded down to whole bins.
+fn mel_weight_matrix(n: &Node) -> Result<Value> {
+    let (filters, length) = (n.int_of(n.input(0)?)?, n.int_of(n.input(1)?)?);
+    let (bins, rate) = (length / 2 + 1, n.float_of(n.input(2)?)?);
+    let sized = filters >= 0 && length >= 0 && filters.saturating_mul(bins) <= MAX_MEL_ENTRIES;
+    ensure!(sized, Limit, "{filters} filters over {bins} bins cannot be made");
+    let (low, high) = ((n.float_of(n.input(3)?)? / 700.0).ln_1p(), (n.float_of(n.input(4)?)? / 700.0).ln_1p());
+    let corner = |position: usize| {
+        let hertz = 700.0 * (low + (high - low) * position as f64 / (filters + 2) as f64).exp_m1();
+        ((length + 1) as f64 * hertz / rate).floor()
+    };
+    let (dtype, filters) = (n.element_type("output_datatype", DType::F32)?, filters as usize);
+    let matrix = Tensor::from_fn(dtype, &[bins as usize, filters], |position| {
+        let (bin, filter) = ((position / filters) as f64, position % filters);
+        let (centre, foot) = (corner(filter + 1), corner(if bin < corner(filter + 1) { filter } else { filter + 2 }));
+        if bin == centre {
+            1.0
+        } else if foot == centre {
+            0.0
+        } else {
+            ((bin - foot) / (centre - foot)).max(0.0)
+        }
+        .into()
+    });
+    Ok(n.constant(matrix?))
+}

@@ -1,0 +1,230 @@
+//! Convolution and pooling.
+
+use tenlift_core::int::row_major_strides;
+use tenlift_core::{Int, Result, ensure};
+use tenlift_graph::{Value, Values};
+use tenlift_ops::Ops;
+
+use super::{along, cast_like, narrow, positions, rounded_once, widen, zeros};
+use crate::import::Node;
+use crate::import::registry::{Entry, Rule::*};
+
+pub const OPS: &[Entry] = &[
+    Entry::new("AveragePool", One(average_pool)),
+    Entry::new("CausalConvWithState", Many(causal_conv_with_state)),
+    Entry::new("Col2Im", One(col2im)),
+    Entry::new("Conv", One(|n| convolve(n, n.input(0)?, n.input(1)?, n.optional(2)?))),
+    Entry::new("ConvTranspose", One(conv_transpose)),
+    Entry::new("GlobalAveragePool", One(|n| n.mean(n.input(0)?, spatial_axes(n)?, true))),
+    Entry::new("GlobalLpPool", One(|n| n.vector_norm(n.input(0)?, spatial_axes(n)?, true, order(n)?))),
+    Entry::new("GlobalMaxPool", One(|n| n.max(n.input(0)?, spatial_axes(n)?, true, false))),
+    Entry::new("LpPool", One(lp_pool)),
+    Entry::new("MaxPool", Many(max_pool)),
+    Entry::new("MaxUnpool", One(max_unpool)),
+];
+
+/// The attributes that say how a window moves, with an entry for each spatial axis.
+pub struct Window {
+    pub sizes: Vec<Int>,
+    pub strides: Vec<i64>,
+    pub dilations: Vec<i64>,
+    /// All the befores, and then all the afters.
+    pub pads: Vec<Int>,
+    auto_pad: &'static str,
+}
+
+fn listed(n: &Node, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
+    let values = n.ints(name)?.filter(|values| !values.is_empty()).map_or_else(|| vec![least; count], <[i64]>::to_vec);
+    ensure!(values.len() == count, Graph, "`{name}` needs {count} values, not {}", values.len());
+    ensure!(values.iter().all(|value| (least..1 << 31).contains(value)), Graph, "`{name}` cannot be {values:?}");
+    Ok(values)
+}
+
+impl Window {
+    /// Reads the attributes for a window of these sizes, leaving the pads as they are given.
+    fn declared(n: &Node, sizes: &[Int]) -> Result<Window> {
+        Ok(Window {
+            sizes: sizes.to_vec(),
+            strides: listed(n, "strides", sizes.len(), 1)?,
+            dilations: listed(n, "dilations", sizes.len(), 1)?,
+            pads: listed(n, "pads", 2 * sizes.len(), 0)?.into_iter().map(Int::from).collect(),
+            auto_pad: n.choice("auto_pad", &["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"])?,
+        })
+    }
+
+    /// The window of these sizes that moves over axes of the sizes `image`.
+    pub fn over(n: &Node, image: &[Int], sizes: &[Int]) -> Result<Window> {
+        ensure!(image.len() == sizes.len(), Graph, "the window {sizes:?} does not fit the spatial axes {image:?}");
+        let mut window = Window::declared(n, sizes)?;
+        if window.keeps_size() {
+            for (axis, size) in image.iter().enumerate() {
+                let stride = window.strides[axis];
+                window.share(axis, ((size.ceil_div(stride) - 1) * stride + window.extent(axis) - size).maximum(0));
+            }
+        }
+        Ok(window)
+    }
+
+    fn of_pool(n: &Node) -> Result<(Value, Window)> {
+        let (x, shape) = n.at_least(0, 3)?;
+        Ok((x, Window::over(n, &shape[2..], &kernel_shape(n, shape.len() - 2)?)?))
+    }
+
+    fn keeps_size(&self) -> bool {
+        self.auto_pad.starts_with("SAME")
+    }
+
+    /// Pads `axis` by `total`, evenly but for the odd element.
+    fn share(&mut self, axis: usize, total: Int) {
+        let (less, more) = (&total / 2, &total - &total / 2);
+        let (before, after) = if self.auto_pad == "SAME_UPPER" { (less, more) } else { (more, less) };
+        (self.pads[axis], self.pads[self.sizes.len() + axis]) = (before, after);
+    }
+
+    fn extent(&self, axis: usize) -> Int {
+        (&self.sizes[axis] - 1) * self.dilations[axis] + 1
+    }
+
+    fn padding(&self, axis: usize) -> Int {
+        &self.pads[axis] + &self.pads[self.sizes.len() + axis]
+    }
+
+    /// How many places the window takes on an axis of `size`.
+    pub fn places(&self, axis: usize, size: &Int) -> Int {
+        (size + self.padding(axis) - self.extent(axis)) / self.strides[axis] + 1
+    }
+
+    /// The length, padding included, that the window covers in taking this many places.
+    fn covered(&self, axis: usize, places: &Int) -> Int {
+        (places - 1) * self.strides[axis] + self.extent(axis)
+    }
+
+    fn rounds_up(&self, n: &Node) -> Result<bool> {
+        Ok(n.flag("ceil_mode", false)? && matches!(self.auto_pad, "NOTSET" | ""))
+    }
+}
+
+fn kernel_shape(n: &Node, count: usize) -> Result<Vec<Int>> {
+    ensure!(n.has("kernel_shape"), Parse, "the attribute `kernel_shape` is missing");
+    Ok(listed(n, "kernel_shape", count, 1)?.into_iter().map(Int::from).collect())
+}
+
+fn spatial_axes(n: &Node) -> Result<Vec<usize>> {
+    Ok((2..n.at_least(0, 2)?.1.len()).collect())
+}
+
+fn order(n: &Node) -> Result<f64> {
+    Ok(n.positive("p", 2)? as f64)
+}
+
+/// The convolution that the node's attributes describe.
+pub fn convolve(n: &Node, x: Value, weight: Value, bias: Option<Value>) -> Result<Value> {
+    let (image, kernel) = (n.shape(x), n.shape(weight));
+    ensure!(image.len() > 2 && kernel.len() > 2, Graph, "the shapes {image:?} and {kernel:?} need spatial axes");
+    let Window { strides, pads, dilations, .. } = Window::over(n, &image[2..], &kernel[2..])?;
+    n.convolution(x, weight, bias, strides, pads, dilations, n.positive("group", 1)?)
+}
+
+fn conv_transpose(n: &Node) -> Result<Value> {
+    let ((x, image), (weight, kernel)) = (n.at_least(0, 3)?, n.at_least(1, 3)?);
+    ensure!(image.len() == kernel.len(), Graph, "the shapes {image:?} and {kernel:?} need one rank");
+    let (mut window, count) = (Window::declared(n, &kernel[2..])?, image.len() - 2);
+    let mut extra: Vec<Int> = listed(n, "output_padding", count, 0)?.into_iter().map(Int::from).collect();
+    let wanted = n.ints("output_shape")?.filter(|wanted| !wanted.is_empty());
+    ensure!(wanted.is_none_or(|wanted| wanted.len() >= count), Graph, "`output_shape` needs {count} values");
+    for (axis, size) in image[2..].iter().enumerate() {
+        let wanted = match wanted {
+            Some(wanted) => wanted[wanted.len() - count + axis].into(),
+            None if window.keeps_size() => size * window.strides[axis],
+            None => continue,
+        };
+        let surplus = window.covered(axis, size) + &extra[axis] - wanted;
+        window.share(axis, surplus.maximum(0));
+        extra[axis] = &extra[axis] + (-surplus).maximum(0);
+    }
+    let Window { strides, pads, dilations, .. } = window;
+    n.conv_transpose(x, weight, n.optional(2)?, strides, pads, dilations, n.positive("group", 1)?, extra)
+}
+
+fn causal_conv_with_state(n: &Node) -> Result<Values> {
+    let ((x, [batch, channels, length]), (weight, [_, _, taps])) = (n.ranked(0)?, n.ranked(1)?);
+    let dilation = n.positive("dilation", 1)?;
+    let history = (taps - 1) * dilation;
+    let past = n.optional(3)?.map_or_else(|| zeros(n, &[batch, channels.clone(), history.clone()], n.dtype(x)), Ok)?;
+    let joined = n.concat([past, x], 2)?;
+    let state = narrow(n, joined, 2, &length, history)?;
+    if length.is(0) {
+        return Ok([x, state].into_iter().collect());
+    }
+    let y = rounded_once(n, joined, |joined| {
+        let bias = n.optional(2)?.map(|bias| widen(n, bias)).transpose()?;
+        let y = n.convolution(joined, widen(n, weight)?, bias, [1], [0], [dilation], channels)?;
+        if n.choice("activation", &["none", "silu", "swish"])? == "none" { Ok(y) } else { n.silu(y) }
+    })?;
+    Ok([y, state].into_iter().collect())
+}
+
+fn average_pool(n: &Node) -> Result<Value> {
+    let (x, window) = Window::of_pool(n)?;
+    let (rounds_up, with_padding) = (window.rounds_up(n)?, n.flag("count_include_pad", false)?);
+    n.avg_pool(x, window.sizes, window.strides, window.pads, window.dilations, rounds_up, with_padding, None::<i64>)
+}
+
+fn lp_pool(n: &Node) -> Result<Value> {
+    let (x, window) = Window::of_pool(n)?;
+    let (rounds_up, order) = (window.rounds_up(n)?, order(n)?);
+    rounded_once(n, x, |x| {
+        let powers = n.pow(n.abs(x)?, order)?;
+        let sums =
+            n.avg_pool(powers, window.sizes, window.strides, window.pads, window.dilations, rounds_up, true, 1)?;
+        n.pow(sums, 1.0 / order)
+    })
+}
+
+fn max_pool(n: &Node) -> Result<Values> {
+    let (x, window) = Window::of_pool(n)?;
+    let rounds_up = window.rounds_up(n)?;
+    let Window { sizes, strides, pads, dilations, .. } = window;
+    if !n.wants(1) {
+        return Ok([n.max_pool(x, sizes, strides, pads, dilations, rounds_up)?].into_iter().collect());
+    }
+    let pooled = n.max_pool_with_indices(x, sizes, strides, pads, dilations, rounds_up)?;
+    let (shape, mut within) = (n.shape(x), pooled[1]);
+    let strides = row_major_strides(&shape);
+    if n.flag("storage_order", false)? {
+        let (mut transposed, mut stride) = (n.scalar(0i64), Int::ONE);
+        for axis in 2..shape.len() {
+            let coordinate = n.fmod(n.trunc_divide(within, &strides[axis])?, &shape[axis])?;
+            transposed = n.add(transposed, n.multiply(coordinate, &stride)?)?;
+            stride = stride * &shape[axis];
+        }
+        within = transposed;
+    }
+    let offset = |axis: usize| n.multiply(positions(n, &shape[axis], axis, shape.len())?, &strides[axis]);
+    Ok([pooled[0], n.add(within, n.add(offset(0)?, offset(1)?)?)?].into_iter().collect())
+}
+
+fn max_unpool(n: &Node) -> Result<Value> {
+    let (x, mut shape) = n.at_least(0, 3)?;
+    let window = Window::declared(n, &kernel_shape(n, shape.len() - 2)?)?;
+    for (axis, size) in shape[2..].iter_mut().enumerate() {
+        *size = window.covered(axis, size) - window.padding(axis);
+    }
+    let shape = n.optional(2)?.map_or(Ok(shape), |wanted| n.sizes_of(wanted))?;
+    let empty = zeros(n, &[shape.iter().product()], n.dtype(x))?;
+    n.reshape(n.scatter(empty, along(n, n.input(1)?, 0, 1)?, along(n, x, 0, 1)?, 0, 0, "replace")?, shape)
+}
+
+fn col2im(n: &Node) -> Result<Value> {
+    let (x, [batch, rows, _]) = n.ranked(0)?;
+    let (image, block) = (n.sizes_of(n.input(1)?)?, n.sizes_of(n.input(2)?)?);
+    let (window, count) = (Window::over(n, &image, &block)?, image.len());
+    let mut shape = vec![batch, rows / block.iter().product::<Int>()];
+    shape.extend(block.into_iter().chain(image.iter().enumerate().map(|(axis, size)| window.places(axis, size))));
+    let order: Vec<usize> = (0..2).chain(2 + count..2 + 2 * count).chain(2..2 + count).collect();
+    let padded: Vec<Int> = image.iter().enumerate().map(|(axis, size)| size + window.padding(axis)).collect();
+    let summed =
+        n.overlap_add(n.permute_dims(n.reshape(x, shape)?, order)?, padded, window.strides, window.dilations)?;
+    let crop: Vec<Int> = window.pads.iter().map(|pad| -pad).collect();
+    cast_like(n, n.pad(summed, None::<Value>, &crop[..count], &crop[count..], "constant")?, x)
+}
