@@ -65,7 +65,8 @@ pub struct Case {
 }
 
 pub fn case(write: impl FnOnce(&Nest)) -> Case {
-    let nest = Nest { builder: Builder::new(Program::default()), inputs: Vec::new().into(), outputs: Vec::new().into() };
+    let nest =
+        Nest { builder: Builder::new(Program::default()), inputs: Vec::new().into(), outputs: Vec::new().into() };
     let body = nest.block(|| write(&nest));
     nest.check().unwrap();
     let tables = nest.with_program(|program| program.tables.clone());
@@ -187,7 +188,13 @@ struct Host {
 }
 
 /// Runs the smallest pieces that are allowed, last first.
-unsafe extern "C" fn parallel_for(this: *const Services, task: Task, captures: *const u64, count: i64, grain: i64) -> Status {
+unsafe extern "C" fn parallel_for(
+    this: *const Services,
+    task: Task,
+    captures: *const u64,
+    count: i64,
+    grain: i64,
+) -> Status {
     let pieces = (0..count).step_by(grain as usize).collect::<Vec<_>>().into_iter().rev();
     // SAFETY: the services start a `Host`, and the kernel vouches for its task.
     let run = |begin: i64| unsafe { task(captures, (*this.cast::<Host>()).scratch, begin, count.min(begin + grain)) };
@@ -239,7 +246,11 @@ impl Placed {
         }
         // Any byte but zero is true.
         if self.dtype == DType::Bool {
-            self.memory.bytes().iter_mut().zip([1, 2, 128, 255].iter().cycle()).for_each(|(byte, on)| *byte = on * (*byte & 1));
+            self.memory
+                .bytes()
+                .iter_mut()
+                .zip([1, 2, 128, 255].iter().cycle())
+                .for_each(|(byte, on)| *byte = on * (*byte & 1));
         }
     }
 

@@ -1,8 +1,12 @@
 //! Tests of code generation, which run the code that it makes.
 
 mod accuracy;
+mod differential;
 mod emitter;
 mod emitter_random;
 mod harness;
 mod instructions;
 mod loading;
+mod nests;
+mod operations;
+mod random_nests;

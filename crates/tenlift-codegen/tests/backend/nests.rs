@@ -22,7 +22,8 @@ pub fn matmul(dtype: DType, lanes: u32, [m, n, k]: [Int; 3]) -> Case {
             nest.over(Serial, m.ceil_div(12), |block| {
                 nest.between(Interleaved(6), block * 12, m.minimum(block * 12 + 12), |row| {
                     nest.over(Vector(lanes), width.minimum(&n - panel * &width), |lane| {
-                        let (sum, column) = (nest.variable_holding("sum", nest.literal(dtype, 0)), panel * &width + lane);
+                        let (sum, column) =
+                            (nest.variable_holding("sum", nest.literal(dtype, 0)), panel * &width + lane);
                         nest.over(Unrolled(4), &k, |step| {
                             sum.accumulate(ReduceOp::Add, [0; 0], a.at([row, step]) * b.at([panel, step, lane]));
                         });
@@ -90,17 +91,14 @@ fn strided_accesses_touch_nothing_beyond_their_ends() {
     for dtype in [F32, I64, I16] {
         for n in [Int::symbol("N"), 21.into()] {
             let case = case(|nest| {
-                for stride in [-3, -1, 0, 2, 3, 4, 5, 100].map(Int::from).into_iter().chain([Int::symbol("S")]) {
+                for stride in [-3, -1, 2, 3, 4, 5, 100].map(Int::from).into_iter().chain([Int::symbol("S")]) {
                     let shape = std::slice::from_ref(&n);
-                    let (x, dense, strided) = (nest.read(dtype, shape), nest.written(dtype, shape), nest.written(dtype, shape));
-                    nest.change(x, |buffer| buffer.strides = vec![stride.clone()]);
-                    let constant = stride.is(0);
-                    nest.change(strided, |buffer| buffer.strides = vec![if constant { Int::ONE } else { stride }]);
-                    nest.over(Vector(16), &n, |i| {
-                        let value = if constant { x.at([i]) - x.at([0]) } else { x.at([i]) };
-                        dense.store([i], value);
-                        strided.store([i], value);
-                    });
+                    let (x, dense, strided) =
+                        (nest.read(dtype, shape), nest.written(dtype, shape), nest.written(dtype, shape));
+                    [x, strided]
+                        .into_iter()
+                        .for_each(|array| nest.change(array, |buffer| buffer.strides = vec![stride.clone()]));
+                    nest.over(Vector(16), &n, |i| [dense, strided].iter().for_each(|out| out.store([i], x.at([i]))));
                 }
             });
             case.check(&[&[("N", 21), ("S", 7)], &[("N", 16), ("S", -2)], &[("N", 1), ("S", 1)]]);

@@ -9,7 +9,8 @@ use crate::differential::{Case, Nest, case, same};
 fn edges(dtype: DType) -> Vec<Scalar> {
     let (lowest, highest) = (Scalar::lowest(dtype), Scalar::highest(dtype));
     if dtype.is_float() {
-        let numbers = [0.0, -0.0, 1.0, -1.5, 2.5, 0.3, -7.0, 300.7, -40000.2, 2147483520.0, 2147483648.0, -2147483904.0];
+        let numbers =
+            [0.0, -0.0, 1.0, -1.5, 2.5, 0.3, -7.0, 300.7, -40000.2, 2147483520.0, 2147483648.0, -2147483904.0];
         let extremes = [4294967296.0, 3e9, 1e19, -1e19, 2e19, 1e-40, 1e300, f64::NAN];
         return numbers.into_iter().chain(extremes).map(|x| Scalar::of(dtype, x)).chain([lowest, highest]).collect();
     }
@@ -28,7 +29,8 @@ fn on_pairs(dtype: DType, results: impl for<'b> Fn(&'b Nest, Value<'b>, Value<'b
         // With a 64-bit store beside them, 32-bit values fill half a register in the last two.
         for kind in [LoopKind::Serial, LoopKind::Vector(8), LoopKind::Vector(4), LoopKind::Vector(2)] {
             nest.over(kind, &n, |i| {
-                for value in results(nest, x.at([i]), y.at([i])).into_iter().chain([nest.index(i), nest.constant(1u8)]) {
+                for value in results(nest, x.at([i]), y.at([i])).into_iter().chain([nest.index(i), nest.constant(1u8)])
+                {
                     nest.written(value.dtype(), std::slice::from_ref(&n)).store([i], value);
                 }
             });
@@ -104,7 +106,8 @@ fn math_functions_reach_their_implementations() {
             let unary = UnaryOp::ALL.iter().filter(|op| op.is_transcendental()).map(|&op| x.unary(op));
             unary.chain(BinaryOp::ALL.iter().filter(|&&op| is_math(op, dtype)).map(|&op| x.binary(op, y))).collect()
         });
-        let close = |a: Scalar, b: Scalar| (a.to::<f64>() - b.to::<f64>()).abs() <= 4.0 * ulp * b.to::<f64>().abs() + least;
+        let close =
+            |a: Scalar, b: Scalar| (a.to::<f64>() - b.to::<f64>()).abs() <= 4.0 * ulp * b.to::<f64>().abs() + least;
         check_pairs(&case, dtype, &|a, b| same(a, b) || a.dtype().is_float() && close(a, b));
     }
 }
@@ -157,5 +160,9 @@ fn indices_divide_as_they_do_in_the_interpreter() {
             });
         }
     });
-    case.check(&[&[("D", 0), ("F", 0)], &[("D", 5), ("F", i64::MAX - 2_000_000_000)], &[("D", 1 << 32), ("F", 1 << 32)]]);
+    case.check(&[
+        &[("D", 0), ("F", 0)],
+        &[("D", 5), ("F", i64::MAX - 2_000_000_000)],
+        &[("D", 1 << 32), ("F", 1 << 32)],
+    ]);
 }
