@@ -17,9 +17,10 @@ pub(super) fn erf(x: Lanes<'_>) -> Lanes<'_> {
         if a.has_fma() {
             n / a.horner(s).mul_add(a.horner(s), n)
         } else {
-            // Rounding both `s` and its square would cost too much, so the constant term is squared apart.
+            // Rounding both `s` and its square would cost too much near zero, so there its first term is squared apart.
             let rest = a.horner(&s[1..]) * a;
-            n / (rest.mul_add(rest + 2.0 * s[0], n) + s[0] * s[0])
+            let near_zero = rest.mul_add(rest + 2.0 * s[0], n) + s[0] * s[0];
+            n / a.below(0.25).choose(near_zero, (rest + s[0]).mul_add(rest + s[0], n))
         }
     } else {
         a.below(1.0).choose((a * a).polynomial(&ERF).mul_add(a, a), a.constant(1.0) - tail(a))

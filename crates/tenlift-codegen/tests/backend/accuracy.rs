@@ -41,7 +41,7 @@ impl Function {
             // `libm` gives some finite values below 1, where there is no answer.
             Function::Unary(UnaryOp::Acosh) if x < 1.0 => f64::NAN,
             // `libm` loses digits when the exponent passes 2^31.
-            Function::Binary(BinaryOp::Pow) => x.powf(y),
+            Function::Binary(BinaryOp::Pow) if !(x + y).is_nan() => x.powf(y),
             Function::Unary(op) => op.evaluate(x.into()).to(),
             Function::Binary(op) => op.evaluate(x.into(), y.into()).to(),
         }
@@ -165,6 +165,10 @@ fn sample<T: Float>(random: &mut SmallRng) -> T {
     })
 }
 
+fn same<T: Float>(a: &[T], b: &[T]) -> bool {
+    a.iter().zip(b).all(|(&a, &b)| a.to_raw() == b.to_raw() || a.into().is_nan() && b.into().is_nan())
+}
+
 fn measure<T: Float>() {
     let samples = std::env::var("TENLIFT_ULP_SAMPLES").unwrap_or("60000".into());
     let chosen = std::env::var("TENLIFT_ULP_FUNCTIONS").ok();
@@ -198,19 +202,26 @@ fn measure<T: Float>() {
         let (low, high) = function.range();
         for (batch, [x, y]) in [edges()].into_iter().chain(batches).enumerate() {
             let wanted: Vec<f64> = x.iter().zip(&y).map(|(&x, &y)| function.reference(x.into(), y.into())).collect();
-            for (at, worst) in worst.iter_mut().enumerate() {
-                let results = apply(&vectors[at], &x, &y);
-                if batch < 2 {
-                    let bits = |values: &[T]| -> Vec<_> {
-                        values.iter().map(|&x| (!x.into().is_nan()).then(|| x.to_raw())).collect()
-                    };
-                    assert!(bits(&results) == bits(&apply(&scalars[at], &x, &y)), "scalar {} differs", function.name());
+            let results: Vec<Vec<T>> = vectors.iter().map(|compiled| apply(compiled, &x, &y)).collect();
+            for (at, (name, target)) in targets.iter().enumerate() {
+                // The bits depend on whether multiply-adds are fused, and on nothing else.
+                let alike = targets.iter().position(|(_, other)| other.fma == target.fma).unwrap();
+                let is_same = alike == at || same(&results[at], &results[alike]);
+                assert!(is_same, "{} differs on {name}", function.name());
+                assert!(
+                    batch > 1 || same(&results[at], &apply(&scalars[at], &x, &y)),
+                    "scalar {} differs",
+                    function.name()
+                );
+                if alike != at {
+                    worst[at] = worst[alike];
+                    continue;
                 }
-                for (place, (&got, &wanted)) in results.iter().zip(&wanted).enumerate() {
+                for (place, (&got, &wanted)) in results[at].iter().zip(&wanted).enumerate() {
                     let got: f64 = got.into();
                     let error = if got < low || got > high { f64::INFINITY } else { error::<T>(got, wanted) };
-                    if error > worst.0 {
-                        *worst = (error, x[place].into(), y[place].into());
+                    if error > worst[at].0 {
+                        worst[at] = (error, x[place].into(), y[place].into());
                     }
                 }
             }

@@ -41,16 +41,42 @@ fn functions_reach_each_other_forwards_and_backwards() {
 }
 
 #[cfg(target_os = "linux")]
-#[test]
-fn code_is_executable_and_not_writable() {
-    let image = Image::load(&[("first", &[1; 70]), ("second", &[2; 5])]).unwrap();
-    assert_eq!(image.address(1).addr() - image.address(0).addr(), 128);
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    let permissions = maps.lines().find_map(|line| {
+fn permissions(address: usize) -> Option<String> {
+    std::fs::read_to_string("/proc/self/maps").unwrap().lines().find_map(|line| {
         let (range, rest) = line.split_once(' ')?;
         let (start, end) = range.split_once('-')?;
         let [start, end] = [start, end].map(|address| usize::from_str_radix(address, 16).unwrap());
-        (start..end).contains(&image.address(0).addr()).then(|| &rest[..3])
-    });
-    assert_eq!(permissions, Some("r-x"));
+        (start..end).contains(&address).then(|| rest[..3].to_owned())
+    })
+}
+
+/// Runs again in a process of its own, since it watches the address space and then gives up a right for good.
+#[cfg(target_os = "linux")]
+#[test]
+fn code_is_named_protected_freed_and_refused() {
+    if std::env::var_os("TENLIFT_PERF_MAP").is_none() {
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output =
+            again.arg("code_is_named_protected_freed_and_refused").env("TENLIFT_PERF_MAP", "1").output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        return assert!(report.contains("ok. 1 passed"), "{report}");
+    }
+    let image = Image::load(&[("first", &[1; 70]), ("second", &[2; 5])]).unwrap();
+    let (start, path) = (image.address(0).addr(), format!("/tmp/perf-{}.map", std::process::id()));
+    let names = std::fs::read_to_string(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    assert!(names.ends_with(&format!("{start:x} 46 tenlift:first\n{:x} 5 tenlift:second\n", start + 128)), "{names}");
+
+    assert_eq!(permissions(start).as_deref(), Some("r-x"));
+    drop(image);
+    assert_ne!(permissions(start).as_deref(), Some("r-x"));
+
+    // SAFETY: the call takes no pointers. Kernels before 6.3 refuse it.
+    if unsafe {
+        libc::prctl(libc::PR_SET_MDWE, libc::c_ulong::from(libc::PR_MDWE_REFUSE_EXEC_GAIN), 0usize, 0usize, 0usize)
+    } == 0
+    {
+        let error = Image::load(&[("refused", &[1])]).unwrap_err();
+        assert!(error.message().starts_with("this process may not make memory executable"), "{error}");
+    }
 }
