@@ -73,7 +73,7 @@ fn exact_length(b: &Builder, axis: &Axis) -> Result<Value> {
 
 /// The place in the input that each result samples. Dividing last keeps whole numbers and halves exact.
 fn coordinates(b: &Builder, call: &Call, axis: &Axis) -> Result<Value> {
-    let (index, length) = (b.convert(b.iota(&axis.to)?, DType::F64)?, exact_length(b, axis)?);
+    let (index, length) = (b.convert(b.iota(&axis.to)?, DType::F64)?, real(b, &axis.to)?);
     let unscaled = |x| match axis.scale {
         Some(scale) => b.divide(x, scale),
         None => b.divide(b.multiply(x, &axis.from)?, &axis.to),

@@ -4,10 +4,10 @@ use tenlift_core::{DType, Int, Result, ensure};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
-use super::control::scan;
 use super::{along, cast_like, narrow, plus, positions, widen, zeros};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
+use crate::scan::scan;
 
 pub const OPS: &[Entry] = &[
     Entry::new("Attention", Many(attention)),

@@ -46,7 +46,7 @@ fn determinant(n: &Node) -> Result<Value> {
     let size = n.require_equal(&shape[batch], &shape[batch + 1])?;
     let (flat, rows) = (n.iota(&size)?, positions(n, &size, 0, 2)?);
     let initial = [x, n.full(&shape[..batch], 1, n.dtype(x))?];
-    let (carried, _) = super::control::scan(n, &size, &initial, false, |step, carried| {
+    let (carried, _) = crate::scan::scan(n, &size, &initial, false, |step, carried| {
         let (matrix, product) = (carried[0], carried[1]);
         let candidates = n.where_(n.less(flat, step)?, -1, n.abs(n.gather(matrix, step, batch + 1, 0)?)?)?;
         let best = n.argmax(candidates, batch, false)?;

@@ -4,10 +4,10 @@ use tenlift_core::{DType, Int, Result, bail, ensure};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
-use super::control::scan;
 use super::{along, cast_like, narrow, plus, widen, zeros};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
+use crate::scan::scan;
 
 pub const OPS: &[Entry] = &[
     Entry::new("GRU", Many(|n| layer(n, 3, 1, &["Sigmoid", "Tanh"], gru))),

@@ -166,7 +166,15 @@ fn pad(n: &Node) -> Result<Value> {
         None => n.scalar(n.float("value", 0.0)?),
     };
     let mode = n.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
-    n.pad(x, (mode == "constant").then_some(n.convert(value, n.dtype(x))?), before, after, mode)
+    if mode == "constant" {
+        return n.pad(x, n.convert(value, n.dtype(x))?, before, after, mode);
+    }
+    // What is cropped is gone before the rest is repeated.
+    let side = |x, limit: fn(&Int) -> Int| {
+        let limited = |amounts: &[Int]| amounts.iter().map(limit).collect::<Vec<_>>();
+        n.pad(x, None::<Value>, limited(&before), limited(&after), mode)
+    };
+    side(side(x, |amount| amount.minimum(0))?, |amount| amount.maximum(0))
 }
 
 fn center_crop_pad(n: &Node) -> Result<Value> {

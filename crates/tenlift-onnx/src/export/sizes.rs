@@ -1,0 +1,132 @@
+//! Symbolic sizes, as the nodes that compute them from the inputs' shapes.
+//!
+//! Each is computed once, in the outermost graph, where every subgraph can see it.
+
+use tenlift_core::int::{Atom, Operation, Ranges};
+use tenlift_core::{DType, Int, Result, bail};
+use tenlift_graph::Graph;
+
+use super::{Wire, Writer};
+
+/// Where a symbol gets its value.
+#[derive(Clone)]
+pub enum Binding {
+    Axis(Wire, usize),
+    /// An integer input with no axes.
+    Value(Wire),
+    Broadcast(Vec<Int>),
+    /// Nowhere: the nodes are only being tried, and will be thrown away.
+    Trial,
+}
+
+impl Writer {
+    /// Notes the symbols that `graph` defines, given the wires of its inputs. Those already known keep their source.
+    pub(super) fn bind_symbols(&self, graph: &Graph, inputs: &[Wire]) {
+        let bindings = &mut self.state.borrow_mut().bindings;
+        for (symbol, members) in &graph.sizes.broadcasts {
+            bindings.entry(symbol.clone()).or_insert_with(|| Binding::Broadcast(members.clone()));
+        }
+        for (input, &wire) in graph.inputs.iter().zip(inputs) {
+            let axes = graph.type_of(input.value).shape.iter().enumerate();
+            let axes = axes.filter_map(|(axis, size)| Some((size.as_symbol()?, Binding::Axis(wire, axis))));
+            for (symbol, binding) in axes.chain(input.binds.iter().map(|symbol| (symbol, Binding::Value(wire)))) {
+                bindings.entry(symbol.clone()).or_insert(binding);
+            }
+        }
+    }
+
+    /// The `i64` vector of these sizes.
+    pub fn sizes(&self, sizes: &[Int]) -> Result<Wire> {
+        if let Some(numbers) = sizes.iter().map(Int::as_constant).collect::<Option<Vec<_>>>() {
+            return Ok(self.ints(&numbers));
+        }
+        let swap = || {
+            let state = &mut *self.state.borrow_mut();
+            state.outer.first_mut().into_iter().for_each(|outermost| std::mem::swap(outermost, &mut state.nodes));
+        };
+        swap();
+        let parts: Result<Vec<Wire>> = sizes.iter().map(|size| self.compute(size)).collect();
+        swap();
+        Ok(match parts?[..] {
+            [only] => only,
+            ref parts => self.node("Concat", parts.to_vec()).attribute("axis", 0).output(),
+        })
+    }
+
+    /// A size, as an `i64` with no axes.
+    pub fn size(&self, size: &Int) -> Result<Wire> {
+        match size.as_constant() {
+            Some(number) => Ok(self.scalar(number)),
+            None => Ok(self.op("Squeeze", [self.sizes(std::slice::from_ref(size))?, self.ints(&[0])])),
+        }
+    }
+
+    /// `size` as a vector of one element.
+    fn compute(&self, size: &Int) -> Result<Wire> {
+        if let Some(&known) = self.state.borrow().sizes.get(size) {
+            return Ok(known);
+        }
+        let combine = |op_type, parts: Vec<Int>| {
+            let wires: Vec<Wire> = parts.iter().map(|part| self.compute(part)).collect::<Result<_>>()?;
+            Ok(wires[1..].iter().fold(wires[0], |total, &next| self.op(op_type, [total, next])))
+        };
+        let wire = match (size.as_atom(), size.terms()) {
+            (Some(atom), _) => self.atom(atom),
+            (None, []) => Ok(self.ints(&[size.offset()])),
+            (None, [term]) if size.offset() == 0 => {
+                let coefficient = (term.coefficient != 1).then(|| term.coefficient.into());
+                combine("Mul", term.factors.iter().cloned().map(Int::from).chain(coefficient).collect())
+            }
+            (None, terms) => {
+                let offset = (size.offset() != 0).then(|| size.offset().into());
+                combine("Add", terms.iter().cloned().map(Int::from).chain(offset).collect())
+            }
+        }?;
+        self.state.borrow_mut().sizes.insert(size.clone(), wire);
+        Ok(wire)
+    }
+
+    fn atom(&self, atom: &Atom) -> Result<Wire> {
+        let binding = match atom {
+            Atom::Apply(operation, a, b) => return self.operation(*operation, a, b),
+            Atom::Symbol(symbol) => self.state.borrow().bindings.get(symbol).cloned(),
+            Atom::Var(_) | Atom::Data(_) => None,
+        };
+        Ok(match binding {
+            Some(Binding::Axis(input, axis)) => {
+                self.node("Shape", [input]).attribute("start", axis).attribute("end", axis + 1).output()
+            }
+            Some(Binding::Value(input)) => {
+                self.op("Unsqueeze", [self.cast(input, self.type_of(input).dtype, DType::I64), self.ints(&[0])])
+            }
+            // Broadcasting a vector of each length leaves the rule, and the error, to whoever runs the model.
+            Some(Binding::Broadcast(members)) => {
+                let grow =
+                    |vector, member| Ok::<_, tenlift_core::Error>(self.op("Expand", [vector, self.compute(member)?]));
+                self.op("Shape", [members.iter().try_fold(self.scalar(0u8), grow)?])
+            }
+            Some(Binding::Trial) => self.ints(&[1]),
+            None => bail!(Unsupported, "no input has an axis of just the size {}", Int::from(atom.clone())),
+        })
+    }
+
+    /// Ours rounds down and gives 0 for a divisor of 0, where ONNX truncates and fails.
+    fn operation(&self, operation: Operation, a: &Int, b: &Int) -> Result<Wire> {
+        let (first, ranges) = (self.compute(a)?, Ranges::default());
+        let divisor = || self.compute(&b.maximum(1));
+        let quotient = match operation {
+            Operation::Min => return Ok(self.op("Min", [first, self.compute(b)?])),
+            Operation::Max => return Ok(self.op("Max", [first, self.compute(b)?])),
+            Operation::Mod => return Ok(self.op("Mod", [first, divisor()?])),
+            Operation::Div if ranges.non_negative(a) => self.op("Div", [first, divisor()?]),
+            Operation::Div => {
+                self.op("Div", [self.op("Sub", [first, self.op("Mod", [first, divisor()?])]), divisor()?])
+            }
+        };
+        Ok(if ranges.at_most(&Int::ONE, b) {
+            quotient
+        } else {
+            self.op("Mul", [quotient, self.compute(&b.minimum(1))?])
+        })
+    }
+}

@@ -1,0 +1,336 @@
+//! The ops that leave as ONNX nodes. A translation turns down the calls that its node cannot express.
+
+use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_graph::{Arg, Call, Type};
+
+use super::{Wire, Writer};
+
+type Write = fn(&Writer, &Call<Wire>, &Type) -> Result<Wire>;
+
+#[derive(Clone, Copy)]
+enum Form {
+    /// A node of this type on all the operands, with no attributes.
+    Plain(&'static str),
+    Written(Write),
+}
+
+/// What is done about dtypes that ONNX, or the runtimes that read it, cannot compute in.
+#[derive(Clone, Copy, PartialEq)]
+enum Dtypes {
+    Kept,
+    /// The operands are widened, and the result is narrowed again.
+    Widened,
+    /// The operands are widened, and the result has a dtype of its own.
+    OperandsWidened,
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry(Dtypes, Form);
+
+pub fn find(op: &str) -> Option<Entry> {
+    use {Dtypes::*, Form::*};
+    let plain = |op_type| Entry(Widened, Plain(op_type));
+    let written = |write| Entry(Widened, Written(write));
+    let moving = |write| Entry(Kept, Written(write));
+    Some(match op {
+        "abs" => plain("Abs"),
+        "acos" => plain("Acos"),
+        "acosh" => plain("Acosh"),
+        "add" => plain("Add"),
+        "asin" => plain("Asin"),
+        "asinh" => plain("Asinh"),
+        "atan" => plain("Atan"),
+        "atanh" => plain("Atanh"),
+        "cos" => plain("Cos"),
+        "cosh" => plain("Cosh"),
+        "divide" => plain("Div"),
+        "erf" => plain("Erf"),
+        "exp" => plain("Exp"),
+        "general_pow" => plain("Pow"),
+        "log" => plain("Log"),
+        "maximum" => plain("Max"),
+        "minimum" => plain("Min"),
+        "multiply" => plain("Mul"),
+        "sigmoid" => plain("Sigmoid"),
+        "sin" => plain("Sin"),
+        "sinh" => plain("Sinh"),
+        "sqrt" => plain("Sqrt"),
+        "subtract" => plain("Sub"),
+        "tan" => plain("Tan"),
+        "tanh" => plain("Tanh"),
+        "where" => plain("Where"),
+        "negative" => written(|w, call, ty| only_if(ty.dtype != DType::U64, || w.op("Neg", call.operands()))),
+        "floor" => written(|w, call, ty| Ok(rounded(w, "Floor", call, ty))),
+        "ceil" => written(|w, call, ty| Ok(rounded(w, "Ceil", call, ty))),
+        "round" => written(|w, call, ty| Ok(rounded(w, "Round", call, ty))),
+        "trunc_divide" => written(|w, call, ty| only_if(ty.dtype.is_integer(), || w.op("Div", call.operands()))),
+        "fmod" => written(fmod),
+        "equal" => Entry(OperandsWidened, Plain("Equal")),
+        "less" => Entry(OperandsWidened, Plain("Less")),
+        "less_equal" => Entry(OperandsWidened, Plain("LessOrEqual")),
+        "not_equal" => Entry(OperandsWidened, Written(|w, call, _| Ok(w.op("Not", [w.op("Equal", call.operands())])))),
+        "bitwise_and" => moving(|w, call, ty| Ok(bitwise(w, "And", call, ty))),
+        "bitwise_or" => moving(|w, call, ty| Ok(bitwise(w, "Or", call, ty))),
+        "bitwise_xor" => moving(|w, call, ty| Ok(bitwise(w, "Xor", call, ty))),
+        "bitwise_invert" => moving(|w, call, ty| Ok(bitwise(w, "Not", call, ty))),
+        "astype" => moving(astype),
+        "bitcast" => moving(|w, call, ty| {
+            Ok(w.node("BitCast", call.operands()).domain("", 26).attribute("to", ty.dtype).output())
+        }),
+        "stop_gradient" => moving(|_, call, _| Ok(call.operand(0))),
+        "iota" => moving(|w, _, ty| Ok(w.op("Range", [w.scalar(0i64), w.size(&ty.shape[0])?, w.scalar(1i64)]))),
+        "reshape" => moving(reshape),
+        "broadcast_to" => written(|w, call, ty| Ok(w.op("Expand", [call.operand(0), w.sizes(&ty.shape)?]))),
+        "permute_dims" => moving(|w, call, _| Ok(transposed(w, call.operand(0), call.ints("axes")))),
+        "concat" => {
+            moving(|w, call, _| Ok(w.node("Concat", call.operands()).attribute("axis", call.int("axis")).output()))
+        }
+        "strided_slice" => moving(strided_slice),
+        "pad" => written(pad),
+        "gather" => moving(gather),
+        "scatter_along_axis" => written(scatter_along_axis),
+        "sum" => written(|w, call, _| Ok(reduced(w, "ReduceSum", call))),
+        "prod" => written(|w, call, _| Ok(reduced(w, "ReduceProd", call))),
+        "max" => written(|w, call, _| Ok(reduced(w, "ReduceMax", call))),
+        "min" => written(|w, call, _| Ok(reduced(w, "ReduceMin", call))),
+        "cumulative_sum" => written(cumulative_sum),
+        "argsort" => Entry(OperandsWidened, Written(argsort)),
+        "matmul" => written(matmul),
+        "contract" => written(contract),
+        "correlate" | "convolution" => written(convolution),
+        "max_pool" => written(|w, call, ty| pool(w, "MaxPool", call, ty)),
+        "avg_pool" => written(|w, call, ty| pool(w, "AveragePool", call, ty)),
+        "relu" => written(|w, call, ty| only_if(ty.dtype.is_float(), || w.op("Relu", call.operands()))),
+        "gelu" => written(|w, call, _| {
+            Ok(w.node("Gelu", call.operands()).attribute("approximate", call.string("approximate")).output())
+        }),
+        "softmax" => written(|w, call, ty| along_axis(w, "Softmax", call, ty)),
+        "log_softmax" => written(|w, call, ty| along_axis(w, "LogSoftmax", call, ty)),
+        "layer_norm" => written(layer_norm),
+        _ => return None,
+    })
+}
+
+/// The dtype that stands in for `dtype` in arithmetic. Narrowing the result again wraps or rounds as our op does.
+fn wide(dtype: DType) -> DType {
+    match dtype {
+        DType::Bool | DType::U8 | DType::U16 | DType::I8 | DType::I16 => DType::I32,
+        DType::U32 => DType::I64,
+        _ => dtype.computed_as(),
+    }
+}
+
+impl Entry {
+    pub fn write(self, w: &Writer, call: &Call<Wire>, types: &[Type]) -> Result<Vec<Wire>> {
+        let (Entry(dtypes, form), mut call, mut ty) = (self, call.clone(), types[0].clone());
+        let operands = call.definition.params.iter().zip(&mut call.args).filter(|(param, _)| param.promoted);
+        for (_, arg) in operands.filter(|_| dtypes != Dtypes::Kept) {
+            *arg = arg.map(&mut |&operand| converted(w, operand, wide(w.type_of(operand).dtype)), &mut Int::clone);
+        }
+        if dtypes == Dtypes::Widened {
+            ty.dtype = wide(ty.dtype);
+        }
+        let result = match form {
+            Form::Plain(op_type) => w.op(op_type, call.operands()),
+            Form::Written(write) => write(w, &call, &ty)?,
+        };
+        Ok(vec![w.cast(result, ty.dtype, types[0].dtype)])
+    }
+}
+
+fn converted(w: &Writer, operand: Wire, dtype: DType) -> Wire {
+    let ty = w.type_of(operand);
+    w.typed(w.cast(operand, ty.dtype, dtype), &Type { dtype, ..ty })
+}
+
+const NO_FORM: &str = "ONNX has no node for these arguments";
+
+fn only_if(expressible: bool, write: impl FnOnce() -> Wire) -> Result<Wire> {
+    ensure!(expressible, Unsupported, "{NO_FORM}");
+    Ok(write())
+}
+
+/// The list `name`, which must not be symbolic, with a single entry repeated to make `count`.
+fn numbers(call: &Call<Wire>, name: &str, count: usize) -> Result<Vec<i64>> {
+    match call.sizes(name).iter().map(Int::as_constant).collect::<Option<Vec<_>>>() {
+        Some(numbers) if !numbers.is_empty() && numbers.iter().all(|&number| number >= 0) => {
+            Ok(numbers.repeat(count / numbers.len()))
+        }
+        _ => bail!(Unsupported, "{NO_FORM}"),
+    }
+}
+
+fn rounded(w: &Writer, op_type: &str, call: &Call<Wire>, ty: &Type) -> Wire {
+    if ty.dtype.is_float() { w.op(op_type, call.operands()) } else { call.operand(0) }
+}
+
+/// Runtimes take an integer `fmod` through `f64`, which loses the low bits of large numbers.
+fn fmod(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let (a, b) = (call.operand(0), call.operand(1));
+    if ty.dtype.is_float() {
+        return Ok(w.node("Mod", [a, b]).attribute("fmod", true).output());
+    }
+    Ok(w.op("Sub", [a, w.op("Mul", [w.op("Div", [a, b]), b])]))
+}
+
+fn bitwise(w: &Writer, logical: &str, call: &Call<Wire>, ty: &Type) -> Wire {
+    w.op(&format!("{}{logical}", if ty.dtype == DType::Bool { "" } else { "Bitwise" }), call.operands())
+}
+
+fn astype(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let (x, from) = (call.operand(0), w.type_of(call.operand(0)).dtype);
+    let through = if from.is_float() && ty.dtype.is_integer() && ty.dtype.bits() < 32 { DType::I32 } else { from };
+    Ok(w.cast(w.cast(x, from, through), through, ty.dtype))
+}
+
+fn reshape(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    Ok(w.node("Reshape", [call.operand(0), w.sizes(&ty.shape)?]).attribute("allowzero", true).output())
+}
+
+fn transposed(w: &Writer, x: Wire, order: Vec<i64>) -> Wire {
+    if order.is_sorted() { x } else { w.node("Transpose", [x]).attribute("perm", order).output() }
+}
+
+/// An axis that is read backwards is reversed first, since an end before its start cannot be written as a number.
+fn strided_slice(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let mut x = call.operand(0);
+    let (whole, mut axes, mut starts, mut ends, mut steps) = (w.type_of(x).shape, vec![], vec![], vec![], vec![]);
+    for (axis, (mut start, step)) in call.sizes("starts").into_iter().zip(call.ints("steps")).enumerate() {
+        if step < 0 {
+            x = w.op("Slice", [x].into_iter().chain([-1, i64::MIN, axis as i64, -1].map(|number| w.ints(&[number]))));
+            start = &whole[axis] - 1 - start;
+        }
+        if !start.is(0) || ty.shape[axis] != whole[axis] {
+            axes.push(axis as i64);
+            ends.push(&start + &ty.shape[axis] * step.abs());
+            starts.push(start);
+            steps.push(step.abs().max(1));
+            ensure!(step != 0 || ty.shape[axis].is(0), Unsupported, "{NO_FORM}");
+        }
+    }
+    Ok(if axes.is_empty() {
+        x
+    } else {
+        w.op("Slice", [x, w.sizes(&starts)?, w.sizes(&ends)?, w.ints(&axes), w.ints(&steps)])
+    })
+}
+
+fn pad(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let count = call.sizes("before").len();
+    ensure!(call.string("mode") == "constant", Unsupported, "{NO_FORM}");
+    let side = |name| Ok::<_, tenlift_core::Error>([vec![0; ty.rank() - count], numbers(call, name, count)?].concat());
+    let pads = w.ints(&[side("before")?, side("after")?].concat());
+    Ok(w.op("Pad", [call.operand(0), pads].into_iter().chain(call.optional("value"))))
+}
+
+fn gather(w: &Writer, call: &Call<Wire>, _: &Type) -> Result<Wire> {
+    only_if(call.int("batch_dims") == 0, || {
+        let indices = converted(w, call.operand(1), DType::I64);
+        w.node("Gather", [call.operand(0), indices]).attribute("axis", call.int("axis")).output()
+    })
+}
+
+fn scatter_along_axis(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let (indices, updates) = (call.value("indices"), call.value("updates"));
+    let reduction = match call.string("reduce") {
+        "replace" => "none",
+        "multiply" => "mul",
+        same => same,
+    };
+    let plain = reduction != "mean" && call.flag("include_self") && ty.rank() > 0;
+    only_if(plain && w.type_of(indices).shape == w.type_of(updates).shape, || {
+        let node = w.node("ScatterElements", [call.value("x"), converted(w, indices, DType::I64), updates]);
+        node.attribute("axis", call.int("axis")).attribute("reduction", reduction).output()
+    })
+}
+
+fn reduced(w: &Writer, op_type: &str, call: &Call<Wire>) -> Wire {
+    match &call.ints("axis")[..] {
+        [] => call.operand(0),
+        axes => w.node(op_type, [call.operand(0), w.ints(axes)]).attribute("keepdims", call.flag("keepdims")).output(),
+    }
+}
+
+fn cumulative_sum(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    only_if(ty.rank() > 0, || {
+        let node = w.node("CumSum", [call.operand(0), w.scalar(call.int("axis"))]);
+        node.attribute("exclusive", call.flag("exclusive")).attribute("reverse", call.flag("reverse")).output()
+    })
+}
+
+fn argsort(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let Some(size) = ty.shape.get(call.axis("axis")) else { return Ok(w.scalar(0i64)) };
+    let node = w.node("TopK", [call.operand(0), w.sizes(std::slice::from_ref(size))?]);
+    Ok(node.attribute("axis", call.int("axis")).attribute("largest", call.flag("descending")).outputs(2)[1])
+}
+
+fn matmul(w: &Writer, call: &Call<Wire>, _: &Type) -> Result<Wire> {
+    let operand = |name, flag| {
+        let rank = w.type_of(call.value(name)).rank();
+        let mut order: Vec<i64> = (0..rank as i64).collect();
+        if call.flag(flag) && rank > 1 {
+            order.swap(rank - 2, rank - 1);
+        }
+        transposed(w, call.value(name), order)
+    };
+    Ok(w.op("MatMul", [operand("a", "transpose_a"), operand("b", "transpose_b")]))
+}
+
+fn contract(w: &Writer, call: &Call<Wire>, _: &Type) -> Result<Wire> {
+    let mut labels = [call.ints("a_labels"), call.ints("b_labels")].concat();
+    labels.sort_unstable();
+    labels.dedup();
+    let letters: Vec<char> = ('a'..='z').chain('A'..='Z').collect();
+    let term = |name| {
+        call.ints(name).iter().filter_map(|label| letters.get(labels.binary_search(label).ok()?)).collect::<String>()
+    };
+    let equation = format!("{},{}->{}", term("a_labels"), term("b_labels"), term("labels"));
+    only_if(labels.len() <= letters.len(), || {
+        w.node("Einsum", call.operands()).attribute("equation", &*equation).output()
+    })
+}
+
+/// Runtimes convolve and pool only `f32`, over at most three axes.
+fn spatial_axes(ty: &Type) -> Result<usize> {
+    ensure!(ty.dtype == DType::F32 && (3..=5).contains(&ty.rank()), Unsupported, "{NO_FORM}");
+    Ok(ty.rank() - 2)
+}
+
+fn convolution(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let count = spatial_axes(ty)?;
+    let pads = if call.name() == "convolution" { numbers(call, "padding", 2 * count)? } else { vec![0; 2 * count] };
+    let node =
+        w.node("Conv", call.operands()).attribute("group", numbers(call, "groups", 1)?[0]).attribute("pads", pads);
+    let node = node.attribute("strides", numbers(call, "stride", count)?);
+    Ok(node.attribute("dilations", numbers(call, "dilation", count)?).output())
+}
+
+fn pool(w: &Writer, op_type: &str, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let (count, averages) = (spatial_axes(ty)?, op_type == "AveragePool");
+    let (window, pads) = (numbers(call, "window", count)?, numbers(call, "padding", 2 * count)?);
+    let inside = pads.iter().zip(window.iter().cycle()).all(|(pad, size)| pad < size);
+    let plain = call.sizes("window").len() == count && inside && !call.flag("ceil_mode");
+    ensure!(plain && !(averages && call.has("divisor")), Unsupported, "{NO_FORM}");
+    let strides =
+        if matches!(call.arg("stride"), Arg::None) { window.clone() } else { numbers(call, "stride", count)? };
+    let node = w.node(op_type, call.operands()).attribute("kernel_shape", window).attribute("strides", strides);
+    let node = node.attribute("pads", pads).attribute("dilations", numbers(call, "dilation", count)?);
+    Ok(if averages { node.attribute("count_include_pad", call.flag("count_include_pad")) } else { node }.output())
+}
+
+fn along_axis(w: &Writer, op_type: &str, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    only_if(ty.rank() > 0, || w.node(op_type, call.operands()).attribute("axis", call.int("axis")).output())
+}
+
+fn layer_norm(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let axis = call.int("axis").rem_euclid(ty.rank().max(1) as i64) as usize;
+    let fits = |name| call.optional(name).is_none_or(|wire| w.type_of(wire).shape == ty.shape[axis..]);
+    ensure!(ty.dtype == DType::F32 && ty.rank() > 0 && fits("weight") && fits("bias"), Unsupported, "{NO_FORM}");
+    let own = |name| call.optional(name).map(|wire| converted(w, wire, ty.dtype));
+    let weight = match own("weight") {
+        Some(weight) => weight,
+        None => w.op("Expand", [w.scalar(1f32), w.sizes(&ty.shape[axis..])?]),
+    };
+    let node = w.node("LayerNormalization", [call.value("x"), weight].into_iter().chain(own("bias")));
+    Ok(node.attribute("axis", axis).attribute("epsilon", call.float("epsilon")).output())
+}
