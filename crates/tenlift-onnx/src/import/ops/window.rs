@@ -10,7 +10,8 @@ use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
-    Entry::new("AveragePool", One(average_pool)),
+    Entry::new("AveragePool", One(average_pool))
+        .but("With `ceil_mode`, `count_include_pad` counts the overhang of a last window only if `pads` is absent."),
     Entry::new("CausalConvWithState", Many(causal_conv_with_state)),
     Entry::new("Col2Im", One(col2im)),
     Entry::new("Conv", One(|n| convolve(n, n.input(0)?, n.input(1)?, n.optional(2)?))),
@@ -167,7 +168,11 @@ fn causal_conv_with_state(n: &Node) -> Result<Values> {
 fn average_pool(n: &Node) -> Result<Value> {
     let (x, window) = Window::of_pool(n)?;
     let (rounds_up, with_padding) = (window.rounds_up(n)?, n.flag("count_include_pad", false)?);
-    n.avg_pool(x, window.sizes, window.strides, window.pads, window.dilations, rounds_up, with_padding, None::<i64>)
+    // The standard's tests count the overhang of a last window as padding, and PyTorch, which always writes `pads`,
+    // does not.
+    let counts_overhang = rounds_up && with_padding && !n.has("pads");
+    let divisor = counts_overhang.then(|| n.fixed(&window.sizes.iter().product())).transpose()?;
+    n.avg_pool(x, window.sizes, window.strides, window.pads, window.dilations, rounds_up, with_padding, divisor)
 }
 
 fn lp_pool(n: &Node) -> Result<Value> {
