@@ -1,1 +1,75 @@
 //! Helpers that the topics share.
+
+use std::path::{Path, PathBuf};
+
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use tenlift::{DType, Format, Isa, Model, Options, Program, Stage, Tensor, View};
+use tenlift_core::Tier;
+
+/// A path from the root of the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// The tiers that this processor runs.
+pub fn tiers() -> Vec<Isa> {
+    if Tier::native() == Tier::Portable { vec![Isa::Portable] } else { vec![Isa::Portable, Isa::Avx2] }
+}
+
+/// The model of a text graph.
+#[track_caller]
+pub fn model(text: &str) -> Model {
+    Model::parse(text).unwrap()
+}
+
+/// A text graph compiled for two threads.
+#[track_caller]
+pub fn compile(text: &str) -> Program {
+    model(text).compile(&Options::new().threads(2)).unwrap()
+}
+
+/// A stage for a typical AVX2 processor, which reads the same on every machine.
+#[track_caller]
+pub fn stage(model: &Model, stage: Stage) -> String {
+    let options = Options::new().threads(1).target("x86_64").isa(Isa::Avx2);
+    Program::new(model, &options).unwrap().dump(&[stage], Format::Text, None).unwrap()
+}
+
+/// Floats in -1 to 1, integers in 0 to 7, or either `bool`.
+pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
+    let mut generator = SmallRng::seed_from_u64(seed);
+    let element = |_| match dtype {
+        DType::Bool => generator.random::<bool>().into(),
+        _ if dtype.is_float() => generator.random_range(-1.0..1.0f64).into(),
+        _ => generator.random_range(0..8).into(),
+    };
+    Tensor::from_fn(dtype, shape, element).unwrap()
+}
+
+/// Random inputs for `model`, given its symbolic sizes.
+#[track_caller]
+pub fn random_inputs(model: &Model, sizes: &[(&str, usize)]) -> Vec<Tensor> {
+    let fixed = model.with_sizes(sizes).unwrap();
+    let tensors = fixed.inputs().iter().zip(0..).map(|(input, seed)| {
+        let shape = input.shape().unwrap().iter().map(|size| size.as_constant().expect("a size is not given") as usize);
+        random(input.dtype().unwrap(), &shape.collect::<Vec<_>>(), seed)
+    });
+    tensors.collect()
+}
+
+/// Tensors as the arguments of a call.
+pub fn views(tensors: &[Tensor]) -> Vec<View<'_>> {
+    tensors.iter().map(Tensor::view).collect()
+}
+
+/// Asserts that every tier agrees with the interpreter, with each intermediate buffer against a guard page.
+#[track_caller]
+pub fn assert_matches_interpreter(model: &Model, inputs: &[View<'_>]) {
+    for isa in tiers() {
+        let check = Program::new(model, &Options::new().threads(2).isa(isa)).unwrap().check(inputs).unwrap();
+        if let Some(difference) = check.difference {
+            panic!("{isa:?}: {difference}");
+        }
+    }
+}

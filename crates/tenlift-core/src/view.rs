@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Allocation, DType, Element, Result, Tensor, ensure};
+use crate::{Allocation, DType, Element, Result, Tensor, bail, ensure};
 
 /// Elements to be read, at any strides and any alignment.
 #[derive(Clone, Copy)]
@@ -135,6 +135,31 @@ impl<'a> View<'a> {
         matches || self.shape.contains(&0)
     }
 
+    /// The elements' bytes, if they are in row-major order.
+    pub fn as_bytes(&self) -> Option<&'a [u8]> {
+        match Tensor::byte_size(self.dtype, self.shape).ok().filter(|_| self.is_row_major())? {
+            0 => Some(&[]),
+            // SAFETY: the view borrows exactly these bytes.
+            length => Some(unsafe { std::slice::from_raw_parts(self.data, length) }),
+        }
+    }
+
+    /// The elements, if they are of type `T`, aligned for it and in row-major order.
+    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+        let length = self.length_as::<T>()?;
+        // SAFETY: `length_as` has checked the type, the layout and the alignment.
+        Ok(if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(self.data.cast(), length) } })
+    }
+
+    fn length_as<T: Element>(&self) -> Result<usize> {
+        ensure!(self.dtype == T::DTYPE, Input, "{self:?} does not hold {}", T::DTYPE);
+        let Some(bytes) = self.as_bytes() else { bail!(Input, "{self:?} is not in row-major order") };
+        ensure!(bytes.is_empty() || self.data.cast::<T>().is_aligned(), Input, "{self:?} is not aligned");
+        let valid = T::DTYPE != DType::Bool || bytes.iter().all(|&byte| byte <= 1);
+        ensure!(valid, Input, "{self:?} has bytes other than 0 and 1");
+        Ok(bytes.len() / size_of::<T>())
+    }
+
     /// A row-major copy.
     pub fn to_tensor(&self) -> Result<Tensor> {
         let mut storage = Allocation::zeroed(Tensor::byte_size(self.dtype, self.shape)?)?;
@@ -209,6 +234,13 @@ impl<'a> ViewMut<'a> {
     #[inline]
     pub fn view(&self) -> View<'_> {
         View { data: self.data, dtype: self.dtype, shape: self.shape, strides: None }
+    }
+
+    /// The elements, if they are of type `T` and aligned for it.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        let length = self.view().length_as::<T>()?;
+        // SAFETY: `length_as` has checked the type and the alignment, and the borrow is exclusive.
+        Ok(if length == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.data.cast(), length) } })
     }
 
     /// Overwrites the elements with those of `source`, which has the same dtype and shape.

@@ -140,6 +140,11 @@ impl Executable {
         &self.compiled.signature
     }
 
+    /// The name of each host function, by its number.
+    pub fn host_functions(&self) -> impl Iterator<Item = &str> {
+        self.compiled.functions.iter().map(|(name, _)| name.as_str())
+    }
+
     /// The kernels and their launches.
     pub fn module(&self) -> &Module {
         &self.compiled.module

@@ -240,6 +240,11 @@ impl Int {
         self.terms().iter().cloned().chain(offset)
     }
 
+    /// The value of a size, given those of its symbols. `None` if one is missing, or on overflow.
+    pub fn evaluate_sizes(&self, value: impl Fn(&Symbol) -> Option<i64>) -> Option<i64> {
+        self.evaluate(&mut |atom| if let Atom::Symbol(symbol) = atom { value(symbol) } else { None })
+    }
+
     /// The value, given those of variables, symbols and data. `None` if one is missing, or on overflow.
     pub fn evaluate(&self, value: &mut impl FnMut(&Atom) -> Option<i64>) -> Option<i64> {
         self.terms().iter().try_fold(self.offset, |sum, term| {

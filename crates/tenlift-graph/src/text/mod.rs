@@ -10,7 +10,7 @@ mod print;
 use std::fmt;
 
 pub use parse::parse;
-pub use print::print;
+pub use print::{lines, print};
 
 use crate::Graph;
 
@@ -20,6 +20,6 @@ pub const VERSION: u64 = 1;
 /// The text of the graph, with no version line, and with large constants left out as [`print`] leaves them.
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&print::print_graph(self, &format!("{}.safetensors", self.name)).0)
+        f.write_str(&print::print_graph(self, &format!("{}.safetensors", self.name)).text)
     }
 }

@@ -19,13 +19,21 @@ const MAX_INLINE_ELEMENTS: usize = 64;
 
 /// The text of `graph`, and the large constants by key, which the text expects in the safetensors file named `file`.
 pub fn print(graph: &Graph, file: &str) -> (String, Vec<(String, Tensor)>) {
-    let (text, constants) = print_graph(graph, file);
+    let Printer { text, stored: constants, .. } = print_graph(graph, file);
     (format!("tenlift {VERSION}\n{text}"), constants)
 }
 
-pub(super) fn print_graph(graph: &Graph, file: &str) -> (String, Vec<(String, Tensor)>) {
-    let (stored, keys) = Default::default();
-    let mut printer = Printer { text: String::new(), depth: 1, names: Names::new(graph), file, stored, keys };
+/// Each line of the graph's `Display`, with the source of the node that it belongs to.
+pub fn lines(graph: &Graph) -> Vec<(String, Option<Arc<str>>)> {
+    let file = format!("{}.safetensors", graph.name);
+    let Printer { text, sources, .. } = print_graph(graph, &file);
+    let sources = [None].into_iter().chain(sources).chain([None]);
+    text.lines().map(String::from).zip(sources).collect()
+}
+
+pub(super) fn print_graph<'a>(graph: &Graph, file: &'a str) -> Printer<'a> {
+    let (text, stored, keys, source, sources) = Default::default();
+    let mut printer = Printer { text, depth: 1, names: Names::new(graph), file, stored, keys, source, sources };
     let mut scope = Scope::new(graph, graph.inputs.iter().map(|input| value_name(&input.name)));
     let inputs = graph.inputs.iter().map(|input| {
         let binds = input.binds.as_ref().map(|symbol| format!(" = {}", symbol_name(symbol))).unwrap_or_default();
@@ -39,11 +47,15 @@ pub(super) fn print_graph(graph: &Graph, file: &str) -> (String, Vec<(String, Te
         if value == value_name(&output.name) { value } else { format!("{} = {value}", word(&output.name)) }
     }));
     printer.line(format!("return {outputs}").trim_end());
-    (printer.text + "}\n", printer.stored)
+    printer.text += "}\n";
+    printer
 }
 
-struct Printer<'a> {
-    text: String,
+pub(super) struct Printer<'a> {
+    pub text: String,
+    /// The source of the node that is being printed, and that of each line so far.
+    source: Option<Arc<str>>,
+    sources: Vec<Option<Arc<str>>>,
     depth: usize,
     names: Names,
     file: &'a str,
@@ -68,6 +80,7 @@ impl<'a> Scope<'a> {
 
 impl Printer<'_> {
     fn line(&mut self, line: &str) {
+        self.sources.push(self.source.clone());
         self.text.extend(std::iter::repeat_n("  ", self.depth).chain([line, "\n"]));
     }
 
@@ -123,6 +136,12 @@ impl Printer<'_> {
     }
 
     fn node(&mut self, scope: &mut Scope<'_>, node: &Node) {
+        let outer = std::mem::replace(&mut self.source, node.origin.source.clone());
+        self.node_text(scope, node);
+        self.source = outer;
+    }
+
+    fn node_text(&mut self, scope: &mut Scope<'_>, node: &Node) {
         let graph = scope.graph;
         let operands: Vec<String> = node.operands().into_iter().map(|value| self.operand(scope, value)).collect();
         let mut head = join(node.results.iter().map(|&result| {

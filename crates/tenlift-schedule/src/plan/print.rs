@@ -1,87 +1,87 @@
 //! The text of a plan: every buffer with its home, then the steps.
 
-use std::fmt::{self, Write};
-
-use tenlift_core::Int;
-use tenlift_loops::{BufferId, Step};
+use tenlift_loops::print::{Printer, identifier};
+use tenlift_loops::{BufferId, OriginId, Step};
 
 use super::{Home, Plan};
 use crate::{Launch, Module};
 
 impl Plan {
-    /// The text of the `plan` stage. Offsets are those at the likely sizes.
-    pub fn to_text(&self, module: &Module) -> String {
-        let mut printer = Printer { module, text: String::new() };
-        printer.plan(self).expect("writing to a string cannot fail");
-        printer.text
-    }
-}
-
-struct Printer<'a> {
-    module: &'a Module,
-    text: String,
-}
-
-impl Printer<'_> {
-    fn plan(&mut self, plan: &Plan) -> fmt::Result {
-        let module = self.module;
-        let (total, spans) = plan.likely_spans(module);
-        let symbolic = plan.blocks.iter().any(|block| block.bytes.as_constant().is_none());
-        writeln!(self.text, "plan {} {{", module.name.escape_debug())?;
-        writeln!(self.text, "  arena: {total} bytes{}", if symbolic { " at the likely sizes" } else { "" })?;
+    /// The lines of the `plan` stage, each with the graph nodes that it computes. Offsets are at the likely sizes.
+    pub fn lines<'a>(&self, module: &'a Module) -> Vec<(String, &'a [OriginId])> {
+        let mut writer = Writer { module, printer: Printer::default(), lines: Vec::new() };
+        let (total, spans) = self.likely_spans(module);
+        let symbolic = self.blocks.iter().any(|block| block.bytes.as_constant().is_none());
+        writer.line(0, format!("plan {} {{", identifier(&module.name)));
+        writer.line(1, format!("arena: {total} bytes{}", if symbolic { " at the likely sizes" } else { "" }));
         for (id, buffer) in &module.buffers {
-            let home = match plan.homes[id] {
+            let home = match self.homes[id] {
                 Home::Unused => continue,
                 Home::Input(position) => format!("input {position}"),
                 Home::Output(position) => format!("output {position}"),
-                Home::Constant(_) => "constant".into(),
-                Home::Stored => "store".into(),
-                Home::Arena(block) => format!("arena {}..{}", spans[block].0, spans[block].1),
+                Home::Constant(_) => "a constant".into(),
+                Home::Stored => "the store".into(),
+                Home::Arena(block) => format!("the arena at {}..{}", spans[block].0, spans[block].1),
             };
-            let shape: Vec<String> = buffer.shape.iter().map(Int::to_string).collect();
-            writeln!(self.text, "  {}: {}[{}] in {home}", self.names(&[id]), buffer.dtype, shape.join(", "))?;
+            let declaration = writer.printer.declaration(id, buffer);
+            writer.line(1, format!("{declaration} in {home}"));
         }
         if !module.init.is_empty() {
-            self.text += "  init {\n";
-            module.init.iter().try_for_each(|launch| self.launch(launch, "    "))?;
-            self.text += "  }\n";
+            writer.line(1, "init {".into());
+            module.init.iter().for_each(|launch| writer.launch(2, launch));
+            writer.line(1, "}".into());
         }
-        self.steps(&module.body, "  ")?;
-        writeln!(self.text, "}}")
+        writer.steps(1, &module.body);
+        writer.line(0, "}".into());
+        writer.lines
+    }
+}
+
+struct Writer<'a> {
+    module: &'a Module,
+    /// Only for its names.
+    printer: Printer,
+    lines: Vec<(String, &'a [OriginId])>,
+}
+
+impl<'a> Writer<'a> {
+    fn line(&mut self, depth: usize, text: String) {
+        self.lines.push(("  ".repeat(depth) + &text, &[]));
     }
 
-    fn names(&self, buffers: &[BufferId]) -> String {
-        let names = buffers.iter().map(|&id| format!("%{}", self.module.buffers[id].name.escape_debug()));
-        names.collect::<Vec<_>>().join(", ")
+    fn names(&mut self, buffers: &[BufferId]) -> String {
+        self.printer.buffer_names(&self.module.buffers, buffers)
     }
 
-    fn launch(&mut self, launch: &Launch, indent: &str) -> fmt::Result {
+    fn launch(&mut self, depth: usize, launch: &'a Launch) {
         let (writes, reads) = (self.names(launch.writes()), self.names(launch.reads()));
-        writeln!(self.text, "{indent}{writes} = launch {}({reads})", self.module.kernels[launch.kernel].kernel.name)
+        let (indent, kernel) = ("  ".repeat(depth), identifier(&self.module.kernels[launch.kernel].kernel.name));
+        self.lines.push((format!("{indent}{writes} = launch {kernel}({reads})"), &launch.origins));
     }
 
-    fn steps(&mut self, steps: &[Step<Launch>], indent: &str) -> fmt::Result {
-        let inner = format!("{indent}  ");
+    fn steps(&mut self, depth: usize, steps: &'a [Step<Launch>]) {
         for step in steps {
             match step {
-                Step::Run(launch) => self.launch(launch, indent)?,
+                Step::Run(launch) => self.launch(depth, launch),
                 &Step::Copy { from, to } => {
-                    writeln!(self.text, "{indent}{} = copy {}", self.names(&[to]), self.names(&[from]))?;
+                    let text = format!("{} = copy {}", self.names(&[to]), self.names(&[from]));
+                    self.line(depth, text);
                 }
                 Step::If { condition, then, otherwise } => {
-                    writeln!(self.text, "{indent}if {} {{", self.names(&[*condition]))?;
-                    self.steps(then, &inner)?;
-                    writeln!(self.text, "{indent}}} else {{")?;
-                    self.steps(otherwise, &inner)?;
-                    writeln!(self.text, "{indent}}}")?;
+                    let head = format!("if {} {{", self.names(&[*condition]));
+                    self.line(depth, head);
+                    self.steps(depth + 1, then);
+                    self.line(depth, "} else {".into());
+                    self.steps(depth + 1, otherwise);
+                    self.line(depth, "}".into());
                 }
                 Step::While { condition, body } => {
-                    writeln!(self.text, "{indent}while {} {{", self.names(&[*condition]))?;
-                    self.steps(body, &inner)?;
-                    writeln!(self.text, "{indent}}}")?;
+                    let head = format!("while {} {{", self.names(&[*condition]));
+                    self.line(depth, head);
+                    self.steps(depth + 1, body);
+                    self.line(depth, "}".into());
                 }
             }
         }
-        Ok(())
     }
 }

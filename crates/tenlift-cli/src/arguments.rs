@@ -1,0 +1,154 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use tenlift::{Isa, Stage};
+
+/// Compiles tensor programs to native CPU code, and runs them.
+#[derive(Parser)]
+#[command(name = "tenlift", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a model, and summarise or save its outputs
+    Run {
+        #[command(flatten)]
+        job: Job,
+        /// Write each output to DIR/<name>.npy
+        #[arg(short, long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+        output: Option<PathBuf>,
+    },
+    /// Show a stage of the compiler
+    Dump {
+        #[command(flatten)]
+        job: Job,
+        /// The stages to show, separated by commas [default: scheduled, or all for HTML]
+        #[arg(short, long, value_delimiter = ',', value_parser = stage_names())]
+        stage: Vec<String>,
+        /// The form of the dump
+        #[arg(short, long, value_enum, default_value_t)]
+        format: Format,
+        /// Compile for a typical processor of this kind, such as aarch64-unknown-linux-gnu
+        #[arg(long, value_name = "TRIPLE")]
+        target: Option<String>,
+    },
+    /// Time compiling and running a model; inputs that are not given are random
+    Bench {
+        #[command(flatten)]
+        job: Job,
+        /// Also show the time of each stage of the compiler, and of each kernel
+        #[arg(long)]
+        profile: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// How long to keep calling the model
+        #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+        time: Duration,
+    },
+    /// Compare compiled code with the interpreter; inputs that are not given are random
+    Check {
+        #[command(flatten)]
+        job: Job,
+    },
+    /// Save a model as ONNX or as a text graph
+    Export {
+        #[command(flatten)]
+        source: Source,
+        /// The file to write, ending in .onnx or .tl
+        #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+        output: PathBuf,
+    },
+    /// List the ops, or describe one
+    Ops {
+        /// The op to describe
+        name: Option<String>,
+    },
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// A model, and what to make of it.
+#[derive(Args)]
+pub struct Source {
+    /// A .tl text graph or an .onnx file, or - for standard input
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub model: PathBuf,
+    /// Fix a symbolic size
+    #[arg(long, value_name = "NAME=SIZE", value_parser = dimension)]
+    pub dim: Vec<(String, usize)>,
+    /// Take the gradient of the first output, which has no axes, with respect to every float input
+    #[arg(long)]
+    pub grad: bool,
+    /// Map the model over a new leading axis of every input, after any --grad; its size is named `batch`
+    #[arg(long)]
+    pub vmap: bool,
+}
+
+/// A model with its inputs, and how to compile it.
+#[derive(Args)]
+pub struct Job {
+    #[command(flatten)]
+    pub source: Source,
+    /// Read an input from a NumPy file
+    #[arg(short, long, value_name = "NAME=FILE.npy", value_parser = named_file)]
+    pub input: Vec<String>,
+    /// Read inputs by name from an .npz or .safetensors file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub inputs: Vec<PathBuf>,
+    /// Make up the inputs that are not given
+    #[arg(long)]
+    pub random_inputs: bool,
+    /// The seed of those inputs
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// Compile for any sizes, and use --dim only to shape random inputs
+    #[arg(long)]
+    pub symbolic: bool,
+    /// The number of threads [default: TENLIFT_NUM_THREADS, or one for each core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// The widest instructions to use [default: TENLIFT_ISA, or native]
+    #[arg(long, value_parser = PossibleValuesParser::new(["portable", "avx2", "native"]).try_map(|it| it.parse::<Isa>()))]
+    pub isa: Option<Isa>,
+    /// Compute convolutions directly, never by Winograd's method
+    #[arg(long)]
+    pub no_winograd: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// Plain text
+    #[default]
+    Text,
+    /// A Graphviz drawing of the ops, with kernels as clusters
+    Dot,
+    /// One page with the stages side by side
+    Html,
+}
+
+fn stage_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(Stage::ALL.iter().map(|stage| stage.name()).chain(["all"]))
+}
+
+fn dimension(text: &str) -> Result<(String, usize), String> {
+    let (name, size) = text.rsplit_once('=').ok_or("expected NAME=SIZE")?;
+    Ok((name.into(), size.parse().map_err(|_| format!("`{size}` is not a size"))?))
+}
+
+/// Either side may hold `=`, so the text is split only once the names of the inputs are known.
+fn named_file(text: &str) -> Result<String, String> {
+    if text.contains('=') { Ok(text.into()) } else { Err("expected NAME=FILE.npy".into()) }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or_else(|| "expected a number of seconds".into())
+}

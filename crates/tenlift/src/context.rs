@@ -1,0 +1,162 @@
+//! One caller's own state, for calls that must be quick and predictable.
+
+use std::sync::Arc;
+
+use tenlift_core::{Result, Tensor, View, ViewMut, ensure};
+use tenlift_runtime::Sizes;
+
+use crate::Program;
+use crate::program::Shared;
+use crate::specialization::Specialization;
+
+/// The scratch memory of one caller of a program. A call through it takes no lock.
+///
+/// After [`Context::prepare`], a [`Context::call_into`] at the same or smaller sizes never compiles, allocates or
+/// locks, the first included.
+///
+/// ```
+/// use tenlift::{Model, Options, View, ViewMut};
+///
+/// let model = Model::parse("graph gain(%x: f32[N]) { %y = mul(%x, 0.5) return %y }")?;
+/// let mut context = model.compile(&Options::new().threads(1))?.context();
+/// context.prepare(&[View::new(&[256], &[0.0f32; 256])?])?;
+///
+/// let mut block = [0.0f32; 2];
+/// context.call_into(&[View::new(&[2], &[2.0f32, 4.0])?], &mut [ViewMut::new(&[2], &mut block)?])?;
+/// assert_eq!(block, [1.0, 2.0]);
+/// # Ok::<(), tenlift::Error>(())
+/// ```
+pub struct Context {
+    program: Program,
+    caller: Caller,
+    /// Room to join the state and the inputs. It is empty between calls.
+    joined: Vec<View<'static>>,
+}
+
+/// A context without its program, so that the program can keep some.
+#[derive(Default)]
+pub(crate) struct Caller {
+    runner: tenlift_runtime::Context,
+    current: Option<Arc<Specialization>>,
+    /// These are tried before the program's, which takes a lock, and which may drop them.
+    prepared: Vec<Arc<Specialization>>,
+    sizes: Sizes,
+}
+
+impl Caller {
+    /// The runner, ready for `inputs`.
+    #[inline]
+    pub fn bind(&mut self, shared: &Shared, inputs: &[View<'_>]) -> Result<&mut tenlift_runtime::Context> {
+        if !(self.runner.fits(inputs) && self.current.as_ref().is_some_and(|current| current.has_values_of(inputs))) {
+            let found = self.find(shared, inputs)?;
+            self.switch(found, inputs)?;
+        }
+        Ok(&mut self.runner)
+    }
+
+    fn find(&mut self, shared: &Shared, inputs: &[View<'_>]) -> Result<Arc<Specialization>> {
+        let exact = self.prepared.iter().chain(&self.current).filter(|each| each.has_layouts_of(inputs));
+        for candidate in exact.chain(&self.prepared) {
+            if candidate.serves(inputs, &mut self.sizes)? {
+                return Ok(Arc::clone(candidate));
+            }
+        }
+        shared.specialization(inputs, &mut self.sizes)
+    }
+
+    fn switch(&mut self, to: Arc<Specialization>, inputs: &[View<'_>]) -> Result<()> {
+        self.runner.bind(&self.current.insert(to).executable, inputs)
+    }
+
+    fn prepare(&mut self, shared: &Shared, inputs: &[View<'_>], state: usize) -> Result<()> {
+        let found = shared.specialization(inputs, &mut self.sizes)?;
+        // This makes the room that testing it needs.
+        found.serves(inputs, &mut self.sizes)?;
+        if !self.prepared.iter().any(|each| Arc::ptr_eq(each, &found)) {
+            self.prepared.push(Arc::clone(&found));
+        }
+        self.switch(found, inputs)?;
+        self.runner.warm(state)
+    }
+}
+
+/// The same allocation, emptied, for views of another lifetime.
+fn recycled<'a>(mut views: Vec<View<'_>>) -> Vec<View<'a>> {
+    views.clear();
+    views.into_iter().map(|_| unreachable!("the list is empty")).collect()
+}
+
+impl Context {
+    pub(crate) fn new(program: Program) -> Context {
+        Context { joined: Vec::with_capacity(program.inputs().len()), program, caller: Caller::default() }
+    }
+
+    /// The program that this context calls.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Compiles, allocates and starts whatever calls need whose inputs are laid out like `largest`, and are no
+    /// larger. Nothing is run. Prepare once for each layout that will occur.
+    pub fn prepare(&mut self, largest: &[View<'_>]) -> Result<()> {
+        self.caller.prepare(&self.program.shared, largest, 0)
+    }
+
+    /// As [`Context::prepare`], for [`Context::update`]. The first `state` of `largest` stand for the state.
+    pub fn prepare_update(&mut self, state: usize, largest: &[View<'_>]) -> Result<()> {
+        self.caller.prepare(&self.program.shared, largest, state)
+    }
+
+    /// The shape of each output for these inputs.
+    pub fn output_shapes(&mut self, inputs: &[View<'_>]) -> Result<Vec<Vec<usize>>> {
+        let runner = self.caller.bind(&self.program.shared, inputs)?;
+        Ok((0..self.program.outputs().len()).map(|position| runner.output_shape(position).to_vec()).collect())
+    }
+
+    /// As [`Program::call`].
+    pub fn call(&mut self, inputs: &[View<'_>]) -> Result<Vec<Tensor>> {
+        let shared = &self.program.shared;
+        self.caller.bind(shared, inputs)?.run(inputs, &shared.recycler)
+    }
+
+    /// As [`Program::call_into`].
+    pub fn call_into(&mut self, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        self.caller.bind(&self.program.shared, inputs)?.run_into(inputs, 0, outputs)
+    }
+
+    /// Runs a program whose first inputs are `state`, and whose first outputs replace it. `inputs` and `outputs` are
+    /// the others. After an error the state is as it was.
+    pub fn update(
+        &mut self,
+        state: &mut [ViewMut<'_>],
+        inputs: &[View<'_>],
+        outputs: &mut [ViewMut<'_>],
+    ) -> Result<()> {
+        let (count, most) = (state.len(), self.program.outputs().len());
+        ensure!(count <= most, Input, "the program has {most} outputs, which cannot update {count} inputs");
+        let mut joined = recycled(std::mem::take(&mut self.joined));
+        joined.extend(state.iter().map(ViewMut::view).chain(inputs.iter().copied()));
+        let runner = self.caller.bind(&self.program.shared, &joined);
+        let result = runner.and_then(|runner| runner.run_into(&joined, count, outputs));
+        self.joined = recycled(joined);
+        result.and_then(|()| self.caller.runner.commit(state))
+    }
+
+    /// The bytes of scratch memory that this context holds.
+    pub fn scratch_bytes(&self) -> usize {
+        self.caller.runner.scratch_bytes()
+    }
+
+    /// Makes a call that needs more scratch memory than this fail with [`ErrorKind::Limit`](crate::ErrorKind::Limit).
+    pub fn set_scratch_limit(&mut self, bytes: Option<usize>) {
+        self.caller.runner.limit = bytes;
+        if bytes.is_some_and(|bytes| bytes < self.scratch_bytes()) {
+            self.release();
+        }
+    }
+
+    /// Frees the scratch memory. The next call allocates it again.
+    pub fn release(&mut self) {
+        self.caller.runner.release();
+    }
+}

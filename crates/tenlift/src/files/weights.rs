@@ -1,0 +1,95 @@
+//! Safetensors files. Tensors are read in place, and written without a second copy in memory.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::{Dtype, SafeTensors};
+use tenlift_core::mapping::Mapping;
+use tenlift_core::{DType, Result, Tensor, bail, error};
+
+/// The format's name for each of [`DType::ALL`].
+const DTYPES: [Dtype; 13] = {
+    use Dtype::*;
+    [BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64]
+};
+
+/// The header's length comes first.
+const LENGTH_BYTES: usize = 8;
+
+pub(crate) type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Some of a file's bytes.
+pub(crate) struct Part(Bytes, Range<usize>);
+
+impl Part {
+    pub fn whole(bytes: &Bytes) -> Part {
+        Part(Arc::clone(bytes), 0..(**bytes).as_ref().len())
+    }
+}
+
+impl AsRef<[u8]> for Part {
+    fn as_ref(&self) -> &[u8] {
+        &(*self.0).as_ref()[self.1.clone()]
+    }
+}
+
+pub(crate) fn is_safetensors(bytes: &[u8]) -> bool {
+    matches!(bytes, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
+}
+
+pub(crate) struct Weights {
+    pub tensors: Vec<(String, Tensor)>,
+    pub metadata: HashMap<String, String>,
+}
+
+impl Weights {
+    pub fn read(contents: &Bytes) -> Result<Weights> {
+        let bytes = (**contents).as_ref();
+        if let Some(what) = super::foreign_format(bytes) {
+            bail!(Parse, "this is not a safetensors file, but {what}");
+        }
+        let (header, metadata) = SafeTensors::read_metadata(bytes)
+            .map_err(|cause| error!(Parse, "this is not a safetensors file, or it is cut short ({cause})"))?;
+        let mut infos: Vec<_> = metadata.tensors().into_iter().collect();
+        infos.sort_by(|a, b| a.0.cmp(&b.0));
+        let tensors = infos.into_iter().map(|(name, info)| {
+            let Some(dtype) = DTYPES.iter().position(|&dtype| dtype == info.dtype) else {
+                bail!(Unsupported, "tensor `{name}` has the dtype {}", info.dtype);
+            };
+            let (start, (first, end)) = (LENGTH_BYTES + header, info.data_offsets);
+            let part = Part(Arc::clone(contents), start + first..start + end);
+            Ok((name, Tensor::from_storage(DType::ALL[dtype], &info.shape, part)?))
+        });
+        let tensors = tensors.collect::<Result<_>>()?;
+        Ok(Weights { tensors, metadata: metadata.metadata().clone().unwrap_or_default() })
+    }
+}
+
+/// The tensors of a safetensors file, sorted by name. They are mapped, as [`Model::load`](crate::Model::load) says.
+pub fn read_safetensors(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
+    let contents: Bytes = Arc::new(Mapping::open(path.as_ref())?);
+    Ok(Weights::read(&contents).map_err(|error| error.context(path.as_ref().display()))?.tensors)
+}
+
+pub(crate) fn write(out: &mut dyn Write, tensors: &[(String, Tensor)], note: Option<(&str, &str)>) -> io::Result<()> {
+    // The format has no padding, so the widest elements go first to stay aligned.
+    let mut tensors: Vec<_> = tensors.iter().collect();
+    tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));
+    let mut end = 0;
+    let infos = tensors.iter().map(|(name, tensor)| {
+        let data_offsets = (end, end + tensor.bytes().len());
+        end = data_offsets.1;
+        let (dtype, shape) = (DTYPES[tensor.dtype() as usize], tensor.shape().to_vec());
+        (name.clone(), TensorInfo { dtype, shape, data_offsets })
+    });
+    let note = note.map(|(key, value)| HashMap::from([(key.to_owned(), value.to_owned())]));
+    let mut header = serde_json::to_vec(&Metadata::new(note, infos.collect()).map_err(io::Error::other)?)?;
+    header.resize((LENGTH_BYTES + header.len()).next_multiple_of(64) - LENGTH_BYTES, b' ');
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    tensors.iter().try_for_each(|(_, tensor)| out.write_all(tensor.bytes()))
+}

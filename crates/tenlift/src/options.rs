@@ -1,0 +1,208 @@
+//! What a host may choose about compiling and running, and how the environment fills in the rest.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use tenlift_core::{Architecture, Error, Result, Symbol, Target, Tier, View, ViewMut, bail, ensure, error};
+use tenlift_runtime::{Environment, Executor, HostFunction, MAX_THREADS, Threads};
+use tenlift_schedule::Convolutions;
+
+const DEFAULT_CACHE_CAPACITY: usize = 64;
+
+/// The widest instructions to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isa {
+    /// The best that the processor has.
+    #[default]
+    Native,
+    /// 128-bit vectors, on any processor.
+    Portable,
+    /// AVX2 with FMA, on x86-64.
+    Avx2,
+}
+
+impl FromStr for Isa {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Isa> {
+        match name.to_ascii_lowercase().as_str() {
+            "native" => Ok(Isa::Native),
+            "portable" => Ok(Isa::Portable),
+            "avx2" => Ok(Isa::Avx2),
+            _ => Err(error!(Parse, "unknown instruction set `{name}`: expected portable, avx2 or native")),
+        }
+    }
+}
+
+/// How to compile and run a model.
+///
+/// What is not set here is taken from `TENLIFT_NUM_THREADS`, `TENLIFT_ISA` and `TENLIFT_DUMP`.
+///
+/// ```
+/// let options = tenlift::Options::new().threads(1).hint("batch", 32);
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Options {
+    threads: Option<usize>,
+    executor: Option<Arc<dyn Executor>>,
+    isa: Option<Isa>,
+    triple: Option<String>,
+    hints: BTreeMap<Symbol, i64>,
+    functions: BTreeMap<String, HostFunction>,
+    interrupt: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    flush_subnormals: bool,
+    no_winograd: bool,
+    cache_capacity: Option<usize>,
+    dump: Option<PathBuf>,
+    guard_pages: bool,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// The number of threads, the caller among them. With 1, no thread is ever started. The default, and 0, is one
+    /// for each core that the process's affinity and CPU quota allow. Results do not depend on it.
+    pub fn threads(self, threads: usize) -> Options {
+        Options { threads: Some(threads), ..self }
+    }
+
+    /// Compiles and runs on the host's threads, and starts none.
+    pub fn executor(self, executor: Arc<dyn Executor>) -> Options {
+        Options { executor: Some(executor), ..self }
+    }
+
+    /// The widest instructions to use.
+    pub fn isa(self, isa: Isa) -> Options {
+        Options { isa: Some(isa), ..self }
+    }
+
+    /// Compiles for a typical processor of this target triple. Such a program can be dumped, but not called.
+    pub fn target(self, triple: &str) -> Options {
+        Options { triple: Some(triple.into()), ..self }
+    }
+
+    /// A likely value of a symbolic size, to tune for. The program still takes any.
+    pub fn hint(mut self, size: &str, value: usize) -> Options {
+        self.hints.insert(Symbol::new(size), value.try_into().unwrap_or(i64::MAX));
+        self
+    }
+
+    /// Registers what the graph's host calls of this name run. It is called on the calling thread, with the operands
+    /// and with zeroed buffers for the results. An error or a panic in it becomes the error of the call.
+    pub fn host_function(
+        mut self,
+        name: &str,
+        function: impl Fn(&[View<'_>], &mut [ViewMut<'_>]) -> Result<()> + Send + Sync + 'static,
+    ) -> Options {
+        self.functions.insert(name.into(), Arc::new(function));
+        self
+    }
+
+    /// Has the calling thread ask `should_stop` after each iteration of a `while`. If it says so, the call ends with
+    /// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
+    pub fn interrupt(self, should_stop: impl Fn() -> bool + Send + Sync + 'static) -> Options {
+        Options { interrupt: Some(Arc::new(should_stop)), ..self }
+    }
+
+    /// Treats subnormal numbers as zero, which some processors are much faster at. The caller's floating-point mode
+    /// is restored after each call.
+    pub fn flush_subnormals(self, flush_subnormals: bool) -> Options {
+        Options { flush_subnormals, ..self }
+    }
+
+    /// Whether convolutions with constant weights may use Winograd's method, as they do by default. It needs fewer
+    /// multiplications, but rounds differently and spreads an infinity to its neighbours.
+    pub fn winograd(self, winograd: bool) -> Options {
+        Options { no_winograd: !winograd, ..self }
+    }
+
+    /// How many specialisations a program keeps; 64 by default. The least recently used one is dropped.
+    pub fn cache_capacity(self, capacity: usize) -> Options {
+        Options { cache_capacity: Some(capacity), ..self }
+    }
+
+    /// Writes every stage of every compilation into a new folder in `directory`.
+    pub fn dump(self, directory: impl Into<PathBuf>) -> Options {
+        Options { dump: Some(directory.into()), ..self }
+    }
+
+    /// Verifies every stage, and ends each intermediate buffer against a page that faults, so that a custom lowering
+    /// that reads out of bounds is caught. It is slow.
+    pub fn guard_pages(self, guard_pages: bool) -> Options {
+        Options { guard_pages, ..self }
+    }
+}
+
+/// Options with every choice made.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub target: Target,
+    pub convolutions: Convolutions,
+    pub environment: Environment,
+    pub hints: BTreeMap<Symbol, i64>,
+    pub functions: BTreeMap<String, HostFunction>,
+    pub cache_capacity: usize,
+    pub dump: Option<PathBuf>,
+}
+
+fn variable(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// `given`, or else the value of an environment variable.
+fn or_variable<T: FromStr>(given: Option<T>, name: &str, expected: &str) -> Result<Option<T>> {
+    let Some(text) = variable(name).filter(|_| given.is_none()) else { return Ok(given) };
+    let text = text.to_string_lossy();
+    text.trim().parse().map(Some).map_err(|_| error!(Parse, "{name} is `{text}`, but must be {expected}"))
+}
+
+impl Settings {
+    pub fn new(options: &Options) -> Result<Settings> {
+        let options = options.clone();
+        let isa = or_variable(options.isa, "TENLIFT_ISA", "portable, avx2 or native")?.unwrap_or_default();
+        let target = target(options.triple.as_deref(), isa)?;
+        let threads = match options.executor {
+            Some(executor) => Threads::host(executor),
+            None => {
+                let count = or_variable(options.threads, "TENLIFT_NUM_THREADS", "a number of threads")?;
+                ensure!(count <= Some(MAX_THREADS), Limit, "the limit is {MAX_THREADS} threads");
+                Threads::new(count.filter(|&count| count > 0))
+            }
+        };
+        let Options { flush_subnormals, interrupt, guard_pages, .. } = options;
+        Ok(Settings {
+            target,
+            convolutions: if options.no_winograd { Convolutions::Direct } else { Convolutions::Winograd },
+            environment: Environment { threads, flush_subnormals, interrupt, guard_pages },
+            hints: options.hints,
+            functions: options.functions,
+            cache_capacity: options.cache_capacity.unwrap_or(DEFAULT_CACHE_CAPACITY),
+            dump: options.dump.or_else(|| variable("TENLIFT_DUMP").map(PathBuf::from)),
+        })
+    }
+
+    /// Whether each stage is verified.
+    pub fn verifies(&self) -> bool {
+        cfg!(debug_assertions) || self.environment.guard_pages
+    }
+}
+
+fn target(triple: Option<&str>, isa: Isa) -> Result<Target> {
+    let tier = if isa == Isa::Portable { Tier::Portable } else { Tier::Avx2 };
+    let target = match triple.map(|triple| (triple, triple.split('-').next())) {
+        None => Target::host(tier),
+        Some((_, Some("x86_64"))) => Target::generic(Architecture::X86_64, tier),
+        Some((_, Some("aarch64" | "arm64"))) => Target::generic(Architecture::AArch64, tier),
+        Some((triple, _)) => bail!(Unsupported, "unknown target `{triple}`: it must start with x86_64 or aarch64"),
+    };
+    let available = isa != Isa::Avx2 || target.tier == Tier::Avx2;
+    ensure!(available, Unsupported, "{} does not have AVX2 and FMA", triple.unwrap_or("this processor"));
+    Ok(target)
+}

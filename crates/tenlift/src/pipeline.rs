@@ -1,0 +1,228 @@
+//! The compiler, from top to bottom.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tenlift_codegen::{CompiledKernel, Listings};
+use tenlift_core::fork::Lock;
+use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, View, ensure, error};
+use tenlift_graph::Graph;
+use tenlift_runtime::{Fit, Layout, Signature, Sizes, catch_panic};
+use tenlift_schedule::{Module, Plan};
+
+use crate::dump::{Dataflow, Dump, Listing};
+use crate::options::Settings;
+
+/// A stage of the compiler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Typed nodes over tensors, with every promotion an explicit cast.
+    Graph,
+    /// The graph after decomposition, folding and the removal of repeated and unused nodes.
+    Optimized,
+    /// A naive loop nest for each op.
+    Loops,
+    /// The nests partitioned into kernels.
+    Fused,
+    /// Each distinct kernel tiled, vectorised and made parallel.
+    Scheduled,
+    /// Launches and control flow over one arena.
+    Plan,
+    /// The Cranelift IR of each kernel.
+    Clif,
+    /// The machine code of each kernel.
+    Asm,
+}
+
+impl Stage {
+    /// Every stage, in order.
+    pub const ALL: &[Stage] = {
+        use Stage::*;
+        &[Graph, Optimized, Loops, Fused, Scheduled, Plan, Clif, Asm]
+    };
+
+    /// The name on the command line.
+    pub fn name(self) -> &'static str {
+        ["graph", "optimized", "loops", "fused", "scheduled", "plan", "clif", "asm"][self as usize]
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Stage {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Stage> {
+        let names = || Stage::ALL.iter().map(|stage| stage.name()).collect::<Vec<_>>().join(", ");
+        let found = Stage::ALL.iter().copied().find(|stage| stage.name() == name);
+        found.ok_or_else(|| error!(Parse, "unknown stage `{name}`: expected one of {}", names()))
+    }
+}
+
+/// What the pipeline makes.
+pub(crate) struct Artifacts {
+    /// The symbols that were fixed because the inputs broadcast.
+    pub fixed: Vec<(Symbol, i64)>,
+    pub signature: Signature,
+    pub host_functions: Vec<Arc<str>>,
+    pub module: Module,
+    pub plan: Plan,
+    pub kernels: Vec<CompiledKernel>,
+}
+
+/// Compiles `graph` for inputs laid out and broadcast as `inputs` are, or else for row-major ones.
+pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<'_>) -> Result<Artifacts> {
+    let settings = run.settings;
+    let target = &settings.target;
+
+    let labelled = run.dump.links.then(|| with_sources(graph));
+    let graph = labelled.as_ref().unwrap_or(graph);
+    run.stage(
+        Stage::Graph,
+        || graph.verify_symbols().map(|()| graph),
+        |graph| graph.verify(),
+        |graph| Listing::graph(graph),
+    )?;
+    let Optimized { graph, signature, fixed } = run.stage(
+        Stage::Optimized,
+        || optimize(graph, inputs),
+        |it| it.graph.verify(),
+        |it| Listing::graph(&it.graph),
+    )?;
+    let mut loops = run.stage(
+        Stage::Loops,
+        || tenlift_transform::lower(&graph, &signature.strides()),
+        |loops| loops.verify(),
+        Listing::loops,
+    )?;
+    loops.hints.extend(settings.hints.clone());
+    if run.keeps_loops {
+        run.loops = Some(loops.clone());
+    }
+    let dataflow = run.dump.draws.then(|| Dataflow::new(&loops));
+    let list = |module: &Module| Listing::module(module, &[]);
+    let module =
+        run.stage(Stage::Fused, || Ok(tenlift_schedule::fuse(loops, target, settings.convolutions)), verify, list)?;
+    run.dump.drawing = dataflow.map(|dataflow| dataflow.draw(&module));
+    let module = run.stage(Stage::Scheduled, || schedule(module, settings), verify, list)?;
+    let plan = run.stage(
+        Stage::Plan,
+        || Ok(tenlift_schedule::plan(&module)),
+        |plan| plan.verify(&module),
+        |plan| Listing::plan(plan, &module),
+    )?;
+    let listings = Listings { clif: run.dump.wants(Stage::Clif), asm: run.dump.wants(Stage::Asm) };
+    let generate = |position: usize| tenlift_codegen::compile(&module.kernels[position].kernel, target, listings);
+    let kernels = run.stage(
+        Stage::Asm,
+        || settings.environment.threads.map(module.kernels.len(), generate),
+        |_| Ok(()),
+        |kernels| Listing::code(&module, kernels, |kernel| &kernel.asm),
+    )?;
+    run.dump.record(Stage::Clif, || Listing::code(&module, &kernels, |kernel| &kernel.clif));
+    // Only now is it known which tier each loop got.
+    run.dump.record(Stage::Scheduled, || Listing::module(&module, &kernels));
+
+    Ok(Artifacts { fixed, signature, host_functions: graph.host_functions(), module, plan, kernels })
+}
+
+/// `graph` with a source for each node that has none, by which a dump follows it through the stages.
+fn with_sources(graph: &Graph) -> Graph {
+    let mut graph = graph.clone();
+    for (position, node) in graph.nodes.iter_mut().enumerate() {
+        node.origin.source.get_or_insert_with(|| format!("node {position}").into());
+    }
+    graph
+}
+
+struct Optimized {
+    graph: Graph,
+    signature: Signature,
+    fixed: Vec<(Symbol, i64)>,
+}
+
+/// Optimisation takes sizes that are broadcast together to be equal. Where the inputs say otherwise, those sizes
+/// are fixed and it starts again.
+fn optimize(original: &Graph, inputs: Option<&[View<'_>]>) -> Result<Optimized> {
+    let layouts: Vec<Layout> = inputs.unwrap_or_default().iter().map(Layout::of).collect();
+    let mut fixed: Vec<(Symbol, i64)> = Vec::new();
+    let mut graph = tenlift_transform::optimize(original, &original.registry)?;
+    loop {
+        let signature = Signature::new(&graph, &layouts);
+        let fit = inputs.map(|inputs| signature.fit(inputs, &mut Sizes::default())).transpose()?;
+        let Some(Fit::Broadcasts(more)) = fit else { return Ok(Optimized { graph, signature, fixed }) };
+        ensure!(more.iter().any(|size| !fixed.contains(size)), Internal, "fixing {more:?} did not settle a broadcast");
+        fixed.extend(more);
+        let values: Vec<_> = fixed.iter().map(|(symbol, value)| (symbol.clone(), Int::from(*value))).collect();
+        let specialized = tenlift_transform::specialize(original, &values);
+        let specialized = specialized.map_err(|cause| Error::new(ErrorKind::Input, cause))?;
+        graph = tenlift_transform::optimize(&specialized, &original.registry)?;
+    }
+}
+
+fn schedule(mut module: Module, settings: &Settings) -> Result<Module> {
+    let unscheduled: Vec<_> = std::mem::take(&mut module.kernels).into_iter().map(Lock::new).collect();
+    module.kernels = settings.environment.threads.map(unscheduled.len(), |position| {
+        let mut info = std::mem::take(&mut *unscheduled[position].lock());
+        tenlift_schedule::schedule_kernel(&mut info, &module.hints, &settings.target);
+        Ok(info)
+    })?;
+    Ok(module)
+}
+
+fn verify(module: &Module) -> Result<()> {
+    module.kernels.iter().try_for_each(|info| info.kernel.verify().map_err(|error| error.context(&info.kernel.name)))
+}
+
+/// One run of the pipeline, and what is recorded of it.
+pub(crate) struct Run<'a> {
+    pub settings: &'a Settings,
+    pub dump: Dump,
+    /// The stage after which to stop, with an error that says so.
+    pub last: Stage,
+    pub times: Vec<(&'static str, Duration)>,
+    pub keeps_loops: bool,
+    pub loops: Option<tenlift_loops::Program>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(settings: &'a Settings, dump: Dump) -> Run<'a> {
+        Run { settings, dump, last: Stage::Asm, times: Vec::new(), keeps_loops: false, loops: None }
+    }
+
+    /// Times `work` under this name. A panic in it is a fault of ours, and must not take the host down.
+    pub fn timed<T>(&mut self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _span = tracing::debug_span!("tenlift::stage", name).entered();
+        let started = Instant::now();
+        let result = catch_panic(ErrorKind::Internal, work);
+        self.times.push((name, started.elapsed()));
+        result.map_err(|error| internal(name, error))
+    }
+
+    fn stage<T>(
+        &mut self,
+        stage: Stage,
+        make: impl FnOnce() -> Result<T>,
+        verify: impl FnOnce(&T) -> Result<()>,
+        list: impl FnOnce(&T) -> Listing,
+    ) -> Result<T> {
+        ensure!(stage <= self.last, Cancelled, "stopped before the `{stage}` stage");
+        let made = self.timed(stage.name(), make)?;
+        self.dump.record(stage, || list(&made));
+        if self.settings.verifies() {
+            catch_panic(ErrorKind::Internal, || verify(&made)).map_err(|error| internal(stage.name(), error))?;
+        }
+        Ok(made)
+    }
+}
+
+fn internal(stage: &str, error: Error) -> Error {
+    if error.kind() == ErrorKind::Internal { error.context(format_args!("internal error in `{stage}`")) } else { error }
+}

@@ -1,0 +1,171 @@
+//! A compiled program: the part that callers share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tenlift_core::fork::Lock;
+use tenlift_core::{Result, Tensor, View, ViewMut, bail};
+use tenlift_runtime::{Recycler, Sizes, Store};
+
+use crate::context::{Caller, Context};
+use crate::dump::Dump;
+use crate::options::Settings;
+use crate::pipeline::Run;
+use crate::specialization::Specialization;
+use crate::{Model, Options, Port};
+
+/// A model as native code. Any number of threads may call it at once, and clones share everything.
+///
+/// One compilation serves every value of the symbolic sizes. The program compiles again, and keeps the result, when
+/// inputs arrive with another pattern of strides, when a symbolic size turns out to be broadcast, and for new values
+/// of ONNX inputs that decide shapes. Its code, memory and threads are freed when the last clone is dropped.
+#[derive(Clone)]
+pub struct Program {
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Shared {
+    pub model: Model,
+    pub settings: Settings,
+    pub recycler: Arc<Recycler>,
+    /// The most recently used is last.
+    specializations: Lock<Vec<Arc<Specialization>>>,
+    /// Held throughout a compilation, so that callers who need the same code wait for it and do not repeat it.
+    store: Lock<Store>,
+    /// For calls that bring no context. Boxed, since each such call moves one out and back.
+    #[expect(clippy::vec_box)]
+    idle: Lock<Vec<Box<Caller>>>,
+}
+
+impl Program {
+    /// A program that compiles nothing until it is called. [`Model::compile`] compiles at once.
+    pub fn new(model: &Model, options: &Options) -> Result<Program> {
+        let shared = Shared {
+            model: model.clone(),
+            settings: Settings::new(options)?,
+            // One set of outputs for the call under way, and one that the caller is still reading.
+            recycler: Recycler::new(2 * model.outputs().len()),
+            specializations: Lock::default(),
+            store: Lock::default(),
+            idle: Lock::default(),
+        };
+        Ok(Program { shared: shared.into() })
+    }
+
+    /// The model that was compiled.
+    pub fn model(&self) -> &Model {
+        &self.shared.model
+    }
+
+    /// The inputs, in the order in which calls take them.
+    pub fn inputs(&self) -> &[Port] {
+        self.model().inputs()
+    }
+
+    /// The outputs, in the order in which calls give them.
+    pub fn outputs(&self) -> &[Port] {
+        self.model().outputs()
+    }
+
+    /// Runs the program. Inputs are not copied, and each output is new memory.
+    pub fn call(&self, inputs: &[View<'_>]) -> Result<Vec<Tensor>> {
+        self.with_caller(|caller| caller.bind(&self.shared, inputs)?.run(inputs, &self.shared.recycler))
+    }
+
+    /// Runs the program into the caller's buffers. After an error their contents are unspecified.
+    pub fn call_into(&self, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        self.with_caller(|caller| caller.bind(&self.shared, inputs)?.run_into(inputs, 0, outputs))
+    }
+
+    /// Puts inputs that are given by name in the order in which calls take them.
+    pub fn arrange<T>(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, T)>) -> Result<Vec<T>> {
+        let ports = self.inputs();
+        let all = || ports.iter().map(Port::to_string).collect::<Vec<_>>().join(", ");
+        let mut arranged: Vec<Option<T>> = ports.iter().map(|_| None).collect();
+        for (given, (name, input)) in inputs.into_iter().enumerate() {
+            let name = name.as_ref();
+            // Most callers keep the order, so the search starts where that would put it.
+            let mut candidates = (given..ports.len()).chain(0..ports.len());
+            let Some(position) = candidates.find(|&position| ports[position].name() == name) else {
+                bail!(Input, "there is no input `{name}`; the inputs are ({})", all());
+            };
+            if arranged[position].replace(input).is_some() {
+                bail!(Input, "input `{name}` is given twice");
+            }
+        }
+        if let Some(position) = arranged.iter().position(Option::is_none) {
+            bail!(Input, "input `{}` is missing; the inputs are ({})", ports[position].name(), all());
+        }
+        Ok(arranged.into_iter().flatten().collect())
+    }
+
+    /// A context of its own for one caller.
+    pub fn context(&self) -> Context {
+        Context::new(self.clone())
+    }
+
+    /// How many specialisations the program holds.
+    pub fn specializations(&self) -> usize {
+        self.shared.specializations.lock().len()
+    }
+
+    /// The number of threads that a call may use.
+    pub fn threads(&self) -> usize {
+        self.shared.settings.environment.threads.count()
+    }
+
+    /// Frees the scratch memory that [`Program::call`] keeps, and the memory of dropped outputs.
+    pub fn release(&self) {
+        drop(std::mem::take(&mut *self.shared.idle.lock()));
+        self.shared.recycler.clear();
+    }
+
+    #[inline]
+    fn with_caller<T>(&self, work: impl FnOnce(&mut Caller) -> T) -> T {
+        let idle = self.shared.idle.lock().pop();
+        let mut caller = idle.unwrap_or_default();
+        let result = work(&mut caller);
+        self.shared.idle.lock().push(caller);
+        result
+    }
+}
+
+impl Shared {
+    /// The specialisation for `inputs`, which is compiled if there is none.
+    pub fn specialization(&self, inputs: &[View<'_>], sizes: &mut Sizes) -> Result<Arc<Specialization>> {
+        self.find(inputs, sizes)?.map_or_else(|| self.compile(Some(inputs)), Ok)
+    }
+
+    fn find(&self, inputs: &[View<'_>], sizes: &mut Sizes) -> Result<Option<Arc<Specialization>>> {
+        let mut all = self.specializations.lock();
+        for position in (0..all.len()).rev() {
+            if all[position].has_layouts_of(inputs) && all[position].serves(inputs, sizes)? {
+                all[position..].rotate_left(1);
+                return Ok(all.last().cloned());
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn compile(&self, inputs: Option<&[View<'_>]>) -> Result<Arc<Specialization>> {
+        let mut store = self.store.lock();
+        if let Some(inputs) = inputs
+            && let Some(found) = self.find(inputs, &mut Sizes::default())?
+        {
+            return Ok(found);
+        }
+        let mut run = Run::new(&self.settings, Dump::for_settings(&self.settings));
+        let new = Arc::new(Specialization::new(&self.model, inputs, &mut run, &mut store)?);
+        let mut all = self.specializations.lock();
+        all.push(Arc::clone(&new));
+        let oldest = (all.len() > self.settings.cache_capacity).then(|| all.remove(0));
+        drop((all, oldest));
+        Ok(new)
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program").field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish()
+    }
+}
