@@ -13,7 +13,7 @@ use super::{Instance, Lowering};
 use crate::ir::{Address, BinaryOp, Extent, Lane, Storage, Type, Value};
 
 /// Lanes that lie within this many registers' worth of memory are loaded whole and shuffled.
-const MAX_WINDOWS: i64 = 4;
+const MAX_WINDOWS: usize = 4;
 
 /// Where the elements of a register's lanes lie.
 #[derive(PartialEq)]
@@ -118,12 +118,12 @@ impl<'k> Lowering<'k> {
         }
     }
 
-    pub(super) fn load_at(&mut self, place: &Place, ty: Type, bytes: &Polynomial, extent: Extent) -> Value {
+    fn load_at(&mut self, place: &Place, ty: Type, bytes: &Polynomial, extent: Extent) -> Value {
         let address = self.address(bytes);
         self.load_from(place, ty, address, extent)
     }
 
-    fn load_from(&mut self, place: &Place, ty: Type, address: Address, extent: Extent) -> Value {
+    pub(super) fn load_from(&mut self, place: &Place, ty: Type, address: Address, extent: Extent) -> Value {
         let storage = storage_for(place.dtype);
         match extent {
             Extent::First(count) if self.is_nothing(count) => self.builder.constant(ty, 0),
@@ -147,7 +147,7 @@ impl<'k> Lowering<'k> {
     }
 
     /// The address for one iteration, or a harmless one if that iteration does not run.
-    fn safe_address(&mut self, place: &Place, instance: Instance, position: usize) -> Address {
+    pub(super) fn safe_address(&mut self, place: &Place, instance: Instance, position: usize) -> Address {
         let bytes = self.locate(place, instance, position);
         if !instance.is_predicated() && (position == 0 || self.known_count(instance).is_some()) {
             return self.address(&bytes);
@@ -193,12 +193,12 @@ impl<'k> Lowering<'k> {
             }
             Pattern::Steps(steps)
                 if let Some(count) = count.filter(|_| !instance.is_predicated())
-                    && span(steps).1 <= MAX_WINDOWS * self.lanes as i64 =>
+                    && let Some(plans) = Windows::for_each_register(&steps[..count], ty.lanes.into()) =>
             {
-                let bytes = self.locate(place, instance, 0);
-                self.by_parts(lane, |this, first| {
-                    let steps = &steps[first.min(count)..count.min(first + usize::from(ty.lanes))];
-                    this.load_shuffled(place, ty, &bytes, steps)
+                let (bytes, mut plans) = (self.locate(place, instance, 0), plans.into_iter());
+                self.by_parts(lane, |this, _| match plans.next() {
+                    Some(windows) => this.load_shuffled(place, ty, &bytes, &windows),
+                    None => this.builder.constant(ty, 0),
                 })
             }
             _ => self.gather(place, instance).unwrap_or_else(|| {
@@ -231,30 +231,18 @@ impl<'k> Lowering<'k> {
         value
     }
 
-    /// Loads the memory between the first and the last of `steps`, and nothing beyond, and picks the lanes from it.
-    fn load_shuffled(&mut self, place: &Place, ty: Type, bytes: &Polynomial, steps: &[i64]) -> Value {
-        let ((least, length), width) = (span(steps), i64::from(ty.lanes));
-        let extent = Extent::First(self.builder.index(length));
-        let mut result = self.builder.constant(ty, 0);
-        // Where each lane is among the lanes of `result`, and then of the window.
-        let mut sources: Vec<u8> = (0..ty.lanes).collect();
-        for offset in (0..length).step_by(ty.lanes.into()) {
-            let start = least + offset.min(length - width).max(0);
+    fn load_shuffled(&mut self, place: &Place, ty: Type, bytes: &Polynomial, windows: &Windows) -> Value {
+        let extent = Extent::First(self.builder.index(windows.length));
+        let mut blended = None;
+        for (number, start) in windows.starts.iter().enumerate() {
             let window = self.load_at(place, ty, &bytes.shifted(start * place.dtype.size() as i64), extent);
-            for (source, &step) in sources.iter_mut().zip(steps) {
-                if (least + offset..start + width).contains(&step) {
-                    *source = (step - start + if offset == 0 { 0 } else { width }) as u8;
-                }
-            }
-            if offset == 0 {
-                result = window;
-            }
-            if offset > 0 || length <= width {
-                result = self.builder.shuffle(result, window, &sources);
-                sources = (0..ty.lanes).collect();
-            }
+            let source =
+                |(lane, owner): (u8, &Option<usize>)| if *owner == Some(number) { ty.lanes + lane } else { lane };
+            let sources: Vec<u8> = (0..).zip(&windows.owners).map(source).collect();
+            blended = Some(blended.map_or(window, |before| self.builder.shuffle(before, window, &sources)));
         }
-        result
+        let blended = blended.expect("there is at least one window");
+        self.builder.shuffle(blended, blended, &windows.sources)
     }
 
     /// A gather instruction, where it beats a load for each lane: under a mask, or with indices that are in a vector.
@@ -346,9 +334,43 @@ impl<'k> Lowering<'k> {
     }
 }
 
-/// The least of `steps`, and the number of elements from it to the greatest.
-fn span(steps: &[i64]) -> (i64, i64) {
-    steps.iter().min().zip(steps.iter().max()).map_or((0, 0), |(least, greatest)| (*least, greatest - least + 1))
+/// How to load elements that lie near each other: a few whole registers are blended into one, which is permuted.
+///
+/// The windows overlap by one element. So at any stride the wanted elements fall in different lanes, and the last
+/// window ends at the last of them: nothing beyond is touched.
+struct Windows {
+    starts: Vec<i64>,
+    /// The elements in each.
+    length: i64,
+    /// The window that each lane of the blend comes from.
+    owners: Vec<Option<usize>>,
+    /// The lane of the blend that each lane of the result comes from.
+    sources: Vec<u8>,
+}
+
+impl Windows {
+    fn for_each_register(steps: &[i64], width: usize) -> Option<Vec<Windows>> {
+        steps.chunks(width).map(|steps| Windows::find(steps, width)).collect()
+    }
+
+    fn find(steps: &[i64], width: usize) -> Option<Windows> {
+        let (least, greatest) = (*steps.iter().min()?, *steps.iter().max()?);
+        let length = (greatest - least + 1).min(width as i64);
+        let count = ((greatest - least) as usize).div_ceil(width - 1).max(1);
+        if count > MAX_WINDOWS.min(steps.len().div_ceil(2)) {
+            return None;
+        }
+        let start = |number: usize| (least + (number * (width - 1)) as i64).min(greatest + 1 - length);
+        let starts: Vec<i64> = (0..count).map(start).collect();
+        let (mut owners, mut sources): (_, Vec<u8>) = (vec![None; width], (0..width as u8).collect());
+        for (source, step) in sources.iter_mut().zip(steps) {
+            let mut places = starts.iter().map(|start| (step - start) as usize).enumerate();
+            let (number, lane) =
+                places.find(|&(number, lane)| lane < width && owners[lane].unwrap_or(number) == number)?;
+            (owners[lane], *source) = (Some(number), lane as u8);
+        }
+        Some(Windows { starts, length, owners, sources })
+    }
 }
 
 fn is_small(buffer: &Buffer) -> bool {

@@ -159,10 +159,12 @@ impl<'k> Lowering<'k> {
                     }
                 },
                 Task::Compute(id) => self.compute(id, &self.lacking(id, &group)),
-                Task::Forward(id, side) => self
-                    .lacking(id, &group)
-                    .into_iter()
-                    .for_each(|each| self.remember(id, each, self.value(side, each))),
+                Task::Forward(id, side) => {
+                    self.divergence -= 1;
+                    for instance in self.lacking(id, &group) {
+                        self.remember(id, instance, self.value(side, instance));
+                    }
+                }
                 Task::Then(id, [condition, a, b]) => {
                     let instances = self.lacking(id, &group);
                     let conditions = self.values(condition, &instances);
@@ -172,6 +174,8 @@ impl<'k> Lowering<'k> {
                         && conditions[0].parts().all(|part| part == conditions[0].low)
                     {
                         let side = if bits == 0 { b } else { a };
+                        // Other instances may still take the other side.
+                        self.divergence += 1;
                         tasks.extend([Task::Forward(id, side), Task::Visit(side)]);
                         continue;
                     }

@@ -109,9 +109,9 @@ enum Cell {
 }
 
 impl<'k> Lowering<'k> {
-    /// The address of eight bytes that lanes which do not run may read and write.
+    /// The address of a register's worth of memory that lanes which do not run may read and write.
     pub(super) fn spare_memory(&mut self) -> Value {
-        *self.scratch.spare.get_or_insert_with(|| self.builder.slot(8))
+        *self.scratch.spare.get_or_insert_with(|| self.builder.slot(self.survey.target.vector_bytes() as u32))
     }
 
     pub(super) fn is_in_memory(&self, buffer: BufferId) -> bool {

@@ -78,10 +78,10 @@ impl<'k> Lowering<'k> {
         let mut instances = self.in_order(reduce.is_some());
         if let Some((place, level)) = self.transposable(buffer, indices).filter(|_| reduce.is_none()) {
             for instance in std::mem::take(&mut instances) {
-                match self.square(instance, level) {
+                match self.stored_with(&place, instance, level) {
                     Some(square) if square[0].key == instance.key => {
                         square.chunks(self.group_size(value)).try_for_each(|group| self.evaluate(&roots, group))?;
-                        self.store_transposed(&place, &square, value);
+                        self.store_transposed(&place, level, &square, value);
                     }
                     Some(_) => {}
                     None => instances.push(instance),

@@ -1,14 +1,18 @@
 //! Accesses that are strided across lanes but contiguous along an `Interleaved` loop. A square of them moves as whole
 //! registers, and is transposed between them.
 
+use tenlift_core::int::Atom;
 use tenlift_loops::{BufferId, ExprId, Indices};
 
 use super::access::{Pattern, Place};
 use super::expr::Group;
 use super::locals::Home;
-use super::pack::{Pack, lane_for};
-use super::{Instance, Lowering, level_bits};
+use super::pack::{Pack, lane_for, storage_for};
+use super::{Instance, Lowering};
 use crate::ir::{Builder, Extent, Value};
+
+/// With fewer interleaved iterations than this, a transpose costs more than it saves.
+const MIN_SIDE: usize = 4;
 
 impl<'k> Lowering<'k> {
     /// The access, and the level along which it is contiguous, if it is worth transposing.
@@ -18,24 +22,25 @@ impl<'k> Lowering<'k> {
         let (memory, access) = (memory.clone(), self.access(buffer, indices));
         let strided = matches!(self.pattern(&access), Pattern::Steps(_) | Pattern::Scattered);
         let fills_register = self.register_lanes(lane_for(self.tables[buffer].dtype)) == self.lanes;
-        let has_data = access.offset.any(&mut |atom| matches!(atom, tenlift_core::int::Atom::Data(_)));
+        let has_data = access.offset.any(&mut |atom| matches!(atom, Atom::Data(_)));
         if !strided || !fills_register || has_data || memory.per_lane {
             return None;
         }
         // A local that is declared inside a level has a copy for each of its instances.
         let level = (memory.levels..self.levels.len()).find(|&level| {
             level != vector.level
-                && self.levels[level].copies >= self.lanes
+                && self.levels[level].copies > 1
                 && access.offset.linear_in(self.levels[level].var).is_some_and(|(stride, _)| stride.is(1))
         })?;
         Some((self.place(buffer, indices, memory), level))
     }
 
-    /// The instances that make a square with `instance`, if there are enough and all their lanes run.
-    pub(super) fn square(&mut self, instance: Instance, level: usize) -> Option<Group> {
+    /// The instances that make a square with `instance`, or most of one.
+    fn square(&self, instance: Instance, level: usize) -> Option<Group> {
         let first = instance.digit(level) / self.lanes * self.lanes;
-        let whole = first + self.lanes <= self.levels[level].copies && self.known_count(instance).is_some();
-        whole.then(|| (first..first + self.lanes).map(|digit| instance.with_digit(level, digit)).collect())
+        let digits = first..self.levels[level].copies.min(first + self.lanes);
+        (digits.len() >= MIN_SIDE.min(self.lanes))
+            .then(|| digits.map(|digit| instance.with_digit(level, digit)).collect())
     }
 
     /// Loads the whole square that `instance` is in, if it is in one, and returns its own part.
@@ -47,35 +52,84 @@ impl<'k> Lowering<'k> {
         instance: Instance,
     ) -> Option<Pack> {
         let (place, level) = self.transposable(buffer, indices)?;
-        let (square, count) = (self.square(instance, level)?, self.known_count(instance)?);
+        let (square, count) = (self.square(instance, level)?, self.known_count(instance).unwrap_or(self.lanes));
         let ty = self.builder.vector_type(lane_for(place.dtype));
+        let extent = Extent::First(self.builder.index(square.len() as i64));
         let mut rows = vec![self.builder.constant(ty, 0); self.lanes];
         for (position, row) in rows.iter_mut().enumerate().take(count) {
-            let bytes = self.locate(&place, square[0], position);
-            *row = self.load_at(&place, ty, &bytes, Extent::All);
+            let address = self.safe_address(&place, square[0], position);
+            *row = self.load_from(&place, ty, address, extent);
         }
         transpose(&mut self.builder, &mut rows);
         for (&sibling, column) in square.iter().zip(rows) {
             let column = self.decode(place.dtype, column.into());
             self.remember(id, sibling, column);
         }
-        debug_assert!(self.survey.facts[id].varies & level_bits(level) != 0);
         Some(self.value(id, instance))
     }
 
-    /// Stores a value for each instance of a square.
-    pub(super) fn store_transposed(&mut self, place: &Place, square: &[Instance], value: ExprId) {
+    /// Whether the instances of `level` fill the gaps between each other's lanes exactly, as a pixel's channels do.
+    fn is_woven(&mut self, place: &Place, instance: Instance, level: usize) -> bool {
+        let copies = self.levels[level].copies;
+        let woven = |steps: &[i64]| steps.iter().copied().eq((0..).step_by(copies).take(self.lanes));
+        copies <= MIN_SIDE.min(self.lanes - 1)
+            && matches!(self.pattern(&place.access), Pattern::Steps(steps) if woven(steps))
+            && self.known_count(instance) == Some(self.lanes)
+    }
+
+    /// The instances that [`Lowering::store_transposed`] can store together with `instance`.
+    pub(super) fn stored_with(&mut self, place: &Place, instance: Instance, level: usize) -> Option<Group> {
+        if self.is_woven(place, instance, level) {
+            return Some((0..self.levels[level].copies).map(|digit| instance.with_digit(level, digit)).collect());
+        }
+        self.square(instance, level)
+    }
+
+    pub(super) fn store_transposed(&mut self, place: &Place, level: usize, instances: &[Instance], value: ExprId) {
         let column = |&instance: &Instance| {
             let encoded = self.encode(place.dtype, self.value(value, instance));
             self.spread(encoded).low
         };
-        let mut rows: Vec<Value> = square.iter().map(column).collect();
+        let (mut rows, first): (Vec<Value>, _) = (instances.iter().map(column).collect(), instances[0]);
+        if self.is_woven(place, first, level) {
+            let (bytes, step) = (self.locate(place, first, 0), self.lanes * place.dtype.size());
+            for (row, offset) in weave(&mut self.builder, &rows).into_iter().zip((0..).step_by(step)) {
+                self.store_at(place, row, &bytes.shifted(offset), Extent::All);
+            }
+            return;
+        }
+        rows.resize(self.lanes, rows[0]);
         transpose(&mut self.builder, &mut rows);
-        for (position, row) in rows.into_iter().enumerate().take(self.known_count(square[0]).unwrap_or(0)) {
-            let bytes = self.locate(place, square[0], position);
-            self.store_at(place, row, &bytes, Extent::All);
+        let extent = Extent::First(self.builder.index(instances.len() as i64));
+        for (position, row) in rows.into_iter().enumerate().take(self.known_count(first).unwrap_or(self.lanes)) {
+            let address = self.safe_address(place, first, position);
+            self.builder.store(row, address, storage_for(place.dtype), extent);
         }
     }
+}
+
+/// The first lane of each register, then the second lane of each, and so on, in as many registers.
+fn weave(builder: &mut Builder, columns: &[Value]) -> Vec<Value> {
+    let (count, lanes) = (columns.len(), usize::from(builder.ty(columns[0]).lanes));
+    // With an odd count, a register's lanes all go to different lanes, so one permutation serves every result.
+    let position = |column: usize, lane: usize| if count % 2 == 1 { (lane * count + column) % lanes } else { lane };
+    let mut permuted = Vec::new();
+    for (column, &value) in columns.iter().enumerate() {
+        let mut sources = vec![0; lanes];
+        (0..lanes).for_each(|lane| sources[position(column, lane)] = lane as u8);
+        permuted.push(builder.shuffle(value, value, &sources));
+    }
+    let row = |row: usize| {
+        (1..count).fold(permuted[0], |before, column| {
+            let source = |lane: usize| match ((row * lanes + lane) % count, (row * lanes + lane) / count) {
+                (owner, from) if owner == column => lanes + position(column, from),
+                (0, from) if column == 1 => position(0, from),
+                _ => lane,
+            };
+            builder.shuffle(before, permuted[column], &(0..lanes).map(|lane| source(lane) as u8).collect::<Vec<_>>())
+        })
+    };
+    (0..count).map(row).collect()
 }
 
 /// Transposes as many registers as each has lanes, with shuffles that are one instruction on every processor.

@@ -87,6 +87,39 @@ fn squares_are_transposed() {
 }
 
 #[test]
+fn channels_are_woven_together_and_apart() {
+    for dtype in [F32, F64, U8] {
+        for channels in 2..=5 {
+            let case = case(|nest| {
+                let (n, count) = (Int::symbol("N"), Int::from(i64::from(channels)));
+                let (planar, packed) = ([count.clone(), n.clone()], [n.clone(), count.clone()]);
+                let (planes, pixels) = (nest.read(dtype, &planar), nest.read(dtype, &packed));
+                let (woven, apart) = (nest.written(dtype, &packed), nest.written(dtype, &planar));
+                nest.over(Vector(16), &n, |i| {
+                    nest.over(Interleaved(channels), &count, |channel| {
+                        woven.store([i, channel], planes.at([channel, i]));
+                        apart.store([channel, i], pixels.at([i, channel]));
+                    });
+                });
+            });
+            case.check(&[&[("N", 27)], &[("N", 16)]]);
+        }
+    }
+}
+
+#[test]
+fn a_transpose_loads_no_padding() {
+    let case = case(|nest| {
+        let shape = [8, 8].map(Int::from);
+        let (x, out) = (nest.read(F32, &shape), nest.written(F32, &shape));
+        nest.over(Interleaved(8), 8, |j| {
+            nest.over(Vector(8), 8, |i| out.store([j, i], nest.less(0, j).branch(x.at([i, &(j - 1)]), 1)));
+        });
+    });
+    case.check(&[&[]]);
+}
+
+#[test]
 fn strided_accesses_touch_nothing_beyond_their_ends() {
     for dtype in [F32, I64, I16] {
         for n in [Int::symbol("N"), 21.into()] {
