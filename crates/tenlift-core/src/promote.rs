@@ -30,9 +30,12 @@ pub fn promote(operands: impl IntoIterator<Item = (DType, Priority)>) -> Result<
         let group = &mut groups[priority as usize];
         *group = Some(group.map_or(Ok(dtype), |other| promote_equals(other, dtype))?);
     }
-    let winner = |lower: DType, higher: DType| if lower.category() > higher.category() { lower } else { higher };
-    match groups.into_iter().flatten().reduce(winner) {
-        Some(dtype) => Ok(dtype),
+    let winner = |lower: DType, higher: DType| {
+        if lower.category() > higher.category() { promote_equals(lower, higher) } else { Ok(higher) }
+    };
+    let mut present = groups.into_iter().flatten();
+    match present.next() {
+        Some(lowest) => present.try_fold(lowest, winner),
         None => bail!(Graph, "there are no operands to take a dtype from"),
     }
 }

@@ -23,7 +23,7 @@ fn per_head(b: &Builder, call: &Call, name: &str) -> Result<Value> {
     let heads = |name| Ok::<_, tenlift_core::Error>(shape_of_rank(b, call, name, 2)?.into_iter().nth_back(2));
     let operand = widened(b, call.value(name))?;
     match (heads("query")?, heads(name)?) {
-        (Some(queries), Some(own)) if own != queries && own.as_constant() > Some(1) && !queries.is(1) => {
+        (Some(queries), Some(own)) if own != queries && !own.is(1) && !queries.is(1) => {
             b.repeat(operand, divided(b, &queries, &own)?, -3)
         }
         _ => Ok(operand),

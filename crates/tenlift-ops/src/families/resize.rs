@@ -86,8 +86,9 @@ fn coordinates(b: &Builder, call: &Call, axis: &Axis) -> Result<Value> {
         "half_pixel" => centred(),
         "pytorch_half_pixel" => b.where_(several, centred()?, 0),
         "half_pixel_symmetric" => {
-            let unused = b.subtract(&axis.from, unscaled(real(b, &axis.to)?)?)?;
-            b.add(centred()?, b.multiply(unused, 0.5)?)
+            let unused = b.subtract(1, b.divide(length, exact_length(b, axis)?)?)?;
+            let offset = b.multiply(b.multiply(real(b, &axis.from)?, 0.5)?, unused)?;
+            b.subtract(b.add(offset, unscaled(b.add(index, 0.5)?)?)?, 0.5)
         }
         "align_corners" => corners(),
         _ => {
