@@ -27,7 +27,8 @@ pub enum Tier {
 impl Tier {
     /// The widest tier that this processor runs.
     pub fn native() -> Tier {
-        #[cfg(target_arch = "x86_64")]
+        // The wide emitter knows the System V calling convention alone.
+        #[cfg(all(target_arch = "x86_64", not(windows)))]
         {
             use std::arch::is_x86_feature_detected as has;
             if has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2") {
