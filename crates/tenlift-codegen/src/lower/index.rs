@@ -193,13 +193,16 @@ impl Lowering<'_> {
     pub(super) fn write_out(&mut self, polynomial: &Polynomial) -> Value {
         let Some(innermost) = self.innermost(polynomial) else { return self.builder.index(polynomial.offset) };
         let (slope, rest) = polynomial.split(innermost);
-        let rest = self.write_out(&rest);
-        if slope.as_constant() == Some(-1) {
-            return self.builder.sub(rest, innermost);
-        }
-        let slope = self.write_out(&slope);
-        let product = self.builder.mul(innermost, slope);
-        self.builder.add(rest, product)
+        let rest = self.write_out(&rest.shifted(polynomial.offset.wrapping_neg()));
+        let sum = if slope.as_constant() == Some(-1) {
+            self.builder.sub(rest, innermost)
+        } else {
+            let slope = self.write_out(&slope);
+            let product = self.builder.mul(innermost, slope);
+            self.builder.add(rest, product)
+        };
+        // The constant comes last, so that neighbouring indices share everything else.
+        self.builder.binary_with(BinaryOp::Add, sum, polynomial.offset)
     }
 
     /// The address that a polynomial gives in bytes.

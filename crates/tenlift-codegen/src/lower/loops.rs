@@ -16,6 +16,11 @@ struct Planned<'k> {
     plan: &'k Plan<'k>,
 }
 
+/// The fewest iterations that run at full speed: a register, or for an `Interleaved` loop a block.
+fn unit(plan: &Plan) -> i64 {
+    (if plan.run == Run::Interleaved { plan.copies } else { plan.lanes() }) as i64
+}
+
 impl<'k> Lowering<'k> {
     /// `data` is what the loop's bounds read.
     pub(super) fn for_loop(&mut self, each: &'k Loop, data: &[ExprId]) -> Result<()> {
@@ -77,7 +82,14 @@ impl<'k> Lowering<'k> {
     /// A loop with a constant number of iterations: full blocks, and one block of exactly what is left.
     fn counted(&mut self, planned: Planned<'k>, begin: &Polynomial, extent: i64) -> Result<()> {
         let size = self.block_size(planned.plan);
-        let (blocks, rest) = (extent / size, extent % size);
+        let (blocks, rest, unit) = (extent / size, extent % size, unit(planned.plan));
+        if planned.plan.repeatable && extent > unit && extent % unit != 0 {
+            if unit == size {
+                return self.overlapping(planned, begin, &begin.shifted(extent));
+            }
+            self.counted(planned, begin, extent - extent % unit)?;
+            return self.exactly(planned, &begin.shifted(extent - unit), unit);
+        }
         if blocks == 1 {
             self.exactly(planned, begin, size)?;
         } else if blocks > 1 {
@@ -100,6 +112,24 @@ impl<'k> Lowering<'k> {
             extent = self.builder.binary_with(BinaryOp::Max, extent, 0);
         }
         let block = self.builder.index(size);
+        let unit = unit(plan);
+        if plan.repeatable && !(plan.short && unit == size) && plan.remainders.as_ref().is_none_or(|all| all.len() > 1)
+        {
+            let least = self.builder.index(unit);
+            let enough = self.builder.less_or_equal(least, extent);
+            return self.branch(enough, &plan.writes, |this, enough| {
+                if !enough {
+                    return this.few(planned, begin, extent);
+                }
+                if unit == size {
+                    return this.overlapping(planned, begin, end);
+                }
+                let rest = this.divide_index(Operation::Mod, extent, block, false);
+                let middle = end.clone().plus(&rest.into(), -1);
+                this.blocks(planned, begin, &middle, size)?;
+                this.overlapping(planned, &middle, end)
+            });
+        }
         if plan.short {
             let full = self.builder.equal(extent, block);
             return self.branch(full, &plan.writes, |this, full| match full {
@@ -139,9 +169,8 @@ impl<'k> Lowering<'k> {
                 self.blocks(planned, begin, &middle, lanes)?;
                 self.when(count, &plan.writes, |this| this.copies(planned, &middle, 1, count))?;
             }
-            (Run::Vector(_), _) => self.when(rest, &plan.writes, |this| this.copies(planned, begin, 1, rest))?,
             // Each pass through the inner loops costs about as much however few iterations share it.
-            (Run::Interleaved, _) if plan.holds_loops && self.remainders == 1 && plan.copies <= 8 => {
+            (Run::Interleaved, _) if plan.reduces && self.remainders == 1 && plan.copies <= 8 => {
                 for count in [4, 2, 1].into_iter().filter(|&count| count < plan.copies as i64) {
                     let due = self.builder.binary_with(BinaryOp::And, rest, count);
                     self.when(due, &plan.writes, |this| {
@@ -151,10 +180,28 @@ impl<'k> Lowering<'k> {
                     })?;
                 }
             }
-            _ => self.blocks(planned, begin, &end, 1)?,
+            _ => self.few(planned, begin, rest)?,
         }
         self.remainders -= 1;
         Ok(())
+    }
+
+    /// Runs `count` iterations in the least code. In a `Vector` loop they are fewer than a register's lanes.
+    fn few(&mut self, planned: Planned<'k>, begin: &Polynomial, count: Value) -> Result<()> {
+        if matches!(planned.plan.run, Run::Vector(_)) {
+            return self.when(count, &planned.plan.writes, |this| this.copies(planned, begin, 1, count));
+        }
+        self.blocks(planned, begin, &begin.clone().plus(&count.into(), 1), 1)
+    }
+
+    /// Runs `begin..end` a [`unit`] at a time, with the last moved back so as to end at `end`.
+    fn overlapping(&mut self, planned: Planned<'k>, begin: &Polynomial, end: &Polynomial) -> Result<()> {
+        let unit = unit(planned.plan);
+        let last = self.write_out(&end.shifted(-unit));
+        self.repeat(planned.plan, begin, end, unit, |this, index| {
+            let start = this.builder.min(index, last);
+            this.exactly(planned, &start.into(), unit)
+        })
     }
 
     /// Runs `begin..end` in blocks of `size` iterations, which divides their number.

@@ -32,7 +32,6 @@ impl<'k> Lowering<'k> {
                 }
                 Stmt::Store { buffer, indices, reduce, value } => {
                     self.store_statement(*buffer, indices, *reduce, *value, stmt.exprs())?;
-                    self.memo.invalidate(*buffer);
                 }
                 Stmt::Prefetch(buffer, indices) if self.is_in_memory(*buffer) => {
                     self.evaluate(&stmt.exprs(), &self.active.clone())?;
@@ -88,6 +87,7 @@ impl<'k> Lowering<'k> {
                 }
             }
         }
+        let mut stored = Vec::new();
         for group in instances.chunks(self.group_size(value)) {
             self.evaluate(&roots, group)?;
             for &instance in group {
@@ -97,7 +97,19 @@ impl<'k> Lowering<'k> {
                     (None, None) => Update::Set(self.value(value, instance)),
                 };
                 self.write(buffer, indices, update, instance);
+                if let Update::Set(value) = update {
+                    stored.push((instance, value));
+                }
             }
+        }
+        self.memo.invalidate(buffer);
+        // What was just stored need not be loaded back.
+        let facts = &self.survey.facts;
+        if let Some(&load) = self.survey.reloads.get(&(buffer, indices)).filter(|_| self.is_in_memory(buffer))
+            && facts[load].operands.is_empty()
+            && facts[value].varies & !facts[load].varies == 0
+        {
+            stored.into_iter().for_each(|(instance, value)| self.remember(load, instance, value));
         }
         Ok(())
     }

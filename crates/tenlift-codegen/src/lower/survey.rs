@@ -64,7 +64,10 @@ pub(super) struct Plan<'k> {
     pub copies: usize,
     /// Whether its remainder is better served by little code than by fast code.
     pub heavy: bool,
-    pub holds_loops: bool,
+    /// Whether a reducing store is anywhere in it.
+    pub reduces: bool,
+    /// Whether an iteration may run twice, so that a last block can overlap the one before and needs no mask.
+    pub repeatable: bool,
     /// Whether it certainly runs.
     pub runs: bool,
     /// Whether it certainly has no more iterations than one block.
@@ -94,6 +97,8 @@ pub(super) struct Survey<'k> {
     pub facts: SecondaryMap<ExprId, Facts>,
     pub plans: FxHashMap<Var, Plan<'k>>,
     pub written: BTreeSet<BufferId>,
+    /// The loads of buffers that are also written.
+    pub reloads: FxHashMap<(BufferId, &'k Indices), ExprId>,
     var_levels: FxHashMap<Var, u64>,
     /// The lockstep loops around the declaration of each local.
     local_levels: SecondaryMap<BufferId, u64>,
@@ -143,12 +148,18 @@ impl<'k> Survey<'k> {
             facts: SecondaryMap::new(),
             plans: FxHashMap::default(),
             written: writes(&kernel.body),
+            reloads: FxHashMap::default(),
             var_levels: FxHashMap::default(),
             local_levels: SecondaryMap::new(),
         };
         survey.assign_levels(&kernel.body, 0)?;
         for id in kernel.tables.reachable(Stmt::walk(&kernel.body).flat_map(Stmt::exprs)) {
             survey.facts[id] = survey.find_facts(id);
+            if let Expr::Load(buffer, indices) = &kernel.tables[id]
+                && survey.written.contains(buffer)
+            {
+                survey.reloads.insert((*buffer, indices), id);
+            }
         }
         survey.plan_block(&kernel.body, &mut Vec::new());
         Ok(survey)
@@ -179,7 +190,7 @@ impl<'k> Survey<'k> {
                     self.assign_levels(then, level)?;
                     self.assign_levels(otherwise, level)?;
                 }
-                Stmt::Declare(buffer) => self.local_levels[*buffer] |= (0..level).map(level_bits).sum::<u64>(),
+                Stmt::Declare(buffer) => self.local_levels[*buffer] = (0..level).map(level_bits).sum(),
                 Stmt::Store { .. } | Stmt::Prefetch(..) | Stmt::Call { .. } => {}
             }
         }
@@ -258,11 +269,13 @@ impl<'k> Survey<'k> {
             None => 1,
         };
         let (writes, holds_loops) = (writes(&each.body), holds_loops(&each.body));
+        let reduces = Stmt::walk(&each.body).any(|stmt| matches!(stmt, Stmt::Store { reduce: Some(_), .. }));
         let plan = Plan {
             run,
             copies,
             heavy: holds_loops || body > HEAVY_WEIGHT,
-            holds_loops,
+            reduces,
+            repeatable: lockstep && !reduces && self.is_repeatable(each, &writes),
             runs: self.ranges.at_most(&Int::ONE, &extent),
             short: block > 1 && self.ranges.at_most(&extent, &block.into()),
             remainders,
@@ -288,6 +301,26 @@ impl<'k> Survey<'k> {
         let dtypes: Vec<DType> = loaded.map(|id| tables.dtype(id)).chain(stored).collect();
         let has = |wide: bool| dtypes.iter().any(|dtype| (dtype.size() == 8) == wide);
         if has(true) && (!has(false) || !count.is_multiple_of(narrow)) { narrow / 2 } else { narrow }
+    }
+
+    /// Whether a loop reads nothing that an earlier run of an iteration could have changed, and has no access that is
+    /// faster for blocks starting where they should.
+    fn is_repeatable(&self, each: &Loop, writes: &BTreeSet<BufferId>) -> bool {
+        let tables = &self.kernel.tables;
+        let is_own = |buffer| self.local_levels[buffer] & self.var_levels[&each.var] != 0;
+        let unaligned = |buffer: BufferId, indices: &Indices| {
+            let divided =
+                |atom: &Atom| matches!(atom, Atom::Apply(Operation::Div | Operation::Mod, a, _) if a.uses(each.var));
+            !tables[buffer].in_registers && !indices.iter().any(|index| index.any(&mut |atom| divided(atom)))
+        };
+        let exprs = tables.reachable(Stmt::walk(&each.body).flat_map(Stmt::exprs));
+        exprs.into_iter().all(|id| match &tables[id] {
+            Expr::Load(buffer, indices) => is_own(*buffer) || !writes.contains(buffer) && unaligned(*buffer, indices),
+            _ => true,
+        }) && Stmt::walk(&each.body).all(|stmt| match stmt {
+            Stmt::Store { buffer, indices, .. } => is_own(*buffer) || unaligned(*buffer, indices),
+            _ => true,
+        })
     }
 
     /// The largest expressions that the statements directly in a loop always evaluate, and always to one value.
