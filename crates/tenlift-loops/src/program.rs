@@ -1,5 +1,7 @@
 //! A whole program as lowering leaves it: stages, each of which defines buffers that nothing else writes.
 
+use std::sync::Arc;
+
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use tenlift_core::{Error, ErrorKind, Int, Symbol, Tensor, Var};
@@ -145,6 +147,8 @@ pub struct Program {
     pub body: Vec<Step<Stage>>,
     pub origins: PrimaryMap<OriginId, Origin>,
     pub faults: PrimaryMap<FaultId, Fault>,
+    /// The names of the host functions, by their numbers.
+    pub functions: Vec<Arc<str>>,
     /// Likely values of symbols. They steer tuning, and never results.
     pub hints: FxHashMap<Symbol, i64>,
 }

@@ -102,6 +102,11 @@ impl Tables {
         self.var_names.len()
     }
 
+    /// The number of expressions made so far.
+    pub fn expr_count(&self) -> usize {
+        self.exprs.len()
+    }
+
     /// The dtype of an expression's value.
     pub fn dtype(&self, id: ExprId) -> DType {
         self.exprs[id].1

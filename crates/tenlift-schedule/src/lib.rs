@@ -8,7 +8,7 @@ mod plan;
 mod print;
 mod tuning;
 
-pub use auto::schedule_kernel;
+pub use auto::{operations, schedule_kernel};
 pub use fuse::{Convolutions, fuse};
 pub use module::{KernelInfo, Launch, Module};
 pub use plan::{Block, Home, Plan, buffer_bytes, plan};

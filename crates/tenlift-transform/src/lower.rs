@@ -8,8 +8,12 @@ use tenlift_loops::{Array, BufferId, Builder, Origin, Program, Step};
 
 /// The loops of `graph`. `strides` has those of each input; where it has `None`, or ends, the input is row-major.
 pub fn lower(graph: &Graph, strides: &[Option<Vec<Int>>]) -> Result<Program> {
-    let builder =
-        Builder::new(Program { name: graph.name.clone(), hints: graph.sizes.hints.clone(), ..Program::default() });
+    let builder = Builder::new(Program {
+        name: graph.name.clone(),
+        functions: graph.host_functions(),
+        hints: graph.sizes.hints.clone(),
+        ..Program::default()
+    });
     let mut inputs = Vec::new();
     for (position, input) in graph.inputs.iter().enumerate() {
         let ty = graph.type_of(input.value);

@@ -26,6 +26,7 @@ mod check;
 mod context;
 mod dump;
 mod files;
+pub mod loops;
 mod model;
 mod options;
 mod pipeline;

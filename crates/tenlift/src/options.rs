@@ -9,6 +9,8 @@ use tenlift_core::{Architecture, Error, Result, Symbol, Target, Tier, View, View
 use tenlift_runtime::{Environment, Executor, HostFunction, MAX_THREADS, Threads};
 use tenlift_schedule::Convolutions;
 
+use crate::loops::HandScheduled;
+
 const DEFAULT_CACHE_CAPACITY: usize = 64;
 
 /// The widest instructions to use.
@@ -59,6 +61,7 @@ pub struct Options {
     cache_capacity: Option<usize>,
     dump: Option<PathBuf>,
     guard_pages: bool,
+    hand_scheduled: Option<Arc<HandScheduled>>,
 }
 
 impl Options {
@@ -138,6 +141,10 @@ impl Options {
     pub fn guard_pages(self, guard_pages: bool) -> Options {
         Options { guard_pages, ..self }
     }
+
+    pub(crate) fn hand_scheduled(self, kernel: Arc<HandScheduled>) -> Options {
+        Options { hand_scheduled: Some(kernel), ..self }
+    }
 }
 
 /// Options with every choice made.
@@ -149,6 +156,8 @@ pub(crate) struct Settings {
     pub hints: BTreeMap<Symbol, i64>,
     pub functions: BTreeMap<String, HostFunction>,
     pub cache_capacity: usize,
+    /// The kernel that takes the place of fusion and the automatic schedule.
+    pub hand_scheduled: Option<Arc<HandScheduled>>,
     pub dump: Option<PathBuf>,
 }
 
@@ -183,6 +192,7 @@ impl Settings {
             environment: Environment { threads, flush_subnormals, interrupt, guard_pages },
             hints: options.hints,
             functions: options.functions,
+            hand_scheduled: options.hand_scheduled,
             cache_capacity: options.cache_capacity.unwrap_or(DEFAULT_CACHE_CAPACITY),
             dump: options.dump.or_else(|| variable("TENLIFT_DUMP").map(PathBuf::from)),
         })

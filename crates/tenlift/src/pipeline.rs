@@ -13,6 +13,7 @@ use tenlift_runtime::{Fit, Layout, Signature, Sizes, catch_panic};
 use tenlift_schedule::{Module, Plan};
 
 use crate::dump::{Dataflow, Dump, Listing};
+use crate::loops::HandScheduled;
 use crate::options::Settings;
 
 /// A stage of the compiler.
@@ -108,10 +109,16 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
     }
     let dataflow = run.dump.draws.then(|| Dataflow::new(&loops));
     let list = |module: &Module| Listing::module(module, &[]);
-    let module =
-        run.stage(Stage::Fused, || Ok(tenlift_schedule::fuse(loops, target, settings.convolutions)), verify, list)?;
+    let by_hand = settings.hand_scheduled.as_deref();
+    let host_functions = by_hand.map_or(&loops, HandScheduled::loops).functions.clone();
+    let fuse = || match by_hand {
+        Some(kernel) => Ok(kernel.module(loops)),
+        None => Ok(tenlift_schedule::fuse(loops, target, settings.convolutions)),
+    };
+    let module = run.stage(Stage::Fused, fuse, verify, list)?;
     run.dump.drawing = dataflow.map(|dataflow| dataflow.draw(&module));
-    let module = run.stage(Stage::Scheduled, || schedule(module, settings), verify, list)?;
+    let schedule = || if by_hand.is_some() { Ok(module) } else { schedule(module, settings) };
+    let module = run.stage(Stage::Scheduled, schedule, verify, list)?;
     let plan = run.stage(
         Stage::Plan,
         || Ok(tenlift_schedule::plan(&module)),
@@ -130,7 +137,7 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
     // Only now is it known which tier each loop got.
     run.dump.record(Stage::Scheduled, || Listing::module(&module, &kernels));
 
-    Ok(Artifacts { fixed, signature, host_functions: graph.host_functions(), module, plan, kernels })
+    Ok(Artifacts { fixed, signature, host_functions, module, plan, kernels })
 }
 
 /// `graph` with a source for each node that has none, by which a dump follows it through the stages.

@@ -9,6 +9,7 @@
 //! `Result`: the first mistake is kept, and comes out of [`Builder::check`] or [`Builder::finish`].
 
 mod array;
+mod include;
 mod statements;
 mod value;
 
@@ -137,6 +138,23 @@ impl Builder {
         let array = self.buffer(name, value.dtype(), shape);
         self.state.borrow_mut().uniform.insert(array.id, value.id);
         array
+    }
+
+    /// `array`, or a copy of it if it has no memory.
+    pub fn in_memory<'b>(&'b self, array: Array<'b>) -> Array<'b> {
+        let is_uniform = self.state.borrow().uniform.contains_key(&array.id);
+        if is_uniform { self.compute(&array.name(), &array.shape(), |index| array.at(index)) } else { array }
+    }
+
+    /// The number by which statements call the host function of this name.
+    pub fn host_function(&self, name: &str) -> u32 {
+        self.with_program(|Program { functions, .. }| {
+            let known = functions.iter().position(|known| **known == *name);
+            known.unwrap_or_else(|| {
+                functions.push(name.into());
+                functions.len() - 1
+            }) as u32
+        })
     }
 
     /// A constant of its own dtype.

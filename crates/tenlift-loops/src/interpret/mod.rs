@@ -30,6 +30,8 @@ pub struct Interpreter<'h> {
     sizes: Sizes,
     host: Box<HostFunction<'h>>,
     backwards: bool,
+    /// The error for each fault of a kernel.
+    faults: Vec<Error>,
     tensors: SecondaryMap<BufferId, Option<Tensor>>,
 }
 
@@ -77,6 +79,7 @@ impl Default for Interpreter<'_> {
             sizes: Sizes::default(),
             host: Box::new(|function, _, _| Err(error!(Host, "host function {function} is not registered"))),
             backwards: false,
+            faults: Vec::new(),
             tensors: SecondaryMap::new(),
         }
     }
@@ -112,6 +115,13 @@ impl<'h> Interpreter<'h> {
         self
     }
 
+    /// Has a kernel raise the errors of `program`, whose faults it shares.
+    #[must_use]
+    pub fn faults(mut self, program: &Program) -> Self {
+        self.faults = program.faults.keys().map(|fault| program.error(fault)).collect();
+        self
+    }
+
     /// Runs `program`, keeping every buffer.
     pub fn program(mut self, program: &Program, inputs: &[Tensor]) -> Result<Evaluation> {
         let (needed, given) = (program.inputs.len(), inputs.len());
@@ -130,7 +140,9 @@ impl<'h> Interpreter<'h> {
         ensure!(given <= most, Input, "the kernel has {most} parameters, but {given} inputs were given");
         self.bind(&kernel.tables, &kernel.parameters, inputs)?;
         let code = Flattener::new(&kernel.tables, &self.sizes).statements(&kernel.parameters, &kernel.body)?;
-        self.run(&kernel.tables, &code, &kernel.parameters, &|fault| error!(Runtime, "{fault}"))?;
+        let errors = std::mem::take(&mut self.faults);
+        let raise = |fault: FaultId| errors.get(fault.as_u32() as usize).cloned().unwrap_or(error!(Runtime, "{fault}"));
+        self.run(&kernel.tables, &code, &kernel.parameters, &raise)?;
         self.finish(&kernel.tables, &kernel.parameters[given..])
     }
 

@@ -1,10 +1,10 @@
 //! Where a schedule starts: a program's stages, one after another, as the plain loops of one kernel.
 
-use tenlift_core::{Int, Result, bail, ensure};
+use tenlift_core::{Int, Result, Tensor, bail, ensure};
 
 use super::{Schedule, all_loops, axis_name};
 use crate::expr::data_in;
-use crate::{Axis, Definition, Indices, Kernel, Program, Stage, Step, Stmt, Tables};
+use crate::{Axis, Definition, Indices, Interpreter, Kernel, Program, Stage, Step, Stmt, Tables};
 
 impl Schedule {
     /// The untouched loops of `program`, which has no control flow and no loop whose bounds are read from data.
@@ -27,6 +27,14 @@ impl Schedule {
         let mut schedule = Schedule { kernel, complete: complete.into_iter().collect(), steps: Vec::new() };
         schedule.settle_names(&Tables::default());
         Ok(schedule)
+    }
+
+    /// The outputs of the kernel as it stands, which was made from `program`.
+    pub fn interpret(&self, interpreter: Interpreter<'_>, program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (needed, given) = (program.inputs.len(), inputs.len());
+        ensure!(needed == given, Input, "the program takes {needed} inputs, but {given} were given");
+        let all: Vec<Tensor> = inputs.iter().chain(program.constants.iter().map(|it| &it.1)).cloned().collect();
+        Ok(interpreter.faults(program).kernel(&self.kernel, &all)?.outputs().to_vec())
     }
 }
 

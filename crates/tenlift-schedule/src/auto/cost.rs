@@ -17,7 +17,7 @@ pub(super) fn trips(each: &Loop) -> Int {
 }
 
 /// The arithmetic operations of a kernel that is not yet scheduled.
-pub(crate) fn operations(tables: &Tables, block: &[Stmt]) -> Int {
+pub fn operations(tables: &Tables, block: &[Stmt]) -> Int {
     let weight = |expr: &Expr| match expr {
         Expr::MulAdd(..) => 2,
         Expr::Unary(..) | Expr::Binary(..) => 1,

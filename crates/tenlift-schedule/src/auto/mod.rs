@@ -16,7 +16,7 @@ use tenlift_core::{Int, Symbol, Target};
 use tenlift_loops::rewrite::{self, Band};
 use tenlift_loops::{BufferId, Loop, LoopKind, ReduceOp, Stmt, Tables};
 
-pub(crate) use self::cost::operations;
+pub use self::cost::operations;
 use crate::KernelInfo;
 use crate::estimate::Hints;
 use crate::module::Roles;
