@@ -1,1 +1,34 @@
-//! The Python extension of tenlift.
+//! `tenlift._native`, the compiled half of the Python package.
+//!
+//! All that a call goes through is here, so that it runs no Python code. Tracing, and the policy of `jit`, are in
+//! `python/tenlift`, over the thin classes of this module.
+
+mod arrays;
+mod builder;
+mod errors;
+mod jit;
+mod options;
+mod program;
+mod registry;
+mod size;
+mod tree;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<builder::Builder>()?;
+    module.add_class::<builder::Closure>()?;
+    module.add_class::<builder::Pullback>()?;
+    module.add_class::<builder::Value>()?;
+    module.add_class::<jit::Dispatcher>()?;
+    module.add_class::<program::Model>()?;
+    module.add_class::<program::Program>()?;
+    module.add_class::<size::Int>()?;
+    module.add_class::<tree::Tree>()?;
+    module.add_function(wrap_pyfunction!(arrays::describe, module)?)?;
+    module.add_function(wrap_pyfunction!(jit::set_tracing, module)?)?;
+    module.add_function(wrap_pyfunction!(registry::ops, module)?)?;
+    module.add_function(wrap_pyfunction!(tree::flatten, module)?)
+}

@@ -1,0 +1,163 @@
+//! Arrays as they cross into a call and out of it, with no copy.
+
+mod dlpack;
+mod numpy;
+
+use std::ops::Range;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyFloat, PyInt};
+use pyo3::{PyTypeInfo, intern};
+use smallvec::SmallVec;
+use tenlift::{DType, Scalar, Tensor, View, ViewMut};
+
+pub(crate) use self::numpy::{is_ndarray, to_ndarray};
+use crate::errors::{OrRaise, throw};
+
+/// The inputs of a call.
+pub(crate) type Inputs<'py> = SmallVec<[Borrowed<'py>; 4]>;
+
+/// The memory of a Python object. Its layout is copied, since another thread may reshape the object during a call.
+pub(crate) struct Borrowed<'py> {
+    /// Keeps the memory alive.
+    _owner: Bound<'py, PyAny>,
+    data: Data,
+    pub dtype: DType,
+    pub shape: SmallVec<[usize; 4]>,
+    /// In elements.
+    strides: SmallVec<[isize; 4]>,
+    writable: bool,
+}
+
+enum Data {
+    At(*mut u8),
+    Number(u64),
+}
+
+impl<'py> Borrowed<'py> {
+    /// The elements of an array of any kind. Only what cannot be read where it is gets copied. Numbers and lists take
+    /// `dtype`, if there is one.
+    #[inline]
+    pub fn new(object: &Bound<'py, PyAny>, dtype: Option<DType>) -> PyResult<Borrowed<'py>> {
+        match numpy::borrow(object)? {
+            Some(borrowed) => Ok(borrowed),
+            None => Self::convert(object, dtype),
+        }
+    }
+
+    fn convert(object: &Bound<'py, PyAny>, dtype: Option<DType>) -> PyResult<Borrowed<'py>> {
+        let py = object.py();
+        if let Some(borrowed) = Self::foreign(object)? {
+            return Ok(borrowed);
+        }
+        if dtype == Some(DType::I64)
+            && PyInt::is_exact_type_of(object)
+            && let Ok(number) = object.extract::<i64>()
+        {
+            return Ok(Self::number(object, number.into()));
+        }
+        if let Some(dtype) = dtype.filter(|dtype| dtype.is_float() && PyFloat::is_exact_type_of(object)) {
+            return Ok(Self::number(object, Scalar::of(dtype, object.extract::<f64>()?)));
+        }
+        let array = py.import("tenlift._dtypes")?.call_method1("to_ndarray", (object, dtype.map(DType::name)))?;
+        let Some(borrowed) = numpy::borrow(&array)? else { throw!(Input, "the array cannot be read") };
+        Ok(Borrowed { writable: false, ..borrowed })
+    }
+
+    fn foreign(object: &Bound<'py, PyAny>) -> PyResult<Option<Borrowed<'py>>> {
+        if let Ok(capsule) = object.cast::<PyCapsule>() {
+            return dlpack::borrow(capsule).map(Some);
+        }
+        let export = intern!(object.py(), "__dlpack__");
+        if is_ndarray(object, true)? || !object.hasattr(export)? {
+            return Ok(None);
+        }
+        match object.call_method0(export) {
+            Ok(capsule) => dlpack::borrow(capsule.cast()?).map(Some),
+            Err(cause) => throw!(Input, "the array cannot be exported: {}", cause.value(object.py())),
+        }
+    }
+
+    /// An array that a call is to write.
+    pub fn output(object: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
+        let borrowed = numpy::borrow(object)?.map_or_else(|| Self::foreign(object), |borrowed| Ok(Some(borrowed)))?;
+        match borrowed {
+            Some(borrowed) if borrowed.writable && borrowed.view().is_row_major() => Ok(borrowed),
+            _ => throw!(Input, "an output must be a writable, C-contiguous array in this machine's byte order"),
+        }
+    }
+
+    /// A Python number, as a tensor with no axes.
+    pub fn number(object: &Bound<'py, PyAny>, number: Scalar) -> Borrowed<'py> {
+        let (data, dtype) = (Data::Number(number.bits().to_le()), number.dtype());
+        Borrowed {
+            _owner: object.clone(),
+            data,
+            dtype,
+            shape: SmallVec::new(),
+            strides: SmallVec::new(),
+            writable: false,
+        }
+    }
+
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        let data = match &self.data {
+            Data::At(data) => data.cast_const(),
+            Data::Number(bits) => std::ptr::from_ref(bits).cast(),
+        };
+        // SAFETY: the owner vouches for this layout and is kept alive. As with any NumPy function that releases the
+        // GIL, it is the caller's part not to write the elements from another thread meanwhile.
+        unsafe { View::from_raw(data, self.dtype, &self.shape, Some(&self.strides)) }
+    }
+
+    /// The addresses from the lowest element to the end of the highest.
+    fn span(&self) -> Range<usize> {
+        let (start, size) = (self.view().as_ptr().addr(), self.dtype.size() as isize);
+        if self.shape.contains(&0) {
+            return 0..0;
+        }
+        let reach =
+            || self.shape.iter().zip(&self.strides).map(|(&length, stride)| (length as isize - 1) * stride * size);
+        let (below, above): (isize, isize) = (reach().map(|r| r.min(0)).sum(), reach().map(|r| r.max(0)).sum());
+        start.wrapping_add_signed(below)..start.wrapping_add_signed(above + size)
+    }
+}
+
+#[inline]
+pub(crate) fn views<'a>(inputs: &'a [Borrowed<'_>]) -> SmallVec<[View<'a>; 4]> {
+    inputs.iter().map(Borrowed::view).collect()
+}
+
+/// Views of arrays from [`Borrowed::output`], which must overlap neither each other nor `inputs`.
+pub(crate) fn views_to_write<'a>(
+    outputs: &'a mut [Borrowed<'_>],
+    inputs: &[Borrowed<'_>],
+) -> PyResult<Vec<ViewMut<'a>>> {
+    let mut spans: Vec<_> =
+        outputs.iter().map(|it| (it.span(), true)).chain(inputs.iter().map(|it| (it.span(), false))).collect();
+    spans.retain(|(span, _)| !span.is_empty());
+    spans.sort_by_key(|(span, _)| span.start);
+    let (mut end_of_any, mut end_of_written) = (0, 0);
+    for (span, is_written) in spans {
+        if span.start < if is_written { end_of_any } else { end_of_written } {
+            throw!(Input, "an output overlaps an input or another output");
+        }
+        end_of_any = end_of_any.max(span.end);
+        end_of_written = end_of_written.max(if is_written { span.end } else { 0 });
+    }
+    // SAFETY: each is writable and row-major, and nothing else that the call touches lies within it.
+    let view = |it: &'a Borrowed<'_>| unsafe { ViewMut::from_raw(it.view().as_ptr().cast_mut(), it.dtype, &it.shape) };
+    Ok(outputs.iter().map(view).collect())
+}
+
+/// A copy of an array's elements.
+pub(crate) fn to_tensor(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    Borrowed::new(object, None)?.view().to_tensor().or_raise()
+}
+
+/// The name of an array's dtype, and its shape.
+#[pyfunction]
+pub(crate) fn describe(array: &Bound<'_, PyAny>) -> PyResult<(&'static str, Vec<usize>)> {
+    Borrowed::new(array, None).map(|borrowed| (borrowed.dtype.name(), borrowed.shape.to_vec()))
+}

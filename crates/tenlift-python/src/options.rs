@@ -1,0 +1,82 @@
+//! Options from keyword arguments, and the calls back into Python that they set up.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use tenlift::{ErrorKind, Options, View, ViewMut};
+
+use crate::arrays::{Borrowed, to_ndarray};
+use crate::errors::{OrRaise, cancel_with, set_aside, throw};
+
+/// How often a long `while` takes the GIL to look for Ctrl-C.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(crate) fn options(keywords: &Bound<'_, PyDict>) -> PyResult<Options> {
+    let mut options = Options::new().interrupt(is_interrupted);
+    for (name, value) in keywords.iter().filter(|(_, value)| !value.is_none()) {
+        let name: String = name.extract()?;
+        options = match set(options, &name, &value) {
+            Ok(options) => options,
+            Err(cause) => throw!(Input, "the option {name}={value:?} is refused: {}", cause.value(keywords.py())),
+        };
+    }
+    Ok(options)
+}
+
+fn set(options: Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Options> {
+    Ok(match name {
+        "threads" => options.threads(value.extract()?),
+        "isa" => options.isa(value.extract::<String>()?.parse().or_raise()?),
+        "target" => options.target(&value.extract::<String>()?),
+        "flush_subnormals" => options.flush_subnormals(value.extract()?),
+        "hints" => {
+            let hints: HashMap<String, usize> = value.extract()?;
+            hints.into_iter().fold(options, |options, (size, value)| options.hint(&size, value))
+        }
+        "host_functions" => {
+            let functions: HashMap<String, Py<PyAny>> = value.extract()?;
+            functions.into_iter().fold(options, |options, (name, function)| {
+                options.host_function(&name, move |operands, results| {
+                    Python::attach(|py| {
+                        call_host(function.bind(py), operands, results).map_err(|it| set_aside(py, it, ErrorKind::Host))
+                    })
+                })
+            })
+        }
+        _ => throw!(Input, "the options are threads, isa, target, flush_subnormals, hints and host_functions"),
+    })
+}
+
+/// The function is given copies, since it may keep them.
+fn call_host(function: &Bound<'_, PyAny>, operands: &[View<'_>], results: &mut [ViewMut<'_>]) -> PyResult<()> {
+    let py = function.py();
+    let operands = operands.iter().map(|operand| to_ndarray(py, operand.to_tensor().or_raise()?));
+    let returned = function.call1(PyTuple::new(py, operands.collect::<PyResult<Vec<_>>>()?)?)?;
+    let is_sequence = returned.is_instance_of::<PyTuple>() || returned.is_instance_of::<PyList>();
+    let returned: Vec<Bound<'_, PyAny>> = match results.len() {
+        0 => Vec::new(),
+        _ if is_sequence => returned.extract()?,
+        _ => vec![returned],
+    };
+    if returned.len() != results.len() {
+        throw!(Host, "it gave {} results, not {}", returned.len(), results.len());
+    }
+    let copy = |(result, array): (&mut ViewMut<'_>, _)| {
+        result.copy_from(Borrowed::new(array, Some(result.dtype()))?.view()).or_raise()
+    };
+    results.iter_mut().zip(&returned).try_for_each(copy)
+}
+
+fn is_interrupted() -> bool {
+    thread_local! {
+        static LAST_LOOK: Cell<Instant> = Cell::new(Instant::now());
+    }
+    if LAST_LOOK.get().elapsed() < SIGNAL_INTERVAL {
+        return false;
+    }
+    LAST_LOOK.set(Instant::now());
+    Python::attach(|py| py.check_signals().map_err(cancel_with).is_err())
+}

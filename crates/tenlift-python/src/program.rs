@@ -1,0 +1,230 @@
+//! Models, and the programs that are compiled from them. The GIL is released around whatever may take long.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use tenlift::{Format, Loader, Port, Stage, Tensor};
+
+use crate::arrays::{Borrowed, Inputs, to_ndarray, views, views_to_write};
+use crate::errors::{OrRaise, throw};
+use crate::options::options;
+use crate::registry::current;
+
+/// A graph with its constants.
+#[pyclass(frozen, module = "tenlift._native")]
+pub(crate) struct Model(pub tenlift::Model);
+
+#[pymethods]
+impl Model {
+    #[staticmethod]
+    fn from_path(py: Python<'_>, path: PathBuf) -> PyResult<Model> {
+        py.detach(|| Loader::default().registry(current()).load(path)).map(Model).or_raise()
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, bytes: pyo3::pybacked::PyBackedBytes) -> PyResult<Model> {
+        py.detach(|| Loader::default().registry(current()).load_bytes(bytes)).map(Model).or_raise()
+    }
+
+    fn with_sizes(&self, py: Python<'_>, sizes: HashMap<String, usize>) -> PyResult<Model> {
+        let sizes: Vec<_> = sizes.iter().map(|(name, &size)| (name.as_str(), size)).collect();
+        py.detach(|| self.0.with_sizes(&sizes)).map(Model).or_raise()
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &py.detach(|| self.0.to_bytes()).or_raise()?))
+    }
+
+    /// With `now`, compiles for row-major inputs. Otherwise the first call compiles for the inputs that it is given.
+    fn compile(&self, keywords: Bound<'_, PyDict>, now: bool) -> PyResult<Program> {
+        let options = options(&keywords)?;
+        Program::new(keywords, || if now { self.0.compile(&options) } else { tenlift::Program::new(&self.0, &options) })
+    }
+}
+
+/// A model as native code. Any number of threads may call it at once. It can be pickled, and works after `fork`.
+#[pyclass(frozen, weakref, module = "tenlift")]
+pub(crate) struct Program {
+    program: tenlift::Program,
+    input_names: Vec<Py<PyString>>,
+    output_names: Vec<Py<PyString>>,
+    keywords: Py<PyDict>,
+}
+
+impl Program {
+    pub fn new(
+        keywords: Bound<'_, PyDict>,
+        make: impl FnOnce() -> tenlift::Result<tenlift::Program> + Send,
+    ) -> PyResult<Program> {
+        let py = keywords.py();
+        let program = py.detach(make).or_raise()?;
+        let names = |ports: &[Port]| ports.iter().map(|port| PyString::intern(py, port.name()).unbind()).collect();
+        let (input_names, output_names) = (names(program.inputs()), names(program.outputs()));
+        Ok(Program { program, input_names, output_names, keywords: keywords.unbind() })
+    }
+
+    #[inline]
+    pub fn outputs_of(&self, py: Python<'_>, inputs: &[Borrowed<'_>]) -> PyResult<Vec<Tensor>> {
+        let views = views(inputs);
+        py.detach(|| self.program.call(&views)).or_raise()
+    }
+
+    /// The inputs, from a mapping of their names or a sequence.
+    #[inline]
+    fn inputs_in<'py>(&self, given: &Bound<'py, PyAny>) -> PyResult<Inputs<'py>> {
+        let ports = self.program.inputs();
+        let mut inputs = Inputs::new();
+        let mut add = |position: usize, array: &Bound<'py, PyAny>| {
+            Borrowed::new(array, ports.get(position).and_then(Port::dtype)).map(|input| inputs.push(input))
+        };
+        if let Ok(dict) = given.cast::<PyDict>() {
+            for (position, name) in self.input_names.iter().enumerate() {
+                match dict.get_item(name)? {
+                    Some(array) => add(position, &array)?,
+                    None => return self.arranged(dict),
+                }
+            }
+            return if dict.len() == ports.len() { Ok(inputs) } else { self.arranged(dict) };
+        }
+        if given.is_instance_of::<PyTuple>() || given.is_instance_of::<pyo3::types::PyList>() {
+            given.try_iter()?.enumerate().try_for_each(|(position, array)| add(position, &array?))?;
+            return Ok(inputs);
+        }
+        if !given.hasattr("keys")? {
+            throw!(Input, "the inputs must be a dict by name or a list, not {}", given.get_type().name()?);
+        }
+        self.inputs_in(&given.py().get_type::<PyDict>().call1((given,))?)
+    }
+
+    /// The slow way, which says what is missing or unknown.
+    #[cold]
+    fn arranged<'py>(&self, dict: &Bound<'py, PyDict>) -> PyResult<Inputs<'py>> {
+        let arrays =
+            self.program.arrange(dict.copy()?.iter().map(|(name, array)| (name.to_string(), array))).or_raise()?;
+        arrays.iter().map(|array| Borrowed::new(array, None)).collect()
+    }
+
+    fn ports<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let module = py.import("tenlift._programs")?;
+        let port = |port: &Port| {
+            let shape = port
+                .shape()
+                .map(|shape| shape.iter().map(|size| (size.as_constant(), size.to_string())).collect::<Vec<_>>());
+            module.call_method1("port", (port.name(), port.dtype().map(|dtype| dtype.name()), shape))
+        };
+        ports.iter().map(port).collect()
+    }
+}
+
+#[pymethods]
+impl Program {
+    /// Runs the program on a dict of arrays by name, or a list in order. Gives a dict of NumPy arrays, in the order of
+    /// the graph's outputs. Inputs are not copied.
+    fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, outputs) = (inputs.py(), PyDict::new(inputs.py()));
+        for (name, tensor) in self.output_names.iter().zip(self.outputs_of(py, &self.inputs_in(inputs)?)?) {
+            outputs.set_item(name, to_ndarray(py, tensor)?)?;
+        }
+        Ok(outputs)
+    }
+
+    /// As `run`, from arrays in order to a list of arrays.
+    #[pyo3(signature = (*inputs))]
+    fn __call__<'py>(&self, inputs: &Bound<'py, PyTuple>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let py = inputs.py();
+        self.outputs_of(py, &self.inputs_in(inputs)?)?.into_iter().map(|tensor| to_ndarray(py, tensor)).collect()
+    }
+
+    /// As `run`, into writable C-contiguous arrays of the caller's, which overlap nothing else in the call.
+    fn run_into(&self, inputs: &Bound<'_, PyAny>, outputs: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
+        let (py, inputs) = (inputs.py(), self.inputs_in(inputs)?);
+        let mut outputs = outputs.iter().map(Borrowed::output).collect::<PyResult<Inputs<'_>>>()?;
+        let (read, mut written) = (views(&inputs), views_to_write(&mut outputs, &inputs)?);
+        py.detach(|| self.program.call_into(&read, &mut written)).or_raise()
+    }
+
+    /// The name, dtype and shape of each input.
+    #[getter]
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        Self::ports(py, self.program.inputs())
+    }
+
+    /// The name, dtype and shape of each output.
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        Self::ports(py, self.program.outputs())
+    }
+
+    /// The number of threads that a call may use.
+    #[getter]
+    fn threads(&self) -> usize {
+        self.program.threads()
+    }
+
+    /// How many compiled forms the program holds: one for each pattern of strides or of broadcasting.
+    #[getter]
+    fn specializations(&self, py: Python<'_>) -> usize {
+        py.detach(|| self.program.specializations())
+    }
+
+    /// A stage of the compiler (graph, optimized, loops, fused, scheduled, plan, clif, asm or all) as text, dot or html.
+    #[pyo3(signature = (stage = "scheduled", format = "text", inputs = None))]
+    fn dump(&self, py: Python<'_>, stage: &str, format: &str, inputs: Option<&Bound<'_, PyAny>>) -> PyResult<String> {
+        let stages = if stage == "all" { Stage::ALL.to_vec() } else { vec![stage.parse().or_raise()?] };
+        let format = match format {
+            "text" => Format::Text,
+            "dot" => Format::Dot,
+            "html" => Format::Html,
+            _ => throw!(Input, "unknown format `{format}`: expected text, dot or html"),
+        };
+        let inputs = inputs.map(|inputs| self.inputs_in(inputs)).transpose()?;
+        let views = inputs.as_deref().map(views);
+        py.detach(|| self.program.dump(&stages, format, views.as_deref())).or_raise()
+    }
+
+    /// Compares compiled code with the interpreter. Gives a description of the first value that differs, or `None`.
+    fn check(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
+        let (py, inputs) = (inputs.py(), self.inputs_in(inputs)?);
+        let views = views(&inputs);
+        Ok(py.detach(|| self.program.check(&views)).or_raise()?.difference.map(|difference| difference.to_string()))
+    }
+
+    /// Calls the program for about `seconds`, and gives the time of each stage of the compiler and of each kernel.
+    #[pyo3(signature = (inputs, seconds = 0.5))]
+    fn profile<'py>(&self, inputs: &Bound<'py, PyAny>, seconds: f64) -> PyResult<Bound<'py, PyAny>> {
+        let (py, inputs) = (inputs.py(), self.inputs_in(inputs)?);
+        let Ok(duration) = Duration::try_from_secs_f64(seconds) else { throw!(Input, "{seconds} is not a duration") };
+        let views = views(&inputs);
+        let profile = py.detach(|| self.program.profile(&views, duration)).or_raise()?;
+        let stages: Vec<_> = profile.stages.iter().map(|(name, time)| (*name, time.as_secs_f64())).collect();
+        let kernels = profile
+            .kernels
+            .into_iter()
+            .map(|it| (it.name, it.ops, it.launches, it.time.as_secs_f64(), it.operations, it.bytes));
+        py.import("tenlift._programs")?
+            .call_method1("profile", (stages, kernels.collect::<Vec<_>>(), profile.scratch_bytes))
+    }
+
+    /// Saves the graph and its constants as `.tl` or `.onnx`, by the extension of `path`.
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.program.model().save(path)).or_raise()
+    }
+
+    /// Frees the scratch memory that calls keep. The next call allocates it again.
+    fn release(&self, py: Python<'_>) {
+        py.detach(|| self.program.release());
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let bytes = Model(self.program.model().clone()).to_bytes(py)?;
+        (py.import("tenlift._programs")?.getattr("unpickle")?, (bytes, &self.keywords)).into_pyobject(py)
+    }
+
+    fn __repr__(&self) -> String {
+        let list = |ports: &[Port]| ports.iter().map(Port::to_string).collect::<Vec<_>>().join(", ");
+        format!("Program(({}) -> ({}))", list(self.program.inputs()), list(self.program.outputs()))
+    }
+}

@@ -1,0 +1,72 @@
+//! Symbolic sizes. A constant is always a Python `int`.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use tenlift::{DType, Type};
+use tenlift_core::int::Ranges;
+
+use crate::errors::{OrRaise, throw};
+
+/// A symbolic integer.
+#[pyclass(frozen, eq, hash, str = "{0}", module = "tenlift._native")]
+#[derive(PartialEq, Hash)]
+pub(crate) struct Int(pub tenlift::Int);
+
+/// A dtype's name and a shape.
+pub(crate) type PyType<'py> = (String, Vec<Bound<'py, PyAny>>);
+
+pub(crate) fn from_python(size: &Bound<'_, PyAny>) -> PyResult<tenlift::Int> {
+    match (size.cast::<Int>(), size.extract::<i64>()) {
+        (Ok(size), _) => Ok(size.get().0.clone()),
+        (_, Ok(size)) => Ok(size.into()),
+        _ => throw!(Graph, "a size must be an integer, not {}", size.repr()?),
+    }
+}
+
+pub(crate) fn to_python<'py>(py: Python<'py>, size: &tenlift::Int) -> PyResult<Bound<'py, PyAny>> {
+    size.as_constant().map_or_else(|| Int(size.clone()).into_bound_py_any(py), |size| size.into_bound_py_any(py))
+}
+
+pub(crate) fn shape_from_python(shape: &[Bound<'_, PyAny>]) -> PyResult<Vec<tenlift::Int>> {
+    shape.iter().map(from_python).collect()
+}
+
+pub(crate) fn type_from_python((dtype, shape): &PyType<'_>) -> PyResult<Type> {
+    Ok(Type::new(dtype.parse::<DType>().or_raise()?, shape_from_python(shape)?))
+}
+
+pub(crate) fn type_to_python<'py>(py: Python<'py>, ty: &Type) -> PyResult<PyType<'py>> {
+    Ok((ty.dtype.name().into(), ty.shape.iter().map(|size| to_python(py, size)).collect::<PyResult<_>>()?))
+}
+
+#[pymethods]
+impl Int {
+    #[new]
+    fn new(name: &str) -> Int {
+        Int(tenlift::Int::symbol(name))
+    }
+
+    /// `a operator b`, or `None` for a division by what may be negative, or is zero.
+    #[staticmethod]
+    fn apply<'py>(operator: &str, a: &Bound<'py, PyAny>, b: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let (py, a, b) = (a.py(), from_python(a)?, from_python(b)?);
+        let divides = !b.is(0) && Ranges::default().non_negative(&b);
+        let result = match operator {
+            "+" => a + b,
+            "-" => a - b,
+            "*" => a * b,
+            "//" if divides => a / b,
+            "%" if divides => a % b,
+            "min" => a.minimum(b),
+            "max" => a.maximum(b),
+            _ => return Ok(None),
+        };
+        to_python(py, &result).map(Some)
+    }
+
+    /// Whether this is at least zero whatever the symbols are, given that none is less than `least`.
+    fn is_non_negative(&self, least: i64) -> bool {
+        Ranges::default()
+            .non_negative(&self.0.substitute(&mut |symbol| Some(tenlift::Int::from(symbol.clone()) + least)))
+    }
+}

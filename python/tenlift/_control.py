@@ -1,0 +1,71 @@
+"""Control flow that depends on traced values, and calls back into Python."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import _dtypes, _native
+from ._array_api import asarray
+from ._size import to_native_shape
+from ._tracing import Trace, leaves_like, staged
+from ._transforms import Traced, fitted
+
+
+def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
+    """`if_true(*operands)` if `predicate` holds, and else `if_false(*operands)`. Both are traced, and one runs."""
+
+    def record(trace: Trace, predicate: Any, operands: Any) -> Any:
+        condition = trace.tensor(asarray(predicate, "bool"))
+        first = Traced(trace, lambda: if_true(*operands), ())
+        second = trace.subgraph(
+            [], lambda _: leaves_like(if_false(*operands), first.returned, "cond: the second branch")
+        )
+        return first.like_results(trace.builder.if_node(condition, first.closure, second))
+
+    return staged(record, predicate, operands)
+
+
+def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], initial: Any) -> Any:
+    """Replaces the state, at first `initial`, with `body(state)` while `condition(state)` holds. Its types are fixed."""
+
+    def record(trace: Trace, initial: Any) -> Any:
+        def step(state: Any) -> list[Any]:
+            pairs = zip(leaves_like(body(state), state, "while_loop: the body"), _native.flatten(state)[1], strict=True)
+            return [trace.wrap(fitted(trace, new, old)) for new, old in pairs]
+
+        test = Traced(trace, condition, (initial,))
+        repeated = Traced(trace, step, test.like_arguments(test.arguments))
+        return test.like_arguments(trace.builder.while_node(test.arguments, test.closure, repeated.closure))[0]
+
+    return staged(record, initial)
+
+
+def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], initial: Any) -> Any:
+    """Replaces the state, at first `initial`, with `body(i, state)` for each `i` in `range(start, stop)`."""
+
+    def record(_: Trace, start: Any, stop: Any, initial: Any) -> Any:
+        first = (asarray(start, "i64"), initial)
+        return while_loop(lambda it: it[0] < stop, lambda it: (it[0] + 1, body(*it)), first)[1]
+
+    return staged(record, start, stop, initial)
+
+
+def host_call(function: Callable[..., Any], like: Any, *operands: Any) -> Any:
+    """Calls `function` with NumPy arrays each time the program runs. An exception in it reaches the caller as a cause.
+
+    `like` has the `dtype` and `shape` of the result, or is a tuple of such for several. A call that has results is
+    dropped if none is used.
+    """
+    several = isinstance(like, tuple | list) and not hasattr(like, "shape")
+    types = [
+        (_dtypes.to_name(getattr(it, "_dtype", None) or it.dtype), to_native_shape(it.shape))
+        for it in (like if several else [like])
+    ]
+
+    def record(trace: Trace, operands: Any) -> Any:
+        name = f"{getattr(function, '__name__', 'function').strip('<>')}_{len(trace.host_functions)}"
+        trace.host_functions[name] = function
+        trace.note_source()
+        results = tuple(map(trace.wrap, trace.builder.host_call(name, [trace.tensor(it) for it in operands], types)))
+        return results if several else results[0]
+
+    return staged(record, operands)

@@ -1,0 +1,75 @@
+"""NumPy's indexing, in terms of ops: slices and new axes first, and then one gather for all the index arrays."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._errors import Error, TracingError
+from ._registry import apply
+from ._size import Size
+
+if TYPE_CHECKING:
+    from ._tracer import Tracer
+
+
+def _is_whole_number(item: Any) -> bool:
+    return isinstance(item, int | np.integer | Size) and not isinstance(item, bool)
+
+
+def _picks(item: Any) -> bool:
+    return not (item is None or item is ... or isinstance(item, slice))
+
+
+def index(x: Tracer, key: Any) -> Tracer:
+    """`x[key]`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    picking = [position for position, item in enumerate(items) if _picks(item)]
+    has_arrays = not all(_is_whole_number(items[position]) for position in picking)
+    ellipses = [position for position, item in enumerate(items) if item is ...]
+    named = sum(item is not None and item is not ... for item in items)
+    if len(ellipses) > 1 or named > x.ndim:
+        raise Error(f"{x} has {x.ndim} axes, and cannot take the index {key!r}")
+    if ellipses:
+        items[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (x.ndim - named)
+
+    arrays: dict[int, Tracer] = {}
+    axis = 0
+    for item in items:
+        if item is None:
+            x = apply("expand_dims", x, axis)
+        elif isinstance(item, slice):
+            if item.start is not None or item.stop is not None or item.step is not None:
+                x = apply("slice", x, axis, item.start, item.stop, item.step)
+        elif has_arrays:
+            arrays[axis] = _index_array(x, item)
+        else:
+            x = apply("select", x, axis, item)
+            continue
+        axis += 1
+    return _gather(x, arrays, picking[-1] - picking[0] < len(picking)) if arrays else x
+
+
+def _index_array(x: Tracer, item: Any) -> Tracer:
+    array = x._trace.wrap(x._trace.tensor(np.zeros(0, np.int64) if isinstance(item, list) and not item else item))
+    if array._dtype == "bool":
+        raise TracingError("indexing by a mask gives a shape that depends on the data: use tl.where")
+    if "f" in array._dtype:
+        raise Error(f"an index must be an integer, not {array}")
+    return array
+
+
+def _gather(x: Tracer, arrays: dict[int, Tracer], are_neighbours: bool) -> Tracer:
+    """The axes of the broadcast arrays take the place of those they index if they are neighbours, or else go first."""
+    first, indices = next(iter(arrays)), [apply("astype", array, "i64") for array in arrays.values()]
+    if len(arrays) == 1 and are_neighbours:
+        return apply("take", x, indices[0], first)
+    shape = sum(indices[1:], indices[0]).shape
+    coordinates = apply("stack", [apply("broadcast_to", each, shape) for each in indices], -1)
+    others = [axis for axis in range(x.ndim) if axis not in arrays]
+    result = apply("gather_nd", apply("permute_dims", x, [*arrays, *others]), coordinates)
+    if not are_neighbours:
+        return result
+    rank = len(shape)
+    return apply("permute_dims", result, [*range(rank, rank + first), *range(rank), *range(rank + first, result.ndim)])

@@ -1,0 +1,203 @@
+"""Recording what a Python function does as a graph.
+
+Each thread has a stack of traces, and ops go to the innermost. Where there is none, an op or a transform is traced,
+compiled and run on the spot, so everything that works inside `jit` works outside it too.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _dtypes, _native
+from ._errors import Error, TracingError
+from ._size import Size, from_native, to_native, to_native_shape
+
+if TYPE_CHECKING:
+    from ._tracer import Tracer
+
+NativeType = tuple[str, list[Any]]
+
+_PACKAGE = os.path.dirname(__file__)
+_MOST_EAGER_PROGRAMS = 256
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.traces: list[Trace] = []
+        self.programs: OrderedDict[bytes, _native.Program] = OrderedDict()
+
+
+_state = _ThreadState()
+
+
+def current() -> Trace | None:
+    """The innermost trace of this thread."""
+    return _state.traces[-1] if _state.traces else None
+
+
+def is_number(value: Any) -> bool:
+    """Whether `value` is one of Python's own numbers, or a size. NumPy's scalars are arrays."""
+    return isinstance(value, bool | int | float | Size) and not hasattr(value, "dtype")
+
+
+class Trace:
+    """A graph that is built op by op, for a front end of your own. `jit` is made of this.
+
+    with tl.Trace("double") as trace:
+        y = trace.input("x", tl.float32, ["N"]) * 2
+    program = trace.compile({"y": y})
+    """
+
+    __module__ = "tenlift"
+
+    def __init__(self, name: str = "main", *, _builder: _native.Builder | None = None) -> None:
+        self.builder = _builder or _native.Builder(name)
+        self.host_functions: dict[str, Callable[..., Any]] = {}
+        # What every symbolic size is known to be at least.
+        self.least_size = 0
+        # Whether nodes take their source from Python's stack.
+        self.finds_sources = _builder is None
+
+    def __enter__(self) -> Trace:
+        _state.traces.append(self)
+        _native.set_tracing(True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _state.traces.pop()
+        _native.set_tracing(bool(_state.traces))
+
+    def input(self, name: str, dtype: Any, shape: Sequence[int | str | Size]) -> Tracer:
+        """Adds an input. A string in `shape` names a symbolic size."""
+        return self.wrap(self.builder.input(name, (_dtypes.to_name(dtype), to_native_shape(shape))))
+
+    def size_input(self, name: str) -> Size:
+        """Adds an `int64` input with no axes, and gives the size that it binds."""
+        self.builder.input(name, ("i64", []), binds=name)
+        return Size(name)
+
+    def require_equal(self, a: Size | int, b: Size | int) -> None:
+        """Makes each call check that two sizes are equal."""
+        self.builder.require(to_native(a), to_native(b), True)
+
+    def require_at_most(self, a: Size | int, b: Size | int) -> None:
+        """Makes each call check that `a <= b`."""
+        self.builder.require(to_native(a), to_native(b), False)
+
+    def set_source(self, source: str) -> None:
+        """Says where the ops that follow were written, for errors and dumps, in place of Python's file and line."""
+        self.finds_sources = False
+        self.builder.set_source(source)
+
+    def compile(self, outputs: Mapping[str, Any], **options: Any) -> _native.Program:
+        """The program that gives `outputs`, with options as for `load`. It is compiled at its first call."""
+        return self.finish(outputs).compile({"host_functions": self.host_functions, **options}, False)
+
+    def finish(self, outputs: Mapping[str, Any]) -> _native.Model:
+        return self.builder.finish([(name, self.tensor(output)) for name, output in outputs.items()])
+
+    def wrap(self, value: _native.Value) -> Tracer:
+        from ._tracer import Tracer
+
+        dtype, shape = self.builder.type_of(value)
+        return Tracer(self, value, dtype, tuple(map(from_native, shape)))
+
+    def value(self, operand: Any) -> _native.Value:
+        """A traced value as it is, an array as a constant, and a number as a weak one."""
+        from ._tracer import Tracer
+
+        if isinstance(operand, Tracer):
+            if operand._trace is not self:
+                raise TracingError(f"{operand} has escaped from the function that it was traced in")
+            return operand._value
+        if is_number(operand):
+            return self.builder.number(operand._int if isinstance(operand, Size) else operand)
+        if isinstance(operand, list | tuple) and any(
+            isinstance(it, Tracer | Size) for it in _native.flatten(operand)[1]
+        ):
+            return self.builder.apply("stack", [[self.value(item) for item in operand]])[0]
+        return self.builder.constant(operand)
+
+    def tensor(self, operand: Any) -> _native.Value:
+        """As `value`, with a number made a tensor of its default dtype."""
+        return self.builder.strengthen(self.value(operand))
+
+    def lift(self, operand: Any) -> Tracer:
+        return self.wrap(self.value(operand))
+
+    def note_source(self) -> None:
+        if self.finds_sources:
+            frame = sys._getframe(1)
+            while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+                frame = frame.f_back
+            self.builder.set_source(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
+
+    def subgraph(self, types: Sequence[NativeType], build: Callable[[list[Tracer]], Sequence[Any]]) -> _native.Closure:
+        """The graph of `build`, from parameters of these types to the tensors that it gives."""
+        parameters = self.builder.begin_subgraph(list(types))
+        results = []
+        try:
+            results = [self.tensor(result) for result in build([self.wrap(each) for each in parameters])]
+        finally:
+            closure = self.builder.end_subgraph(results)
+        self.note_source()
+        return closure
+
+
+def output_names(count: int) -> list[str]:
+    return ["result"] if count == 1 else [f"result{position}" for position in range(count)]
+
+
+def staged(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(trace, *arguments)` in the present trace, or else compiled and run, with its arrays as inputs.
+
+    The function is traced afresh each time, since what it closes over may have changed. Only compiling is saved.
+    """
+    trace = current()
+    if trace is not None:
+        return function(trace, *arguments)
+    tree, leaves = _native.flatten(arguments)
+    arrays: list[Any] = []
+    with Trace() as trace:
+
+        def placeholder(leaf: Any) -> Any:
+            if is_number(leaf):
+                return leaf
+            arrays.append(leaf)
+            return trace.input(f"x{len(arrays) - 1}", *_native.describe(leaf))
+
+        results_tree, results = _native.flatten(function(trace, *tree.rebuild([placeholder(leaf) for leaf in leaves])))
+    model = trace.finish(dict(zip(output_names(len(results)), results, strict=True)))
+    if trace.host_functions:
+        program = model.compile({"host_functions": trace.host_functions}, False)
+    else:
+        key = hashlib.blake2b(model.to_bytes()).digest()
+        program = _state.programs[key] = _state.programs.pop(key, None) or model.compile({}, False)
+        if len(_state.programs) > _MOST_EAGER_PROGRAMS:
+            _state.programs.popitem(last=False)
+    return results_tree.rebuild(program(*arrays))
+
+
+def leaves_like(tree: Any, like: Any, what: str, *, is_prefix: bool = False) -> list[Any]:
+    """What `tree` has at each leaf of `like`. With `is_prefix`, what it has higher up stands for every leaf below."""
+    count = len(_native.flatten(like)[1])
+    if isinstance(tree, dict) and isinstance(like, dict) and tree.keys() == like.keys():
+        pairs = [(tree[key], like[key]) for key in like]
+    elif isinstance(tree, tuple | list) and isinstance(like, tuple | list) and len(tree) == len(like):
+        pairs = list(zip(tree, like, strict=True))
+    elif not isinstance(tree, tuple | list | dict) and (is_prefix or not isinstance(like, tuple | list | dict)):
+        return [tree] * count
+    else:
+        raise Error(f"{what} must have the structure {_sketch(like)}, not {_sketch(tree)}")
+    return [leaf for own, other in pairs for leaf in leaves_like(own, other, what, is_prefix=is_prefix)]
+
+
+def _sketch(tree: Any) -> str:
+    structure, leaves = _native.flatten(tree)
+    return repr(structure.rebuild([...] * len(leaves))).replace("Ellipsis", "*")
