@@ -1,3 +1,4 @@
 //! Everything that goes through the pipeline, in one binary with a module for each topic.
 
 mod support;
+mod transforms;

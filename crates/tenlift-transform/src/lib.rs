@@ -11,6 +11,7 @@ mod expand;
 mod lower;
 mod optimize;
 mod tensors;
+mod trace;
 pub mod whole;
 
 pub use batch::{axes_for, member_types, vmap};
@@ -19,3 +20,4 @@ pub use evaluate::evaluate;
 pub use lower::lower;
 pub use optimize::{decompose, optimize, specialize};
 pub use tensors::zeros;
+pub use trace::Transforms;

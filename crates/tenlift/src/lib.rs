@@ -33,6 +33,7 @@ mod pipeline;
 mod profile;
 mod program;
 mod specialization;
+pub mod transform;
 
 pub use check::{Check, Difference};
 pub use context::Context;

@@ -7,8 +7,8 @@ mod run;
 use std::io::Read;
 
 use clap::CommandFactory;
+use tenlift::transform;
 use tenlift::{Error, ErrorKind, Model, Options, Program, Result, Stage, Tensor, View};
-use tenlift_transform::whole;
 
 use crate::arguments::{Arguments, Command, Format, Job, Source};
 use crate::terminal::{print, progress};
@@ -45,10 +45,10 @@ fn load(source: &Source, symbolic: bool) -> Result<Model> {
         Model::load(&source.model)?
     };
     if source.grad {
-        model = whole::grad(&*model.graph()?, &[], false)?.into();
+        model = transform::grad(&*model.graph()?, &[])?.into();
     }
     if source.vmap {
-        model = whole::vmap(&*model.graph()?, &[Some(0)], &[Some(0)], &tenlift::Int::symbol("batch"))?.into();
+        model = transform::vmap(&*model.graph()?, &[Some(0)], &[Some(0)], tenlift::Int::symbol("batch"))?.into();
     }
     let sizes: Vec<_> = source.dim.iter().map(|(name, size)| (name.as_str(), *size)).collect();
     let fixed = model.with_sizes(&sizes)?;

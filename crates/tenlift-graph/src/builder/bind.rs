@@ -7,7 +7,7 @@ use crate::{Arg, OpDef, Param, ParamKind};
 /// One argument for each parameter of `op`, with defaults filled in.
 pub(super) fn arrange(op: &OpDef, mut args: Vec<Arg>, keywords: Vec<(&str, Arg)>) -> Result<Vec<Arg>> {
     let (given, most) = (args.len(), op.params.len());
-    ensure!(given <= most, Graph, "takes at most {most} arguments, but {given} were given");
+    ensure!(given <= most, Graph, "{given} arguments were given, but it takes at most {most}");
     let mut rest = vec![None; most - given];
     for (name, arg) in keywords {
         let Some(position) = op.params.iter().position(|param| param.answers_to(name)) else {

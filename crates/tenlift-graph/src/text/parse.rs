@@ -174,7 +174,11 @@ impl Parser<'_> {
             .node(position)
             .map_err(|error| if error.message().starts_with("line ") { error } else { error.context(position) })?;
         if results.len() != names.len() {
-            return Err(position.error(format_args!("there are {} results, but {} names", results.len(), names.len())));
+            return Err(position.error(format_args!(
+                "the op has {} result(s), but {} name(s)",
+                results.len(),
+                names.len()
+            )));
         }
         for ((binding, stated), value) in names.into_iter().zip(results) {
             let (name, found) = (&binding.name, self.builder.type_of(value));

@@ -93,12 +93,17 @@ pub(crate) fn extreme_derivative(b: &Builder, call: &Call, tangents: &[Option<Va
 /// A gradient holds this op where a symbolic size may yet turn out to be 1. It has rules of its own so that it is
 /// decomposed only once that is known.
 pub(crate) fn sum_to(b: &Builder, call: &Call) -> Result<Value> {
-    let (x, shape) = (call.value("x"), sizes_at_least(b, call, "shape", 0)?);
-    b.require_broadcast_to(&shape, &b.shape(x))?;
+    let (x, shape) = (call.value("x"), call.sizes("shape"));
     let extra = b.rank(x) - shape.len();
     let axes: Vec<usize> = (0..b.rank(x)).filter(|&axis| axis < extra || shape[axis - extra].is(1)).collect();
     let total = if axes.is_empty() { x } else { b.sum(x, axes, true)? };
     reshaped(b, total, &shape)
+}
+
+pub(crate) fn sum_to_shape(b: &Builder, call: &mut Call) -> Result<Type> {
+    let (x, shape) = (b.type_of(call.value("x")), sizes_at_least(b, call, "shape", 0)?);
+    b.require_broadcast_to(&shape, &x.shape)?;
+    Ok(Type { shape, ..x })
 }
 
 pub(crate) fn sum_to_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {

@@ -84,7 +84,6 @@ impl Simplifier {
             }
             _ => None,
         };
-        let constant = |number: f64| b.scalar(Scalar::of(dtype, number));
         Ok(Some(match name {
             "stop_gradient" => x,
             "astype" | "bitcast" if call.dtype("dtype") == dtype => x,
@@ -114,22 +113,6 @@ impl Simplifier {
             "multiply" if number(0) == Some(1.0) => operands[1],
             "divide" if let Some(inverse) = number(1).and_then(|divisor| exact_inverse(divisor, dtype)) => {
                 self.op(b, "multiply", args![x, b.scalar(inverse)])?
-            }
-            // PyTorch gives these exponents the same treatment.
-            "pow" if let Some(exponent) = number(1) => {
-                let times = |a: Value, c: Value| self.op(b, "multiply", args![a, c]);
-                let inverse = |a: Value| self.op(b, "divide", args![constant(1.0), a]);
-                let full = dtype.is_float() && !dtype.is_half();
-                match exponent {
-                    1.0 => x,
-                    2.0 => times(x, x)?,
-                    3.0 if !dtype.is_half() => times(times(x, x)?, x)?,
-                    0.5 if full => self.op(b, "sqrt", args![x])?,
-                    -0.5 if full => inverse(self.op(b, "sqrt", args![x])?)?,
-                    -1.0 if dtype.is_float() => inverse(x)?,
-                    -2.0 if full => inverse(times(x, x)?)?,
-                    _ => return Ok(None),
-                }
             }
             _ => return Ok(None),
         }))
