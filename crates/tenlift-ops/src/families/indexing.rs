@@ -238,7 +238,9 @@ fn merged(b: &Builder, call: &Call, batch: usize) -> Result<(Value, Value)> {
     let listing = shape_of_rank(b, call, "indices", batch.saturating_add(1))?;
     let (shape, last) = (b.shape(x), listing.len() - 1);
     let end = listing[last].as_constant().map(|count| batch + count as usize).filter(|&end| end <= shape.len());
-    let Some(end) = end else { bail!(Graph, "the last size of `indices` must be a constant number of axes of `x`, not {}", listing[last]) };
+    let Some(end) = end else {
+        bail!(Graph, "the last size of `indices` must be a constant number of axes of `x`, not {}", listing[last])
+    };
     let (mut position, mut valid) = (b.full(&listing[..last], 0, NONE)?, b.scalar(true));
     for (part, size) in shape[batch..end].iter().enumerate() {
         let index = wrapped(b, b.select(coordinates, last, part)?, size)?;

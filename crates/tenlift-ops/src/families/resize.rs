@@ -1,5 +1,5 @@
 //! Resampling, one axis at a time: a gather of neighbours and a weighted sum. Coordinates and weights are small `f64`
-//! tensors, which fold to constants when the sizes are known.
+//! tensors, one entry for each position on the axis.
 
 use crate::prelude::*;
 

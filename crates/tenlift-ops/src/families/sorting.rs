@@ -2,63 +2,129 @@
 
 use crate::prelude::*;
 
-/// A bottom-up merge sort, which is stable and needs only counted loops. Each pass merges runs of `width` from one
-/// half of the scratch into the other.
+/// The most positions that are found by insertion. Each insertion visits them all, but once the list is full few
+/// elements get in, unless they come in the worst order.
+const MOST_INSERTED: i64 = 64;
+
+fn require_within(b: &Builder, name: &str, count: &Int, size: &Int) -> Result<()> {
+    require_at_least(b, name, count, 0)?;
+    ensure!(b.require_at_most(count, size).is_ok(), Graph, "`{name}` is {count}, but the axis has size {size}");
+    Ok(())
+}
+
+pub(crate) fn argsort_shape(b: &Builder, call: &mut Call) -> Result<Type> {
+    let mut result = positions_shape(b, call)?;
+    if call.has("count") {
+        let (axis, size) = axis_and_size(b, call)?;
+        require_within(b, "count", &call.size("count"), &size)?;
+        result.shape[axis] = call.size("count");
+    }
+    Ok(result)
+}
+
+/// One line of the operand along the sorted axis.
+struct Line<'a, 'b> {
+    x: Array<'b>,
+    at: &'a dyn Fn(&Int) -> Vec<Int>,
+    length: Int,
+    descending: bool,
+}
+
+impl<'b> Line<'_, 'b> {
+    fn key(&self, position: &Int) -> Element<'b> {
+        self.x.at((self.at)(position)).widen()
+    }
+
+    fn precedes(&self, first: Element<'b>, second: Element<'b>) -> Element<'b> {
+        let (low, high) = if self.descending { (second, first) } else { (first, second) };
+        low.lt(high) | (high.is_nan() & !low.is_nan())
+    }
+}
+
 pub(crate) fn argsort_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     let x = call.value("x");
-    let less = |a: Element<'b>, b: Element<'b>| a.lt(b) | (b.is_nan() & !a.is_nan());
-    let precedes = |a, b| if call.flag("descending") { less(b, a) } else { less(a, b) };
-    each_line(loops, call, result, |output, length, at| {
-        let halves = [2.into(), length.clone()];
-        let keys = loops.local("keys", x.dtype().computed_as(), &halves);
-        let order = loops.local("order", DType::I64, &halves);
-        loops.for_range("k", 0, length, |k| {
-            keys.store([&Int::ZERO, k], x.at(at(k)));
-            order.store([&Int::ZERO, k], k);
-        });
-        let counter = |name, value: i64| loops.variable_holding(name, loops.index(value));
-        let (width, half) = (counter("width", 1), counter("half", 0));
-        let place = |position: Element<'b>| [half.get().unchecked_index(), position.unchecked_index()];
-        let merge = || {
-            let [left, middle, right, end] = ["left", "middle", "right", "end"].map(|name| counter(name, 0));
-            loops.for_range("k", 0, length, |k| {
-                loops.when(end.get().eq(k), || {
-                    left.set(k);
-                    middle.set((width.get() + k).min(length));
-                    right.set(middle.get());
-                    end.set((middle.get() + width.get()).min(length));
-                });
-                let key = |cursor: Array<'b>| keys.at(place(cursor.get().min(length - 1)));
-                let wins = left.get().eq(middle.get()) | precedes(key(right), key(left));
-                let from_right = loops.bind("from_right", right.get().lt(end.get()) & wins);
-                let source = place(loops.bind("source", from_right.select(right.get(), left.get())));
-                let target = [(half.get() ^ 1).unchecked_index(), k.clone()];
-                keys.store(&target, keys.at(&source));
-                order.store(&target, order.at(&source));
-                right.set(right.get() + from_right.cast(DType::I64));
-                left.set(left.get() + (!from_right).cast(DType::I64));
-            });
-            half.set(half.get() ^ 1);
-            width.set(width.get() * 2);
-        };
-        let passes = (length.as_constant().unwrap_or(BEYOND_ANY_SIZE) as u64).next_power_of_two().ilog2();
-        loops.for_range("pass", 0, i64::from(passes), |_| loops.when(width.get().lt(length), merge));
-        loops.for_range("k", 0, length, |k| output.store(at(k), order.at(place(loops.index(k)))));
+    let length = x.shape().get(call.axis("axis")).cloned().unwrap_or(Int::ONE);
+    each_line(loops, call, result, |output, count, at| {
+        let few = *count != length && count.as_constant().is_some_and(|count| count <= MOST_INSERTED);
+        let line = Line { x, at, length, descending: call.flag("descending") };
+        let (order, row) = if few { insert_leaders(loops, &line, count) } else { merge_sort(loops, &line) };
+        loops.for_range("k", 0, count, |k| output.store(at(k), order.at([&row, k])));
     })
+}
+
+/// Keeps the first `count` elements so far in order. Returns a buffer, and the row of it that holds their positions.
+fn insert_leaders<'b>(loops: &'b Loops, line: &Line<'_, 'b>, count: &Int) -> (Array<'b>, Int) {
+    let keys = loops.local("keys", line.x.dtype().computed_as(), std::slice::from_ref(count));
+    let order = loops.local("order", DType::I64, &[Int::ONE, count.clone()]);
+    loops.for_range("k", 0, count, |k| keys.store([k], 0));
+    loops.for_range("k", 0, &line.length, |k| {
+        let key = loops.bind("key", line.key(k));
+        loops.when(loops.less(k, count) | line.precedes(key, keys.at([count - 1])), || {
+            let free = loops.variable_holding("free", loops.index(k.minimum(count - 1)));
+            loops.for_range("j", 1, count, |back| {
+                let (slot, above) = (count - back, count - back - 1);
+                loops.when(free.get().eq(&slot) & line.precedes(key, keys.at([&above])), || {
+                    keys.store([&slot], keys.at([&above]));
+                    order.store([&Int::ZERO, &slot], order.at([&Int::ZERO, &above]));
+                    free.set(&above);
+                });
+            });
+            keys.store([free.get().unchecked_index()], key);
+            order.store([Int::ZERO, free.get().unchecked_index()], k);
+        });
+    });
+    (order, Int::ZERO)
+}
+
+/// A bottom-up merge sort, which is stable and needs only counted loops. Each pass merges runs of `width` from one
+/// half of the scratch into the other. Returns the buffer of positions, and the half that is sorted.
+fn merge_sort<'b>(loops: &'b Loops, line: &Line<'_, 'b>) -> (Array<'b>, Int) {
+    let length = &line.length;
+    let halves = [2.into(), length.clone()];
+    let keys = loops.local("keys", line.x.dtype().computed_as(), &halves);
+    let order = loops.local("order", DType::I64, &halves);
+    loops.for_range("k", 0, length, |k| {
+        keys.store([&Int::ZERO, k], line.key(k));
+        order.store([&Int::ZERO, k], k);
+    });
+    let counter = |name, value: i64| loops.variable_holding(name, loops.index(value));
+    let (width, half) = (counter("width", 1), counter("half", 0));
+    let place = |position: Element<'b>| [half.get().unchecked_index(), position.unchecked_index()];
+    let merge = || {
+        let [left, middle, right, end] = ["left", "middle", "right", "end"].map(|name| counter(name, 0));
+        loops.for_range("k", 0, length, |k| {
+            loops.when(end.get().eq(k), || {
+                left.set(k);
+                middle.set((width.get() + k).min(length));
+                right.set(middle.get());
+                end.set((middle.get() + width.get()).min(length));
+            });
+            let key = |cursor: Array<'b>| keys.at(place(cursor.get().min(length - 1)));
+            let wins = left.get().eq(middle.get()) | line.precedes(key(right), key(left));
+            let from_right = loops.bind("from_right", right.get().lt(end.get()) & wins);
+            let source = place(loops.bind("source", from_right.select(right.get(), left.get())));
+            let target = [(half.get() ^ 1).unchecked_index(), k.clone()];
+            keys.store(&target, keys.at(&source));
+            order.store(&target, order.at(&source));
+            right.set(right.get() + from_right.cast(DType::I64));
+            left.set(left.get() + (!from_right).cast(DType::I64));
+        });
+        half.set(half.get() ^ 1);
+        width.set(width.get() * 2);
+    };
+    let passes = (length.as_constant().unwrap_or(BEYOND_ANY_SIZE) as u64).next_power_of_two().ilog2();
+    loops.for_range("pass", 0, i64::from(passes), |_| loops.when(width.get().lt(length), merge));
+    (order, half.get().unchecked_index())
 }
 
 pub(crate) fn sort(b: &Builder, call: &Call) -> Result<Value> {
     let (x, axis) = (call.value("x"), call.axis("axis"));
-    b.take_along_axis(x, b.argsort(x, axis, call.flag("descending"))?, axis)
+    b.take_along_axis(x, b.argsort(x, axis, call.flag("descending"), NONE)?, axis)
 }
 
 pub(crate) fn top_k(b: &Builder, call: &Call) -> Result<[Value; 2]> {
     let (x, k, (axis, size)) = (call.value("x"), call.size("k"), axis_and_size(b, call)?);
-    require_at_least(b, "k", &k, 0)?;
-    ensure!(b.require_at_most(&k, &size).is_ok(), Graph, "`k` is {k}, but the axis has size {size}");
-    let positions = match call.flag("largest") {
-        true if k.is(1) => b.argmax(x, axis, true)?,
-        largest => narrowed(b, b.argsort(x, axis, largest)?, axis, 0, &k)?,
-    };
+    require_within(b, "k", &k, &size)?;
+    let positions = b.argsort(x, axis, call.flag("largest"), k)?;
     Ok([b.take_along_axis(x, positions, axis)?, positions])
 }
