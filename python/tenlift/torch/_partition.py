@@ -1,0 +1,183 @@
+"""Deciding where each node of a graph runs.
+
+A graph runs in stages: some nodes in PyTorch, then one compiled program. Every node goes to the earliest stage that it
+can, so random numbers are drawn before the one program that most graphs need. A view belongs to neither side: it is
+inlined where compiled code reads it, and taken by PyTorch where a tensor is wanted, so that it aliases as in eager.
+"""
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+
+from ._report import Fallback
+from ._sizes import SYMBOLIC, Source, hint, numbers_in, symbols_in
+from ._table import DTYPES, TRANSLATIONS, aten, is_random
+
+# Ops that compute nothing, so that running them in PyTorch is no fallback.
+_BOOKKEEPING = {"_assert_async", "_assert_scalar", "_functional_assert_async", "_local_scalar_dense", "as_strided"}
+_IGNORED = {"_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size"}
+# Random ops that read only the layout of their first operand.
+_DRAWN_LIKE = {"rand_like", "randn_like", "randint_like", "uniform", "normal_functional", "exponential", "random"}
+_DRAWN_LIKE |= {"cauchy", "log_normal", "geometric"}
+
+
+def value_of(node: Node) -> Any:
+    """The fake tensor, symbolic number or list of those that a node gave when it was traced."""
+    return node.meta.get("val")
+
+
+def source_of(node: Node) -> str:
+    """The file and line that a node came from."""
+    found = re.findall(r'File "(?:[^"]*/)?([^"/]*)", line (\d+)', node.meta.get("stack_trace") or "")
+    return ":".join(found[-1]) if found else ""
+
+
+def _aten_name(node: Node) -> str:
+    is_aten = isinstance(node.target, OpOverload) and node.target.namespace == "aten"
+    return node.target.overloadpacket.__name__ if is_aten else ""
+
+
+def is_ignored(node: Node) -> bool:
+    """Whether a node only told the tracer something."""
+    return _aten_name(node) in _IGNORED
+
+
+def layout_operand(node: Node) -> Any:
+    """The operand of a random op whose elements it never reads, if there is one."""
+    return node.args[0] if _aten_name(node) in _DRAWN_LIKE or node.target is aten.bernoulli.p else None
+
+
+def obstacle(node: Node) -> str | None:
+    """Why a call cannot be compiled, as far as its op and its types tell."""
+    for value in torch.utils._pytree.tree_leaves([value_of(each) for each in [node, *node.all_input_nodes]]):
+        if isinstance(value, torch.Tensor):
+            if value.dtype not in DTYPES:
+                return f"tenlift has no {value.dtype}"
+            if value.device.type != "cpu" or value.layout != torch.strided or value.is_nested:
+                return "a tensor is not a dense one in the CPU's memory"
+    return None if node.target in TRANSLATIONS or node.target is operator.getitem else "it has no translation"
+
+
+def stride_order(tensor: torch.Tensor) -> list[int]:
+    """The axes from the outermost in memory to the innermost. Those of size 1 keep their places."""
+    real = [axis for axis in range(tensor.dim()) if hint(tensor.size(axis)) > 1]
+    ordered = iter(sorted(real, key=lambda axis: -hint(tensor.stride(axis))))
+    return [next(ordered) if axis in real else axis for axis in range(tensor.dim())]
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a tensor's elements fill a block of memory, each once."""
+    expected = 1
+    for axis in reversed(stride_order(tensor)):
+        size = hint(tensor.size(axis))
+        if size > 1 and hint(tensor.stride(axis)) != expected:
+            return False
+        expected *= size
+    return True
+
+
+@dataclass
+class Stage:
+    """The nodes that PyTorch runs, then those that one program computes, and which of those are needed outside it."""
+
+    eager: list[Node] = field(default_factory=list)
+    compiled: list[Node] = field(default_factory=list)
+    results: list[Node] = field(default_factory=list)
+
+
+class Partition:
+    """The stages of a graph. `refused` gives the reason for each node whose translation is known to fail."""
+
+    def __init__(self, graph: Graph, refused: dict[Node, str]) -> None:
+        self.stages = [Stage()]
+        self.views: set[Node] = set()
+        self.fallbacks: list[Fallback] = []
+        # Where each symbolic expression can be read.
+        self.sources: dict[Any, Source] = {}
+        self._stage: dict[Node, int] = {}
+        self._compiled: set[Node] = set()
+        # Fallbacks and random ops keep their order, since they may have effects.
+        self._last_effect = 0
+        for node in graph.nodes:
+            if node.op != "output" and not is_ignored(node):
+                self._place(node, refused.get(node))
+        self._find_results(graph)
+
+    def root(self, node: Node) -> Node:
+        """The node whose memory `node` is a view of, or else itself."""
+        while node in self.views:
+            node = node.all_input_nodes[0]
+        return node
+
+    def is_number(self, node: Node) -> bool:
+        """Whether a node is arithmetic on sizes, which is computed from its expression wherever it is used."""
+        return node not in self._stage
+
+    def _needs(self, node: Node) -> Iterator[Node]:
+        """The nodes whose values `node` cannot run without."""
+        for each in [node, *node.all_input_nodes]:
+            yield from (self.sources[symbol][0] for symbol in symbols_in(value_of(each)) if symbol in self.sources)
+            if each is not node and not self.is_number(each) and each is not layout_operand(node):
+                yield each
+
+    def _place(self, node: Node, refusal: str | None) -> None:
+        value, is_call = value_of(node), node.op == "call_function"
+        is_number = isinstance(value, (*SYMBOLIC, int, float))
+        reads_data = isinstance(node.target, OpOverload) and not _aten_name(node).startswith("sym_")
+        is_item = node.target is operator.getitem
+        if is_call and is_number and not reads_data and symbols_in(value) <= self.sources.keys():
+            return
+        needs = list(self._needs(node))
+        stage = max((self._stage[each] for each in needs), default=0)
+        if is_item:
+            whole = node.all_input_nodes[0]
+            is_view, is_eager = whole in self.views, whole not in self.views and whole not in self._compiled
+        else:
+            reason = refusal or obstacle(node) if is_call else None
+            is_eager = reason is not None or not is_call
+            is_view = not is_eager and (getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default)
+            if reason is not None and _aten_name(node) not in _BOOKKEEPING:
+                stage = max(stage, self._last_effect, *(self._after(each) for each in needs))
+                self._last_effect = stage
+                if not is_random(node.target):
+                    self.fallbacks.append(Fallback(str(node.target), reason, source_of(node)))
+        if is_eager:
+            stage = max([stage, *(self._after(each) for each in needs)])
+            for number, read in numbers_in(value):
+                self.sources.setdefault(number.node.expr, (node, read))
+        self._stage[node] = stage
+        self.stages += [Stage() for _ in range(len(self.stages), stage + 1)]
+        if is_view:
+            self.views.add(node)
+        elif is_eager:
+            self.stages[stage].eager.append(node)
+        else:
+            self._compiled.add(node)
+            self.stages[stage].compiled.append(node)
+
+    def _after(self, node: Node) -> int:
+        """The first stage in which PyTorch can use the value of `node`."""
+        return self._stage[node] + (self.root(node) in self._compiled)
+
+    def _find_results(self, graph: Graph) -> None:
+        returned = [node for node in graph.output_node().all_input_nodes if not self.is_number(node)]
+        wanted = [*returned, *(each for stage in self.stages for node in stage.eager for each in self._needs(node))]
+        for node in (node for stage in self.stages for node in stage.compiled):
+            wanted += [each for each in self._needs(node) if self._stage[self.root(each)] < self._stage[node]]
+        uses = Counter(self.root(node) for node in wanted)
+        for node in returned:
+            root = self.root(node)
+            # With nothing to alias, a dense view is computed in its own right, and the rest of its base need not be.
+            if node in self.views and root in self._compiled and uses[root] == 1 and is_dense(value_of(node)):
+                if self._stage[node] == self._stage[root]:
+                    uses[root] = 0
+                    self.stages[self._stage[node]].results.append(node)
+        for root in (root for root, count in uses.items() if count and root in self._compiled):
+            self.stages[self._stage[root]].results.append(root)

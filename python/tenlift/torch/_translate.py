@@ -1,0 +1,140 @@
+"""Tracing the compiled nodes of a stage into one tenlift graph."""
+
+import contextlib
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils.dlpack import to_dlpack
+
+from .._errors import Error
+from .._registry import apply
+from .._tracer import Tracer
+from .._tracing import Trace
+from ._partition import Partition, Stage, is_ignored, obstacle, source_of, stride_order, value_of
+from ._sizes import SYMBOLIC, Sizes
+from ._table import DTYPES, TRANSLATIONS, Result
+from .translations._support import cast, filled
+
+# What these say of a new tensor is in its traced type already.
+_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad"}
+
+
+class Translation:
+    """The graph of one stage, with the tensors in `constants` built in.
+
+    `inputs` lists what a call must supply: nodes, and expressions of symbols. `refused` has the nodes that could not
+    be translated; if there are any, the graph is of no use.
+    """
+
+    def __init__(self, module: GraphModule, partition: Partition, stage: Stage, constants: Mapping[Node, Any]) -> None:
+        self.inputs: list[Any] = []
+        self.refused: dict[Node, str] = {}
+        self._module, self._partition, self._constants = module, partition, constants
+        self._values: dict[Node, Any] = {}
+        self._source = ""
+        with Trace("torch") as self._trace:
+            self._size = Sizes(self._trace, partition.sources, self.inputs.append)
+            for node in stage.compiled:
+                self._compute(node)
+            results = {node.name: self._in_memory_order(node) for node in stage.results}
+        self.model = self._trace.finish(results)
+
+    def _in_memory_order(self, node: Node) -> Any:
+        order = stride_order(value_of(node))
+        return self._value(node) if order == sorted(order) else apply("permute_dims", self._value(node), order)
+
+    def _value(self, node: Node) -> Any:
+        if node not in self._values:
+            value = value_of(node)
+            if node in self._partition.views:
+                self._compute(node)
+            elif node.op == "get_attr":
+                self._values[node] = self._attribute(self._module, node)
+            elif node in self._constants:
+                self._values[node] = self._constant(self._constants[node])
+            elif isinstance(value, torch.Tensor):
+                self._values[node] = self._trace.input(node.name, *self._expected(value))
+                self.inputs.append(node)
+            else:
+                self._values[node] = self._size(value)
+        return self._values[node]
+
+    def _attribute(self, module: GraphModule, node: Node) -> Any:
+        attribute = operator.attrgetter(str(node.target))(module)
+        return self._function(attribute) if isinstance(attribute, GraphModule) else self._constant(attribute)
+
+    def _constant(self, tensor: torch.Tensor) -> Tracer:
+        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+            return self._trace.lift(to_dlpack(tensor.detach().contiguous()))
+
+    def _expected(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return Result(DTYPES[value.dtype], tuple(map(self._size, value.shape)))
+        return [self._expected(item) for item in value] if isinstance(value, tuple | list) else None
+
+    def _compute(self, node: Node) -> None:
+        args, keywords = map_arg((node.args, node.kwargs), self._value)
+        try:
+            self._values[node] = self._call(node, args, keywords)
+        except Error as error:
+            # The rest is still traced, so that one pass finds every node that is refused.
+            self.refused[node] = str(error).removeprefix(f"{self._source}: ")
+            self._values[node] = _zeros(self._expected(value_of(node)))
+
+    def _call(self, node: Node, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if node.target is operator.getitem:
+            return args[0][args[1]]
+        self._source = f"{source_of(node)} {node.name}".lstrip()
+        self._trace.set_source(self._source)
+        if isinstance(node.target, OpOverload):
+            parameters = node.target._schema.arguments
+            args = [*args, *(keywords.get(each.name, each.default_value) for each in parameters[len(args) :])]
+            if node.target.namespace in ("aten", "prims"):
+                args = [arg for arg, each in zip(args, parameters, strict=True) if each.name not in _OPTIONS]
+        expected = self._expected(value_of(node))
+        return _conformed(TRANSLATIONS[node.target](expected, *args), expected)
+
+    def _function(self, module: GraphModule) -> Any:
+        """A branch or a loop body, as a function of traced values."""
+        # A subgraph cannot add inputs, so its sizes are found now.
+        for graph in (each.graph for each in module.modules() if isinstance(each, GraphModule)):
+            for value in torch.utils._pytree.tree_leaves([value_of(node) for node in graph.nodes]):
+                for number in value.shape if isinstance(value, torch.Tensor) else [value]:
+                    # One that depends on data inside the subgraph is refused when it is met there.
+                    with contextlib.suppress(Error):
+                        self._size(number)
+
+        def function(*operands: Any) -> Any:
+            values = dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
+            for node in module.graph.nodes:
+                value = value_of(node)
+                if node.op == "get_attr":
+                    values[node] = self._attribute(module, node)
+                elif node.op == "call_function" and isinstance(value, (*SYMBOLIC, int, float)):
+                    values[node] = self._size(value)
+                elif node.op == "call_function" and not is_ignored(node):
+                    if reason := obstacle(node):
+                        raise Error(f"{node.target} is inside it, and {reason}", "unsupported")
+                    values[node] = self._call(node, *map_arg((node.args, node.kwargs), values.__getitem__))
+            return map_arg(module.graph.output_node().args[0], values.__getitem__)
+
+        return function
+
+
+def _zeros(expected: Any) -> Any:
+    return [_zeros(each) for each in expected] if isinstance(expected, list) else expected and filled(expected, 0)
+
+
+def _conformed(value: Any, expected: Any) -> Any:
+    """`value` with the dtype and shape that PyTorch gives it."""
+    if isinstance(expected, list):
+        return [_conformed(*pair) for pair in zip(value, expected, strict=True)]
+    if expected is None or value is None:
+        return _zeros(expected)
+    value = cast(value, expected.dtype)
+    return value if repr(value.shape) == repr(expected.shape) else apply("broadcast_to", value, expected.shape)

@@ -1,0 +1,5 @@
+"""A small function for each ATen op that is compiled. Importing this fills the table."""
+
+from . import _control, _indexing, _layers, _normalization, _pointwise, _reductions, _shapes
+
+__all__ = ["_control", "_indexing", "_layers", "_normalization", "_pointwise", "_reductions", "_shapes"]

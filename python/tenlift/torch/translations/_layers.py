@@ -1,0 +1,147 @@
+"""Products, convolution, pooling and attention."""
+
+import math
+from typing import Any
+
+import tenlift as tl
+
+from .._table import Result, aten, translates
+from ._support import cast, filled, is_constant, is_float, ops, pulled_back, refuse, reshaped, scaled, wide, widened
+
+
+@translates(*ops("mm bmm mv dot vdot"))
+def matmul(_: Result, a: Any, b: Any) -> Any:
+    return tl.matmul(a, b)
+
+
+@translates(*ops("addmm baddbmm addmv"))
+def add_matmul(result: Result, bias: Any, a: Any, b: Any, beta: Any, alpha: Any) -> Any:
+    def times(x: Any, factor: Any) -> Any:
+        return x if is_constant(factor, 1) else x * cast(factor, wide(result.dtype))
+
+    product = times(tl.matmul(widened(a), widened(b)), alpha)
+    # With a `beta` of zero, not even a NaN in the bias counts.
+    return product if is_constant(beta, 0) else product + times(widened(bias), beta)
+
+
+@translates(aten.linalg_matrix_exp.default)
+def matrix_exp(_: Result, a: Any) -> Any:
+    return tl.matrix_exp(a)
+
+
+@translates(aten.convolution.default)
+def convolution(_: Any, x: Any, weight: Any, bias: Any, *options: Any) -> Any:
+    stride, padding, dilation, transposed, output_padding, groups = options
+    if transposed:
+        return tl.conv_transpose(x, weight, bias, stride, padding, dilation, groups, output_padding)
+    return tl.convolution(x, weight, bias, stride, padding, dilation, groups)
+
+
+@translates(aten.convolution_backward.default)
+def convolution_backward(_: Any, gradient: Any, x: Any, weight: Any, bias_shape: Any, *options: Any) -> Any:
+    *options_of_forward, wanted = options
+    gradients = pulled_back(lambda x, weight: convolution(None, x, weight, None, *options_of_forward), gradient, x, weight)
+    return *gradients, tl.sum(gradient, [0, *range(2, gradient.ndim)]) if wanted[2] else None
+
+
+def _each(values: Any, count: int) -> list[Any]:
+    return list(values) * count if len(values) == 1 else list(values)
+
+
+def _spread_back(result: Result, gradient: Any, indices: Any, count: int) -> Any:
+    """Adds each element of `gradient` at its position within the last `count` axes."""
+    outer = len(result.shape) - count
+    flat = Result(result.dtype, (*result.shape[:outer], math.prod(result.shape[outer:])))
+    return reshaped(tl.scatter(filled(flat, 0), indices, gradient, outer, outer, "add"), result.shape)
+
+
+def _register_pools(count: int) -> None:
+    @translates(*ops(f"max_pool{count}d_with_indices"))
+    def max_pool(_: Any, x: Any, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Any:
+        return tl.max_pool_with_indices(x, _each(window, count), stride or None, _each(padding, count), dilation, ceil_mode)
+
+    @translates(*ops(f"max_pool{count}d_with_indices_backward adaptive_max_pool{count}d_backward"))
+    def max_pool_backward(result: Result, gradient: Any, *rest: Any) -> Any:
+        return _spread_back(result, gradient, rest[-1], count)
+
+    @translates(*ops(f"avg_pool{count}d"))
+    def avg_pool(_: Any, x: Any, window: Any, stride: Any, padding: Any, *options: Any) -> Any:
+        # The mean of integers is truncated by the cast back.
+        x = x if is_float(x._dtype) else cast(x, "f64")
+        return tl.avg_pool(x, _each(window, count), stride or None, _each(padding, count), 1, *options)
+
+    @translates(*ops(f"avg_pool{count}d_backward"))
+    def avg_pool_backward(_: Result, gradient: Any, x: Any, *options: Any) -> Any:
+        return pulled_back(lambda x: avg_pool(None, x, *options), gradient, x)[0]
+
+    @translates(*ops(f"_adaptive_avg_pool{count}d"))
+    def adaptive_avg_pool(result: Result, x: Any, shape: Any) -> Any:
+        return tl.adaptive_avg_pool(x, result.shape[-count:])
+
+    @translates(*ops(f"_adaptive_avg_pool{count}d_backward"))
+    def adaptive_avg_pool_backward(_: Result, gradient: Any, x: Any) -> Any:
+        return pulled_back(lambda x: tl.adaptive_avg_pool(x, gradient.shape[-count:]), gradient, x)[0]
+
+    @translates(*ops(f"adaptive_max_pool{count}d"))
+    def adaptive_max_pool(results: list[Result], x: Any, shape: Any) -> Any:
+        return tl.adaptive_max_pool(x, results[0].shape[-count:])
+
+
+_register_pools(2)
+_register_pools(3)
+
+
+@translates(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def attention(_: Any, query: Any, key: Any, value: Any, dropout: float, causal: bool, mask: Any, scale: Any) -> Any:
+    if not is_constant(dropout, 0):
+        refuse("this kernel has no dropout")
+    output, logsumexp = tl.attention_with_logsumexp(query, key, value, mask, scale, causal)
+    return output, tl.where(logsumexp == -math.inf, 0, logsumexp)
+
+
+@translates(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
+def attention_backward(_: Any, gradient: Any, query: Any, key: Any, value: Any, *rest: Any) -> Any:
+    _output, _logsumexp, _dropout, causal, mask, scale = rest
+    return pulled_back(lambda *operands: tl.attention(*operands, mask, scale, causal), gradient, query, key, value)
+
+
+def _heads(x: Any, heads: int) -> Any:
+    return tl.moveaxis(tl.reshape(x, [*x.shape[:2], heads, x.shape[2] // heads]), 2, 1)
+
+
+def _multi_head(inputs: list[Any], heads: int, weights: list[Any], mask: Any, mask_type: int | None) -> tuple[Any, Any]:
+    """The output of a multi-head attention layer over `[batch, length, size]`, and its attention weights."""
+    pieces = zip(inputs, tl.split(weights[0], 3), tl.split(weights[1], 3), strict=True)
+    query, key, value = (_heads(tl.linear(*each), heads) for each in pieces)
+    scores = scaled(tl.matmul(query, key, transpose_b=True), 1 / math.sqrt(query.shape[-1]))
+    if mask is not None:
+        # Whatever its dtype, this mask hides a key where it is not zero. Type 1 has a row for each item of the batch.
+        scores = tl.where(cast(tl.expand_dims(mask, [1, 2]) if mask_type == 1 else mask, "bool"), -math.inf, scores)
+    attended = tl.softmax(scores)
+    merged = tl.reshape(tl.moveaxis(tl.matmul(attended, value), 1, 2), inputs[0].shape)
+    return tl.linear(merged, weights[2], weights[3]), attended
+
+
+@translates(aten._native_multi_head_attention.default)
+def multi_head_attention(_: Any, query: Any, key: Any, value: Any, size: int, heads: int, *rest: Any) -> Any:
+    *weights, mask, need_weights, average, mask_type = rest
+    output, attended = _multi_head([query, key, value], heads, weights, mask, mask_type)
+    return output, (tl.mean(attended, 1) if average else attended) if need_weights else None
+
+
+@translates(aten._transformer_encoder_layer_fwd.default)
+def encoder_layer(_: Result, x: Any, size: int, heads: int, *rest: Any) -> Any:
+    weights, (use_gelu, norm_first, epsilon), norms, linears = list(rest[:4]), rest[4:7], rest[7:11], rest[11:15]
+
+    def attend(x: Any) -> Any:
+        return _multi_head([x] * 3, heads, weights, *rest[15:])[0]
+
+    def feed_forward(x: Any) -> Any:
+        return tl.linear((tl.gelu if use_gelu else tl.relu)(tl.linear(x, *linears[:2])), *linears[2:])
+
+    for block, (weight, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        if norm_first:
+            x = x + block(tl.layer_norm(x, weight, bias, -1, epsilon))
+        else:
+            x = tl.layer_norm(x + block(x), weight, bias, -1, epsilon)
+    return x

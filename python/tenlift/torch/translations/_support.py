@@ -1,0 +1,75 @@
+"""Small steps that translations of many kinds take."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import tenlift as tl
+
+from ..._tracing import current
+from .._table import Result, aten
+
+HALVES = ("f16", "bf16")
+
+
+def ops(names: str) -> list[Any]:
+    """The ATen overloads of these names, where `abs` stands for `abs.default`."""
+    pairs = [(*name.split("."), "default")[:2] for name in names.split()]
+    return [getattr(getattr(aten, packet), overload) for packet, overload in pairs]
+
+
+def refuse(reason: str) -> NoReturn:
+    """Leaves the op to PyTorch."""
+    raise tl.Error(reason, "unsupported")
+
+
+def is_float(dtype: str) -> bool:
+    return "f" in dtype
+
+
+def wide(dtype: str) -> str:
+    """The dtype that arithmetic on `dtype` is done in."""
+    return "f32" if dtype in HALVES else dtype
+
+
+def cast(x: Any, dtype: str) -> Any:
+    """A tensor or a number as a tensor of `dtype`."""
+    trace = current()
+    if not isinstance(x, tl.Tracer) and trace is not None:
+        x = trace.lift(x)
+    return x if x._dtype == dtype and not x._value.weak else tl.astype(x, dtype)
+
+
+def operand(x: Any, dtype: str) -> Any:
+    """A tensor as `dtype`. A number, or `None`, stays as it is."""
+    return cast(x, dtype) if isinstance(x, tl.Tracer) and not x._value.weak else x
+
+
+def widened(x: Any) -> Any:
+    """A half as `f32`, and anything else as it is."""
+    return operand(x, wide(x._dtype)) if isinstance(x, tl.Tracer) else x
+
+
+def is_constant(x: Any, number: float) -> bool:
+    """Whether `x` is known to be this number."""
+    return isinstance(x, int | float) and x == number
+
+
+def scaled(x: Any, factor: Any) -> Any:
+    return x if is_constant(factor, 1) else x * factor
+
+
+def filled(result: Result, value: Any) -> Any:
+    return tl.broadcast_to(cast(value, result.dtype), result.shape)
+
+
+def reshaped(x: Any, shape: Sequence[Any]) -> Any:
+    return x if repr(x.shape) == repr(tuple(shape)) else tl.reshape(x, shape)
+
+
+def at_least_vector(x: Any) -> Any:
+    return x if x.ndim else tl.reshape(x, [1])
+
+
+def pulled_back(function: Callable[..., Any], cotangent: Any, *primals: Any) -> Any:
+    """The cotangents of the arguments of `function`. A backward op is the derivative of its forward translation."""
+    return tl.vjp(function, *primals)[1](cotangent)
