@@ -16,14 +16,22 @@ pub const MAX_KERNEL_NODES: usize = 48;
 pub const MAX_GENERATED_CONSTANT: i64 = 1 << 18;
 /// Iterations that are not worth a second thread, whatever they do.
 pub const SMALL_ITERATIONS: i64 = 4096;
+/// Reads of each element that pay for a contiguous copy of a strided operand.
+pub const MIN_COPY_REUSE: i64 = 8;
 /// Rows that keep threads busy enough when the rows are all the parallelism that a reduction has.
 pub const MIN_PARALLEL_ROWS: i64 = 4;
 /// Iterations of shared loops that make up for the inner parallelism that merging gives away.
 pub const MIN_PARALLEL_BATCH: i64 = 8;
 /// Elements in a block of a reduction that is spread over threads: some microseconds of work.
 pub const SPREAD_ELEMENTS: i64 = 1 << 15;
-/// Rows in a block of a reduction down columns: few enough pages for the first-level TLB and the prefetchers.
-pub const SPREAD_COLUMN_ROWS: i64 = 32;
+/// Rows in a block of a reduction down columns. Each thread then reads whole rows, and few partial results remain.
+pub const SPREAD_COLUMN_ROWS: i64 = 128;
+/// Rows of such a block that are read side by side: no more streams than prefetchers follow, or a cache has ways.
+pub const SWEPT_ROWS: i64 = 4;
+/// Columns whose totals are kept meanwhile: a page of `f32`.
+pub const SWEPT_COLUMNS: i64 = 1024;
+/// Columns below which rows lie close enough together to be read a few columns at a time.
+pub const MIN_SWEPT_COLUMNS: i64 = 256;
 
 /// Columns and rows below which a register tile has too little reuse to pay for packing.
 pub const MIN_COLUMNS: i64 = 4;
@@ -73,6 +81,10 @@ pub const MAX_UNROLLED_COST: i64 = 96;
 pub const MAX_SLICES: usize = 64;
 /// Iterations of a nest that is worth cutting so.
 pub const MIN_SLICED_ITERATIONS: i64 = 512;
+/// Rows that go through one pass together, which hides the latency of the reduction that ends it.
+pub const OVERLAPPED_ROWS: i64 = 4;
+/// The cost of a row beside which that latency is small, and the first-level cache better spent on the one row.
+pub const MAX_OVERLAPPED_ROW_COST: i64 = 600;
 /// The side of a block of a transposition: each line that it touches is used whole while it is in cache.
 pub const TRANSPOSE_BLOCK: i64 = 64;
 

@@ -4,7 +4,7 @@ use tenlift_core::Int;
 use tenlift_loops::rewrite::Band;
 use tenlift_loops::{Expr, Loop, Stmt};
 
-use super::{Scheduler, peel_alike};
+use super::Scheduler;
 
 impl Scheduler<'_> {
     pub(super) fn coalesce(&mut self, block: Vec<Stmt>) -> Vec<Stmt> {
@@ -16,10 +16,7 @@ impl Scheduler<'_> {
     }
 
     fn coalesce_nest(&mut self, each: Loop) -> Vec<Stmt> {
-        let Band { loops, body } = match self.roles.opaque {
-            true => Band::peel(vec![Stmt::For(each)], |each| self.is_independent(each)),
-            false => peel_alike(each),
-        };
+        let Band { loops, body } = self.peel(each);
         let mut body = self.coalesce(body);
         let ints = if loops.len() > 1 { self.addresses(&body) } else { Vec::new() };
         let fixed = |one: &Loop| loops.iter().all(|each| !one.end.uses(each.var) && !each.end.uses(one.var));

@@ -7,7 +7,7 @@ use tenlift_loops::{Loop, Stmt};
 
 use super::cost::trips;
 use super::tile::Product;
-use super::{Place, Scheduler, round_up};
+use super::{Place, Scheduler, accumulators, round_up};
 use crate::tuning::{BLOCK_COLUMNS, BLOCK_TILES, MIN_PIECES, ROW_BLOCK_TILES, ROWS_PER_PACK, resident_bytes};
 
 /// How the rows and columns are cut.
@@ -43,8 +43,18 @@ impl Scheduler<'_> {
         if !alone && (operands.is_empty() || batch == band.loops.len()) {
             return Err(band);
         }
-        let mut rows = self.flatten(Band { loops: band.loops.split_off(batch), body: band.body });
-        let mut outer = band.loops;
+        let rows = self.flatten(Band { loops: band.loops.split_off(batch), body: band.body });
+        Ok(self.blocked(band.loops, rows, alone, place))
+    }
+
+    /// Schedules a contraction of one row, whose loop over columns also holds a reduction.
+    pub(super) fn single_row(&mut self, column: Loop) -> Vec<Stmt> {
+        let row = self.flatten(Band { loops: Vec::new(), body: vec![Stmt::For(column)] });
+        self.blocked(Vec::new(), row, false, Place::Inner)
+    }
+
+    /// Cuts `rows`, inside the loops `outer`, into blocks. If it holds one contraction `alone`, cuts its columns too.
+    fn blocked(&mut self, mut outer: Vec<Loop>, mut rows: Loop, alone: bool, place: Place) -> Vec<Stmt> {
         let products: Vec<Product> = rows.body.iter().filter_map(|stmt| self.product(stmt, &rows.end)).collect();
         let blocks = self.blocks(&outer, &rows, &products, alone, place);
 
@@ -72,7 +82,7 @@ impl Scheduler<'_> {
         let (mut body, nests) = self.row_block(rows, &products);
         body.extend(Band { loops: row_blocks, body: nests }.wrap());
         let band = Band { loops: outer, body };
-        Ok(if place == Place::Outermost && !band.loops.is_empty() { vec![self.in_parallel(band)] } else { band.wrap() })
+        if place == Place::Outermost && !band.loops.is_empty() { vec![self.in_parallel(band)] } else { band.wrap() }
     }
 
     fn blocks(&self, batch: &[Loop], rows: &Loop, products: &[Product], alone: bool, place: Place) -> Blocks {
@@ -116,11 +126,17 @@ impl Scheduler<'_> {
         for stmt in std::mem::take(&mut rows.body) {
             match (self.vector_operand(&stmt).and_then(|_| unplaced.next()), stmt) {
                 (Some(product), Stmt::For(column)) => {
+                    // The reductions among the consumers start afresh after the tiles, so that they stay in scalars.
+                    let reduced = accumulators(&column.body);
+                    let starts = |stmt: &mut Stmt| matches!(stmt, Stmt::Store { buffer, .. } if reduced.iter().any(|(total, _)| total == buffer));
+                    let mut starts: Vec<Stmt> = body.extract_if(cuts.last().copied().unwrap_or(0).., starts).collect();
                     for part in self.isolate(column, product) {
-                        if self.vector_operand(&part).is_some() {
-                            cuts.extend([body.len(), body.len() + 1]);
-                        }
+                        let tiled = self.vector_operand(&part).is_some();
                         body.push(part);
+                        if tiled {
+                            cuts.extend([body.len() - 1, body.len()]);
+                            body.append(&mut starts);
+                        }
                     }
                 }
                 (_, stmt) => body.push(stmt),

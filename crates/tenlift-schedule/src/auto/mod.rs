@@ -2,6 +2,7 @@
 //! needs no dependence analysis: fusion makes only loops that are independent or that reduce into a scalar.
 
 mod coalesce;
+mod columns;
 mod contraction;
 mod cost;
 mod parallel;
@@ -63,7 +64,11 @@ impl Scheduler<'_> {
         for stmt in block {
             match stmt {
                 Stmt::For(each) if self.is_independent(&each) => scheduled.extend(self.nest(each, place)),
-                Stmt::For(each) if !self.roles.opaque => scheduled.extend(self.reduction(each)),
+                Stmt::For(each) if self.roles.opaque => {
+                    scheduled.push(Stmt::For(Loop { body: self.block(each.body, Place::Inner), ..each }));
+                }
+                Stmt::For(each) if self.parts(&each.body).is_some() => scheduled.extend(self.single_row(each)),
+                Stmt::For(each) => scheduled.extend(self.reduction(each)),
                 other => scheduled.push(other),
             }
         }
@@ -88,6 +93,14 @@ impl Scheduler<'_> {
 
     fn is_independent(&self, each: &Loop) -> bool {
         if self.roles.opaque { !self.roles.ordered.contains(&each.var) } else { accumulators(&each.body).is_empty() }
+    }
+
+    /// `each` and the loops perfectly nested in it that reduce into the same scalars, or like it are independent.
+    fn peel(&self, each: Loop) -> Band {
+        let reduced = accumulators(&each.body);
+        Band::peel(vec![Stmt::For(each)], |each| {
+            if self.roles.opaque { self.is_independent(each) } else { accumulators(&each.body) == reduced }
+        })
     }
 
     fn simplified(&mut self, mut block: Vec<Stmt>) -> Vec<Stmt> {
@@ -150,12 +163,6 @@ fn accumulators(block: &[Stmt]) -> Vec<(BufferId, ReduceOp)> {
         }
     }
     found
-}
-
-/// `each` and the loops perfectly nested in it that reduce into the same scalars, or like it into none.
-fn peel_alike(each: Loop) -> Band {
-    let reduced = accumulators(&each.body);
-    Band::peel(vec![Stmt::For(each)], |each| accumulators(&each.body) == reduced)
 }
 
 fn has_loops(block: &[Stmt]) -> bool {

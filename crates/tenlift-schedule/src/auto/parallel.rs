@@ -33,7 +33,8 @@ impl Scheduler<'_> {
             };
             let lanes = if matches!(kind, LoopKind::Vector(_)) { self.lanes(&band.body) } else { 1 };
             let cost = self.hints.likely(&self.run_cost(&band.body)).max(1);
-            let piece = round_up((PIECE_COST * lanes / cost).max(1), step);
+            // A power of two is the likeliest to divide the extent.
+            let piece = round_up(1 << (2 * PIECE_COST * lanes / cost).max(1).ilog2(), step);
             if kind == LoopKind::Serial && (piece == 1 || band.loops.is_empty()) {
                 band.loops.push(header);
             } else if trips(&header).as_constant().is_none_or(|trips| trips >= 3 * piece) || band.loops.is_empty() {

@@ -4,13 +4,13 @@ use tenlift_loops::rewrite::{Band, rfactor};
 use tenlift_loops::{Indices, Loop, LoopKind, ReduceOp, Stmt};
 
 use super::cost::{code_cost, trips};
-use super::{Place, Scheduler, accumulators, has_loops, peel_alike};
+use super::{Place, Scheduler, accumulators, has_loops};
 use crate::tuning::{MAX_UNROLL, MAX_UNROLLED_COST, MIN_SUM_BLOCK_ELEMENTS, SUM_BLOCK};
 
 impl Scheduler<'_> {
     /// Schedules a reduction that no vector loop encloses.
     pub(super) fn reduction(&mut self, each: Loop) -> Vec<Stmt> {
-        let mut band = peel_alike(each);
+        let mut band = self.peel(each);
         if let Some(position) = self.best_axis(&band).0 {
             self.sink(&mut band, position);
             self.vectorise_innermost(&mut band);
@@ -29,7 +29,7 @@ impl Scheduler<'_> {
                 scheduled.push(stmt);
                 continue;
             };
-            let mut band = peel_alike(each);
+            let mut band = self.peel(each);
             band.body = self.serial_reductions(band.body);
             self.unroll(&mut band);
             scheduled.extend(self.cascade(band, SUM_BLOCK));

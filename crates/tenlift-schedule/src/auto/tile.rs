@@ -5,7 +5,7 @@ use tenlift_loops::rewrite::{Band, accesses, cache, distribute, duplicate};
 use tenlift_loops::{BinaryOp, Buffer, BufferId, Expr, ExprId, Loop, LoopKind, ReduceOp, Stmt};
 
 use super::cost::{code_cost, trips};
-use super::{Place, Scheduler, has_loops};
+use super::{Place, Scheduler, accumulators, has_loops};
 use crate::estimate::Stride;
 use crate::tuning::{
     CONTRACTION_BLOCK, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNROLL, TERM_UNROLL, panel_width, tile_rows,
@@ -87,6 +87,7 @@ impl Scheduler<'_> {
         let consumer = &column.body[parts.position + 1..];
         let in_registers = (!panels || (&column.end % width).is(0))
             && !has_loops(consumer)
+            && accumulators(consumer).is_empty()
             && code_cost(self.tables, consumer) <= MAX_REGISTER_EPILOGUE
             && accesses(self.tables, consumer).all(|(buffer, indices, _)| {
                 matches!(self.stride(buffer, indices, column.var), Stride::Invariant | Stride::Step(1))
@@ -101,10 +102,17 @@ impl Scheduler<'_> {
             return vec![Stmt::For(column)];
         };
         let result = self.tables.buffers.push(Buffer::new("tile", self.tables.dtype(parts.vector), Vec::new()));
-        let Stmt::Store { value, .. } = &mut column.body[parts.position + 1] else {
-            unreachable!("an accumulator is stored after its loops")
+        let first_store = |stmt: &mut Stmt| {
+            if let Stmt::Store { value, .. } = stmt {
+                Some(std::mem::replace(value, self.tables.load(result, [])))
+            } else {
+                None
+            }
         };
-        let total = std::mem::replace(value, self.tables.load(result, []));
+        let total = column.body[parts.position + 1..]
+            .iter_mut()
+            .find_map(first_store)
+            .expect("an accumulator is stored after its loops");
         column.body.insert(parts.position + 1, Stmt::store(result, [], total));
         column.body.insert(0, Stmt::Declare(result));
         self.note("distribute", &column, None);

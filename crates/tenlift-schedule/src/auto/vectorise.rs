@@ -2,31 +2,54 @@
 
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
-use tenlift_loops::rewrite::{Band, accesses};
+use tenlift_loops::rewrite::{Band, accesses, distribute};
 use tenlift_loops::{Loop, LoopKind, Stmt};
 
 use super::cost::{code_cost, own_cost, trips};
-use super::{Place, Scheduler, accumulators, has_loops, peel_alike, round_up};
+use super::{Place, Scheduler, accumulators, has_loops, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
-    BUSY_ACCUMULATORS, HORIZONTAL_COST, LOOP_COST, MAX_SHUFFLED_STRIDE, TRANSPOSE_BLOCK, vector_registers,
+    BUSY_ACCUMULATORS, HORIZONTAL_COST, LOOP_COST, MAX_OVERLAPPED_ROW_COST, MAX_SHUFFLED_STRIDE, OVERLAPPED_ROWS,
+    TRANSPOSE_BLOCK, vector_registers,
 };
 
 impl Scheduler<'_> {
     /// Schedules a band of independent loops that holds no contraction, all but for its parallel loop.
     pub(super) fn vectorise(&mut self, mut band: Band) -> Band {
         let Some(position) = self.best_axis(&band).0 else {
-            return Band { body: self.block(band.body, Place::Inner), ..band };
+            band.body = self.block(band.body, Place::Inner);
+            return self.overlap_rows(band);
         };
         self.sink(&mut band, position);
         if let Some(partner) = self.transposed_along(&band) {
             return self.transpose(band, partner);
+        }
+        if let Some(position) = self.loop_down_columns(&band) {
+            return self.sweep_rows(band, position);
         }
         self.vectorise_innermost(&mut band);
         if !self.roles.opaque {
             band.body = self.serial_reductions(band.body);
         }
         band
+    }
+
+    /// Each pass over a short row waits long for the reduction before it. With a few rows taken through one pass
+    /// before the next, the processor has other work meanwhile.
+    fn overlap_rows(&mut self, mut band: Band) -> Band {
+        let reduces = |stmt: &Stmt| matches!(stmt, Stmt::For(each) if !accumulators(&each.body).is_empty());
+        let last = band.body.iter().rposition(|stmt| matches!(stmt, Stmt::For(_))).unwrap_or(0);
+        // A pass ends with the scalar arithmetic after its loop, but not with the start of the next reduction.
+        let goes_on =
+            |stmt: &&Stmt| matches!(stmt, Stmt::Store { value, .. } if self.tables.as_constant(*value).is_none());
+        let ends = (0..last).filter(|&at| reduces(&band.body[at]));
+        let cuts: Vec<usize> = ends.map(|at| at + 1 + band.body[at + 1..].iter().take_while(goes_on).count()).collect();
+        let short = self.hints.likely(&self.run_cost(&band.body)) <= MAX_OVERLAPPED_ROW_COST;
+        let Some(rows) = band.loops.pop_if(|_| short && !cuts.is_empty() && !self.roles.opaque) else { return band };
+        let (outer, rows) = self.split(Loop { body: band.body, ..rows }, OVERLAPPED_ROWS);
+        self.note("distribute", &rows, None);
+        band.loops.push(outer);
+        Band { loops: band.loops, body: distribute(self.tables, rows, &cuts, &OVERLAPPED_ROWS.into()) }
     }
 
     /// Makes the loop at `position` the innermost.
@@ -64,10 +87,10 @@ impl Scheduler<'_> {
     /// The cost of `block` with each of its nests vectorised by itself.
     fn inner_cost(&self, block: &[Stmt]) -> f64 {
         let of = |stmt: &Stmt| match stmt {
-            Stmt::For(each) if self.roles.opaque => {
+            Stmt::For(each) if self.roles.ordered.contains(&each.var) => {
                 self.hints.likely(&trips(each)) as f64 * self.inner_cost(&each.body)
             }
-            Stmt::For(each) => self.best_axis(&peel_alike(each.clone())).1,
+            Stmt::For(each) => self.best_axis(&self.peel(each.clone())).1,
             _ => 1.0 + own_cost(self.tables, stmt) as f64,
         };
         block.iter().map(of).sum()

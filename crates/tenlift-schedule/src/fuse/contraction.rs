@@ -3,7 +3,8 @@
 use tenlift_core::{DType, Int};
 use tenlift_loops::{Axis, BinaryOp, BufferId, Expr, ExprId, Indices, ReduceOp, Tables};
 
-use super::layout::{ConstantCopies, follow, is_whole_read};
+use super::copies::{Copies, is_fixed, is_whole_read};
+use super::layout::follow;
 use super::network::{INIT, Kind, Network, Node, count};
 use crate::estimate::Stride;
 use crate::tuning::{MIN_COLUMNS, MIN_ROWS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width};
@@ -41,7 +42,7 @@ struct Roles<'a> {
 }
 
 /// If `node` is a sum of products with reuse, orders its loops as [`Kind::Contraction`] says and packs its constant.
-pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut ConstantCopies) -> bool {
+pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut Copies) -> bool {
     let tables = network.tables();
     let (_, Some(ReduceOp::Add), value) = node.store() else { return false };
     let Expr::Binary(BinaryOp::Mul, x, y) = tables[value] else { return false };
@@ -72,7 +73,7 @@ fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a
     let (batch, rows) = node.axes.iter().filter(|axis| *axis != column).cloned().partition(|axis| vector.uses(axis));
     let read: Vec<Axis> = node.loops().filter(|axis| vector.uses(axis) || node.over.contains(axis)).cloned().collect();
     let constant = node.run != INIT
-        && network.constant.contains(&vector.buffer)
+        && is_fixed(network, vector.buffer, vector.load, &read)
         && is_whole_read(network, vector.buffer, &vector.indices, &read);
     Roles { broadcast, vector, batch, rows, column: column.clone(), constant }
 }
@@ -86,18 +87,24 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType) -> Option
         return None;
     }
     let lanes = network.target.lanes(dtype) as f64;
+    // Matrices that leave lanes empty are better taken one to a lane.
+    if (columns as f64) < lanes && rows.max(depth) <= lanes && !roles.constant && size(&roles.batch) >= 4.0 * lanes {
+        return None;
+    }
     let products = rows * depth * (columns as f64 / lanes).ceil() / 2.0;
     let copying = |buffer, indices: &[Int]| match Stride::of(network.tables(), buffer, indices, roles.column.var) {
         Stride::Step(1) => 0.0,
         _ => TRANSPOSE_CYCLES,
     };
     let packing = if roles.constant { 0.0 } else { PACK_CYCLES + copying(roles.vector.buffer, &roles.vector.indices) };
-    let storing = copying(node.outputs[0], node.store().0);
+    // A result that is not pinned is laid out to suit, and the order in which it was written only breaks a tie.
+    let storing =
+        copying(node.outputs[0], node.store().0) * if network.pinned.contains(&node.outputs[0]) { 1.0 } else { 0.05 };
     Some(size(&roles.batch) * (products + columns as f64 * (depth * packing + rows * storing)))
 }
 
 /// A load of the vector operand from panels as wide as a register tile, the last one padded with zeros.
-fn pack(network: &mut Network, node: &Node, roles: &Roles, dtype: DType, copies: &mut ConstantCopies) -> ExprId {
+fn pack(network: &mut Network, node: &Node, roles: &Roles, dtype: DType, copies: &mut Copies) -> ExprId {
     let column = &roles.column;
     let width = panel_width(&network.target, dtype, &count(&roles.rows), &column.extent);
     let (panel, lane) =
@@ -112,8 +119,7 @@ fn pack(network: &mut Network, node: &Node, roles: &Roles, dtype: DType, copies:
         value = tables.intern(Expr::Branch(inside, value, zero));
     }
     let axes: Vec<Axis> = roles.batch.iter().chain([&panel]).chain(&node.over).chain([&lane]).cloned().collect();
-    let name = tables[roles.vector.buffer].name.clone();
-    let packed = copies.get(network, node, &name, &axes, value);
+    let packed = copies.get(network, node, roles.vector.buffer, &axes, value);
     let index = |axis: &Axis| match axis {
         _ if *axis == panel => Int::from(column.var) / width,
         _ if *axis == lane => Int::from(column.var) % width,

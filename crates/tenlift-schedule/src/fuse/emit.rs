@@ -3,12 +3,13 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::Var;
-use tenlift_loops::rewrite::redirect;
+use tenlift_loops::rewrite::{accesses, redirect};
 use tenlift_loops::{Buffer, BufferId, Stmt, Tables};
 
 use super::extract::Kernels;
 use super::merge::{Child, Tree};
 use super::network::{Kind, Network, Node};
+use super::stage::ordered_loops;
 use crate::module::Roles;
 use crate::{KernelInfo, Launch};
 
@@ -112,15 +113,37 @@ impl Writer<'_> {
             block.push(Stmt::serial(axis.var, axis.extent, body));
             block.append(&mut after);
         }
-        block
+        self.forward_stores(tables, block)
+    }
+
+    /// Hands what `block` stores to an array on to the statements after it in a scalar, which saves loading it back.
+    fn forward_stores(&self, tables: &mut Tables, block: Vec<Stmt>) -> Vec<Stmt> {
+        let (mut done, mut rest) = (Vec::new(), block);
+        while !rest.is_empty() {
+            let mut stmt = rest.remove(0);
+            if let Stmt::Store { buffer, indices, reduce: None, value } = &mut stmt
+                && !self.roles.opaque
+                && !self.kept_axes.get(buffer).map_or(indices.is_empty(), Vec::is_empty)
+                && accesses(tables, &rest).any(|(other, at, _)| other == *buffer && at == indices)
+            {
+                let local = tables.buffers.push(Buffer::new("value", tables[*buffer].dtype, Vec::new()));
+                redirect(tables, &mut rest, &|other, at| {
+                    (other == *buffer && at == indices).then(|| (local, Default::default()))
+                });
+                done.extend([
+                    Stmt::Declare(local),
+                    Stmt::store(local, [], std::mem::replace(value, tables.load(local, []))),
+                ]);
+            }
+            done.push(stmt);
+        }
+        done
     }
 
     fn statements(&mut self, tables: &mut Tables, number: usize, open: &mut Vec<(usize, BufferId)>) -> Vec<Stmt> {
         let node = &self.tree.nodes[number].node;
         if node.kind == Kind::Opaque {
-            let loops =
-                Stmt::walk(&node.body).filter_map(|s| if let Stmt::For(each) = s { Some(each.var) } else { None });
-            self.roles.ordered.extend(loops);
+            self.roles.ordered = ordered_loops(tables, &node.body);
             self.roles.opaque = true;
         }
         if node.over.is_empty() {

@@ -118,7 +118,9 @@ impl Inliner<'_> {
         }
         let elements = network.likely(&tables[output].elements());
         let evaluations = uses.iter().map(|&(node, load)| self.evaluations(&self.nodes[node].0, load, elements));
-        (evaluations.fold(0, i64::saturating_add) > elements).then_some("inlining would compute it more than once")
+        // Recomputing a few elements costs less than storing them all.
+        (evaluations.fold(0, i64::saturating_add) > elements.saturating_add(elements / 8))
+            .then_some("inlining would compute it more than once")
     }
 
     /// How often `node` evaluates `load`, whose buffer has `elements`.

@@ -6,9 +6,10 @@ use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
 use tenlift_loops::rewrite::{redirect, simplify};
-use tenlift_loops::{Axis, Buffer, BufferId, Indices, Stmt, Tables};
+use tenlift_loops::{Axis, Buffer, BufferId, Indices, Tables};
 
-use super::network::{INIT, Kind, Network, Node, count};
+use super::copies::Copies;
+use super::network::{Kind, Network, Node, count};
 use super::{contraction, reindex, spread};
 use crate::estimate::Stride;
 
@@ -36,9 +37,10 @@ impl Move {
 pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
     let mut arranged: Vec<Node> = Vec::with_capacity(nodes.len());
     let mut moves: FxHashMap<BufferId, Move> = FxHashMap::default();
-    let mut copies = ConstantCopies::default();
+    let mut copies = Copies::default();
     // For a buffer that a node defines element by element, one more than the node's position.
     let mut defined: SecondaryMap<BufferId, usize> = SecondaryMap::new();
+    let summed = summed_axes(network.tables(), &nodes);
     for mut node in nodes {
         let tables = &mut network.program.tables;
         redirect(tables, &mut node.body, &|buffer, indices| Some((buffer, moves.get(&buffer)?.apply(indices))));
@@ -47,7 +49,7 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
             arranged.push(node);
             continue;
         }
-        let old = node.store().0.iter().map(Int::as_var).collect();
+        let old: Vec<Option<Var>> = node.store().0.iter().map(Int::as_var).collect();
         let mut values: FxHashMap<Var, Int> = node.axes.iter().map(|axis| (axis.var, axis.var.into())).collect();
         reindex::split_reduction_axes(network, &mut node);
         if !contraction::arrange(network, &mut node, &mut copies) {
@@ -66,16 +68,23 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
                 follow(network.tables(), &mut node.axes, buffer, &indices);
                 follow(network.tables(), &mut node.over, buffer, &indices);
             }
-            transpose_constants(network, &mut node, &mut copies);
+            copies.transpose_operands(network, &mut node);
         }
         let output = node.outputs[0];
         if !network.pinned.contains(&output) {
-            let new = node.axes.iter().map(|axis| values[&axis.var].clone()).collect();
-            let shape = node.axes.iter().map(|axis| axis.extent.clone()).collect();
+            let mut stored = node.axes.clone();
+            if let Some(summed) = summed.get(&output).filter(|_| node.kind != Kind::Plain) {
+                let is_summed = |axis: &Axis| summed.iter().any(|&at| old[at] == Some(axis.var));
+                if stored.last().is_some_and(is_summed) {
+                    stored.sort_by_key(is_summed);
+                }
+            }
+            let new = stored.iter().map(|axis| values[&axis.var].clone()).collect();
+            let shape = stored.iter().map(|axis| axis.extent.clone()).collect();
             let buffer = &mut network.program.tables.buffers[output];
             *buffer = Buffer::new(std::mem::take(&mut buffer.name), buffer.dtype, shape);
             let (_, reduce, value) = node.store();
-            node.set_store(node.axes.iter().map(|axis| axis.var.into()).collect(), reduce, value);
+            node.set_store(stored.iter().map(|axis| axis.var.into()).collect(), reduce, value);
             moves.insert(output, Move { old, new });
         }
         arranged.append(&mut copies.nodes);
@@ -97,77 +106,17 @@ pub(super) fn follow(tables: &Tables, axes: &mut [Axis], buffer: BufferId, indic
     }
 }
 
-/// Copies of constants in other layouts. Readers that want the same layout share one.
-#[derive(Default)]
-pub(super) struct ConstantCopies {
-    nodes: Vec<Node>,
-    /// Variables to write every copy in, so that equal copies are equal expressions.
-    vars: Vec<Var>,
-    known: FxHashMap<(tenlift_loops::ExprId, Vec<Int>), BufferId>,
-}
-
-impl ConstantCopies {
-    /// A row-major buffer that holds `value` at each point of `axes`, filled before the first call.
-    pub fn get(
-        &mut self,
-        network: &mut Network,
-        reader: &Node,
-        name: &str,
-        axes: &[Axis],
-        value: tenlift_loops::ExprId,
-    ) -> BufferId {
-        let mut node = reader.defining(&mut network.program.tables, format!("{name}_packed"), axes.to_vec(), value);
-        while self.vars.len() < axes.len() {
-            self.vars.push(network.program.tables.var("i"));
-        }
-        let renamed: Vec<(Var, Int)> = axes.iter().zip(&self.vars).map(|(axis, &var)| (axis.var, var.into())).collect();
-        let mut canonical = node.body.clone();
-        tenlift_loops::rewrite::substitute(&mut network.program.tables, &mut canonical, &renamed);
-        let key = (Stmt::exprs(&canonical[0])[0], axes.iter().map(|axis| axis.extent.clone()).collect());
-        *self.known.entry(key).or_insert_with(|| {
-            node.axes = axes.iter().map(|axis| network.axis(axis.var, axis.extent.clone())).collect();
-            let fresh: Vec<_> = axes.iter().zip(&node.axes).map(|(old, new)| (old.var, new.var.into())).collect();
-            network.substitute(&mut node, &fresh);
-            let output = node.outputs[0];
-            network.constant.insert(output);
-            network.reasons[output] = "it is a constant, packed once in the order in which it is read";
-            self.nodes.push(Node { run: INIT, ..node });
-            output
-        })
-    }
-}
-
-/// Has `node` read a transposed copy of each constant that is strided along its innermost axis, and that it reads
-/// many times over, as a depthwise convolution does its weights.
-fn transpose_constants(network: &mut Network, node: &mut Node, copies: &mut ConstantCopies) {
-    let Some(innermost) = node.axes.last().filter(|_| node.run != INIT).cloned() else { return };
-    let loads = node.loads(network.tables());
-    let stride =
-        |network: &Network, buffer, indices: &Indices| Stride::of(network.tables(), buffer, indices, innermost.var);
-    if !loads.iter().any(|(buffer, indices)| stride(network, *buffer, indices) == Stride::Step(1)) {
-        return;
-    }
-    for (buffer, indices) in loads {
-        let outer = node.loops().filter(|axis| axis.var != innermost.var).chain([&innermost]);
-        let used: Vec<Axis> = outer.filter(|axis| indices.iter().any(|index| index.uses(axis.var))).cloned().collect();
-        if network.constant.contains(&buffer)
-            && matches!(stride(network, buffer, &indices), Stride::Step(2..))
-            && is_whole_read(network, buffer, &indices, &used)
-        {
-            let (name, value) =
-                (network.tables()[buffer].name.clone(), network.program.tables.load(buffer, indices.clone()));
-            let copy = copies.get(network, node, &name, &used, value);
-            redirect(&mut network.program.tables, &mut node.body, &|other, at| {
-                (other == buffer && *at == indices).then(|| (copy, used.iter().map(|axis| axis.var.into()).collect()))
-            });
+/// For each buffer of which a reduction runs over several axes as one, those axes. It reads fastest with them last.
+fn summed_axes(tables: &Tables, nodes: &[Node]) -> FxHashMap<BufferId, Vec<usize>> {
+    let mut summed = FxHashMap::default();
+    for node in nodes {
+        let [over] = &node.over[..] else { continue };
+        for (buffer, indices) in node.loads(tables) {
+            let axes: Vec<usize> = (0..indices.len()).filter(|&axis| indices[axis].uses(over.var)).collect();
+            if axes.len() > 1 {
+                summed.insert(buffer, axes);
+            }
         }
     }
-}
-
-/// Whether a load is in bounds at every point of `axes`, which are of fixed sizes, and reads no element many times.
-pub(super) fn is_whole_read(network: &Network, buffer: BufferId, indices: &[Int], axes: &[Axis]) -> bool {
-    let buffer = &network.tables()[buffer];
-    let fixed = |index: &Int| !index.any(&mut |atom| matches!(atom, Atom::Symbol(_) | Atom::Data(_)));
-    count(axes).as_constant().is_some_and(|points| points <= network.likely(&buffer.elements()).saturating_mul(2))
-        && indices.iter().zip(&buffer.shape).all(|(index, size)| fixed(index) && network.ranges.within(index, size))
+    summed
 }

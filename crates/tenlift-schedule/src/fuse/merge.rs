@@ -199,13 +199,14 @@ impl Tree {
         }
     }
 
-    /// Whether a reduction may run in the loop `scope`, which is inside `top` or else outermost. The loops of a
-    /// contraction are to be tiled, and stay as they are.
+    /// Whether a reduction may run in the loop `scope`, which is inside `top` or else outermost. A contraction shares
+    /// only its loop over columns, from which its consumers are taken when it is tiled.
     fn takes_reduction(&self, scope: usize, top: Option<&(usize, Axis)>) -> bool {
         let members = self.scopes[top.map_or(scope, |top| top.0)].members.iter().map(|&member| &self.nodes[member]);
-        !members
-            .filter(|placed| placed.node.kind != Kind::Plain)
-            .any(|placed| placed.path.iter().any(|at| at.0 == scope))
+        members.filter(|placed| placed.node.kind != Kind::Plain).all(|placed| {
+            let depth = placed.path.iter().position(|at| at.0 == scope);
+            depth.is_none_or(|depth| top.is_some() && depth == placed.node.axes.len())
+        })
     }
 
     /// Whether entering `shared` leaves enough parallelism, a good loop order, and every contraction its reuse.

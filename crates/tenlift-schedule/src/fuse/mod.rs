@@ -3,6 +3,7 @@
 
 mod constants;
 mod contraction;
+mod copies;
 mod emit;
 mod extract;
 mod inline;

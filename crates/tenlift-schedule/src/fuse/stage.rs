@@ -1,6 +1,9 @@
 //! Questions about a single stage.
 
-use tenlift_loops::{Definition, Expr, ExprId, Stage, Stmt, Tables};
+use tenlift_core::Var;
+use tenlift_core::int::{Atom, Ranges};
+use tenlift_loops::rewrite::accesses;
+use tenlift_loops::{Definition, Expr, ExprId, Loop, Stage, Stmt, Tables};
 
 pub(super) fn opaque_body(stage: &Stage) -> &[Stmt] {
     if let Definition::Opaque { body, .. } = &stage.definition { body } else { &[] }
@@ -21,4 +24,25 @@ pub(super) fn is_view(tables: &Tables, value: ExprId) -> bool {
         }
         _ => false,
     }
+}
+
+/// The loops in the body of an opaque stage whose iterations are not plainly independent.
+pub(super) fn ordered_loops(tables: &Tables, body: &[Stmt]) -> Vec<Var> {
+    let loops = Stmt::walk(body).filter_map(|stmt| if let Stmt::For(each) = stmt { Some(each) } else { None });
+    loops.filter(|each| !fills_own_slices(tables, each)).map(|each| each.var).collect()
+}
+
+/// Whether `each` runs over a size, and whatever it writes has an axis that every access indexes by its variable.
+fn fills_own_slices(tables: &Tables, each: &Loop) -> bool {
+    let is_size = !each.end.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)));
+    let calls = Stmt::walk(&each.body).any(|stmt| matches!(stmt, Stmt::Call { .. }));
+    if calls || !each.begin.is(0) || !is_size || !Ranges::default().non_negative(&each.end) {
+        return false;
+    }
+    let all: Vec<_> = accesses(tables, &each.body).collect();
+    all.iter().filter(|(.., writes)| *writes).all(|&(buffer, indices, _)| {
+        let others = || all.iter().filter(|access| access.0 == buffer);
+        Stmt::walk(&each.body).any(|stmt| *stmt == Stmt::Declare(buffer))
+            || (0..indices.len()).any(|axis| others().all(|(_, at, _)| at[axis].as_var() == Some(each.var)))
+    })
 }

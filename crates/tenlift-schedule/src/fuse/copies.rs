@@ -1,0 +1,104 @@
+//! Copies of operands in the order in which they are read.
+
+use rustc_hash::FxHashMap;
+use tenlift_core::int::Atom;
+use tenlift_core::{Int, Var};
+use tenlift_loops::rewrite::redirect;
+use tenlift_loops::{Axis, BufferId, ExprId, Indices};
+
+use super::network::{INIT, Network, Node, count};
+use crate::estimate::Stride;
+use crate::tuning::{MIN_COPY_REUSE, SMALL_ITERATIONS};
+
+/// The copies made so far. Readers that want the same one share it.
+#[derive(Default)]
+pub(super) struct Copies {
+    /// The nodes that fill new copies, which go before their reader.
+    pub nodes: Vec<Node>,
+    /// Variables to write every copy in, so that equal copies are equal expressions.
+    vars: Vec<Var>,
+    known: FxHashMap<(usize, ExprId, Vec<Int>), BufferId>,
+}
+
+impl Copies {
+    /// A row-major buffer that holds `value`, which is read from `source`, at each point of `axes`. The copy of a
+    /// constant is made before the first call.
+    pub fn get(
+        &mut self,
+        network: &mut Network,
+        reader: &Node,
+        source: BufferId,
+        axes: &[Axis],
+        value: ExprId,
+    ) -> BufferId {
+        while self.vars.len() < axes.len() {
+            self.vars.push(network.program.tables.var("i"));
+        }
+        let renaming =
+            |vars: &[Var]| -> Vec<_> { axes.iter().zip(vars).map(|(old, &new)| (old.var, new.into())).collect() };
+        let run = if is_fixed(network, source, value, axes) { INIT } else { reader.run };
+        let extents = axes.iter().map(|axis| axis.extent.clone()).collect();
+        *self.known.entry((run, network.instance(value, &renaming(&self.vars)), extents)).or_insert_with(|| {
+            let fresh: Vec<Axis> = axes.iter().map(|axis| network.axis(axis.var, axis.extent.clone())).collect();
+            let value = network.instance(value, &renaming(&fresh.iter().map(|axis| axis.var).collect::<Vec<_>>()));
+            let name = format!("{}_packed", network.tables()[source].name);
+            let node = Node { run, ..reader.defining(&mut network.program.tables, name, fresh, value) };
+            let output = node.outputs[0];
+            network.reasons[output] = if run == INIT {
+                network.constant.insert(output);
+                "it is a constant, packed once in the order in which it is read"
+            } else {
+                "it is a contiguous copy of what is read many times with a stride"
+            };
+            self.nodes.push(node);
+            output
+        })
+    }
+
+    /// Has `node` read a contiguous copy of each operand that is strided along its innermost axis and is read many
+    /// times over, as the weights of a depthwise convolution are.
+    pub fn transpose_operands(&mut self, network: &mut Network, node: &mut Node) {
+        let iterations = network.likely(&node.iterations());
+        let Some(innermost) = node.axes.last().filter(|_| node.run != INIT && iterations > SMALL_ITERATIONS).cloned()
+        else {
+            return;
+        };
+        let used = |indices: &Indices| -> Vec<Axis> {
+            let loops = node.loops().filter(|axis| axis.var != innermost.var).chain([&innermost]);
+            loops.filter(|axis| indices.iter().any(|index| index.uses(axis.var))).cloned().collect()
+        };
+        let mut strided = Vec::new();
+        for (buffer, indices) in node.loads(network.tables()) {
+            if let Stride::Step(2..) = Stride::of(network.tables(), buffer, &indices, innermost.var) {
+                let axes = used(&indices);
+                let reused = network.likely(&count(&axes)) <= iterations / MIN_COPY_REUSE;
+                // With one strided operand left, another axis is likely to be the one to vectorise.
+                if !reused || !is_whole_read(network, buffer, &indices, &axes) {
+                    return;
+                }
+                strided.push((buffer, indices, axes));
+            }
+        }
+        for (buffer, indices, axes) in strided {
+            let value = network.program.tables.load(buffer, indices.clone());
+            let copy = self.get(network, node, buffer, &axes, value);
+            redirect(&mut network.program.tables, &mut node.body, &|other, at| {
+                (other == buffer && *at == indices).then(|| (copy, axes.iter().map(|axis| axis.var.into()).collect()))
+            });
+        }
+    }
+}
+
+/// Whether `value`, which is read from `source`, is known at each point of `axes` before the first call.
+pub(super) fn is_fixed(network: &Network, source: BufferId, value: ExprId, axes: &[Axis]) -> bool {
+    let ints = network.tables()[value].ints().iter().chain(axes.iter().map(|axis| &axis.extent));
+    network.constant.contains(&source)
+        && !ints.into_iter().any(|int| int.any(&mut |atom| matches!(atom, Atom::Symbol(_))))
+}
+
+/// Whether a load is in bounds at every point of `axes`, and reads no element many times.
+pub(super) fn is_whole_read(network: &Network, buffer: BufferId, indices: &[Int], axes: &[Axis]) -> bool {
+    let buffer = &network.tables()[buffer];
+    network.likely(&count(axes)) <= network.likely(&buffer.elements()).saturating_mul(2)
+        && indices.iter().zip(&buffer.shape).all(|(index, size)| network.ranges.within(index, size))
+}
