@@ -1,5 +1,11 @@
 //! Everything that goes through the pipeline, in one binary with a module for each topic.
 
+#[cfg(target_os = "linux")]
+mod c_library;
+mod calls;
+mod files;
+mod hosting;
+mod memory_plan;
 mod ops;
 mod support;
 mod transforms;

@@ -9,7 +9,7 @@ use tenlift::{Error, ErrorKind, Result};
 const MESSAGE_BYTES: usize = 2048;
 
 thread_local! {
-    // An array, because anything with a destructor would keep the library from being unloaded.
+    // An array, so that no destructor runs when a thread ends, perhaps after the plug-in that holds us has gone.
     static MESSAGE: Cell<[u8; MESSAGE_BYTES]> = const { Cell::new([0; MESSAGE_BYTES]) };
 }
 

@@ -16,8 +16,11 @@ use tenlift_core::fork::{self, Lock};
 
 /// How long an idle worker stays awake. It spans the serial kernels of a model and the gap between two calls.
 const SPIN: Duration = Duration::from_micros(1000);
-/// Looks at a word between two offers of the core to another thread, a few microseconds apart.
-const SPINS_PER_YIELD: u32 = 256;
+/// How long a waiting thread keeps its core before it offers it to others. On a busy machine an offer costs a whole
+/// time slice, so this is longer than a piece of work usually takes.
+const SPIN_ALONE: Duration = Duration::from_micros(150);
+/// Looks at a word between two looks at the clock, about a microsecond apart.
+const SPINS_PER_ROUND: u32 = 64;
 /// A piece is this fraction of what is left of a share: few claims, and small pieces at the end.
 const PIECE_DIVISOR: u32 = 3;
 /// Workers compile too.
@@ -98,32 +101,37 @@ impl Board {
 
     fn serve(&self, thread: usize) {
         let share = &self.shares[thread].0;
-        let mut idle_since = None;
-        while !self.closing.0.load(Acquire) {
-            if spin_until(|| !share.is_empty(Relaxed)) {
+        let closing = || self.closing.0.load(Acquire);
+        while !closing() {
+            if spin_until(|| !share.is_empty(Relaxed) || closing(), SPIN) {
                 self.work(thread);
-                idle_since = None;
-            } else if idle_since.get_or_insert_with(Instant::now).elapsed() < SPIN {
-                thread::yield_now();
             } else {
                 share.asleep.store(true, SeqCst);
                 if share.is_empty(SeqCst) {
                     thread::park();
                 }
                 share.asleep.store(false, Relaxed);
-                idle_since = None;
             }
         }
     }
 }
 
-fn spin_until(done: impl Fn() -> bool) -> bool {
-    (0..SPINS_PER_YIELD).any(|_| {
-        done() || {
+/// Whether `done` came to hold within `limit`.
+fn spin_until(done: impl Fn() -> bool, limit: Duration) -> bool {
+    let mut started = None;
+    loop {
+        for _ in 0..SPINS_PER_ROUND {
+            if done() {
+                return true;
+            }
             std::hint::spin_loop();
-            false
         }
-    })
+        match started.get_or_insert_with(Instant::now).elapsed() {
+            waited if waited > limit => return false,
+            waited if waited > SPIN_ALONE => thread::yield_now(),
+            _ => {}
+        }
+    }
 }
 
 /// The workers of one process.
@@ -210,9 +218,7 @@ impl Pool {
             }
         }
         board.work(0);
-        while !spin_until(|| board.unfinished.load(Acquire) == 0) {
-            thread::yield_now();
-        }
+        spin_until(|| board.unfinished.load(Acquire) == 0, Duration::MAX);
         self.user.store(0, Release);
     }
 }

@@ -7,7 +7,7 @@
 //!
 //! let b = tenlift::builder("scale");
 //! let x = b.input("x", Type::new(DType::F32, [Int::symbol("N")]))?;
-//! b.output("y", b.add(b.mul(x, 2.0)?, 1.0)?)?;
+//! b.output("y", b.add(b.multiply(x, 2.0)?, 1.0)?)?;
 //!
 //! let program = Model::from(b.finish()?).compile(&Options::new())?;
 //! let outputs = program.call(&[View::new(&[3], &[1.0f32, 2.0, 3.0])?])?;
@@ -47,13 +47,13 @@ pub use program::Program;
 pub use tenlift_core::{
     Category, DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
 };
-pub use tenlift_graph::{Arg, Builder, Graph, OpDef, Param, ParamKind, Registry, Type, Value, Values, args};
+pub use tenlift_graph::{Arg, Builder, Call, Graph, OpDef, Param, ParamKind, Registry, Type, Value, Values, args};
 pub use tenlift_ops::{Ops, registry};
 pub use tenlift_runtime::Executor;
 
-/// Importing ONNX ops of your own: see [`Loader::importers`].
+/// Ops of your own in ONNX files: see [`Loader::importers`] and [`Model::to_onnx`].
 pub mod onnx {
-    pub use tenlift_onnx::{Importers, Node};
+    pub use tenlift_onnx::{Attribute, Importers, NewNode, Node, Translations, Wire, Writer};
 }
 
 /// Starts a graph over the built-in ops. To use ops of your own as well, pass a [`Registry`] to [`Builder::new`].
@@ -65,7 +65,7 @@ pub fn builder(name: &str) -> Builder {
 /// of its nodes to find the parts of its graph to hand over. The error says why not.
 ///
 /// ```
-/// use tenlift::{DType, Type, args, supports};
+/// use tenlift::{DType, Type, supports};
 ///
 /// let matrix = Type::new(DType::F32, [8, 8]);
 /// assert!(supports("matmul", &[matrix.clone(), matrix.clone()], &[("transpose_b", true.into())]).is_ok());
@@ -86,3 +86,7 @@ pub fn supports(op: &str, operands: &[Type], attributes: &[(&str, Arg)]) -> Resu
     let optimized = tenlift_transform::optimize(&graph, &graph.registry)?;
     tenlift_transform::lower(&optimized, &vec![None; operands.len()]).map(drop)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/embedding.md")]
+struct EmbeddingGuide;

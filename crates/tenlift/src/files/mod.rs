@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tenlift_core::mapping::Mapping;
 use tenlift_core::{ErrorKind, Result, Tensor, bail, ensure, error};
 use tenlift_graph::{Registry, text};
-use tenlift_onnx::Importers;
+use tenlift_onnx::{Importers, Translations};
 use tenlift_runtime::catch_panic;
 pub use weights::read_safetensors;
 use weights::{Bytes, Weights};
@@ -192,7 +192,8 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, graph) = (path.as_ref(), self.graph()?);
         if has_extension(path, "onnx") {
-            bail!(Unsupported, "ONNX export is not available");
+            let bytes = self.to_onnx(&Translations::default())?;
+            return write_atomically(path, |file| file.write_all(&bytes));
         }
         ensure!(is_text_path(path), Unsupported, "cannot save {}: the name must end in .tl or .onnx", path.display());
         let name = format!("{}.safetensors", path.file_name().unwrap_or_default().to_string_lossy());
@@ -201,6 +202,11 @@ impl Model {
             write_atomically(&path.with_file_name(name), |file| weights::write(file, &tensors, None))?;
         }
         write_atomically(path, |file| file.write_all(text.as_bytes()))
+    }
+
+    /// The model as an ONNX file. Ops that neither `translations` nor tenlift can translate are decomposed.
+    pub fn to_onnx(&self, translations: &Translations) -> Result<Vec<u8>> {
+        catch_panic(ErrorKind::Internal, || tenlift_onnx::export(&*self.graph()?, translations))
     }
 
     /// The graph and its constants in one piece, for sending to another process.
