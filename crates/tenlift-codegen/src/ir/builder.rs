@@ -143,8 +143,11 @@ impl Builder {
             unreachable!("the innermost scope is not a loop")
         };
         let results = self.results(yields);
-        self.place_here(Inst::Loop { begin, end, step, initial, body, results: results.clone() });
-        results
+        let carried = &self.function[body].parameters[1..];
+        let unchanged = |at: usize| yields[at] == carried[at] || yields[at] == initial[at];
+        let finals = (0..yields.len()).map(|at| if unchanged(at) { initial[at] } else { results[at] }).collect();
+        self.place_here(Inst::Loop { begin, end, step, initial, body, results });
+        finals
     }
 
     /// Opens the side of an `if` that runs when `condition` is not zero.
@@ -169,8 +172,10 @@ impl Builder {
             unreachable!("the innermost scope is not an if")
         };
         let results = self.results(yields);
-        self.place_here(Inst::If { condition, unlikely, then, otherwise, results: results.clone() });
-        results
+        let sides = self.function[then].yields.iter().zip(yields);
+        let finals = sides.zip(&results).map(|((&a, &b), &result)| if a == b { a } else { result }).collect();
+        self.place_here(Inst::If { condition, unlikely, then, otherwise, results });
+        finals
     }
 
     fn open(&mut self, open: Open, parameters: &[Type]) -> Block {

@@ -56,7 +56,10 @@ impl<Emit: FnMut(&mut Builder, Inst, Type) -> Value> Copier<'_, Emit> {
                 Inst::Loop { begin, end, step, initial, body, results } => {
                     let (index, carried) = self.builder.begin_loop(begin, end, step, &initial);
                     self.record(&source[body].parameters, &[index]);
-                    self.record(&source[body].parameters[1..], &carried);
+                    for (position, &parameter) in source[body].parameters[1..].iter().enumerate() {
+                        let unchanged = source[body].yields[position] == parameter;
+                        self.copies[parameter] = if unchanged { initial[position] } else { carried[position] }.into();
+                    }
                     let yields = self.block(body);
                     let copies = self.builder.end_loop(&yields);
                     self.record(&results, &copies);

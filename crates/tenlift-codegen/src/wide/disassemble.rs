@@ -60,7 +60,6 @@ pub fn disassemble(function: &Assembled) -> String {
     let mut formatter = IntelFormatter::with_options(Some(Box::new(Names(names.clone()))), None);
     let options = formatter.options_mut();
     options.set_number_base(iced_x86::NumberBase::Decimal);
-    options.set_signed_immediate_operands(true);
     options.set_space_after_operand_separator(true);
     options.set_show_branch_size(false);
     let mut text = String::new();
@@ -69,6 +68,9 @@ pub fn disassemble(function: &Assembled) -> String {
             let _ = writeln!(text, "{}:", names[&instruction.ip()]);
         }
         if instruction.mnemonic() != Mnemonic::Nop {
+            // A byte that is not extended is a pattern of bits.
+            let signed = instruction.op_kinds().all(|kind| kind != OpKind::Immediate8);
+            formatter.options_mut().set_signed_immediate_operands(signed);
             text.push_str("  ");
             formatter.format(instruction, &mut text);
             text.push('\n');

@@ -96,6 +96,20 @@ pub enum Operand {
     Fixed(Register),
 }
 
+impl Operand {
+    /// Calls `visit` on each register that is read, and says whether memory would serve as well.
+    pub fn for_each_read(self, mut visit: impl FnMut(Virtual, bool)) {
+        match self {
+            Operand::Read(source, _) => visit(source, false),
+            Operand::Any(source, _) | Operand::Update { source, .. } => visit(source, true),
+            Operand::Memory(memory) => {
+                memory.base.into_iter().chain(memory.index).for_each(|source| visit(source, false))
+            }
+            Operand::Write(..) | Operand::Immediate(_) | Operand::Fixed(_) => {}
+        }
+    }
+}
+
 /// The freedom that the allocator has in arranging operands.
 #[derive(Clone, Copy, Debug)]
 pub enum Form {
@@ -210,16 +224,7 @@ impl Step {
     pub fn for_each_read(&self, mut visit: impl FnMut(Virtual, bool)) {
         match self {
             Step::Operation(operation) => {
-                for operand in &operation.operands {
-                    match *operand {
-                        Operand::Read(source, _) => visit(source, false),
-                        Operand::Any(source, _) | Operand::Update { source, .. } => visit(source, true),
-                        Operand::Memory(memory) => {
-                            memory.base.into_iter().chain(memory.index).for_each(|source| visit(source, false))
-                        }
-                        Operand::Write(..) | Operand::Immediate(_) | Operand::Fixed(_) => {}
-                    }
-                }
+                operation.operands.iter().for_each(|operand| operand.for_each_read(&mut visit))
             }
             Step::Loop { first: copies, .. }
             | Step::Repeat { next: copies, .. }

@@ -93,7 +93,7 @@ fn a_tile_that_needs_every_register_has_no_moves() {
 }
 
 #[test]
-fn constants_that_do_not_fit_are_operands_in_memory() {
+fn constants_that_do_not_fit_are_loaded_once_and_never_spilled() {
     let lines = assembly(|b| {
         let (zero, ty) = (b.index(0), b.vector_type(Lane::F32));
         let (at, _) = b.begin_loop(zero, b.parameter(3), 32, &[]);
@@ -109,8 +109,8 @@ fn constants_that_do_not_fit_are_operands_in_memory() {
     });
     let inner = inner_loop(&lines);
     assert_eq!(["vfmadd", "rsp"].map(|text| count(&inner, text)), [80, 0], "{inner:#?}");
-    // Seven coefficients have registers of their own, and no other is read more than once for each vector.
-    assert!(count(&inner, "constant") <= 13 * 4 && count(&inner, "vmovaps") <= 13, "{inner:#?}");
+    // Seven coefficients have registers of their own, and the others are read once for all four vectors.
+    assert!(count(&inner, "constant") <= 13 && count(&inner, "vmovaps") <= 13, "{inner:#?}");
 }
 
 #[test]

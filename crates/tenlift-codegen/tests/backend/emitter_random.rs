@@ -191,6 +191,14 @@ impl Generator<'_> {
                 self.b.store(b, address, Storage::Lane, Extent::All);
                 self.b.sub(b, loaded)
             }
+            7 if ty.lane == Lane::F32 => {
+                // The sign of a NaN may differ between tiers, so there is none here.
+                let bits = self.bits(a);
+                let float = self.b.bitcast(Lane::F32, bits);
+                let half = self.b.convert(Conversion::FloatToHalf, Lane::I32, float);
+                self.values.push(half);
+                self.b.convert(Conversion::HalfToFloat, Lane::F32, half)
+            }
             7..10 if ty.is_float() => {
                 let c = self.value(ty);
                 let [a, c] = [a, c]

@@ -78,7 +78,10 @@ impl Liveness {
         for (position, step) in (0..).zip(&machine.steps) {
             all.push(coldness);
             step.for_each_read(|register, from_memory| {
-                self.read(loops.last_mut(), position, coldness, register, if from_memory { 1 } else { REGISTER_WEIGHT })
+                // A constant that is only copied can be made in place just as cheaply.
+                let copied = !matches!(step, Step::Operation(_)) && machine.registers[register].is_constant();
+                let weight = if from_memory { u32::from(!copied) } else { REGISTER_WEIGHT };
+                self.read(loops.last_mut(), position, coldness, register, weight)
             });
             step.for_each_written(|register| self.born[register] = position + 1);
             match step {

@@ -9,11 +9,16 @@ use crate::wide::assemble::Argument;
 use crate::wide::machine::{Class, Content, Form, Operand, Operation, View, Virtual};
 use crate::wide::registers::{Physical, Set};
 
+/// A vector in memory is loaded into a register if it is read this many times within `RUN_STEPS` steps.
+const RUN_READS: usize = 3;
+const RUN_STEPS: u32 = 8;
+
 type Operands = SmallVec<[Operand; 4]>;
 
 impl Allocator<'_> {
     pub(super) fn operation(&mut self, operation: &Operation) {
         let mut operands = operation.operands.clone();
+        self.preload(&operands);
         let code = match operation.form {
             Form::Plain => operation.code,
             Form::Commutative => {
@@ -25,19 +30,15 @@ impl Allocator<'_> {
 
         let mut sources: SmallVec<[(Virtual, bool); 6]> = SmallVec::new();
         for operand in &operands {
-            match *operand {
-                Operand::Read(value, _) => sources.push((value, true)),
-                Operand::Any(value, _) => {
-                    sources.push((value, self.is_constant(value) && self.class(value) == Class::General))
-                }
-                Operand::Update { source, .. } => sources.push((source, false)),
-                Operand::Memory(memory) => {
-                    sources.extend(memory.base.into_iter().chain(memory.index).map(|value| (value, true)))
-                }
-                Operand::Write(..) | Operand::Immediate(_) | Operand::Fixed(_) => {}
-            }
+            operand.for_each_read(|value, from_memory| {
+                // Only vectors have their constants in memory.
+                let immediate = matches!(operand, Operand::Any(..))
+                    && self.class(value) == Class::General
+                    && self.is_constant(value);
+                sources.push((value, !from_memory || immediate));
+            });
         }
-        self.locked = sources.iter().filter_map(|&(value, _)| self.register_of(value)).collect();
+        self.lock(&operands);
         for &(value, needs_register) in &sources {
             if needs_register && self.register_of(value).is_none() {
                 let register = self.load(value, value);
@@ -63,6 +64,33 @@ impl Allocator<'_> {
         }
         self.assembler.emit(code, &arguments);
         results.into_iter().for_each(|(register, result)| self.put(register, result, false));
+    }
+
+    /// Keeps the values that `operands` read in the registers that they are in.
+    fn lock(&mut self, operands: &Operands) {
+        for operand in operands {
+            operand.for_each_read(|value, _| self.locked = self.locked | self.register_of(value).into_iter().collect());
+        }
+    }
+
+    /// Loads the vectors that would otherwise be read from memory several times in a row, as the coefficients of
+    /// interleaved polynomials are. A core has no more load ports than multipliers, so loads would set the pace.
+    fn preload(&mut self, operands: &Operands) {
+        for operand in operands {
+            if let Operand::Any(value, _) = *operand
+                && self.class(value) == Class::Vector
+                && self.register_of(value).is_none()
+                && self
+                    .liveness
+                    .remaining(value)
+                    .get(RUN_READS - 2)
+                    .is_some_and(|&read| read - self.position <= RUN_STEPS)
+            {
+                self.lock(operands);
+                let register = self.load(value, value);
+                self.put(register, value, true);
+            }
+        }
     }
 
     /// Copies `source` to a register that suits `value`, and locks it.

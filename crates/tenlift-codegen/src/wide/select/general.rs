@@ -206,6 +206,12 @@ impl Selector<'_> {
         use Conversion::*;
         let from = self.function.ty(a);
         let code = match conversion {
+            Bitcast
+                if let Some(&Inst::Compare(condition, left, right)) = self.nearby(a)
+                    && self.function.ty(left) == ty =>
+            {
+                return self.compare(result, condition, left, right);
+            }
             Bitcast if from.is_float() => {
                 let a = self.register(a);
                 return self.leave_vector(result, ty, a);

@@ -4,7 +4,7 @@ use iced_x86::Code::*;
 
 use super::tables::{self, pick};
 use super::{Selector, by_width, in_general_register, view};
-use crate::ir::{Address, Conversion, Extent, Inst, Storage, Type, Value};
+use crate::ir::{Address, Extent, Inst, Storage, Type, Value};
 use crate::wide::machine::Operand::{Any, Immediate, Read, Update};
 use crate::wide::machine::View::{Byte, Dword, Qword, Word, Xmm, Ymm};
 use crate::wide::machine::{Memory, Operand, VECTOR_BYTES, Virtual};
@@ -111,10 +111,7 @@ impl Selector<'_> {
             let operands = [target, self.read(mask), self.read(value)];
             self.emit(by_width(ty, VEX_Vmaskmovps_m256_ymm_ymm, VEX_Vmaskmovpd_m256_ymm_ymm), &operands);
         } else if storage != Storage::Lane {
-            let packed = match self.private(value) {
-                Some(&Inst::Convert(Conversion::FloatToHalf, floats)) if width == 2 => self.halves(floats),
-                _ => self.pack(value, width),
-            };
+            let packed = self.pack(value, width);
             self.store_bytes(packed, memory, count * width);
         } else if extent == Extent::All {
             let value = self.read(value);

@@ -61,6 +61,8 @@ struct Facts {
     epoch: u32,
     /// Set once something has asked for the value in a register.
     register: PackedOption<Virtual>,
+    /// For a vector of `f16`, set once something has asked for them side by side.
+    packed: PackedOption<Virtual>,
 }
 
 struct Selector<'a> {
@@ -121,6 +123,9 @@ impl<'a> Selector<'a> {
             match inst {
                 Inst::Loop { .. } => self.counted_loop(value),
                 Inst::If { .. } => self.branch(value),
+                &Inst::Convert(Conversion::FloatToHalf, floats) if function.ty(value).is_vector() => {
+                    self.group(|this| this.halves(floats))
+                }
                 _ if inst.has_effect() || self.current.register.is_some() => self.group(|this| this.instruction(value)),
                 _ => {}
             }

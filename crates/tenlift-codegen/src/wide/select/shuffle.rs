@@ -3,7 +3,7 @@
 use iced_x86::Code::{self, *};
 
 use super::{Selector, by_width};
-use crate::ir::{Storage, Value};
+use crate::ir::{Conversion, Inst, Storage, Value};
 use crate::wide::machine::Operand::{Any, Immediate, Memory, Read};
 use crate::wide::machine::View::{Dword, Qword, Xmm, Ymm};
 use crate::wide::machine::Virtual;
@@ -67,6 +67,11 @@ impl Selector<'_> {
 
     /// The low `width` bytes of each 32-bit lane, side by side.
     pub(super) fn pack(&mut self, vector: Value, width: usize) -> Virtual {
+        if width == 2 && matches!(self.function[vector], Inst::Convert(Conversion::FloatToHalf, _)) {
+            let packed = self.facts[vector].packed.expand().unwrap_or_else(|| self.new_vector());
+            self.facts[vector].packed = packed.into();
+            return packed;
+        }
         // Each half moves its bytes to where they belong in the result and clears the rest.
         let control = self.lanes(1, |byte| {
             let (half, lane) = (byte / 16, byte % 16 / width);

@@ -173,16 +173,19 @@ impl Selector<'_> {
                 };
                 (VEX_Vcvtph2ps_ymm_xmmm128, halves)
             }
-            Conversion::FloatToHalf => (VEX_Vpmovzxwd_ymm_xmmm128, Any(self.halves(a), Xmm)),
             _ => unreachable!("{conversion:?} is not legal on vectors"),
         };
         self.define(result, Ymm, code, &[source]);
     }
 
-    /// Floats as `f16`s side by side.
-    pub(super) fn halves(&mut self, floats: Value) -> Virtual {
+    /// The instruction packs its `f16`s side by side, and they are spread over the lanes only if a user needs that.
+    pub(super) fn halves(&mut self, floats: Value) {
+        let packed = self.current.packed.expand().unwrap_or_else(|| self.new_vector());
         let floats = self.read(floats);
-        self.temporary(Xmm, VEX_Vcvtps2ph_xmmm128_ymm_imm8, &[floats, Immediate(0)])
+        self.define(packed, Xmm, VEX_Vcvtps2ph_xmmm128_ymm_imm8, &[floats, Immediate(0)]);
+        if let Some(spread) = self.current.register.expand() {
+            self.define(spread, Ymm, VEX_Vpmovzxwd_ymm_xmmm128, &[Any(packed, Xmm)]);
+        }
     }
 
     pub(super) fn widen(&mut self, result: Virtual, conversion: Conversion, value: Value, high: bool) {
