@@ -6,6 +6,7 @@ mod calls;
 mod files;
 mod hosting;
 mod memory_plan;
+mod onnx;
 mod ops;
 mod support;
 mod transforms;

@@ -20,6 +20,7 @@ pub fn find(op: &str) -> Option<Rewrite> {
         "log2" => |b, call| b.divide(b.log(wide(b, call, 0)?)?, LN_2),
         "log10" => |b, call| b.divide(b.log(wide(b, call, 0)?)?, LN_10),
         "erfc" => |b, call| b.subtract(1, b.erf(wide(b, call, 0)?)?),
+        "tan" => |b, call| b.divide(b.sin(call.operand(0))?, b.cos(call.operand(0))?),
         "expm1" => expm1,
         "log1p" => log1p,
         "lgamma" => lgamma,

@@ -56,7 +56,7 @@ pub fn find(op: &str) -> Option<Entry> {
         "sinh" => plain("Sinh"),
         "sqrt" => plain("Sqrt"),
         "subtract" => plain("Sub"),
-        "tan" => plain("Tan"),
+        "tan" => written(|w, call, ty| only_if(ty.dtype != DType::F64, || w.op("Tan", call.operands()))),
         "tanh" => plain("Tanh"),
         "where" => plain("Where"),
         "negative" => written(|w, call, ty| only_if(ty.dtype != DType::U64, || w.op("Neg", call.operands()))),

@@ -27,7 +27,7 @@ pub fn merge_heads(n: &Node, x: Value) -> Result<Value> {
 }
 
 /// An input with its heads on axis 1. If it has them merged, the attribute `heads` counts them.
-fn with_heads(n: &Node, position: usize, heads: &str) -> Result<Value> {
+pub fn with_heads(n: &Node, position: usize, heads: &str) -> Result<Value> {
     let x = n.input(position)?;
     if n.rank(x) == 3 { split_heads(n, x, n.positive(heads, None)?) } else { Ok(n.ranked::<4>(position)?.0) }
 }
@@ -138,28 +138,30 @@ fn linear_attention(n: &Node) -> Result<Values> {
 }
 
 fn rotary_embedding(n: &Node) -> Result<Value> {
-    let (input, x) = (n.input(0)?, widen(n, with_heads(n, 0, "num_heads")?)?);
-    let size = n.shape(x).swap_remove(3);
-    let rotated =
-        Some(n.int("rotary_embedding_dim", 0)?).filter(|&size| size != 0).map_or_else(|| size.clone(), Int::from);
-    let half = &rotated / 2;
-    let table = |position| {
-        let rows = n.optional(3)?.map_or_else(|| n.input(position), |places| n.take(n.input(position)?, places, 0))?;
-        n.expand_dims(widen(n, rows)?, [1])
-    };
-    let (cosine, sine) = (table(1)?, table(2)?);
+    let (input, x) = (n.input(0)?, with_heads(n, 0, "num_heads")?);
+    let table =
+        |position| n.optional(3)?.map_or_else(|| n.input(position), |places| n.take(n.input(position)?, places, 0));
+    let rotated = Some(n.int("rotary_embedding_dim", 0)?).filter(|&size| size != 0);
+    let rotated = rotated.map_or_else(|| n.shape(x).swap_remove(3), Int::from);
+    let y = rotate(n, x, [table(1)?, table(2)?], &rotated, n.flag("interleaved", false)?)?;
+    if n.rank(input) == 3 { merge_heads(n, y) } else { Ok(y) }
+}
+
+/// Turns pairs among the first `rotated` elements of each head, by a cosine and a sine for each token and pair.
+pub fn rotate(n: &Node, input: Value, tables: [Value; 2], rotated: &Int, interleaved: bool) -> Result<Value> {
+    let (x, mut paired) = (widen(n, input)?, n.shape(input));
+    let size = std::mem::replace(&mut paired[3], rotated / 2);
+    let (cosine, sine) = (n.expand_dims(widen(n, tables[0])?, [-3])?, n.expand_dims(widen(n, tables[1])?, [-3])?);
     // The members of each pair are put on an axis of their own: the last if they are neighbours.
-    let pair_axis = if n.flag("interleaved", false)? { 4 } else { 3 };
-    let mut paired = n.shape(x);
-    paired[3] = half;
+    let pair_axis = if interleaved { 4 } else { 3 };
     paired.insert(pair_axis, 2.into());
-    let pairs = n.reshape(narrow(n, x, 3, 0, &rotated)?, paired)?;
+    let pairs = n.reshape(narrow(n, x, 3, 0, rotated)?, paired)?;
     let (first, second) = (n.select(pairs, pair_axis, 0)?, n.select(pairs, pair_axis, 1)?);
     let real = n.subtract(n.multiply(cosine, first)?, n.multiply(sine, second)?)?;
     let imaginary = n.add(n.multiply(sine, first)?, n.multiply(cosine, second)?)?;
     let mut y = n.flatten(n.stack([real, imaginary], pair_axis)?, 3, 4)?;
-    if rotated != size {
-        y = n.concat([y, narrow(n, x, 3, &rotated, size - &rotated)?], 3)?;
+    if *rotated != size {
+        y = n.concat([y, narrow(n, x, 3, rotated, size - rotated)?], 3)?;
     }
-    cast_like(n, if n.rank(input) == 3 { merge_heads(n, y)? } else { y }, input)
+    cast_like(n, y, input)
 }

@@ -30,6 +30,10 @@ const fn standard(title: &'static str, entries: &'static [Entry]) -> Family {
     Family { title, domain: "", entries }
 }
 
+const fn vendor(title: &'static str, entries: &'static [Entry]) -> Family {
+    Family { title, domain: "com.microsoft", entries }
+}
+
 pub const FAMILIES: &[Family] = &[
     standard("Arithmetic and logic", arithmetic::OPS),
     standard("Activations", activation::OPS),
@@ -49,7 +53,9 @@ pub const FAMILIES: &[Family] = &[
     standard("Quantisation", quantization::OPS),
     standard("Bit packing", packing::OPS),
     standard("Signals", signal::OPS),
-    Family { title: "`com.microsoft`", domain: "com.microsoft", entries: microsoft::OPS },
+    vendor("`com.microsoft`: norms and activations", microsoft::fused::OPS),
+    vendor("`com.microsoft`: attention", microsoft::attention::OPS),
+    vendor("`com.microsoft`: quantisation", microsoft::quantized::OPS),
 ];
 
 /// The rest of the default domain, by the reason for which it is refused.

@@ -34,7 +34,7 @@ fn spread(n: &Node, parameter: Value) -> Result<Value> {
 }
 
 /// The vector or scalar `parameter`, shaped to broadcast along the axis that has `trailing` after it.
-fn per_slice(n: &Node, parameter: Value, trailing: usize) -> Result<Value> {
+pub fn per_slice(n: &Node, parameter: Value, trailing: usize) -> Result<Value> {
     match n.rank(parameter) {
         _ if n.type_of(parameter).elements().is(1) => as_scalar(n, parameter),
         1 => along(n, parameter, 0, trailing + 1),
@@ -43,14 +43,14 @@ fn per_slice(n: &Node, parameter: Value, trailing: usize) -> Result<Value> {
 }
 
 /// `x`, which is in steps of the scale, rounded, shifted and saturated.
-fn quantize(n: &Node, x: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
+pub fn quantize(n: &Node, x: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
     ensure!(dtype.is_integer(), Unsupported, "quantising to {dtype} is not supported");
     let shifted = plus(n, n.round(widen(n, x)?)?, zero)?;
     n.convert(n.clip(shifted, Scalar::lowest(dtype).to::<f64>(), Scalar::highest(dtype).to::<f64>())?, dtype)
 }
 
 /// `x - zero` in `i32`. For 8-bit values the difference is taken in `i16`, which tells the compiler how small it is.
-fn centered(n: &Node, x: Value, zero: Option<Value>) -> Result<Value> {
+pub fn centered(n: &Node, x: Value, zero: Option<Value>) -> Result<Value> {
     let exact = if n.dtype(x).bits() == 8 { DType::I16 } else { DType::I32 };
     let difference = zero.map_or(Ok(x), |zero| n.subtract(n.convert(x, exact)?, n.convert(zero, exact)?))?;
     n.convert(difference, DType::I32)
@@ -60,20 +60,21 @@ fn zero_point(n: &Node) -> Result<Option<Value>> {
     n.optional(2)?.map(|zero| spread(n, zero)).transpose()
 }
 
-fn quantize_linear(n: &Node) -> Result<Value> {
+pub fn quantize_linear(n: &Node) -> Result<Value> {
     let (scale, zero) = (spread(n, n.input(1)?)?, zero_point(n)?);
     let dtype = zero.map_or_else(|| n.element_type("output_dtype", DType::U8), |zero| Ok(n.dtype(zero)))?;
     let precision = n.element_type("precision", n.dtype(scale))?;
     quantize(n, n.divide(n.convert(n.input(0)?, precision)?, n.convert(scale, precision)?)?, zero, dtype)
 }
 
-fn dequantize_linear(n: &Node) -> Result<Value> {
+pub fn dequantize_linear(n: &Node) -> Result<Value> {
     let scale = spread(n, n.input(1)?)?;
     let steps = n.convert(centered(n, n.input(0)?, zero_point(n)?)?, DType::F32)?;
     n.convert(n.multiply(steps, n.convert(scale, DType::F32)?)?, n.element_type("output_dtype", n.dtype(scale))?)
 }
 
-fn dynamic_quantize_linear(n: &Node) -> Result<Values> {
+/// The quantised input 0, its scale and its zero point.
+pub fn dynamic_quantize_linear(n: &Node) -> Result<Values> {
     let x = n.input(0)?;
     let (least, greatest) =
         (n.minimum(n.min(x, None::<i64>, false, false)?, 0)?, n.maximum(n.max(x, None::<i64>, false, false)?, 0)?);
@@ -83,12 +84,12 @@ fn dynamic_quantize_linear(n: &Node) -> Result<Values> {
 }
 
 /// The input at `position`, less the zero point at `zero`, which has `trailing` axes after its own.
-fn operand(n: &Node, position: usize, zero: usize, trailing: usize) -> Result<Value> {
+pub fn operand(n: &Node, position: usize, zero: usize, trailing: usize) -> Result<Value> {
     centered(n, n.input(position)?, n.optional(zero)?.map(|zero| per_slice(n, zero, trailing)).transpose()?)
 }
 
 /// The positions are those of an operand, its zero point, the other operand and its zero point.
-fn product(n: &Node, [a, a_zero, b, b_zero]: [usize; 4]) -> Result<Value> {
+pub fn product(n: &Node, [a, a_zero, b, b_zero]: [usize; 4]) -> Result<Value> {
     n.matmul(operand(n, a, a_zero, 1)?, operand(n, b, b_zero, 0)?, false, false)
 }
 

@@ -10,7 +10,7 @@ use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
-    Entry::new("AveragePool", One(average_pool))
+    Entry::new("AveragePool", One(|n| average_pool(n, n.input(0)?)))
         .but("With `ceil_mode`, `count_include_pad` counts the overhang of a last window only if `pads` is absent."),
     Entry::new("CausalConvWithState", Many(causal_conv_with_state)),
     Entry::new("Col2Im", One(col2im)),
@@ -110,7 +110,7 @@ fn kernel_shape(n: &Node, count: usize) -> Result<Vec<Int>> {
     Ok(listed(n, "kernel_shape", count, 1)?.into_iter().map(Int::from).collect())
 }
 
-fn spatial_axes(n: &Node) -> Result<Vec<usize>> {
+pub fn spatial_axes(n: &Node) -> Result<Vec<usize>> {
     Ok((2..n.at_least(0, 2)?.1.len()).collect())
 }
 
@@ -165,8 +165,8 @@ fn causal_conv_with_state(n: &Node) -> Result<Values> {
     Ok([y, state].into_iter().collect())
 }
 
-fn average_pool(n: &Node) -> Result<Value> {
-    let (x, window) = Window::of_pool(n)?;
+pub fn average_pool(n: &Node, x: Value) -> Result<Value> {
+    let (_, window) = Window::of_pool(n)?;
     let (rounds_up, with_padding) = (window.rounds_up(n)?, n.flag("count_include_pad", false)?);
     // The standard's tests count the overhang of a last window as padding, and PyTorch, which always writes `pads`,
     // does not.

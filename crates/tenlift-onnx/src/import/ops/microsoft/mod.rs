@@ -1,0 +1,5 @@
+//! The ops that ONNX Runtime's optimisers and quantisers write into a model. What it computes is their definition.
+
+pub mod attention;
+pub mod fused;
+pub mod quantized;

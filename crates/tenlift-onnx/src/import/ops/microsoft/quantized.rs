@@ -1,0 +1,99 @@
+//! Quantised ops that the standard lacks. Most dequantise, compute in `f32`, and quantise again.
+
+use tenlift_core::{DType, Int, Result, ensure};
+use tenlift_graph::{Value, Values};
+use tenlift_ops::Ops;
+
+use crate::import::Node;
+use crate::import::ops::quantization::{
+    centered, dequantize_linear, dynamic_quantize_linear, operand, per_slice, product, quantize, quantize_linear,
+};
+use crate::import::ops::window::{average_pool, spatial_axes};
+use crate::import::ops::{cast_like, narrow, plus, widen};
+use crate::import::registry::{Entry, Rule::*};
+
+const CHANNELS_FIRST: &str = "No `channels_last`.";
+
+pub const OPS: &[Entry] = &[
+    Entry::new("DequantizeLinear", One(dequantize_linear)),
+    Entry::new("DynamicQuantizeMatMul", One(dynamic_quantize_mat_mul)),
+    Entry::new("MatMulIntegerToFloat", One(|n| scaled(n, product(n, [0, 4, 1, 5])?, n.input(2)?, 3, 6))),
+    Entry::new("MatMulNBits", One(mat_mul_n_bits)).but("No `g_idx`. The weights are expanded to floats."),
+    Entry::new("QGemm", One(q_gemm)),
+    Entry::new("QLinearAdd", One(|n| stepped(n, n.add(real(n, 0)?, real(n, 3)?)?, 6))),
+    Entry::new("QLinearAveragePool", One(|n| pooled(n, |x| average_pool(n, x)))).but(CHANNELS_FIRST),
+    Entry::new("QLinearConcat", One(q_linear_concat)),
+    Entry::new("QLinearGlobalAveragePool", One(|n| pooled(n, |x| n.mean(x, spatial_axes(n)?, true))))
+        .but(CHANNELS_FIRST),
+    Entry::new("QLinearLeakyRelu", One(|n| stepped(n, n.leaky_relu(real(n, 0)?, n.float("alpha", 0.01)?)?, 3))),
+    Entry::new("QLinearMul", One(|n| stepped(n, n.multiply(real(n, 0)?, real(n, 3)?)?, 6))),
+    Entry::new("QLinearSigmoid", One(|n| stepped(n, n.sigmoid(real(n, 0)?)?, 3))),
+    Entry::new("QuantizeLinear", One(quantize_linear)),
+];
+
+/// The input at `position` as floats. The next two are its scale and its zero point.
+fn real(n: &Node, position: usize) -> Result<Value> {
+    let steps = n.convert(operand(n, position, position + 2, 0)?, DType::F32)?;
+    n.multiply(steps, per_slice(n, n.input(position + 1)?, 0)?)
+}
+
+/// `x` quantised by the input `scale` and the zero point after it.
+fn stepped(n: &Node, x: Value, scale: usize) -> Result<Value> {
+    let zero = n.optional(scale + 1)?.map(|zero| per_slice(n, zero, 0)).transpose()?;
+    quantize(n, n.divide(x, per_slice(n, n.input(scale)?, 0)?)?, zero, n.dtype(zero.unwrap_or(n.input(0)?)))
+}
+
+fn pooled(n: &Node, pool: impl Fn(Value) -> Result<Value>) -> Result<Value> {
+    ensure!(!n.flag("channels_last", false)?, Unsupported, "`channels_last` is not supported");
+    stepped(n, pool(real(n, 0)?)?, 3)
+}
+
+fn q_linear_concat(n: &Node) -> Result<Value> {
+    let parts: Values = (2..n.input_count()).step_by(3).map(|position| real(n, position)).collect::<Result<_>>()?;
+    stepped(n, n.concat(parts, n.int("axis", None)?)?, 0)
+}
+
+/// Integer sums as floats, given one operand's scale and the inputs that hold the other's and a bias.
+fn scaled(n: &Node, sums: Value, first: Value, second: usize, bias: usize) -> Result<Value> {
+    let scale = n.multiply(widen(n, per_slice(n, first, 1)?)?, per_slice(n, n.input(second)?, 0)?)?;
+    cast_like(n, plus(n, n.multiply(n.convert(sums, DType::F32)?, scale)?, n.optional(bias)?)?, first)
+}
+
+fn dynamic_quantize_mat_mul(n: &Node) -> Result<Value> {
+    let quantized = dynamic_quantize_linear(n)?;
+    let sums = n.matmul(centered(n, quantized[0], Some(quantized[2]))?, operand(n, 1, 3, 0)?, false, false)?;
+    scaled(n, sums, quantized[1], 2, 4)
+}
+
+fn q_gemm(n: &Node) -> Result<Value> {
+    let (first, second) = (n.flag("transA", false)?, n.flag("transB", false)?);
+    let sums = n.matmul(operand(n, 0, 2, 0)?, operand(n, 3, 5, usize::from(second))?, first, second)?;
+    let scale = n.multiply(n.multiply(n.input(1)?, n.input(4)?)?, n.float("alpha", 1.0)?)?;
+    let y = n.multiply(n.convert(plus(n, sums, n.optional(6)?)?, DType::F32)?, scale)?;
+    if n.item(7).is_some() { stepped(n, y, 7) } else { Ok(y) }
+}
+
+/// Each row of the weights is cut into blocks, which have a scale and a zero point of their own.
+fn mat_mul_n_bits(n: &Node) -> Result<Value> {
+    let (bits, block, depth) = (n.int("bits", 4)?, n.positive("block_size", None)?, n.positive("K", None)?);
+    ensure!(
+        matches!(bits, 2 | 4 | 8) && n.item(4).is_none(),
+        Unsupported,
+        "only 2, 4 or 8 bits with no `g_idx` are supported"
+    );
+    let (rows, blocks) = (Int::from(n.positive("N", None)?), Int::from(depth).ceil_div(block));
+    let codes = |bytes| {
+        let shifts = n.convert(n.multiply(n.iota(8 / bits)?, bits)?, DType::U8)?;
+        let shifted = n.bitwise_right_shift(n.reshape(bytes, [&rows, &(-1).into(), &Int::ONE])?, shifts)?;
+        n.convert(n.flatten(n.bitwise_and(shifted, (1 << bits) - 1)?, 1, 2)?, DType::F32)
+    };
+    let per_block = |x| n.reshape(n.convert(x, DType::F32)?, [&rows, &blocks, &Int::ONE]);
+    let zero = match n.optional(3)? {
+        Some(zero) if n.dtype(zero) == DType::U8 => per_block(narrow(n, codes(zero)?, 1, 0, &blocks)?)?,
+        Some(zero) => per_block(zero)?,
+        None => n.scalar((1 << (bits - 1)) as f32),
+    };
+    let steps = n.subtract(n.reshape(codes(n.input(1)?)?, [&rows, &blocks, &block.into()])?, zero)?;
+    let weights = narrow(n, n.flatten(n.multiply(steps, per_block(n.input(2)?)?)?, 1, 2)?, 1, 0, depth)?;
+    cast_like(n, plus(n, n.matmul(widen(n, n.input(0)?)?, weights, false, true)?, n.optional(5)?)?, n.input(0)?)
+}

@@ -1,0 +1,55 @@
+"""Exported graphs pass the standard's full check, and give our results in ONNX Runtime."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_support import assert_same, session
+
+import tenlift as tl
+
+CASES = sorted((Path(__file__).parents[1] / "ops").glob("*.tl"))
+
+
+def check(program: tl.Program, folder: Path, tolerance: float = 1e-5) -> onnx.ModelProto:
+    path, generator = folder / "model.onnx", np.random.default_rng(0)
+    program.save(path)
+    onnx.checker.check_model(path, full_check=True)
+    reference = session(path)
+    for symbol in (4, 7):
+        inputs = {}
+        for name, dtype, shape in program.inputs:
+            sizes = [symbol if isinstance(size, str) else size for size in shape]
+            values = generator.uniform(-2, 2, sizes) if dtype.kind == "f" else generator.integers(-3, 40, sizes)
+            inputs[name] = np.asarray(values).astype(dtype)
+        assert_same(reference.run(None, inputs), list(program.run(inputs).values()), tolerance)
+    return onnx.load(path)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
+def test_each_op(case: Path, tmp_path: Path) -> None:
+    check(tl.load(case), tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["u8", "i8", "i16", "u16", "u32", "i64", "f16", "f64"])
+def test_dtypes_that_runtimes_do_not_compute_in(dtype: str, tmp_path: Path) -> None:
+    text = f"""graph(%x: {dtype}[N, 3], %y: {dtype}[3]) {{
+        %p = multiply(%x, %y) %q = multiply(%p, %p) %c = less(%q, %x) %n = negative(%q) %w = where(%c, %p, %n)
+        %m = max(%w, axis=0) %d = matmul(%w, %y) %f = flip(%w) %e = maximum(%c, %c) return %m, %d, %f, %e }}"""
+    check(tl.load(text.encode()), tmp_path, 1e-3 if dtype == "f16" else 1e-12)
+
+
+def test_per_sample_gradients(tmp_path: Path) -> None:
+    def loss(weight: tl.Tracer, x: tl.Tracer) -> tl.Tracer:
+        return tl.sum(tl.log_softmax(tl.gelu(tl.layer_norm(x @ weight))) ** 2)
+
+    gradients = tl.jit(tl.vmap(tl.grad(loss), in_axes=(None, 0)))
+    check(gradients.program(np.ones((5, 6), np.float32), np.ones((8, 3, 5), np.float32)), tmp_path)
+
+
+def test_translated_ops_stay_whole_and_sizes_stay_symbolic(tmp_path: Path) -> None:
+    text = b"graph(%x: f32[N, 8]) { %n = layer_norm(%x) %g = gelu(%n) %y = softmax(%g) return %y }"
+    graph = check(tl.load(text), tmp_path).graph
+    assert {"LayerNormalization", "Gelu", "Softmax"} <= {node.op_type for node in graph.node}
+    assert [port.type.tensor_type.shape.dim[0].dim_param for port in [*graph.input, *graph.output]] == ["N", "N"]

@@ -1,0 +1,75 @@
+"""The node tests of the ONNX standard. Each passes, or uses only ops that the docs list as refused."""
+
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+import tenlift as tl
+
+NAMES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
+DTYPES = {getattr(onnx.TensorProto, name) for name in NAMES.split()}
+# Their expected values come from one particular random number generator.
+RANDOM = ("test_bernoulli", "test_training_dropout", "test_random")
+PAGE = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
+IMPORTED, REFUSED = (set(re.findall(r"`(\w+)`", part)) for part in PAGE.split("| Family |")[1].split("| Refused"))
+# The expected values of halves were computed in halves, step by step, and so are the less accurate.
+FLOORS = {"float16": (2**-8, 1e-4), "bfloat16": (2**-6, 1e-3)}
+EVERY = 1 if os.environ.get("TENLIFT_LONG") else 3
+
+
+def array(value: Any) -> np.ndarray:
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def in_scope(case: Any) -> bool:
+    graph = case.model.graph
+    return (
+        all(port.type.tensor_type.elem_type in DTYPES for port in [*graph.input, *graph.output])
+        and all(node.domain in ("", "ai.onnx") for node in graph.node)
+        and not case.name.startswith(RANDOM)
+    )
+
+
+def check(case: Any) -> None:
+    if REFUSED & {node.op_type for node in case.model.graph.node}:
+        with pytest.raises(tl.Error, match="unsupported ops"):
+            tl.load(case.model.SerializeToString())
+        return
+    program = tl.load(case.model.SerializeToString())
+    for inputs, outputs in case.data_sets:
+        for got, want in zip(program(*map(array, inputs)), map(array, outputs), strict=True):
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            if want.dtype.kind in "biu":
+                np.testing.assert_array_equal(got, want)
+                continue
+            rtol, atol = np.maximum((case.rtol, case.atol), FLOORS.get(want.dtype.name, (0, 1e-6)))
+            if case.name.startswith(("test_dft", "test_stft")):  # zeros that come from cancellation
+                atol = 1e-5 * np.abs(want).max()
+            np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, atol)
+
+
+def test_the_node_tests_pass() -> None:
+    """Of the cases that spell an op out as its function body, a run without `TENLIFT_LONG` takes every third."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = [case for case in load_model_tests(kind="node") if in_scope(case)]
+    assert len(cases) > 1500
+    expanded = [case for case in cases if "_expanded" in case.name]
+    failures = {}
+    for case in [case for case in cases if "_expanded" not in case.name] + expanded[::EVERY]:
+        try:
+            check(case)
+        except (AssertionError, tl.Error) as error:
+            failures[case.name] = str(error)
+    assert not failures
+
+
+def test_every_op_of_the_standard_is_imported_or_listed_as_refused() -> None:
+    assert {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} <= IMPORTED | REFUSED

@@ -1,0 +1,111 @@
+//! What the importer makes of shapes, functions and ops that it does not know.
+
+use tenlift_core::Tensor;
+use tenlift_onnx::{Given, Imported, Importers, Model, Need};
+use tenlift_ops::Ops;
+
+use super::message::*;
+use super::{floats, graph, graph_with, run};
+
+fn needs(model: &Model, given: &Given) -> Vec<Need> {
+    match model.import(&Importers::default(), given).unwrap() {
+        Imported::Needs(needs) => needs,
+        Imported::Graph(_) => Vec::new(),
+    }
+}
+
+#[test]
+fn shape_arithmetic_becomes_sizes_and_leaves_no_nodes() {
+    let nodes = [
+        node("s = Shape x"),
+        node("outer = Slice s zero two"),
+        node("rows = ReduceProd outer"),
+        node("width = Gather s last"),
+        node("half = Div width two"),
+        node("t = Concat rows half last").bytes(5, int_attribute("axis", 0)),
+        node("open = Equal t last"),
+        node("u = Where open two t"),
+        node("y = Reshape x u"),
+    ];
+    let constants = [ints("zero", &[0]), ints("two", &[2]), ints("last", &[-1])];
+    let graph = graph(model(&[input("x", FLOAT, "B S 6")], &constants, &nodes)).unwrap();
+    assert_eq!(graph.output_types()[0].to_string(), "f32[B * S, 3, 2]");
+    assert_eq!((graph.nodes.len(), graph.sizes.checks.len()), (1, 0));
+}
+
+#[test]
+fn an_input_that_decides_a_shape_is_asked_for() {
+    let inputs = [input("x", FLOAT, "N"), input("shape", INT64, "2")];
+    let model = Model::from_bytes(model(&inputs, &[], &[node("s = Abs shape"), node("y = Reshape x s")])).unwrap();
+    assert_eq!(needs(&model, &Given::default()), [Need::Value("shape".into())]);
+    let given =
+        Given { values: [("shape".into(), Tensor::from_slice(&[2], &[-2i64, 3]).unwrap())].into(), ..Given::default() };
+    let graph = graph_with(&model, &Importers::default(), &given).unwrap();
+    assert_eq!((graph.inputs.len(), graph.output_types()[0].to_string()), (2, "f32[2, 3]".into()));
+}
+
+#[test]
+fn a_size_that_passes_through_floats_is_specialised_on() {
+    let cast = |text, to| node(text).bytes(5, int_attribute("to", to));
+    let nodes = [
+        node("s = Shape x"),
+        cast("f = Cast s", FLOAT),
+        node("r = Sqrt f"),
+        cast("i = Cast r", INT64),
+        node("y = Tile x i"),
+    ];
+    let model = Model::from_bytes(model(&[input("x", FLOAT, "N")], &[], &nodes)).unwrap();
+    assert_eq!(needs(&model, &Given::default()), [Need::Shape("x".into())]);
+    let given = Given { shapes: [("x".into(), vec![10])].into(), ..Given::default() };
+    assert_eq!(graph_with(&model, &Importers::default(), &given).unwrap().output_types()[0].to_string(), "f32[30]");
+}
+
+#[test]
+fn a_shape_that_depends_on_the_data_is_refused() {
+    let error = graph(model(&[input("x", FLOAT, "B S")], &[], &[node("y = NonZero x")])).unwrap_err();
+    assert_eq!(error.message(), "NonZero `y`: a shape or an axis depends on the data, which is not supported");
+}
+
+#[test]
+fn unsupported_ops_are_listed_together() {
+    let nodes = [node("a = Unique x"), node("b = acme:Warp a"), node("c = local:F b"), node("y = Unique c")];
+    let file = model(&[input("x", FLOAT, "2")], &[], &nodes).bytes(25, function("F", &[node("b = Frobnicate a")]));
+    assert_eq!(
+        graph(file).unwrap_err().message(),
+        "the model uses unsupported ops: Frobnicate, Unique (a result shape that depends on the data), acme.Warp"
+    );
+}
+
+#[test]
+fn a_registered_importer_serves_its_own_table_alone() {
+    let nodes = [node("a = acme:Scale x").bytes(5, int_attribute("by", 3)), node("y = Relu a")];
+    let model = Model::from_bytes(model(&[input("x", FLOAT, "2")], &[], &nodes)).unwrap();
+    let mut importers = Importers::default();
+    importers.register("acme", "Scale", |n| Ok([n.multiply(n.input(0)?, n.int("by", None)?)?].into_iter().collect()));
+    let outputs = |importers: &Importers| {
+        run(&graph_with(&model, importers, &Given::default()).unwrap(), &[floats(&[-1.0, 2.0])])
+    };
+    assert_eq!(outputs(&importers), [0.0, 6.0]);
+    importers.register("", "Relu", |n| Ok([n.negative(n.input(0)?)?].into_iter().collect()));
+    assert_eq!(outputs(&importers), [3.0, -6.0]);
+    assert!(model.import(&Importers::default(), &Given::default()).is_err());
+}
+
+#[test]
+fn a_function_takes_attributes_from_its_call_or_its_defaults() {
+    let reference = Message::default().bytes(1, "value_int").int(20, 2).bytes(21, "by");
+    let body = [node("k = Constant").bytes(5, reference), node("f = CastLike k a"), node("b = Mul a f")];
+    let nodes = [node("a = local:Scale x").bytes(5, int_attribute("by", 3)), node("y = local:Scale a")];
+    let file = model(&[input("x", FLOAT, "1")], &[], &nodes)
+        .bytes(25, function("Scale", &body).bytes(11, int_attribute("by", 5)));
+    assert_eq!(run(&graph(file).unwrap(), &[floats(&[2.0])]), [30.0]);
+}
+
+#[test]
+fn a_long_chain_in_reverse_order_is_sorted_and_folded_without_recursion() {
+    const LENGTH: usize = 20_000;
+    let mut nodes = vec![node(&format!("y = Reshape x s{LENGTH}"))];
+    nodes.extend((0..LENGTH).rev().map(|step| node(&format!("s{} = Neg s{step}", step + 1))));
+    nodes.push(node("s0 = Shape x"));
+    assert_eq!(graph(model(&[input("x", FLOAT, "N")], &[], &nodes)).unwrap().output_types()[0].to_string(), "f32[N]");
+}
