@@ -223,6 +223,8 @@ operations! {
         Shl "shl",
         /// Arithmetic for signed integers. A count that is negative, or the width or more, gives the sign fill.
         Shr "shr",
+        /// For `i32`s that each hold two `i16`s: the product of the low halves plus that of the high halves.
+        DotPairs "dot_pairs",
         Eq "eq",
         /// True if either side is NaN; the other comparisons are then false.
         Ne "ne",
@@ -246,6 +248,7 @@ impl BinaryOp {
                 And | Or | Xor => !dtype.is_float(),
                 Shl | Shr => dtype.is_integer(),
                 Atan2 => dtype.is_float(),
+                DotPairs => dtype == DType::I32,
                 Add | Sub | Mul | Div | Rem | Min | Max | Pow => dtype != DType::Bool,
             }
     }

@@ -171,6 +171,7 @@ fn integer(builder: &mut Builder, op: BinaryOp, dtype: DType, a: Value, b: Value
         BinaryOp::Sub => builder.sub(a, b),
         BinaryOp::Mul => builder.mul(a, b),
         BinaryOp::Div | BinaryOp::Rem => divide(builder, op, dtype, a, b),
+        BinaryOp::DotPairs => dot_pairs(builder, a, b),
         BinaryOp::Shl => shift(builder, Op::Shl, dtype, a, b),
         BinaryOp::Shr => return shift(builder, if dtype.is_signed() { Op::Shr } else { Op::ShrUnsigned }, dtype, a, b),
         BinaryOp::Min => return builder.binary(if unsigned { Op::MinUnsigned } else { Op::Min }, a, b),
@@ -185,6 +186,16 @@ fn integer(builder: &mut Builder, op: BinaryOp, dtype: DType, a: Value, b: Value
         BinaryOp::Pow | BinaryOp::Atan2 => unreachable!("`{}` is no simple operation on integers", op.name()),
     };
     wrap(builder, dtype, result)
+}
+
+fn dot_pairs(builder: &mut Builder, a: Value, b: Value) -> Value {
+    if builder.ty(a).is_vector() {
+        return builder.binary(ir::BinaryOp::DotPairs, a, b);
+    }
+    let lows = [a, b].map(|pair| wrap(builder, DType::I16, pair));
+    let highs = [a, b].map(|pair| builder.binary_with(ir::BinaryOp::Shr, pair, 16));
+    let [low, high] = [lows, highs].map(|[a, b]| builder.mul(a, b));
+    builder.add(low, high)
 }
 
 fn shift(builder: &mut Builder, op: ir::BinaryOp, dtype: DType, a: Value, count: Value) -> Value {

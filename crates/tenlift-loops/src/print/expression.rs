@@ -102,7 +102,12 @@ impl Printer {
                     BinaryOp::Ne => ("!=", Loose, Sum, Sum),
                     BinaryOp::Lt => ("<", Loose, Sum, Sum),
                     BinaryOp::Le => ("<=", Loose, Sum, Sum),
-                    BinaryOp::Rem | BinaryOp::Min | BinaryOp::Max | BinaryOp::Pow | BinaryOp::Atan2 => {
+                    BinaryOp::Rem
+                    | BinaryOp::Min
+                    | BinaryOp::Max
+                    | BinaryOp::Pow
+                    | BinaryOp::Atan2
+                    | BinaryOp::DotPairs => {
                         return call(op.name(), &[a, b]);
                     }
                 };

@@ -19,6 +19,7 @@ pub(super) fn trips(each: &Loop) -> Int {
 /// The arithmetic operations of a kernel that is not yet scheduled.
 pub fn operations(tables: &Tables, block: &[Stmt]) -> Int {
     let weight = |expr: &Expr| match expr {
+        Expr::Binary(BinaryOp::DotPairs, ..) => 3,
         Expr::MulAdd(..) => 2,
         Expr::Unary(..) | Expr::Binary(..) => 1,
         _ => 0,

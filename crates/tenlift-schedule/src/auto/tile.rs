@@ -51,7 +51,9 @@ impl Scheduler<'_> {
             body.iter().enumerate().find_map(|(at, stmt)| Some((at, self.contraction_of(stmt)?)))?;
         let terms = Band::peel(vec![body.get(declared + 2)?.clone()], |_| true);
         let [Stmt::Store { value, reduce: Some(_), .. }] = terms.body[..] else { return None };
-        let Expr::Binary(BinaryOp::Mul, broadcast, vector) = self.tables[value] else { return None };
+        let Expr::Binary(BinaryOp::Mul | BinaryOp::DotPairs, broadcast, vector) = self.tables[value] else {
+            return None;
+        };
         Some(Parts { position: declared + 2, terms, broadcast, vector, packed })
     }
 
@@ -72,7 +74,7 @@ impl Scheduler<'_> {
         let (dtype, indices) = (self.tables.dtype(parts.vector), self.tables[load].ints().iter().cloned().collect());
         let packed_width = self.tables[buffer].shape.last().and_then(Int::as_constant).filter(|_| parts.packed);
         let width = packed_width.unwrap_or_else(|| panel_width(self.target, dtype, rows, &column.end));
-        let height = tile_rows(self.target, (width / self.target.lanes(dtype) as i64).max(1), rows);
+        let height = tile_rows(self.target, dtype, (width / self.target.lanes(dtype) as i64).max(1), rows);
 
         let span = |each: &Loop| {
             let step = self.stride(buffer, &indices, each.var).distance().unwrap_or(0);

@@ -45,7 +45,7 @@ struct Roles<'a> {
 pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut Copies) -> bool {
     let tables = network.tables();
     let (_, Some(ReduceOp::Add), value) = node.store() else { return false };
-    let Expr::Binary(BinaryOp::Mul, x, y) = tables[value] else { return false };
+    let Expr::Binary(multiply @ (BinaryOp::Mul | BinaryOp::DotPairs), x, y) = tables[value] else { return false };
     let (Some(x), Some(y)) = (Operand::of(tables, x), Operand::of(tables, y)) else { return false };
     let dtype = tables.dtype(value);
     let choices = [(&x, &y), (&y, &x)].into_iter().flat_map(|(broadcast, vector)| {
@@ -62,7 +62,7 @@ pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut Copie
         let packed = pack(network, node, &roles, dtype, copies);
         vector = network.program.tables.intern(Expr::Cast(dtype, packed));
     }
-    let product = network.program.tables.intern(Expr::Binary(BinaryOp::Mul, roles.broadcast.value, vector));
+    let product = network.program.tables.intern(Expr::Binary(multiply, roles.broadcast.value, vector));
     node.set_store(node.store().0.clone(), Some(ReduceOp::Add), product);
     node.kind = Kind::Contraction { batch: roles.batch.len(), packed: roles.constant };
     node.axes = roles.batch.into_iter().chain(roles.rows).chain([roles.column]).collect();

@@ -241,7 +241,9 @@ impl Tree {
             if band < outer {
                 return false;
             }
-            let Expr::Binary(BinaryOp::Mul, _, vector) = network.tables()[member.store().2] else { continue };
+            let Expr::Binary(BinaryOp::Mul | BinaryOp::DotPairs, _, vector) = network.tables()[member.store().2] else {
+                continue;
+            };
             let bytes = network.tables().dtype(vector).size() as i64;
             let (columns, terms) = (&member.axes[outer].extent, count(&member.over));
             operands = operands.saturating_add(network.likely(&(columns * &terms * bytes)));

@@ -10,6 +10,7 @@ mod inline;
 mod layout;
 mod merge;
 mod network;
+mod pairs;
 mod reindex;
 mod spread;
 mod stage;
@@ -47,6 +48,7 @@ pub fn fuse(mut program: Program, target: &Target, convolutions: Convolutions) -
     if convolutions == Convolutions::Winograd {
         stages = winograd::rewrite(&mut network, stages);
     }
+    let stages = pairs::rewrite(&mut network, stages);
     let nodes = inline::inline(&mut network, stages);
     let nodes = layout::arrange(&mut network, nodes);
     let (kernels, mut launches) = emit::kernels(&mut network, nodes, runs);

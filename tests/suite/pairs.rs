@@ -1,0 +1,71 @@
+//! Sums of products of small integers, which are taken two terms at a time.
+
+use tenlift::{DType, Scalar, Stage, Tensor};
+
+use crate::support::{assert_matches_interpreter, model, random_inputs, stage, views};
+
+/// Checks `text` on integers of every size and sign, the extremes among them, and returns whether it uses pairs.
+fn check(text: &str, sizes: &[(&str, usize)]) -> bool {
+    let model = model(text);
+    let spread = |(tensor, seed): (&Tensor, u64)| {
+        let dtype: DType = tensor.dtype();
+        let element = |position: usize| match (position as u64 + seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24 {
+            bits if bits % 5 == 0 => Scalar::lowest(dtype),
+            bits if bits % 5 == 1 => Scalar::highest(dtype),
+            bits => Scalar::from_bits(dtype, bits),
+        };
+        Tensor::from_fn(dtype, tensor.shape(), element).unwrap()
+    };
+    let inputs: Vec<Tensor> = random_inputs(&model, sizes).iter().zip(1..).map(spread).collect();
+    assert_matches_interpreter(&model, &views(&inputs));
+    stage(&model, Stage::Asm).contains("vpmaddwd")
+}
+
+/// The product of two matrices of `dtype`, less their zero points in `offset_dtype`.
+fn product(dtype: &str, offset_dtype: &str) -> String {
+    format!(
+        "graph product(%a: {dtype}[M, K], %b: {dtype}[K, 19], %zero: u8[]) {{
+          %wide = astype(%a, dtype={offset_dtype})
+          %offset = astype(%zero, dtype={offset_dtype})
+          %centred = subtract(%wide, %offset)
+          %x = astype(%centred, dtype=i32)
+          %y = astype(%b, dtype=i32)
+          %z = matmul(%x, %y)
+          return %z
+        }}"
+    )
+}
+
+#[test]
+fn factors_that_fit_sixteen_bits_are_paired() {
+    for (dtype, offset_dtype, depth) in [("u8", "i32", 37), ("i8", "i16", 1), ("i16", "i16", 24), ("i8", "i32", 0)] {
+        assert!(check(&product(dtype, offset_dtype), &[("M", 7), ("K", depth)]), "{dtype}");
+    }
+}
+
+#[test]
+fn factors_that_may_not_fit_are_left_alone() {
+    for (dtype, offset_dtype) in [("i16", "i32"), ("u16", "i16"), ("i32", "i16")] {
+        assert!(!check(&product(dtype, offset_dtype), &[("M", 7), ("K", 12)]), "{dtype}");
+    }
+}
+
+#[test]
+fn convolutions_pair_their_channels() {
+    for (channels, groups) in [(5, 1), (4, 2), (3, 2)] {
+        let weights: Vec<String> = (0..8 * channels * 4).map(|at| (at * 37 % 256 - 128).to_string()).collect();
+        let text = format!(
+            "graph convolve(%image: u8[1, {}, 7, 9]) {{
+              %weights = constant i8[8, {channels}, 2, 2] [{}]
+              %x = astype(%image, dtype=i32)
+              %w = astype(%weights, dtype=i32)
+              %y = convolution(%x, %w, padding=1, groups={groups})
+              return %y
+            }}",
+            channels * groups,
+            weights.join(", ")
+        );
+        // The odd groups start at odd channels, and the window at odd columns.
+        assert_eq!(check(&text, &[]), (channels, groups) != (3, 2));
+    }
+}
