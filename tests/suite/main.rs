@@ -8,5 +8,6 @@ mod hosting;
 mod memory_plan;
 mod onnx;
 mod ops;
+mod pairs;
 mod support;
 mod transforms;

@@ -5,6 +5,7 @@ mod differential;
 mod emitter;
 mod emitter_random;
 mod harness;
+mod inner_loops;
 mod instructions;
 mod loading;
 mod nests;
