@@ -5,6 +5,7 @@ mod c_library;
 mod calls;
 mod files;
 mod hosting;
+mod limits;
 mod memory_plan;
 mod onnx;
 mod ops;

@@ -1,10 +1,10 @@
 //! The ops that a graph may use. Users extend a copy of the built-in registry, so ids keep their meaning.
 
+use std::collections::BTreeMap;
 use std::ops::Index;
 use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
-use rustc_hash::FxHashMap;
 use tenlift_core::{Error, Result, ensure, error};
 
 use crate::{Lowering, OpDef};
@@ -28,8 +28,8 @@ const KEYWORDS: [&str; 9] = ["if", "while", "host", "map", "custom_jvp", "custom
 #[derive(Clone, Default)]
 pub struct Registry {
     ops: PrimaryMap<OpId, Arc<OpDef>>,
-    /// Present and former names.
-    names: FxHashMap<String, OpId>,
+    /// Present and former names. The built-in registry is never freed, and leak checkers lose track of a hash table.
+    names: BTreeMap<String, OpId>,
 }
 
 impl Registry {
