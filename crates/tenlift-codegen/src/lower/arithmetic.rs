@@ -1,7 +1,7 @@
 //! The operations of the loop IR on every dtype, in terms of the vector IR's 32-bit and 64-bit lanes.
 
-use tenlift_core::{Category, DType};
-use tenlift_loops::{BinaryOp, ReduceOp, UnaryOp};
+use tenlift_core::{Category, DType, Scalar};
+use tenlift_loops::{BinaryOp, Expr, ExprId, ReduceOp, UnaryOp};
 
 use super::Lowering;
 use super::pack::Pack;
@@ -43,6 +43,29 @@ impl Lowering<'_> {
             });
         }
         a.iter().zip(b).map(|(&a, &b)| self.combine(op, dtype, a, b)).collect()
+    }
+
+    /// If `a` is an 8-bit integer as `f32` and `b` a constant: the two parts of the reciprocal of `b`, provided that
+    /// [`Lowering::times_parts`] then gives the correctly rounded quotient for all 256 values.
+    pub(super) fn exact_reciprocal(&self, a: ExprId, b: ExprId) -> Option<[f32; 2]> {
+        let (&Expr::Cast(DType::F32, byte), &Expr::Constant(divisor)) = (&self.tables[a], &self.tables[b]) else {
+            return None;
+        };
+        let (dtype, divisor) = (self.tables.dtype(byte), divisor.to::<f32>());
+        let high = divisor.recip();
+        let low = (f64::from(divisor).recip() - f64::from(high)) as f32;
+        let exact = |x: f32| x.mul_add(high, x * low).to_bits() == (x / divisor).to_bits();
+        let mut values = (0..256).map(|bits| Scalar::from_bits(dtype, bits).to::<f32>());
+        (self.builder.has_fma() && dtype.size() == 1 && low != 0.0 && values.all(exact)).then_some([high, low])
+    }
+
+    /// `x * high + x * low`, which takes a third of the time of a division.
+    pub(super) fn times_parts(&mut self, x: Pack, parts: [f32; 2]) -> Pack {
+        self.map(x, |builder, x| {
+            let [high, low] = parts.map(|part| builder.float(builder.ty(x), part.into()));
+            let rest = builder.mul(x, low);
+            builder.mul_add(x, high, rest)
+        })
     }
 
     /// Applies a function of several registers at once to all the registers of `operands`.
@@ -157,6 +180,8 @@ fn extreme(builder: &mut Builder, op: ir::BinaryOp, a: Value, b: Value) -> Value
         return builder.binary(op, b, a);
     }
     // A mask that is set is itself a NaN. In a reduction `a` is the running value, and the test is off its path.
+    // A test of a value from outside the loop is made there.
+    let (a, b) = if builder.depth_of(a) < builder.depth_of(b) { (b, a) } else { (a, b) };
     let (result, nan) = (builder.binary(op, b, a), builder.compare(Condition::Unordered, b, b));
     let nan = builder.bitcast(lane, nan);
     builder.or(result, nan)

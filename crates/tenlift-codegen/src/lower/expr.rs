@@ -280,6 +280,9 @@ impl<'k> Lowering<'k> {
         let tables = self.tables;
         let results = match tables[id] {
             Expr::Unary(op, a) => self.unary(op, tables.dtype(a), &self.values(a, group)),
+            Expr::Binary(BinaryOp::Div, a, b) if let Some(parts) = self.exact_reciprocal(a, b) => {
+                self.values(a, group).into_iter().map(|x| self.times_parts(x, parts)).collect()
+            }
             Expr::Binary(op, a, b) => self.binary(op, tables.dtype(a), &self.values(a, group), &self.values(b, group)),
             _ => {
                 for &instance in group {

@@ -45,11 +45,24 @@ pub(super) fn saturation(x: Lanes<'_>) -> f64 {
     x.pick(150.0, 800.0)
 }
 
+/// Both paths give the same bits wherever the usual one serves.
 pub(super) fn exp(x: Lanes<'_>) -> Lanes<'_> {
-    let x = x.clamp(-saturation(x), saturation(x));
-    let octave = Octave::nearest(x, LOG2_E, 2 * x.bias());
-    let r = octave.remainder(x);
-    octave.scale(r.polynomial(&EXP).mul_add(r, 1.0))
+    let anywhere = || {
+        let x = x.clamp(-saturation(x), saturation(x));
+        let octave = Octave::nearest(x, LOG2_E, 2 * x.bias());
+        let r = octave.remainder(x);
+        octave.scale(r.polynomial(&EXP).mul_add(r, 1.0))
+    };
+    x.if_any_above(x.pick(69.0, 660.0), anywhere, || exp_of_moderate(x.at_least(x.pick(-105.0, -746.0))))
+}
+
+/// `exp` from where it rounds to zero up to 69, or 660 in `f64`. That range is narrow enough for one power of two, if
+/// the power is raised and the polynomial lowered to match.
+fn exp_of_moderate(x: Lanes<'_>) -> Lanes<'_> {
+    let lift = x.pick(26, 56);
+    let octave = Octave::nearest(x, LOG2_E, x.bias() + lift);
+    let lowered: Vec<f64> = [1.0].iter().chain(x.numbers(&EXP)).map(|c| c * 0.5f64.powi(lift as i32)).collect();
+    octave.remainder(x).horner(&lowered) * octave.power()
 }
 
 pub(super) fn exp2(x: Lanes<'_>) -> Lanes<'_> {
@@ -79,12 +92,7 @@ pub(super) fn expm1(x: Lanes<'_>) -> Lanes<'_> {
 
 /// `e / (1 + e)` for `e = exp(x)`, which unlike `1 / (1 + exp(-x))` reaches the subnormals.
 pub(super) fn sigmoid(x: Lanes<'_>) -> Lanes<'_> {
-    // The range of `e` is narrow enough for one power of two, if that is raised and the polynomial lowered to match.
-    let lift = x.pick(64, 192);
-    let x = x.clamp(x.pick(-125.0, -800.0), 40.0);
-    let octave = Octave::nearest(x, LOG2_E, x.bias() + lift);
-    let lowered: Vec<f64> = [1.0].iter().chain(x.numbers(&EXP)).map(|c| c * 0.5f64.powi(lift as i32)).collect();
-    let e = octave.remainder(x).horner(&lowered) * octave.power();
+    let e = exp_of_moderate(x.clamp(x.pick(-105.0, -746.0), 40.0));
     e / (e + 1.0)
 }
 

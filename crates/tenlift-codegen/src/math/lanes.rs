@@ -206,6 +206,24 @@ impl<'b> Lanes<'b> {
         self.each(|b, at| b.select(self.values[at], set.values[at], clear.values[at]))
     }
 
+    /// `rare()` if any lane is above the positive `limit`, and `usual()` if none is. A NaN may count as either.
+    pub fn if_any_above(self, limit: f64, rare: impl FnOnce() -> Self, usual: impl FnOnce() -> Self) -> Self {
+        // Positive floats order as their bits do, and an integer maximum loses no lane to a NaN beside it.
+        let (bits, limit) = (self.bits(), self.constant(limit).bits());
+        {
+            let mut b = self.builder();
+            let greatest = bits.values()[1..].iter().fold(bits.values[0], |greatest, &next| b.max(greatest, next));
+            let above = b.less(limit.values[0], greatest);
+            let any = b.any(above);
+            b.begin_if(any, true);
+        }
+        let first = rare();
+        self.builder().begin_else(first.values());
+        let second = usual();
+        let results = self.builder().end_if(second.values());
+        self.with(&results)
+    }
+
     pub fn mul_add(self, factor: impl Operand<'b>, term: impl Operand<'b>) -> Self {
         let (factor, term) = (factor.beside(self), term.beside(self));
         self.each(|b, at| b.mul_add(self.values[at], factor.values[at], term.values[at]))
