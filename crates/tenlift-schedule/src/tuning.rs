@@ -108,8 +108,8 @@ pub const MAX_SHUFFLED_STRIDE: i64 = 4;
 /// of arithmetic, until the values no longer fit the register file and the code grows slow to compile.
 pub fn vector_registers(cost: i64) -> i64 {
     match cost {
-        ..=48 => 4,
-        49..=200 => 2,
+        ..=200 => 4,
+        201..=400 => 2,
         _ => 1,
     }
 }

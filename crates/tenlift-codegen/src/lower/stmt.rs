@@ -14,8 +14,6 @@ use crate::ir::{Value, Values};
 
 /// The processor overlaps chains of instructions shorter than this by itself. Longer ones are interleaved for it.
 const LONG_CHAIN: u32 = 12;
-/// Up to this length a chain keeps so few values alive that four of it fit in the registers.
-const SIMPLE_CHAIN: u32 = 26;
 
 impl<'k> Lowering<'k> {
     pub(super) fn block(&mut self, block: &'k [Stmt]) -> Result<()> {
@@ -131,9 +129,10 @@ impl<'k> Lowering<'k> {
 
     /// How many instances evaluate `value` together.
     fn group_size(&self, value: ExprId) -> usize {
-        match self.survey.facts[value].height {
-            0..LONG_CHAIN => 1,
-            LONG_CHAIN..SIMPLE_CHAIN if self.active.len() <= 4 => 4,
+        match self.active.len() {
+            _ if self.survey.facts[value].height < LONG_CHAIN => 1,
+            // The spills that four chains cause take less time than waiting on two does.
+            ..=4 => 4,
             _ => 2,
         }
     }
