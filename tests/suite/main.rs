@@ -10,5 +10,6 @@ mod memory_plan;
 mod onnx;
 mod ops;
 mod pairs;
+mod quotients;
 mod support;
 mod transforms;

@@ -1,4 +1,4 @@
-//! The exact simplifications that the builder makes as each instruction is added. None changes any result.
+//! The exact simplifications that the builder makes as each instruction is added. Float arithmetic is left alone.
 
 use super::{Address, BinaryOp, Builder, Condition, Conversion, Extent, Inst, Lane, Type, UnaryOp, Value};
 
@@ -13,7 +13,7 @@ impl Builder {
                 if op.commutes(ty.lane) && function[*a].floats() && function.constant(*b).is_none() {
                     std::mem::swap(a, b);
                 }
-                if ty.is_float() { self.fold_floats(*op, *a, *b, ty) } else { self.fold_integers(*op, *a, *b, ty) }
+                if ty.is_float() { None } else { self.fold_integers(*op, *a, *b, ty) }
             }
             &mut Inst::Unary(op, a) => match (op, &function[a]) {
                 (UnaryOp::Not, &Inst::Constant(bits)) => Some(self.constant(ty, !bits)),
@@ -74,17 +74,6 @@ impl Builder {
             }
             _ => None,
         }
-    }
-
-    /// Dividing by a power of two is multiplying by its reciprocal, if that is a normal number too.
-    fn fold_floats(&mut self, op: BinaryOp, a: Value, b: Value, ty: Type) -> Option<Value> {
-        let bits = self.function.constant(b).filter(|_| op == BinaryOp::Div)?;
-        let divisor = if ty.lane == Lane::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
-        let moderate = (1e-30..1e30).contains(&divisor.abs());
-        (moderate && divisor.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1).then(|| {
-            let reciprocal = self.float(ty, divisor.recip());
-            self.mul(a, reciprocal)
-        })
     }
 
     fn fold_integers(&mut self, op: BinaryOp, a: Value, b: Value, ty: Type) -> Option<Value> {

@@ -11,3 +11,4 @@ mod loading;
 mod nests;
 mod operations;
 mod random_nests;
+mod vector_ir;
