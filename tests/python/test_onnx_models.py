@@ -30,6 +30,8 @@ def with_random_weights(name: str) -> bytes:
     graph = model.graph
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     positive = {node.input[at] for node in graph.node if node.op_type == "BatchNormalization" for at in (1, 4)}
+    factors = {node.input[1] for node in graph.node if node.op_type == "Mul"}
+    positive |= {node.input[0] for node in graph.node if node.output[0] in factors}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
         shape = constants[node.input[0]]
         if node.output[0] in positive:
