@@ -17,8 +17,8 @@ NAMES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FLOAT16 BFLOAT16
 DTYPES = {getattr(onnx.TensorProto, name) for name in NAMES.split()}
 # Their expected values come from one particular random number generator.
 RANDOM = ("test_bernoulli", "test_training_dropout", "test_random")
-PAGE = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
-IMPORTED, REFUSED = (set(re.findall(r"`(\w+)`", part)) for part in PAGE.split("| Family |")[1].split("| Refused"))
+TABLES = (Path(__file__).parents[2] / "docs/onnx.md").read_text().split("| Family |")[1]
+IMPORTED, REFUSED = (set(re.findall(r"`(\w+)`", part)) for part in TABLES.split("| Refused because of |"))
 # The expected values of halves were computed in halves, step by step, and so are the less accurate.
 FLOORS = {"float16": (2**-8, 1e-4), "bfloat16": (2**-6, 1e-3)}
 EVERY = 1 if os.environ.get("TENLIFT_LONG") else 3
