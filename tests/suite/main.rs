@@ -11,5 +11,6 @@ mod onnx;
 mod ops;
 mod pairs;
 mod quotients;
+mod random;
 mod support;
 mod transforms;
