@@ -418,7 +418,8 @@ impl Generator {
                 let [before, after] = [0, 1].map(|_| ints(self.small(rank.min(axis + 1), &[0, 1, 1, 2, 3, -1])));
                 vec![("before", before), ("after", after), ("value", self.optional(dtype, &[]))]
             }
-            "full" => vec![("fill_value", self.tensor(dtype, &[])), ("shape", ints(shape))],
+            "full" => vec![("fill_value", Arg::Scalar(2.5.into())), ("shape", ints(shape))],
+            "sum_to" => vec![("shape", ints(self.reduced(&shape)))],
             "iota" | "arange" | "eye" => {
                 let size = int(shape.get(axis)?.clone());
                 vec![

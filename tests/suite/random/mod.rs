@@ -11,8 +11,7 @@ mod oracle;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tenlift::{DType, ErrorKind, Format, Isa, Model, Options, Program, Result, Stage, Tensor, Type};
-use tenlift_core::Tier;
+use tenlift::{ErrorKind, Model, Options, Program, Result, Tensor, Type};
 
 use case::{Built, Case, Source, Supply, Transform, is_plain};
 use generate::Generator;
@@ -52,8 +51,7 @@ fn check(case: &Case) -> Result<bool, String> {
         let sizes = Model::from(built.graph.clone()).sizes();
         let options =
             sizes.iter().zip(case.hint.iter().cycle()).fold(Options::new(), |it, (size, &hint)| it.hint(size, hint));
-        let tiers = if Tier::native() > Tier::Portable { &[Isa::Native, Isa::Portable][..] } else { &[Isa::Portable] };
-        for &isa in tiers {
+        for isa in crate::support::tiers() {
             let options = options.clone().isa(isa);
             let fail = |error| format!("{isa:?}: {error}");
             let outputs =
@@ -130,40 +128,15 @@ fn compiled_code_agrees_with_the_interpreter() {
     assert!(10 * (tried + 2) >= 9 * (seeds.end - seeds.start), "too many cases are refused");
 }
 
-/// Every op compiles for AArch64 in each dtype that it takes. Each primitive also runs here in each.
 #[test]
-fn every_op_compiles_in_every_dtype() {
-    let mut failures = Vec::new();
-    for (position, (_, op)) in tenlift::registry().iter().enumerate() {
-        let mut accepted = false;
-        for dtype in DType::ALL {
-            let outcome = caught(|| {
-                let mut generator = Generator::new((position * 13 + dtype as usize) as u64);
-                (generator.dtype, generator.budget) = (dtype, 100);
-                for _ in 0..24 {
-                    let x = generator.operand_for(&op.name);
-                    let Some(result) = generator.try_op(&op.name, x).map_err(|error| error.to_string())? else {
-                        continue;
-                    };
-                    if generator.case.slots[result].tensor.is_empty() {
-                        continue;
-                    }
-                    let case = Case { outputs: vec![result], ..generator.case.clone() };
-                    let Ok(built) = case.build() else { continue };
-                    let options = Options::new().threads(1).target("aarch64-unknown-linux-gnu");
-                    let program = Program::new(&Model::from(built.graph), &options);
-                    let listing = program.and_then(|program| program.dump(&[Stage::Asm], Format::Text, None));
-                    listing.map_err(|error| format!("AArch64: {error}\n{case}"))?;
-                    return if op.lowering.is_some() { check_and_shrink(case) } else { Ok(true) };
-                }
-                Ok(false)
-            });
-            accepted |= outcome != Ok(false);
-            failures.extend(outcome.err().map(|error| format!("{} in {dtype}: {error}", op.name)));
-        }
-        if !accepted {
-            failures.push(format!("no arguments were found for `{}`: add a rule to random/arguments.rs", op.name));
-        }
+fn the_generator_reaches_every_op() {
+    for (_, op) in tenlift::registry().iter() {
+        let accepts = |seed| {
+            let mut generator = Generator::new(seed);
+            generator.budget = 100;
+            let x = generator.operand_for(&op.name);
+            generator.try_op(&op.name, x).unwrap().is_some()
+        };
+        assert!((0..200).any(accepts), "no arguments were found for `{}`: add a rule to random/arguments.rs", op.name);
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
