@@ -7,6 +7,7 @@ mod arguments;
 mod case;
 mod generate;
 mod guarded;
+mod kept;
 mod oracle;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

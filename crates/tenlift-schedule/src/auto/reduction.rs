@@ -1,7 +1,7 @@
 //! Loops that reduce into scalars: vectorising them, unrolling short ones, and summing long ones in blocks.
 
 use tenlift_loops::rewrite::{Band, rfactor};
-use tenlift_loops::{Indices, Loop, LoopKind, ReduceOp, Stmt};
+use tenlift_loops::{Loop, LoopKind, ReduceOp, Stmt};
 
 use super::cost::{code_cost, trips};
 use super::{Place, Scheduler, accumulators, has_loops};
@@ -57,7 +57,14 @@ impl Scheduler<'_> {
     pub(super) fn cascade(&mut self, band: Band, limit: i64) -> Vec<Stmt> {
         let sums = accumulators(&band.body).into_iter();
         let sums = sums.filter(|&(buffer, op)| op == ReduceOp::Add && self.tables[buffer].dtype.is_float());
-        let targets: Vec<_> = sums.map(|(buffer, op)| (buffer, Indices::new(), op)).collect();
+        // Distributing a loop around this one gives an accumulator an index for each of its iterations.
+        let place = |total| {
+            Stmt::walk(&band.body).find_map(|stmt| match stmt {
+                Stmt::Store { buffer, indices, .. } if *buffer == total => Some(indices.clone()),
+                _ => None,
+            })
+        };
+        let targets: Vec<_> = sums.filter_map(|(buffer, op)| Some((buffer, place(buffer)?, op))).collect();
         if targets.is_empty() {
             return band.wrap();
         }
