@@ -7,6 +7,7 @@ mod arrays;
 mod builder;
 mod errors;
 mod jit;
+mod openmp;
 mod options;
 mod program;
 mod registry;

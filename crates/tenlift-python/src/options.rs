@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
@@ -10,6 +11,7 @@ use tenlift::{ErrorKind, Options, View, ViewMut};
 
 use crate::arrays::{Borrowed, to_ndarray};
 use crate::errors::{OrRaise, cancel_with, set_aside, throw};
+use crate::openmp::OpenMp;
 
 /// How often a long `while` takes the GIL to look for Ctrl-C.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -29,6 +31,10 @@ pub(crate) fn options(keywords: &Bound<'_, PyDict>) -> PyResult<Options> {
 fn set(options: Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Options> {
     Ok(match name {
         "threads" => options.threads(value.extract()?),
+        "openmp_threads" => match (value.extract::<u16>()?, OpenMp::find(value.extract()?)) {
+            (2.., Some(team)) => options.executor(Arc::new(team)),
+            (threads, _) => options.threads(threads.into()),
+        },
         "isa" => options.isa(value.extract::<String>()?.parse().or_raise()?),
         "target" => options.target(&value.extract::<String>()?),
         "flush_subnormals" => options.flush_subnormals(value.extract()?),

@@ -9,9 +9,9 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from ._call import caller
-from ._partition import Partition, Stage, is_dense, layout_operand, stride_order, value_of
+from ._partition import Partition, Stage, layout_operand, value_of
 from ._report import report
-from ._sizes import evaluator, expression
+from ._sizes import evaluator, expression, is_dense, stride_order
 from ._translate import Translation
 
 

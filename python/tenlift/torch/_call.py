@@ -11,7 +11,6 @@ from torch.utils.dlpack import to_dlpack
 
 from .._native import Program
 from ._partition import Partition, Stage
-from ._threads import thread_options
 from ._translate import Translation
 
 Caller = Callable[[Sequence[Any], Sequence[torch.Tensor]], None]
@@ -33,7 +32,7 @@ def caller(module: GraphModule, partition: Partition, stage: Stage, plain: Trans
     def call(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> None:
         threads = torch.get_num_threads()
         if threads not in programs:
-            programs[threads] = model.compile(thread_options(threads), False)
+            programs[threads] = model.compile({"openmp_threads": threads}, False)
         _run(programs[threads], inputs, outputs)
 
     fixed = [position for position, node in enumerate(nodes) if node in parameters]
@@ -54,7 +53,7 @@ def caller(module: GraphModule, partition: Partition, stage: Stage, plain: Trans
         if entry is None or entry[0] != state:
             frozen.pop(identity, None)
             translation = Translation(module, partition, stage, {nodes[at]: inputs[at] for at in fixed})
-            program = translation.model.compile(thread_options(state[0]), False)
+            program = translation.model.compile({"openmp_threads": state[0]}, False)
             watchers = [weakref.ref(tensor, lambda _: frozen.pop(identity, None)) for tensor in tensors]
             places = {node: position for position, node in enumerate(nodes)}
             entry = frozen[identity] = (state, program, [places[node] for node in translation.inputs], watchers)

@@ -17,7 +17,7 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
 from ._report import Fallback
-from ._sizes import SYMBOLIC, Source, hint, numbers_in, symbols_in
+from ._sizes import SYMBOLIC, Source, is_dense, numbers_in, symbols_in
 from ._table import DTYPES, TRANSLATIONS, aten, is_random
 
 # Ops that compute nothing, so that running them in PyTorch is no fallback.
@@ -63,24 +63,6 @@ def obstacle(node: Node) -> str | None:
             if value.device.type != "cpu" or value.layout != torch.strided or value.is_nested:
                 return "a tensor is not a dense one in the CPU's memory"
     return None if node.target in TRANSLATIONS or node.target is operator.getitem else "it has no translation"
-
-
-def stride_order(tensor: torch.Tensor) -> list[int]:
-    """The axes from the outermost in memory to the innermost. Those of size 1 keep their places."""
-    real = [axis for axis in range(tensor.dim()) if hint(tensor.size(axis)) > 1]
-    ordered = iter(sorted(real, key=lambda axis: -hint(tensor.stride(axis))))
-    return [next(ordered) if axis in real else axis for axis in range(tensor.dim())]
-
-
-def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether a tensor's elements fill a block of memory, each once."""
-    expected = 1
-    for axis in reversed(stride_order(tensor)):
-        size = hint(tensor.size(axis))
-        if size > 1 and hint(tensor.stride(axis)) != expected:
-            return False
-        expected *= size
-    return True
 
 
 @dataclass

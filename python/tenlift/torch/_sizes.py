@@ -36,6 +36,24 @@ def hint(number: Any) -> int:
     return 1 << 16 if known is None else int(known)
 
 
+def stride_order(tensor: torch.Tensor) -> list[int]:
+    """The axes from the outermost in memory to the innermost. Those of size 1 keep their places."""
+    real = [axis for axis in range(tensor.dim()) if hint(tensor.size(axis)) > 1]
+    ordered = iter(sorted(real, key=lambda axis: -hint(tensor.stride(axis))))
+    return [next(ordered) if axis in real else axis for axis in range(tensor.dim())]
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a tensor's elements fill a block of memory, each once."""
+    expected = 1
+    for axis in reversed(stride_order(tensor)):
+        size = hint(tensor.size(axis))
+        if size > 1 and hint(tensor.stride(axis)) != expected:
+            return False
+        expected *= size
+    return True
+
+
 def numbers_in(value: Any) -> Iterator[tuple[Any, Callable[[Any], Any]]]:
     """The symbolic numbers that describe a node's value, each with the way to read it from the real value."""
     if isinstance(value, SYMBOLIC):

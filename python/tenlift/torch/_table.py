@@ -8,6 +8,8 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload, OpOverloadPacket
 
+from ._sizes import stride_order
+
 aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims
 
@@ -75,10 +77,13 @@ _ALSO_DECOMPOSED = """
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
-    """Draws the mask as eager does, by an op that needs only the shape of `x`."""
+    """Draws the mask as eager does, in the order of memory, by an op that needs only the shape of `x`."""
     if train is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
+    order = stride_order(x)
+    mask = aten.bernoulli.p(x.new_empty([x.size(axis) for axis in order], dtype=torch.bool), 1 - p)
+    if order != sorted(order):
+        mask = mask.permute([order.index(axis) for axis in range(x.dim())])
     return x * mask * (0.0 if p == 1 else 1 / (1 - p)), mask
 
 

@@ -15,8 +15,8 @@ from .._errors import Error
 from .._registry import apply
 from .._tracer import Tracer
 from .._tracing import Trace
-from ._partition import Partition, Stage, is_ignored, obstacle, source_of, stride_order, value_of
-from ._sizes import SYMBOLIC, Sizes
+from ._partition import Partition, Stage, is_ignored, obstacle, source_of, value_of
+from ._sizes import SYMBOLIC, Sizes, stride_order
 from ._table import DTYPES, TRANSLATIONS, Result
 from .translations._support import cast, filled
 
