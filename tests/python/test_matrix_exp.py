@@ -3,9 +3,8 @@
 import mpmath
 import numpy as np
 import pytest
-from scipy.linalg import expm, expm_frechet
-
 import tenlift as tl
+from scipy.linalg import expm, expm_frechet
 
 NORMS = np.array([1e-8, 1e-4, 0.1, 0.7, 1.5, 4.0, 12.0, 40.0, 100.0])
 # A norm of 100 takes up to seven squarings, each of which doubles the error.

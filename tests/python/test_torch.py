@@ -6,7 +6,6 @@ import threading
 import warnings
 
 import pytest
-
 import tenlift as tl
 
 torch = pytest.importorskip("torch")
@@ -123,7 +122,9 @@ def test_attention_gradients(dynamic):
 
     keep = torch.rand(5, 7) > 0.4
     keep[2] = False
-    check_gradients(function, torch.randn(2, 4, 5, 8), torch.randn(2, 2, 7, 8), torch.randn(2, 2, 7, 8), keep, dynamic=dynamic)
+    check_gradients(
+        function, torch.randn(2, 4, 5, 8), torch.randn(2, 2, 7, 8), torch.randn(2, 2, 7, 8), keep, dynamic=dynamic
+    )
 
 
 def test_layer_gradients():
@@ -144,7 +145,9 @@ def test_layer_gradients():
         )
 
     ids = torch.tensor([[0, 1, 3, 3], [2, 3, 1, 0]])
-    check_gradients(function, torch.randn(2, 4, 7, 8), torch.randn(6, 2, 3, 3) / 4, torch.randn(6), torch.randn(4, 6), ids)
+    check_gradients(
+        function, torch.randn(2, 4, 7, 8), torch.randn(6, 2, 3, 3) / 4, torch.randn(6), torch.randn(4, 6), ids
+    )
 
 
 @pytest.mark.parametrize("norm_first", [False, True])

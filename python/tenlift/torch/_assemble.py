@@ -77,7 +77,9 @@ class _Assembly:
         for node in stage.results:
             self._values[node], order = self._empty(node), stride_order(value_of(node))
             is_row_major = order == sorted(order)
-            outputs.append(self._values[node] if is_row_major else self.graph.call_method("permute", (self._values[node], order)))
+            outputs.append(
+                self._values[node] if is_row_major else self.graph.call_method("permute", (self._values[node], order))
+            )
         self.graph.call_function(program, (arguments, outputs))
 
     def _empty(self, node: Node) -> Node:

@@ -27,7 +27,9 @@ def backend(
     chosen = {**_DEFAULTS, **(options or {})}
     for name, value in chosen.items():
         if name not in _DEFAULTS or not isinstance(value, bool):
-            raise Error(f"the option {name}={value!r} is refused: there are fallback and freezing, each a bool", "input")
+            raise Error(
+                f"the option {name}={value!r} is refused: there are fallback and freezing, each a bool", "input"
+            )
 
     def training(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         return assemble(graph, chosen["fallback"], frozen=set())
@@ -51,6 +53,8 @@ def _parameters() -> set[int]:
     context = TracingContext.try_get()
     metadata = context and context.fw_metadata
     # A tensor subclass is several inputs of the graph, so the positions would not be those of its placeholders.
-    if not metadata or any(not isinstance(it, torch._functorch._aot_autograd.schemas.PlainTensorMeta) for it in metadata.subclass_inp_meta):
+    if not metadata or any(
+        not isinstance(it, torch._functorch._aot_autograd.schemas.PlainTensorMeta) for it in metadata.subclass_inp_meta
+    ):
         return set()
     return set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)

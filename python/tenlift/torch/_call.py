@@ -24,7 +24,9 @@ def _run(program: Program, inputs: Sequence[Any], outputs: Sequence[torch.Tensor
     program.run_into(borrowed, list(map(to_dlpack, outputs)))
 
 
-def caller(module: GraphModule, partition: Partition, stage: Stage, plain: Translation, parameters: set[Node]) -> Caller:
+def caller(
+    module: GraphModule, partition: Partition, stage: Stage, plain: Translation, parameters: set[Node]
+) -> Caller:
     """A function from the inputs of `plain` and empty outputs. Those inputs that are `parameters` are frozen."""
     model, nodes = plain.model, plain.inputs
     programs: dict[int, Program] = {}

@@ -124,7 +124,9 @@ class Partition:
         else:
             reason = refusal or obstacle(node) if is_call else None
             is_eager = reason is not None or not is_call
-            is_view = not is_eager and (getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default)
+            is_view = not is_eager and (
+                getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+            )
             if reason is not None and _aten_name(node) not in _BOOKKEEPING:
                 stage = max(stage, self._last_effect, *(self._after(each) for each in needs))
                 self._last_effect = stage
@@ -157,9 +159,9 @@ class Partition:
         for node in returned:
             root = self.root(node)
             # With nothing to alias, a dense view is computed in its own right, and the rest of its base need not be.
-            if node in self.views and root in self._compiled and uses[root] == 1 and is_dense(value_of(node)):
-                if self._stage[node] == self._stage[root]:
-                    uses[root] = 0
-                    self.stages[self._stage[node]].results.append(node)
+            is_alone = node in self.views and root in self._compiled and uses[root] == 1
+            if is_alone and is_dense(value_of(node)) and self._stage[node] == self._stage[root]:
+                uses[root] = 0
+                self.stages[self._stage[node]].results.append(node)
         for root in (root for root, count in uses.items() if count and root in self._compiled):
             self.stages[self._stage[root]].results.append(root)

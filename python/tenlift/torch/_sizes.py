@@ -95,7 +95,9 @@ class Sizes:
         if expr not in self._known:
             is_float = isinstance(number, torch.SymFloat)
             self._supply(expr)
-            value = self._trace.builder.input(f"number{len(self._known)}", ("f64" if is_float else "bool", []), is_float)
+            value = self._trace.builder.input(
+                f"number{len(self._known)}", ("f64" if is_float else "bool", []), is_float
+            )
             self._known[expr] = self._trace.wrap(value)
         return self._known[expr]
 

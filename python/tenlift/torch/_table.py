@@ -47,8 +47,8 @@ def translates(*ops: Any) -> Callable[[Translation], Translation]:
 
     It is called with the `Result` that is expected (or a list, for several), and then every argument of the op's schema
     in order, with tensors as traced values. The options of new tensors, such as `dtype` and `device`, are left out of
-    ATen's ops. What it returns is cast and broadcast to what is expected. If it raises `tenlift.Error`, the op is left to
-    PyTorch.
+    ATen's ops. What it returns is cast and broadcast to what is expected. If it raises `tenlift.Error`, the op is left
+    to PyTorch.
     """
 
     def register(translation: Translation) -> Translation:
@@ -62,17 +62,17 @@ def translates(*ops: Any) -> Callable[[Translation], Translation]:
 
 
 def is_random(op: Any) -> bool:
-    """Whether `op` draws from PyTorch's generator. Attention is tagged so for its dropout, which on a CPU it refuses."""
+    """Whether `op` draws from PyTorch's generator. Attention is tagged so, but on a CPU has no dropout."""
     return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded in op.tags and op not in TRANSLATIONS
 
 
 # Ops outside the stock table for Core ATen whose decompositions are sound and end in ops that are translated.
 _ALSO_DECOMPOSED = """
-    _adaptive_avg_pool2d_backward _batch_norm_no_update _batch_norm_with_update_functional _euclidean_dist addmv bucketize
-    diag_embed dist frexp grid_sampler_2d index_reduce ldexp log_sigmoid_forward max_unpool2d max_unpool3d nansum
-    pixel_shuffle pixel_unshuffle special_ndtr special_erfcx take trace upsample_bicubic2d
-    upsample_bilinear2d upsample_linear1d upsample_trilinear3d upsample_nearest1d upsample_nearest2d upsample_nearest3d
-    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d _fused_rms_norm_backward
+    _batch_norm_no_update _batch_norm_with_update_functional _euclidean_dist _fused_rms_norm_backward bucketize dist
+    grid_sampler_2d index_reduce ldexp log_sigmoid_forward max_unpool2d max_unpool3d nansum pixel_shuffle
+    pixel_unshuffle special_ndtr take trace upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+    upsample_trilinear3d upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d diag_embed
 """
 
 

@@ -28,7 +28,9 @@ def embedding(_: Result, weight: Any, indices: Any, *options: Any) -> Any:
 
 
 @translates(aten.embedding_dense_backward.default)
-def embedding_backward(result: Result, gradient: Any, indices: Any, count: Any, padding: Any, by_frequency: bool) -> Any:
+def embedding_backward(
+    result: Result, gradient: Any, indices: Any, count: Any, padding: Any, by_frequency: bool
+) -> Any:
     gradient = widened(gradient)
     if by_frequency:
         counts = tl.scatter(tl.full([count], 0), indices, tl.full(indices.shape, 1), 0, 0, "add")
@@ -54,7 +56,9 @@ def _along(result: Result, x: Any, axis: int, indices: Any, updates: Any, reduce
 
 @translates(aten.index_add.default)
 def index_add(result: Result, x: Any, axis: int, indices: Any, updates: Any, alpha: Any) -> Any:
-    return _along(result, x, axis, indices, scaled(updates, alpha if is_constant(alpha, 1) else cast(alpha, result.dtype)), "add")
+    return _along(
+        result, x, axis, indices, scaled(updates, alpha if is_constant(alpha, 1) else cast(alpha, result.dtype)), "add"
+    )
 
 
 @translates(aten.index_copy.default)
@@ -131,7 +135,9 @@ def index_put(result: Result, x: Any, indices: list[Any], values: Any, accumulat
     shape = [*merged.shape[:axis], *positions.shape, *merged.shape[axis + 1 :]]
     values = tl.broadcast_to(reshaped(values, values.shape[max(values.ndim - len(shape), 0) :]), shape)
     updated = tl.scatter(merged, positions, values, axis, 0, "add" if accumulate else "replace")
-    return tl.permute_dims(reshaped(updated, [x.shape[axis] for axis in order]), [order.index(it) for it in range(x.ndim)])
+    return tl.permute_dims(
+        reshaped(updated, [x.shape[axis] for axis in order]), [order.index(it) for it in range(x.ndim)]
+    )
 
 
 @translates(aten.masked_scatter.default)

@@ -40,7 +40,9 @@ def convolution(_: Any, x: Any, weight: Any, bias: Any, *options: Any) -> Any:
 @translates(aten.convolution_backward.default)
 def convolution_backward(_: Any, gradient: Any, x: Any, weight: Any, bias_shape: Any, *options: Any) -> Any:
     *options_of_forward, wanted = options
-    gradients = pulled_back(lambda x, weight: convolution(None, x, weight, None, *options_of_forward), gradient, x, weight)
+    gradients = pulled_back(
+        lambda x, weight: convolution(None, x, weight, None, *options_of_forward), gradient, x, weight
+    )
     return *gradients, tl.sum(gradient, [0, *range(2, gradient.ndim)]) if wanted[2] else None
 
 
@@ -58,7 +60,9 @@ def _spread_back(result: Result, gradient: Any, indices: Any, count: int) -> Any
 def _register_pools(count: int) -> None:
     @translates(*ops(f"max_pool{count}d_with_indices"))
     def max_pool(_: Any, x: Any, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Any:
-        return tl.max_pool_with_indices(x, _each(window, count), stride or None, _each(padding, count), dilation, ceil_mode)
+        return tl.max_pool_with_indices(
+            x, _each(window, count), stride or None, _each(padding, count), dilation, ceil_mode
+        )
 
     @translates(*ops(f"max_pool{count}d_with_indices_backward adaptive_max_pool{count}d_backward"))
     def max_pool_backward(result: Result, gradient: Any, *rest: Any) -> Any:
@@ -101,8 +105,24 @@ def attention(_: Any, query: Any, key: Any, value: Any, dropout: float, causal: 
 
 @translates(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
 def attention_backward(_: Any, gradient: Any, query: Any, key: Any, value: Any, *rest: Any) -> Any:
-    _output, _logsumexp, _dropout, causal, mask, scale = rest
-    return pulled_back(lambda *operands: tl.attention(*operands, mask, scale, causal), gradient, query, key, value)
+    """The saved output and logsumexp spare it the softmax's reductions, and one of its six products."""
+    output, logsumexp, _dropout, causal, mask, scale = rest
+    gradient, query, shared = widened(gradient), widened(query), query.shape[1] // key.shape[1]
+    keys, values = (tl.repeat(widened(each), shared, 1) for each in (key, value))
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scores = tl.matmul(query, keys, transpose_b=True) * scale
+    if mask is not None:
+        scores = tl.where(mask, scores, -math.inf) if mask._dtype == "bool" else scores + widened(mask)
+    weights = tl.exp(scores - tl.expand_dims(logsumexp, -1))
+    weights = tl.tril(weights) if causal else weights
+    expected = tl.sum(gradient * widened(output), -1, True)
+    through = weights * (tl.matmul(gradient, values, transpose_b=True) - expected) * scale
+
+    def over_shared_heads(x: Any) -> Any:
+        return x if is_constant(shared, 1) else tl.sum(tl.reshape(x, [*key.shape[:2], shared, *x.shape[2:]]), 2)
+
+    of_key, of_value = tl.matmul(through, query, transpose_a=True), tl.matmul(weights, gradient, transpose_a=True)
+    return tl.matmul(through, keys), over_shared_heads(of_key), over_shared_heads(of_value)
 
 
 def _heads(x: Any, heads: int) -> Any:

@@ -18,7 +18,9 @@ def _statistics(results: list[Result], x: Any, axes: Any, epsilon: float) -> lis
 
 def _through_statistics(gradient: Any, normalized: Any, inverse: Any, axes: Sequence[int]) -> Any:
     """The gradient of `x` from that of `(x - mean) * inverse`, where the statistics are those of `x` over `axes`."""
-    return inverse * (gradient - tl.mean(gradient, axes, True) - normalized * tl.mean(gradient * normalized, axes, True))
+    return inverse * (
+        gradient - tl.mean(gradient, axes, True) - normalized * tl.mean(gradient * normalized, axes, True)
+    )
 
 
 def _per_channel(values: Any, rank: int) -> Any:
@@ -36,7 +38,9 @@ def layer_norm(results: list[Result], x: Any, shape: Any, weight: Any, bias: Any
 
 
 @translates(aten.native_layer_norm_backward.default)
-def layer_norm_backward(_: Any, gradient: Any, x: Any, shape: Any, mean: Any, inverse: Any, weight: Any, *rest: Any) -> Any:
+def layer_norm_backward(
+    _: Any, gradient: Any, x: Any, shape: Any, mean: Any, inverse: Any, weight: Any, *rest: Any
+) -> Any:
     gradient, inverse, first = widened(gradient), widened(inverse), x.ndim - len(shape)
     normalized = (widened(x) - widened(mean)) * inverse
     inner = gradient if weight is None else gradient * widened(weight)

@@ -18,7 +18,12 @@ _TENSOR_OR_SCALAR = "bitwise_and bitwise_or bitwise_xor copysign fmod remainder"
 _PROMOTING = {name: name.split(".")[0] for name in _SAME_NAME.split()}
 _PROMOTING |= {f"{name}.{overload}": name for name in _TENSOR_OR_SCALAR.split() for overload in ("Tensor", "Scalar")}
 _PROMOTING |= {f"bitwise_{name}.Scalar_Tensor": f"bitwise_{name}" for name in ("and", "or", "xor")}
-_PROMOTING |= {"neg": "negative", "sgn": "sign", "bitwise_not": "bitwise_invert", "remainder.Scalar_Tensor": "remainder"}
+_PROMOTING |= {
+    "neg": "negative",
+    "sgn": "sign",
+    "bitwise_not": "bitwise_invert",
+    "remainder.Scalar_Tensor": "remainder",
+}
 _PROMOTING |= {"clamp": "clip", "clamp.Tensor": "clip", "_prelu_kernel": "prelu"}
 for _side in ("left", "right"):
     _shift = f"bitwise_{_side}_shift"
@@ -28,10 +33,18 @@ for _name, _own in (("clamp_min", "maximum"), ("clamp_max", "minimum")):
     _PROMOTING |= {_name: _own, f"{_name}.Tensor": _own}
 
 # Ops whose result's dtype says nothing of their operands', and ops whose further arguments are attributes.
-_COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
 _VERBATIM = {f"{name}.{overload}": own for name, own in _COMPARISONS.items() for overload in ("Tensor", "Scalar")}
-_VERBATIM |= {name: name for name in "isnan isinf signbit logical_and logical_or logical_xor logical_not".split()}
-_VERBATIM |= {name: name for name in "gelu leaky_relu elu softplus glu hardshrink softshrink".split()}
+_VERBATIM |= {name: name for name in ("isnan", "isinf", "signbit")}
+_VERBATIM |= {f"logical_{name}": f"logical_{name}" for name in ("and", "or", "xor", "not")}
+_VERBATIM |= {name: name for name in ["gelu", "leaky_relu", "elu", "softplus", "glu", "hardshrink", "softshrink"]}
 
 
 def _promoting(name: str) -> Any:

@@ -107,7 +107,9 @@ def stable_sort(results: Any, x: Any, stable: Any, axis: int, descending: bool) 
 
 @translates(aten.topk.default)
 def top_k(results: list[Result], x: Any, k: Any, axis: int, largest: bool, is_sorted: bool) -> Any:
-    return [reshaped(each, results[0].shape) for each in tl.top_k(at_least_vector(x), k if x.ndim else 1, axis, largest)]
+    return [
+        reshaped(each, results[0].shape) for each in tl.top_k(at_least_vector(x), k if x.ndim else 1, axis, largest)
+    ]
 
 
 @translates(aten._softmax.default)
