@@ -16,6 +16,8 @@ enum Item {
 pub(crate) struct Dataflow {
     reads: BTreeMap<Item, BTreeSet<Item>>,
     labels: HashMap<Item, String>,
+    /// The item of each origin. The nodes that one op decomposed into share one.
+    ops: Vec<Item>,
 }
 
 fn quote(text: &str) -> String {
@@ -26,13 +28,19 @@ fn quote(text: &str) -> String {
 impl Dataflow {
     pub fn new(program: &Program) -> Dataflow {
         let tables = &program.tables;
-        let mut flow = Dataflow { reads: BTreeMap::new(), labels: HashMap::new() };
+        let mut first = HashMap::new();
+        let ops = program.origins.iter().map(|(id, origin)| match origin.source.is_empty() {
+            true => Item::Op(id),
+            false => *first.entry((&origin.op, &origin.source)).or_insert(Item::Op(id)),
+        });
+        let mut flow = Dataflow { reads: BTreeMap::new(), labels: HashMap::new(), ops: ops.collect() };
+        let op = |origin: OriginId| flow.ops[origin.as_u32() as usize];
         let mut writers = HashMap::new();
         let describe = |id: BufferId| format!("%{}: {}{:?}", tables[id].name, tables[id].dtype, tables[id].shape);
         for stage in Step::work(&program.body) {
-            writers.extend(stage.outputs().iter().map(|&output| (output, Item::Op(stage.origin))));
+            writers.extend(stage.outputs().iter().map(|&output| (output, op(stage.origin))));
             let result = stage.outputs().first().map(|&output| describe(output)).unwrap_or_default();
-            flow.labels.insert(Item::Op(stage.origin), format!("{}\n{result}", program.origins[stage.origin].op));
+            flow.labels.insert(op(stage.origin), format!("{}\n{result}", program.origins[stage.origin].op));
         }
         let mut given: HashSet<_> = program.constants.iter().map(|(id, _)| *id).collect();
         given.extend(&program.inputs);
@@ -50,7 +58,7 @@ impl Dataflow {
                 Step::Run(stage) => {
                     for id in tables.reachable(stage.exprs()) {
                         if let Expr::Load(buffer, _) = tables[id] {
-                            link(Item::Op(stage.origin), buffer);
+                            link(op(stage.origin), buffer);
                         }
                     }
                 }
@@ -74,15 +82,16 @@ impl Dataflow {
         };
         let label = |item: Item| quote(self.labels.get(&item).map_or("", String::as_str));
 
-        // Each node, in the order in which it is drawn, and the first cluster that holds each op.
+        // Each node, in the order in which it is drawn, and the last cluster that holds each op.
         let (mut nodes, mut homes) = (Vec::new(), HashMap::new());
         let launches = module.init.iter().map(|it| (it, " (init)")).chain(Step::work(&module.body).map(|it| (it, "")));
         for (cluster, (launch, note)) in launches.enumerate() {
             let title = format!("{}{note}", module.kernels[launch.kernel].kernel.name);
             text += &format!("  subgraph cluster_{cluster} {{\n    label={};\n", quote(&title));
-            for item in launch.origins.iter().map(|&origin| Item::Op(origin)) {
+            let items = launch.origins.iter().filter_map(|origin| self.ops.get(origin.as_u32() as usize).copied());
+            for item in items.collect::<BTreeSet<_>>() {
                 text += &format!("    {} [label={}];\n", name(item, Some(cluster)), label(item));
-                homes.entry(item).or_insert(cluster);
+                homes.insert(item, cluster);
                 nodes.push((item, Some(cluster)));
             }
             text += "  }\n";

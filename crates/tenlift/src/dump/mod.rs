@@ -98,7 +98,7 @@ impl Program {
         // The last two come from one step, which also says which tier each scheduled loop got.
         let last = wanted.iter().map(|&it| if matches!(it, Stage::Scheduled | Stage::Clif) { Stage::Asm } else { it });
         let last = last.max().unwrap_or(Stage::Graph);
-        let dump = Dump { wanted, draws, links: format == Format::Html, ..Dump::default() };
+        let dump = Dump { wanted, draws, links: format != Format::Text, ..Dump::default() };
         let mut run = Run { last, ..Run::new(&self.shared.settings, dump) };
         let outcome = pipeline::compile(&graph, inputs, &mut run);
         let Dump { wanted, listings, drawing, .. } = run.dump;
