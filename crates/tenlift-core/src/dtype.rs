@@ -62,6 +62,7 @@ impl DType {
     }
 
     /// Bytes in one element.
+    #[inline]
     pub const fn size(self) -> usize {
         use DType::*;
         match self {

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::limits::MAX_RANK;
 use crate::{Allocation, DType, Element, Result, Tensor, bail, ensure};
 
 /// Elements to be read, at any strides and any alignment.
@@ -38,6 +39,15 @@ unsafe impl Sync for ViewMut<'_> {}
 
 #[inline]
 fn check_length(dtype: DType, shape: &[usize], bytes: usize) -> Result<()> {
+    let product = shape.iter().fold(dtype.size(), |product, &size| product.saturating_mul(size));
+    if product == bytes && bytes > 0 && shape.len() <= MAX_RANK {
+        return Ok(());
+    }
+    check_unusual_length(dtype, shape, bytes)
+}
+
+#[cold]
+fn check_unusual_length(dtype: DType, shape: &[usize], bytes: usize) -> Result<()> {
     let needed = Tensor::byte_size(dtype, shape)?;
     ensure!(needed == bytes, Input, "a tensor {dtype}{shape:?} takes {needed} bytes, but {bytes} were given");
     Ok(())

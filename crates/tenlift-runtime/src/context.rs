@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tenlift_core::abi::{ALIGNMENT, OK};
 use tenlift_core::limits::MAX_TENSOR_BYTES;
-use tenlift_core::{DType, Result, Tensor, View, ViewMut, ensure, error};
+use tenlift_core::{DType, Error, Result, Tensor, View, ViewMut, ensure, error};
 use tenlift_loops::BufferId;
 use tenlift_schedule::Home;
 
@@ -54,6 +54,30 @@ pub struct Context {
     pub profile: Option<Vec<KernelCost>>,
 }
 
+/// A context with inputs that it has been made ready for.
+pub struct Bound<'a> {
+    context: &'a mut Context,
+    inputs: &'a [View<'a>],
+}
+
+impl Bound<'_> {
+    /// The sizes of the output at `position`.
+    pub fn output_shape(&self, position: usize) -> &[usize] {
+        self.context.output_shape(position)
+    }
+
+    /// Runs into new tensors.
+    pub fn run(self, recycler: &Arc<Recycler>) -> Result<Vec<Tensor>> {
+        self.context.run(self.inputs, recycler)
+    }
+
+    /// Runs into the caller's buffers, but for the first `state` outputs, which wait for [`Context::commit`].
+    #[inline]
+    pub fn run_into(self, state: usize, outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        self.context.run_into(self.inputs, state, outputs)
+    }
+}
+
 /// Feeds `word` all that binding depends on, for as long as it returns true.
 #[inline]
 fn describe(executable: &Executable, inputs: &[View<'_>], mut word: impl FnMut(usize) -> bool) -> bool {
@@ -68,15 +92,33 @@ fn describe(executable: &Executable, inputs: &[View<'_>], mut word: impl FnMut(u
 }
 
 impl Context {
-    /// Whether the last [`Context::bind`] serves these inputs too.
+    /// Makes ready to run `executable` on `inputs`, which are checked.
+    pub fn bind<'a>(&'a mut self, executable: &Arc<Executable>, inputs: &'a [View<'a>]) -> Result<Bound<'a>> {
+        self.fill(executable, inputs)?;
+        Ok(Bound { context: self, inputs })
+    }
+
+    /// As [`Context::bind`], but with `may_reuse`, inputs that are laid out like the last ones need no more work.
     #[inline]
-    pub fn fits(&self, inputs: &[View<'_>]) -> bool {
+    pub fn rebind<'a>(
+        &'a mut self,
+        inputs: &'a [View<'a>],
+        may_reuse: bool,
+        executable: impl FnOnce() -> Result<Arc<Executable>>,
+    ) -> Result<Bound<'a>> {
+        if !(may_reuse && self.fits(inputs)) {
+            self.fill(&executable()?, inputs)?;
+        }
+        Ok(Bound { context: self, inputs })
+    }
+
+    #[inline]
+    fn fits(&self, inputs: &[View<'_>]) -> bool {
         let mut seen = self.seen.iter();
         self.bound.as_ref().is_some_and(|bound| describe(bound, inputs, |word| seen.next() == Some(&word)))
     }
 
-    /// Checks `inputs`, and makes ready to run `executable` on any that are laid out like them.
-    pub fn bind(&mut self, executable: &Arc<Executable>, inputs: &[View<'_>]) -> Result<()> {
+    fn fill(&mut self, executable: &Arc<Executable>, inputs: &[View<'_>]) -> Result<()> {
         self.bound = None;
         let Executable { compiled, tape, .. } = &**executable;
         compiled.signature.bind(inputs, &mut self.sizes)?;
@@ -139,9 +181,8 @@ impl Context {
         grow(&mut self.memory, total as usize, self.staging.len(), self.limit)
     }
 
-    /// The sizes of the output at `position`, for the inputs that were bound.
     #[inline]
-    pub fn output_shape(&self, position: usize) -> &[usize] {
+    fn output_shape(&self, position: usize) -> &[usize] {
         &self.output_sizes[self.outputs[position].1.clone()]
     }
 
@@ -182,8 +223,7 @@ impl Context {
         Ok(())
     }
 
-    /// Runs into new tensors.
-    pub fn run(&mut self, inputs: &[View<'_>], recycler: &Arc<Recycler>) -> Result<Vec<Tensor>> {
+    fn run(&mut self, inputs: &[View<'_>], recycler: &Arc<Recycler>) -> Result<Vec<Tensor>> {
         let mut tensors = Vec::with_capacity(self.outputs.len());
         for position in 0..self.outputs.len() {
             let (tensor, address) = recycler.tensor(self.outputs[position].0, self.output_shape(position))?;
@@ -193,12 +233,12 @@ impl Context {
         self.execute(inputs).map(|()| tensors)
     }
 
-    /// Runs into the caller's buffers, but for the first `state` outputs, which wait for [`Context::commit`].
     #[inline]
-    pub fn run_into(&mut self, inputs: &[View<'_>], state: usize, outputs: &mut [ViewMut<'_>]) -> Result<()> {
+    fn run_into(&mut self, inputs: &[View<'_>], state: usize, outputs: &mut [ViewMut<'_>]) -> Result<()> {
         let (expected, given) = (self.outputs.len(), state + outputs.len());
         ensure!(expected == given, Input, "the program has {expected} outputs, but {given} buffers were given");
-        for (position, input) in inputs.iter().enumerate().take(state) {
+        ensure!(state <= inputs.len(), Input, "the program has {} inputs, not {state} of state", inputs.len());
+        for (position, input) in inputs[..state].iter().enumerate() {
             self.check_output(position, input)?;
         }
         for (position, output) in (state..).zip(outputs) {
@@ -246,20 +286,21 @@ impl Context {
     #[inline]
     fn check_output(&self, position: usize, buffer: &View<'_>) -> Result<()> {
         let (dtype, shape) = (self.outputs[position].0, self.output_shape(position));
-        if buffer.dtype() == dtype && buffer.shape().iter().eq(shape) {
-            return Ok(());
-        }
+        let fits = buffer.dtype() == dtype && buffer.shape().iter().eq(shape);
+        if fits { Ok(()) } else { Err(self.wrong_output(position, buffer)) }
+    }
+
+    #[cold]
+    fn wrong_output(&self, position: usize, buffer: &View<'_>) -> Error {
+        let (dtype, shape) = (self.outputs[position].0, self.output_shape(position));
         let name = self.bound.as_ref().map_or("", |bound| &bound.signature().output_names()[position]);
-        Err(error!(Input, "output `{name}` is {dtype}{shape:?}, but its buffer is {buffer:?}"))
+        error!(Input, "output `{name}` is {dtype}{shape:?}, but its buffer is {buffer:?}")
     }
 
     /// Every output's address has been set, to memory of its type that nothing else uses.
     #[inline]
     fn execute(&mut self, inputs: &[View<'_>]) -> Result<()> {
-        let Some(executable) = self.bound.as_deref().filter(|_| self.fits(inputs)) else {
-            return Err(error!(Input, "an input changed during the call"));
-        };
-        let Executable { compiled, tape, environment, .. } = executable;
+        let Executable { compiled, tape, environment, .. } = self.bound.as_deref().expect("a `Bound` is bound");
         tape.input_slots.iter().for_each(|&(slot, input)| self.arguments[slot] = inputs[input].as_ptr() as u64);
         tape.output_slots.iter().for_each(|&(slot, output)| self.arguments[slot] = self.output_addresses[output]);
         let scratch = |offset| self.memory.start().wrapping_add(offset);

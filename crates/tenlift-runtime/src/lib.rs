@@ -12,7 +12,7 @@ mod signature;
 mod store;
 mod threads;
 
-pub use context::{Context, KernelCost};
+pub use context::{Bound, Context, KernelCost};
 pub use executable::{Compiled, Executable, KernelCode};
 pub use layout::Layout;
 pub use memory::Recycler;

@@ -94,22 +94,15 @@ impl Store {
             used.iter().filter_map(|&buffer| Some((buffer, self.entries.get(recipes.get(&buffer)?)?.upgrade()?)));
         let mut buffers: StoredBuffers = found.collect();
 
-        // From the end, find the launches that something still needs, and the last of them to read each buffer.
-        let mut last_reader = FxHashMap::default();
-        let mut launches: Vec<&Launch> = Vec::new();
-        for launch in module.init.iter().rev() {
-            let needed =
-                |write| (used.contains(write) || last_reader.contains_key(write)) && !buffers.contains_key(write);
-            if launch.writes().iter().any(needed) {
-                launch.reads().iter().for_each(|&read| _ = last_reader.entry(read).or_insert(launches.len()));
-                launches.push(launch);
-            }
-        }
+        let launches = needed_launches(compiled, &used, &buffers);
+        let readers =
+            launches.iter().enumerate().flat_map(|(at, launch)| launch.reads().iter().map(move |&read| (read, at)));
+        let last_reader: FxHashMap<BufferId, usize> = readers.collect();
 
         // What is kept shares one region, so that it is on huge pages however small each buffer is.
         let bytes = |buffer: BufferId| fixed(&buffer_bytes(&module.buffers[buffer]));
         let (mut offsets, mut total) = (FxHashMap::default(), 0usize);
-        for &write in launches.iter().rev().flat_map(|launch| launch.writes()).filter(|write| used.contains(write)) {
+        for &write in launches.iter().flat_map(|launch| launch.writes()).filter(|write| used.contains(write)) {
             offsets.insert(write, total);
             total = total.saturating_add(bytes(write)?);
         }
@@ -123,7 +116,7 @@ impl Store {
         let threads = (scratch.start().wrapping_add(shared), each);
         let call = Call::new(environment, &compiled.functions, scratch.start(), threads);
 
-        for (position, launch) in launches.iter().enumerate().rev() {
+        for (position, launch) in launches.iter().enumerate() {
             for &write in launch.writes() {
                 let stored = match offsets.get(&write) {
                     _ if environment.guard_pages => {
@@ -146,16 +139,39 @@ impl Store {
             if status != OK {
                 return Err(compiled.failure(launch, status, &call));
             }
-            for buffer in launch.buffers.iter().filter(|buffer| !used.contains(buffer)) {
-                if last_reader.get(buffer).is_none_or(|&last| last == position) {
-                    buffers.remove(buffer);
-                    if let Home::Constant(constant) = plan.homes[*buffer] {
-                        mapping::release(module.constants[constant].1.bytes());
-                    }
+            for buffer in launch.buffers.iter().filter(|it| last_reader.get(it).is_none_or(|&last| last == position)) {
+                match plan.homes[*buffer] {
+                    // If the body reads it too, as it may a few rows of an embedding, those pages come back.
+                    Home::Constant(constant) => mapping::release(module.constants[constant].1.bytes()),
+                    _ if !used.contains(buffer) => drop(buffers.remove(buffer)),
+                    _ => {}
                 }
             }
         }
         self.entries.extend(buffers.iter().map(|(buffer, stored)| (recipes[buffer], Arc::downgrade(stored))));
         Ok(buffers)
     }
+}
+
+/// The `init` launches that it takes to make what is `used` and not yet `found`, in the order in which to run them.
+fn needed_launches<'a>(compiled: &'a Compiled, used: &FxHashSet<BufferId>, found: &StoredBuffers) -> Vec<&'a Launch> {
+    let Compiled { module, plan, .. } = compiled;
+    let (mut wanted, mut launches) = (used.clone(), Vec::new());
+    for launch in module.init.iter().rev() {
+        if launch.writes().iter().any(|write| wanted.contains(write) && !found.contains_key(write)) {
+            wanted.extend(launch.reads());
+            launches.push(launch);
+        }
+    }
+    launches.reverse();
+    // A weight is held twice while it is packed, so the largest go first, while the store is still small.
+    launches.sort_by_cached_key(|launch| {
+        let sizes = launch.reads().iter().map(|&read| match plan.homes[read] {
+            Home::Constant(constant) => Some(module.constants[constant].1.bytes().len()),
+            _ => None,
+        });
+        let all_kept = launch.writes().iter().all(|write| used.contains(write));
+        std::cmp::Reverse(sizes.sum::<Option<usize>>().filter(|_| all_kept))
+    });
+    launches
 }

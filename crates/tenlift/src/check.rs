@@ -87,8 +87,7 @@ impl Program {
         let executable = Specialization::new(self.model(), Some(inputs), &mut run, &mut Store::default())?.executable;
         let loops = run.loops.ok_or_else(|| error!(Internal, "the loops were not kept"))?;
         let mut runner = Context::default();
-        runner.bind(&executable, inputs)?;
-        let outputs = runner.run(inputs, &self.shared.recycler);
+        let outputs = runner.bind(&executable, inputs)?.run(&self.shared.recycler);
 
         let sizes = executable.signature().all_sizes(runner.sizes());
         let interpreter = sizes.fold(Interpreter::new(), |it, (symbol, value)| it.size(symbol.clone(), value));

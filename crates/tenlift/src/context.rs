@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenlift_core::{Result, Tensor, View, ViewMut, ensure};
-use tenlift_runtime::Sizes;
+use tenlift_runtime::{Bound, Executable, Sizes};
 
 use crate::Program;
 use crate::program::Shared;
@@ -37,45 +37,50 @@ pub struct Context {
 #[derive(Default)]
 pub(crate) struct Caller {
     runner: tenlift_runtime::Context,
+    known: Known,
+}
+
+/// The specialisations that a caller tries before the program's, which take a lock and may be dropped.
+#[derive(Default)]
+struct Known {
     current: Option<Arc<Specialization>>,
-    /// These are tried before the program's, which takes a lock, and which may drop them.
     prepared: Vec<Arc<Specialization>>,
     sizes: Sizes,
+}
+
+impl Known {
+    /// Makes current a specialisation that serves `inputs`, and gives its code.
+    fn choose(&mut self, shared: &Shared, inputs: &[View<'_>]) -> Result<Arc<Executable>> {
+        let exact = self.prepared.iter().chain(&self.current).filter(|each| each.has_layouts_of(inputs));
+        let mut found = None;
+        for candidate in exact.chain(&self.prepared) {
+            if candidate.serves(inputs, &mut self.sizes)? {
+                found = Some(Arc::clone(candidate));
+                break;
+            }
+        }
+        let found = found.map_or_else(|| shared.specialization(inputs, &mut self.sizes), Ok)?;
+        Ok(Arc::clone(&self.current.insert(found).executable))
+    }
 }
 
 impl Caller {
     /// The runner, ready for `inputs`.
     #[inline]
-    pub fn bind(&mut self, shared: &Shared, inputs: &[View<'_>]) -> Result<&mut tenlift_runtime::Context> {
-        if !(self.runner.fits(inputs) && self.current.as_ref().is_some_and(|current| current.has_values_of(inputs))) {
-            let found = self.find(shared, inputs)?;
-            self.switch(found, inputs)?;
-        }
-        Ok(&mut self.runner)
-    }
-
-    fn find(&mut self, shared: &Shared, inputs: &[View<'_>]) -> Result<Arc<Specialization>> {
-        let exact = self.prepared.iter().chain(&self.current).filter(|each| each.has_layouts_of(inputs));
-        for candidate in exact.chain(&self.prepared) {
-            if candidate.serves(inputs, &mut self.sizes)? {
-                return Ok(Arc::clone(candidate));
-            }
-        }
-        shared.specialization(inputs, &mut self.sizes)
-    }
-
-    fn switch(&mut self, to: Arc<Specialization>, inputs: &[View<'_>]) -> Result<()> {
-        self.runner.bind(&self.current.insert(to).executable, inputs)
+    pub fn bind<'a>(&'a mut self, shared: &Shared, inputs: &'a [View<'a>]) -> Result<Bound<'a>> {
+        let same_values = self.known.current.as_ref().is_some_and(|current| current.has_values_of(inputs));
+        self.runner.rebind(inputs, same_values, || self.known.choose(shared, inputs))
     }
 
     fn prepare(&mut self, shared: &Shared, inputs: &[View<'_>], state: usize) -> Result<()> {
-        let found = shared.specialization(inputs, &mut self.sizes)?;
+        let Known { current, prepared, sizes } = &mut self.known;
+        let found = shared.specialization(inputs, sizes)?;
         // This makes the room that testing it needs.
-        found.serves(inputs, &mut self.sizes)?;
-        if !self.prepared.iter().any(|each| Arc::ptr_eq(each, &found)) {
-            self.prepared.push(Arc::clone(&found));
+        found.serves(inputs, sizes)?;
+        if !prepared.iter().any(|each| Arc::ptr_eq(each, &found)) {
+            prepared.push(Arc::clone(&found));
         }
-        self.switch(found, inputs)?;
+        self.runner.bind(&current.insert(found).executable, inputs)?;
         self.runner.warm(state)
     }
 }
@@ -116,12 +121,12 @@ impl Context {
     /// As [`Program::call`].
     pub fn call(&mut self, inputs: &[View<'_>]) -> Result<Vec<Tensor>> {
         let shared = &self.program.shared;
-        self.caller.bind(shared, inputs)?.run(inputs, &shared.recycler)
+        self.caller.bind(shared, inputs)?.run(&shared.recycler)
     }
 
     /// As [`Program::call_into`].
     pub fn call_into(&mut self, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
-        self.caller.bind(&self.program.shared, inputs)?.run_into(inputs, 0, outputs)
+        self.caller.bind(&self.program.shared, inputs)?.run_into(0, outputs)
     }
 
     /// Runs a program whose first inputs are `state`, and whose first outputs replace it. `inputs` and `outputs` are
@@ -137,7 +142,7 @@ impl Context {
         let mut joined = recycled(std::mem::take(&mut self.joined));
         joined.extend(state.iter().map(ViewMut::view).chain(inputs.iter().copied()));
         let runner = self.caller.bind(&self.program.shared, &joined);
-        let result = runner.and_then(|runner| runner.run_into(&joined, count, outputs));
+        let result = runner.and_then(|runner| runner.run_into(count, outputs));
         self.joined = recycled(joined);
         result.and_then(|()| self.caller.runner.commit(state))
     }

@@ -47,12 +47,11 @@ impl Program {
         let specialization = self.shared.specialization(inputs, &mut Sizes::default())?;
         let (module, signature) = (specialization.executable.module(), specialization.executable.signature());
         let mut runner = Context::default();
-        runner.bind(&specialization.executable, inputs)?;
-        runner.run(inputs, &self.shared.recycler)?;
+        runner.bind(&specialization.executable, inputs)?.run(&self.shared.recycler)?;
         let (started, mut calls) = (Instant::now(), Vec::new());
         while calls.is_empty() || (started.elapsed() < duration && calls.len() < MOST_CALLS) {
             runner.profile = Some(vec![Default::default(); module.kernels.len()]);
-            runner.run(inputs, &self.shared.recycler)?;
+            runner.bind(&specialization.executable, inputs)?.run(&self.shared.recycler)?;
             calls.extend(runner.profile.take());
         }
 

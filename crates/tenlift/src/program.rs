@@ -69,12 +69,12 @@ impl Program {
 
     /// Runs the program. Inputs are not copied, and each output is new memory.
     pub fn call(&self, inputs: &[View<'_>]) -> Result<Vec<Tensor>> {
-        self.with_caller(|caller| caller.bind(&self.shared, inputs)?.run(inputs, &self.shared.recycler))
+        self.with_caller(|caller| caller.bind(&self.shared, inputs)?.run(&self.shared.recycler))
     }
 
     /// Runs the program into the caller's buffers. After an error their contents are unspecified.
     pub fn call_into(&self, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
-        self.with_caller(|caller| caller.bind(&self.shared, inputs)?.run_into(inputs, 0, outputs))
+        self.with_caller(|caller| caller.bind(&self.shared, inputs)?.run_into(0, outputs))
     }
 
     /// Puts inputs that are given by name in the order in which calls take them.
