@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use tenlift::loops::{Scope, lowering};
 use tenlift::{Builder, Model, OpDef, Ops, Options, Param, ParamKind, Registry, Result, Tensor, Value, args, registry};
 use tenlift_graph::Lowering;
 
@@ -29,8 +30,10 @@ fn composite(name: &str, body: fn(&Builder, Value) -> Result<Value>) -> OpDef {
 
 /// A lowering that multiplies by `factor`, so that its use shows in the result.
 fn times(factor: f64) -> Lowering {
-    Arc::new(move |loops, call, types| {
-        Ok(vec![loops.compute("y", &types[0].shape, |i| call.operand(0).at(i) * factor)])
+    lowering(move |call| {
+        let (scope, ty) = (Scope::new("times"), call.value("x"));
+        let x = scope.placeholder("x", ty.dtype, &ty.shape);
+        scope.finish(&[scope.compute("y", &ty.shape, |i| x.at(i) * factor)])
     })
 }
 

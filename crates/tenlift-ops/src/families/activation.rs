@@ -90,7 +90,13 @@ pub(crate) fn hardtanh(b: &Builder, call: &Call) -> Result<Value> {
 }
 
 pub(crate) fn hardsigmoid(b: &Builder, call: &Call) -> Result<Value> {
-    b.hardtanh(b.add(b.multiply(call.value("x"), call.float("alpha"))?, call.float("beta"))?, 0.0, 1.0)
+    let (x, alpha, beta) = (call.value("x"), call.float("alpha"), call.float("beta"));
+    // Adding first makes the line exactly 0 at the kink, which a fused multiply-add by a rounded `alpha` would miss.
+    let line = match beta / alpha {
+        shift if (shift as f32).is_finite() => b.multiply(b.add(x, shift)?, alpha)?,
+        _ => b.add(b.multiply(x, alpha)?, beta)?,
+    };
+    b.hardtanh(line, 0.0, 1.0)
 }
 
 pub(crate) fn hardswish(b: &Builder, call: &Call) -> Result<Value> {

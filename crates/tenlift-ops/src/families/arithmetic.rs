@@ -86,14 +86,18 @@ fn shared_in_a_tie(b: &Builder, Partial { x, t, other, .. }: Partial) -> Result<
     b.multiply(t, b.where_(b.equal(x, other)?, 0.5, like(b, x, 1))?)
 }
 
+/// The operand at `position`, or the other where that is NaN.
+fn number_or_other(b: &Builder, call: &Call, position: usize) -> Result<Value> {
+    let x = call.operand(position);
+    b.where_(b.isnan(x)?, call.operand(1 - position), x)
+}
+
 pub(crate) fn fmin(b: &Builder, call: &Call) -> Result<Value> {
-    let (x1, x2) = (call.operand(0), call.operand(1));
-    b.where_(b.logical_or(b.less_equal(x1, x2)?, b.isnan(x2)?)?, x1, x2)
+    b.minimum(number_or_other(b, call, 0)?, number_or_other(b, call, 1)?)
 }
 
 pub(crate) fn fmax(b: &Builder, call: &Call) -> Result<Value> {
-    let (x1, x2) = (call.operand(0), call.operand(1));
-    b.where_(b.logical_or(b.less_equal(x2, x1)?, b.isnan(x2)?)?, x1, x2)
+    b.maximum(number_or_other(b, call, 0)?, number_or_other(b, call, 1)?)
 }
 
 /// Selections, where `maximum` would halve the gradient at a bound.
