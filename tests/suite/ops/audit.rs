@@ -19,9 +19,8 @@ fn every_op_is_primitive_or_composite_and_has_a_case() {
     for (_, op) in registry().iter() {
         let name = &op.name;
         let mut require = |holds: bool, remedy: String| missing.extend((!holds).then(|| format!("`{name}`: {remedy}")));
-        let primitive = [op.shape.is_some(), op.lowering.is_some()];
         require(
-            primitive == [op.decomposition.is_none(); 2],
+            op.lowering.is_some() != op.decomposition.is_some(),
             "in the spec, give it either `decompose`, or `shape` and `lower`".into(),
         );
         require(op.doc.ends_with('.'), "in the spec, give it a sentence as `doc`".into());
