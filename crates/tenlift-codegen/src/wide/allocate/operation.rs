@@ -153,10 +153,10 @@ impl Allocator<'_> {
 
     fn commute(&self, operands: &mut Operands) {
         match operands.as_mut_slice() {
-            [_, Operand::Read(a, _), Operand::Any(b, _)] if self.register_of(*a).is_none() => {
-                if self.register_of(*b).is_some() || self.is_constant(*a) {
-                    std::mem::swap(a, b);
-                }
+            [_, Operand::Read(a, _), Operand::Any(b, _)]
+                if self.register_of(*a).is_none() && (self.register_of(*b).is_some() || self.is_constant(*a)) =>
+            {
+                std::mem::swap(a, b)
             }
             [Operand::Update { result, source: a, .. }, Operand::Any(b, _)]
                 if self.merit(*result, *b) > self.merit(*result, *a) =>
