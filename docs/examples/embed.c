@@ -49,7 +49,8 @@ static TenliftModel *build(void) {
       {.keyword = "transpose_b", .kind = TENLIFT_ARG_BOOL, .integer = 1},
   };
   check(tenlift_builder_op(builder, "matmul", args, 3, &product, 1));
-  check(tenlift_builder_op(builder, "tanh", &(TenliftArg){.kind = TENLIFT_ARG_VALUE, .value = product}, 1, &squashed, 1));
+  args[0].value = product;
+  check(tenlift_builder_op(builder, "tanh", args, 1, &squashed, 1));
   check(tenlift_builder_host_call(builder, "observe", &squashed, 1, &y_type, &y, 1));
   check(tenlift_builder_output(builder, "y", y));
 

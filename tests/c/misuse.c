@@ -103,7 +103,8 @@ static void building(void) {
   FAILS(INPUT, "UTF-8", tenlift_builder_new("\xff", &builder));
   OK(tenlift_builder_new("f", &builder));
   OK(tenlift_builder_input(builder, "x", &type, &x));
-  TenliftArg arg = {.kind = TENLIFT_ARG_VALUE, .value = x}, cycle = {.kind = TENLIFT_ARG_LIST, .items = &cycle, .count = 1};
+  TenliftArg arg = {.kind = TENLIFT_ARG_VALUE, .value = x};
+  TenliftArg cycle = {.kind = TENLIFT_ARG_LIST, .items = &cycle, .count = 1};
   FAILS(GRAPH, "unknown op", tenlift_builder_op(builder, "nonsense", &arg, 1, &y, 1));
   FAILS(GRAPH, "outside the graph", tenlift_builder_output(builder, "y", y));
   FAILS(INPUT, "kind 8", tenlift_builder_op(builder, "exp", &cycle, 1, &y, 1));

@@ -3,8 +3,6 @@
 //! `include/tenlift.h` is generated from this crate, so its doc comments are written for C. Every function has one
 //! safety contract: a pointer is null or points to what its type and count say, and a handle has not been freed.
 
-#![expect(clippy::missing_safety_doc, reason = "the one contract is stated above")]
-
 mod builder;
 mod dlpack;
 mod model;

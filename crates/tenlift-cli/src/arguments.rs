@@ -116,7 +116,7 @@ pub struct Job {
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
     /// The widest instructions to use [default: TENLIFT_ISA, or native]
-    #[arg(long, value_parser = PossibleValuesParser::new(["portable", "avx2", "native"]).try_map(|it| it.parse::<Isa>()))]
+    #[arg(long, value_parser = isa_names())]
     pub isa: Option<Isa>,
     /// Compute convolutions directly, never by Winograd's method
     #[arg(long)]
@@ -136,6 +136,10 @@ pub enum Format {
 
 fn stage_names() -> PossibleValuesParser {
     PossibleValuesParser::new(Stage::ALL.iter().map(|stage| stage.name()).chain(["all"]))
+}
+
+fn isa_names() -> impl TypedValueParser<Value = Isa> {
+    PossibleValuesParser::new(["portable", "avx2", "native"]).try_map(|name| name.parse::<Isa>())
 }
 
 fn dimension(text: &str) -> Result<(String, usize), String> {

@@ -178,7 +178,7 @@ impl Writer<'_> {
             Home::Input(position) => self.tape.input_slots.push((slot, position)),
             Home::Output(position) => self.tape.output_slots.push((slot, position)),
             Home::Constant(position) => {
-                argument = Argument::Fixed(self.compiled.module.constants[position].1.bytes().as_ptr() as u64);
+                argument = Argument::Fixed(self.compiled.module.constants[position].1.view().as_ptr() as u64);
             }
             Home::Stored => argument = Argument::Fixed(self.stored[&buffer].address() as u64),
             Home::Arena(block) => argument = Argument::Block(block),

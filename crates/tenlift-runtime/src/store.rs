@@ -129,7 +129,7 @@ impl Store {
                 buffers.insert(write, Arc::new(stored));
             }
             let address = |buffer: &BufferId| match (plan.homes[*buffer], buffers.get(buffer)) {
-                (Home::Constant(constant), _) => Ok(module.constants[constant].1.bytes().as_ptr() as u64),
+                (Home::Constant(constant), _) => Ok(module.constants[constant].1.view().as_ptr() as u64),
                 (_, Some(stored)) => Ok(stored.address() as u64),
                 _ => Err(error!(Internal, "`init` reads `{}`, which is not constant", module.buffers[*buffer].name)),
             };
