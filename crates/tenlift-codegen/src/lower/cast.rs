@@ -5,7 +5,7 @@ use tenlift_core::{Category, DType, Scalar};
 use super::Lowering;
 use super::arithmetic::wrap;
 use super::pack::{Pack, lane_for};
-use crate::ir::{Builder, Conversion, Lane, UnaryOp, Value};
+use crate::ir::{BinaryOp, Builder, Conversion, Lane, UnaryOp, Value};
 
 impl Lowering<'_> {
     pub(super) fn cast(&mut self, from: DType, to: DType, pack: Pack) -> Pack {
@@ -76,11 +76,24 @@ impl Lowering<'_> {
                 let wide = self.widen(Conversion::ZeroExtend, Lane::I64, pack);
                 self.integer_to_float(DType::U64, lane, wide)
             }
-            // By way of `f64` these would be rounded twice.
-            DType::I64 | DType::U64 => self.by_lanes(lane, self.lanes, |this, position| {
-                let integer = this.extract(pack, position);
-                this.builder.convert(conversion, lane, integer)
-            }),
+            // By way of `f64` these would be rounded twice. But nearly all of them are small.
+            DType::I64 | DType::U64 => {
+                let narrow = self.narrow(Conversion::Wrap, Lane::I32, pack);
+                let (extension, bits) =
+                    if unsigned { (Conversion::ZeroExtend, i32::MAX) } else { (Conversion::SignExtend, -1) };
+                let narrow = self.map(narrow, |builder, value| builder.binary_with(BinaryOp::And, value, bits.into()));
+                let restored = self.widen(extension, Lane::I64, narrow);
+                let lost = self.zip([pack, restored], |builder, [a, b]| builder.not_equal(a, b));
+                let (any_lost, quick) =
+                    (self.any(lost), self.builder.convert(Conversion::IntToFloat, lane, narrow.low));
+                self.builder.begin_if(any_lost, true);
+                let exact = self.by_lanes(lane, self.lanes, |this, position| {
+                    let integer = this.extract(pack, position);
+                    this.builder.convert(conversion, lane, integer)
+                });
+                self.builder.begin_else(&[exact.low]);
+                self.builder.end_if(&[quick])[0].into()
+            }
             _ => self.widen(conversion, lane, pack),
         }
     }

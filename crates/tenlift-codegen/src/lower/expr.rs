@@ -1,6 +1,6 @@
 //! Evaluates expressions for a group of instances at a time, each value once, and without recursion.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tenlift_core::{DType, Result, Scalar, ensure};
 use tenlift_loops::{BinaryOp, BufferId, Expr, ExprId, FaultId, UnaryOp};
@@ -13,7 +13,7 @@ use crate::ir::{Condition, Inst, Lane, Type, Value, Values};
 /// Branches nested deeper than this become predicates, so that no walk over the IR recurses without bound.
 const MAX_JUMPS: usize = 16;
 /// A value that both sides of a branch need is computed on each, which nesting could make exponential.
-const MAX_STEPS: usize = 20_000_000;
+const MAX_STEPS: usize = 5_000_000;
 
 pub(super) type Group = SmallVec<[Instance; 4]>;
 type Packs = SmallVec<[Pack; 4]>;
@@ -69,6 +69,8 @@ impl Memo {
 }
 
 enum Task {
+    /// Evaluates a whole expression, or a whole side of a branch.
+    Begin(ExprId),
     /// Evaluates an expression unless it is known.
     Visit(ExprId),
     /// Computes an expression whose operands are known.
@@ -142,12 +144,16 @@ impl<'k> Lowering<'k> {
     pub(super) fn evaluate(&mut self, roots: &[ExprId], group: &[Instance]) -> Result<()> {
         let (tables, survey) = (self.tables, self.survey);
         let mut group = Group::from_slice(group);
-        let mut tasks: Vec<Task> = roots.iter().rev().map(|&root| Task::Visit(root)).collect();
+        let mut tasks: Vec<Task> = roots.iter().rev().map(|&root| Task::Begin(root)).collect();
         let mut jumps = 0;
         while let Some(task) = tasks.pop() {
             self.shared.steps += 1;
             ensure!(self.shared.steps < MAX_STEPS, Limit, "kernel `{}` is too large to compile", survey.kernel.name);
             match task {
+                Task::Begin(id) => {
+                    tasks.push(Task::Visit(id));
+                    tasks.extend(self.needed_anyway(id, group[0]).into_iter().rev().map(Task::Visit));
+                }
                 Task::Visit(id) if group.iter().all(|&instance| self.known(id, instance).is_some()) => {}
                 Task::Visit(id) => match tables[id] {
                     Expr::Branch(condition, a, b) => {
@@ -176,7 +182,7 @@ impl<'k> Lowering<'k> {
                         let side = if bits == 0 { b } else { a };
                         // Other instances may still take the other side.
                         self.divergence += 1;
-                        tasks.extend([Task::Forward(id, side), Task::Visit(side)]);
+                        tasks.extend([Task::Forward(id, side), Task::Begin(side)]);
                         continue;
                     }
                     let fork = Fork {
@@ -195,7 +201,7 @@ impl<'k> Lowering<'k> {
                     }
                     self.divergence += 1;
                     group = self.side(&fork, true);
-                    tasks.extend([Task::Otherwise(Box::new(fork)), Task::Visit(a)]);
+                    tasks.extend([Task::Otherwise(Box::new(fork)), Task::Begin(a)]);
                 }
                 Task::Otherwise(mut fork) => {
                     fork.first_side = self.leave_side(&fork, 0, &group);
@@ -204,7 +210,7 @@ impl<'k> Lowering<'k> {
                     }
                     group = self.side(&fork, false);
                     let side = fork.sides[1];
-                    tasks.extend([Task::Join(fork), Task::Visit(side)]);
+                    tasks.extend([Task::Join(fork), Task::Begin(side)]);
                 }
                 Task::Join(fork) => {
                     self.join(&fork, &group);
@@ -215,6 +221,25 @@ impl<'k> Lowering<'k> {
             }
         }
         Ok(())
+    }
+
+    /// What `root` always needs that a side of a branch may need too, operands first. What is computed on a side is
+    /// lost after it, so these come before.
+    fn needed_anyway(&self, root: ExprId, instance: Instance) -> Vec<ExprId> {
+        let facts = &self.survey.facts;
+        let (mut needed, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut stack = Vec::from_iter(facts[root].branches.then_some(root));
+        while let Some(id) = stack.pop() {
+            if seen.insert(id) && self.known(id, instance).is_none() {
+                needed.extend(facts[id].contested.then_some(id));
+                match self.tables[id] {
+                    Expr::Branch(condition, ..) => stack.push(condition),
+                    _ => stack.extend(&facts[id].operands),
+                }
+            }
+        }
+        needed.sort_unstable();
+        needed
     }
 
     /// The instances as they run on one side of a branch.

@@ -216,8 +216,6 @@ impl<'k> Lowering<'k> {
 
     /// The function, and the bytes of scratch memory that its own locals take.
     fn finish(self) -> (Function, Int) {
-        let mut function = self.builder.finish();
-        function.remove_dead_code();
-        (function, self.scratch.bytes)
+        (self.builder.finish(), self.scratch.bytes)
     }
 }

@@ -3,7 +3,7 @@
 use tenlift_core::{DType, Scalar};
 
 use super::{Instance, Lowering};
-use crate::ir::{Builder, Conversion, Lane, Storage, Type, Value, Values};
+use crate::ir::{Builder, Condition, Conversion, Inst, Lane, Storage, Type, Value, Values};
 
 /// A scalar, which is the same in every lane; or a vector, in two registers if its lanes do not fit in one.
 ///
@@ -180,7 +180,12 @@ impl Lowering<'_> {
         let [a, b] = if self.lane(a) == self.lane(b) { [a, b] } else { self.alike(a, b) };
         let vector = [mask, a, b].iter().any(|&pack| self.is_vector(pack));
         let mask = if vector { self.resize(mask, self.lane(a)) } else { mask };
-        self.zip([mask, a, b], |builder, [mask, a, b]| builder.select(mask, a, b))
+        self.zip([mask, a, b], |builder, [mask, a, b]| match builder.function()[mask] {
+            // A clamp that is written with comparisons is exactly the instruction, NaN and all.
+            Inst::Compare(Condition::Lt, x, y) if builder.ty(a).is_float() && (x, y) == (a, b) => builder.min(a, b),
+            Inst::Compare(Condition::Lt, x, y) if builder.ty(a).is_float() && (x, y) == (b, a) => builder.max(a, b),
+            _ => builder.select(mask, a, b),
+        })
     }
 
     /// `instance`, running only where `condition` holds as well.
@@ -231,7 +236,12 @@ impl Lowering<'_> {
     pub(super) fn any_running(&mut self, instance: Instance) -> Option<Value> {
         let Some(mask) = instance.mask else { return instance.guard };
         let running = self.running(instance, self.lane(mask));
-        let merged = running.high.map_or(running.low, |high| self.builder.or(running.low, high));
-        Some(self.builder.any(merged))
+        Some(self.any(running))
+    }
+
+    /// A condition for an `if`: whether any lane of `mask` is set.
+    pub(super) fn any(&mut self, mask: Pack) -> Value {
+        let merged = mask.high.map_or(mask.low, |high| self.builder.or(mask.low, high));
+        self.builder.any(merged)
     }
 }

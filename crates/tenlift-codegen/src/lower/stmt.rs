@@ -29,7 +29,7 @@ impl<'k> Lowering<'k> {
                     self.memo.invalidate(buffer);
                 }
                 Stmt::Store { buffer, indices, reduce, value } => {
-                    self.store_statement(*buffer, indices, *reduce, *value, stmt.exprs())?;
+                    self.store_padded(*buffer, indices, *reduce, *value, stmt.exprs())?;
                 }
                 Stmt::Prefetch(buffer, indices) if self.is_in_memory(*buffer) => {
                     self.evaluate(&stmt.exprs(), &self.active.clone())?;
@@ -51,6 +51,40 @@ impl<'k> Lowering<'k> {
         self.memo.forget(mark);
         self.cells.truncate(cells);
         Ok(())
+    }
+
+    /// As [`Lowering::store_statement`]. Masked lanes cannot be transposed, so a value that is padded by a branch
+    /// gets a second version, for the blocks that hold no padding.
+    fn store_padded(
+        &mut self,
+        buffer: BufferId,
+        indices: &'k Indices,
+        reduce: Option<ReduceOp>,
+        value: ExprId,
+        roots: Vec<ExprId>,
+    ) -> Result<()> {
+        let (tables, active) = (self.tables, self.active.clone());
+        let mut transposes = |id: ExprId| match &tables[id] {
+            Expr::Load(buffer, indices) => self.transposable(*buffer, indices).is_some(),
+            _ => false,
+        };
+        let (condition, inside) = match tables[value] {
+            Expr::Branch(condition, inside, _) if tables.reachable([inside]).into_iter().any(&mut transposes) => {
+                (condition, inside)
+            }
+            _ => return self.store_statement(buffer, indices, reduce, value, roots),
+        };
+        self.evaluate(&[condition], &active)?;
+        let padding = |&instance: &Instance| {
+            let holds = self.spread(self.value(condition, instance));
+            self.restrict_to(instance, holds, false)
+        };
+        let padding: Vec<Instance> = active.iter().map(padding).collect();
+        let padded = self.any_of(&padding);
+        self.branch(padded, &[buffer].into(), |this, padded| {
+            let value = if padded { value } else { inside };
+            this.store_statement(buffer, indices, reduce, value, [&roots[..roots.len() - 1], &[value]].concat())
+        })
     }
 
     /// `roots` are the data in `indices`, and then `value`.
@@ -173,9 +207,14 @@ impl<'k> Lowering<'k> {
         if !holds_loops(block) {
             return self.block(block);
         }
-        let each: Vec<Value> = self.active.clone().into_iter().filter_map(|each| self.any_running(each)).collect();
-        let any = each[1..].iter().fold(each[0], |any, &next| self.builder.or(any, next));
+        let any = self.any_of(&self.active.clone());
         self.when(any, written, |this| this.block(block))
+    }
+
+    /// A condition for an `if`: whether any lane of these instances runs. Each of them has a mask.
+    fn any_of(&mut self, instances: &[Instance]) -> Value {
+        let each: Vec<Value> = instances.iter().filter_map(|&instance| self.any_running(instance)).collect();
+        each[1..].iter().fold(each[0], |any, &next| self.builder.or(any, next))
     }
 
     /// Runs the code that `then` writes, which stores to `written` at most, if `condition` is not zero.

@@ -34,6 +34,10 @@ pub(super) struct Facts {
     pub height: u32,
     /// Whether a math function, a root or a division is part of it.
     pub costly: bool,
+    /// Whether a branch is part of it.
+    pub branches: bool,
+    /// Whether it is on a side of some branch, and has other uses too.
+    pub contested: bool,
     /// Its operands, the tallest first, which is the order that needs the fewest registers.
     pub operands: SmallVec<[ExprId; 4]>,
 }
@@ -102,6 +106,8 @@ pub(super) struct Survey<'k> {
     var_levels: FxHashMap<Var, u64>,
     /// The lockstep loops around the declaration of each local.
     local_levels: SecondaryMap<BufferId, u64>,
+    /// The innermost loop around it.
+    declared_in: FxHashMap<BufferId, Var>,
 }
 
 /// Stands for a buffer in a set. Buffers that share a bit only cost each other some sharing.
@@ -127,6 +133,9 @@ pub(super) fn holds_loops(block: &[Stmt]) -> bool {
     Stmt::walk(block).any(|stmt| matches!(stmt, Stmt::For(_)))
 }
 
+/// For each buffer that a block does nothing with but reduce into, the one way in which it does.
+type Reduced = FxHashMap<BufferId, Option<ReduceOp>>;
+
 /// A reduction on its way out through the statements around it, in search of the outermost loop that can hold it.
 struct Candidate<'k> {
     buffer: BufferId,
@@ -151,9 +160,11 @@ impl<'k> Survey<'k> {
             reloads: FxHashMap::default(),
             var_levels: FxHashMap::default(),
             local_levels: SecondaryMap::new(),
+            declared_in: FxHashMap::default(),
         };
-        survey.assign_levels(&kernel.body, 0)?;
-        for id in kernel.tables.reachable(Stmt::walk(&kernel.body).flat_map(Stmt::exprs)) {
+        survey.assign_levels(&kernel.body, 0, None)?;
+        let exprs = kernel.tables.reachable(Stmt::walk(&kernel.body).flat_map(Stmt::exprs));
+        for &id in &exprs {
             survey.facts[id] = survey.find_facts(id);
             if let Expr::Load(buffer, indices) = &kernel.tables[id]
                 && survey.written.contains(buffer)
@@ -161,6 +172,7 @@ impl<'k> Survey<'k> {
                 survey.reloads.insert((*buffer, indices), id);
             }
         }
+        survey.find_contested(&exprs);
         survey.plan_block(&kernel.body, &mut Vec::new());
         Ok(survey)
     }
@@ -176,21 +188,27 @@ impl<'k> Survey<'k> {
         varies
     }
 
-    fn assign_levels(&mut self, block: &[Stmt], level: usize) -> Result<()> {
+    fn assign_levels(&mut self, block: &[Stmt], level: usize, around: Option<Var>) -> Result<()> {
         for stmt in block {
             match stmt {
                 Stmt::For(each) => {
                     let lockstep = matches!(each.kind, LoopKind::Vector(_) | LoopKind::Interleaved(_));
                     let bits = if lockstep && level < MAX_LEVELS { level_bits(level) } else { 0 };
                     ensure!(self.var_levels.insert(each.var, bits).is_none(), Internal, "two loops have one variable");
-                    self.ranges.declare(each.var, &each.begin, &each.end);
-                    self.assign_levels(&each.body, level + usize::from(bits != 0))?;
+                    // A bound that is read from data may change while the loop runs, and so proves nothing.
+                    if stmt.exprs().is_empty() {
+                        self.ranges.declare(each.var, &each.begin, &each.end);
+                    }
+                    self.assign_levels(&each.body, level + usize::from(bits != 0), Some(each.var))?;
                 }
                 Stmt::If { then, otherwise, .. } => {
-                    self.assign_levels(then, level)?;
-                    self.assign_levels(otherwise, level)?;
+                    self.assign_levels(then, level, around)?;
+                    self.assign_levels(otherwise, level, around)?;
                 }
-                Stmt::Declare(buffer) => self.local_levels[*buffer] = (0..level).map(level_bits).sum(),
+                Stmt::Declare(buffer) => {
+                    self.local_levels[*buffer] = (0..level).map(level_bits).sum();
+                    self.declared_in.extend(around.map(|var| (*buffer, var)));
+                }
                 Stmt::Store { .. } | Stmt::Prefetch(..) | Stmt::Call { .. } => {}
             }
         }
@@ -206,15 +224,31 @@ impl<'k> Survey<'k> {
             facts.reads |= operand.reads;
             facts.height = facts.height.max(operand.height);
             facts.costly |= operand.costly;
+            facts.branches |= operand.branches;
         }
         facts.height = facts.height.saturating_add(weight(expr) as u32);
         facts.costly |= weight(expr) > 1;
+        facts.branches |= matches!(expr, Expr::Branch(..));
         facts.varies |= expr.ints().iter().fold(0, |varies, index| varies | self.varies(index));
         if let Expr::Load(buffer, _) = *expr {
             facts.varies |= self.local_levels[buffer];
             facts.reads |= if self.written.contains(&buffer) { buffer_bit(buffer) } else { 0 };
         }
         facts
+    }
+
+    /// `exprs` have operands before their users.
+    fn find_contested(&mut self, exprs: &[ExprId]) {
+        let tables = &self.kernel.tables;
+        let mut uses: SecondaryMap<ExprId, (u32, bool)> = SecondaryMap::new();
+        for &id in exprs.iter().rev() {
+            let (count, guarded) = uses[id];
+            self.facts[id].contested = guarded && count > 1 && !matches!(tables[id], Expr::Constant(_));
+            for &operand in &self.facts[id].operands {
+                let side = matches!(tables[id], Expr::Branch(_, a, b) if operand == a || operand == b);
+                uses[operand] = (uses[operand].0 + 1, uses[operand].1 || guarded || side);
+            }
+        }
     }
 
     /// Plans the loops of `block`, and returns roughly how many instructions it comes to.
@@ -229,7 +263,10 @@ impl<'k> Survey<'k> {
                     let mut inner = Vec::new();
                     let body = self.plan_block(&each.body, &mut inner);
                     total = total.saturating_add(self.plan_loop(each, body));
-                    candidates.extend(inner.into_iter().filter_map(|candidate| self.carry_out(candidate, each)));
+                    if !inner.is_empty() {
+                        let reduced = self.only_reduced(&each.body);
+                        candidates.extend(inner.into_iter().filter_map(|inner| self.carry_out(inner, each, &reduced)));
+                    }
                 }
                 Stmt::If { then, otherwise, .. } => {
                     total = total.saturating_add(self.plan_block(then, candidates));
@@ -358,10 +395,9 @@ impl<'k> Survey<'k> {
     }
 
     /// Takes a reduction out through one more loop, and returns it if it may go further.
-    fn carry_out(&mut self, mut candidate: Candidate<'k>, each: &'k Loop) -> Option<Candidate<'k>> {
+    fn carry_out(&mut self, mut candidate: Candidate<'k>, each: &'k Loop, reduced: &Reduced) -> Option<Candidate<'k>> {
         let Candidate { buffer, indices, op, .. } = candidate;
-        let declared = Stmt::walk(&each.body).any(|stmt| *stmt == Stmt::Declare(buffer));
-        if declared || indices.iter().any(|index| index.uses(each.var)) {
+        if self.declared_in.get(&buffer) == Some(&each.var) || indices.iter().any(|index| index.uses(each.var)) {
             return None;
         }
         // To combine a variable with the identity is harmless. An element that is never stored to may not exist.
@@ -371,7 +407,7 @@ impl<'k> Survey<'k> {
             (None, Run::Vector(_)) if candidate.certain || variable => each.var,
             (None, Run::Vector(_)) => return None,
             (None, _) => return Some(Candidate { certain: candidate.certain && plan.runs, ..candidate }),
-            (Some((vector, _)), Run::InOrder) if variable && self.only_reduces(&each.body, buffer, op) => vector,
+            (Some((vector, _)), Run::InOrder) if variable && reduced.get(&buffer) == Some(&Some(op)) => vector,
             (Some(_), _) => return None,
         };
         let reduction = Reduction { vector, buffer, indices, op };
@@ -385,16 +421,26 @@ impl<'k> Survey<'k> {
         Some(candidate)
     }
 
-    /// Whether `block` does nothing with `buffer` but reduce into it with `op`.
-    fn only_reduces(&self, block: &[Stmt], buffer: BufferId, op: ReduceOp) -> bool {
-        let tables = &self.kernel.tables;
-        let exprs = tables.reachable(Stmt::walk(block).flat_map(Stmt::exprs));
-        !exprs.into_iter().any(|id| matches!(tables[id], Expr::Load(read, _) if read == buffer))
-            && Stmt::walk(block).all(|stmt| match stmt {
-                Stmt::Store { buffer: written, reduce, .. } => *written != buffer || *reduce == Some(op),
-                Stmt::For(Loop { kind: LoopKind::Parallel { .. }, .. }) | Stmt::Call { .. } => false,
-                _ => true,
-            })
+    fn only_reduced(&self, block: &[Stmt]) -> Reduced {
+        let (tables, mut reduced) = (&self.kernel.tables, Reduced::default());
+        for stmt in Stmt::walk(block) {
+            match *stmt {
+                Stmt::Store { buffer, reduce, .. } => {
+                    let op = reduced.entry(buffer).or_insert(reduce);
+                    *op = op.filter(|_| *op == reduce);
+                }
+                Stmt::For(Loop { kind: LoopKind::Parallel { .. }, .. }) | Stmt::Call { .. } => {
+                    return Reduced::default();
+                }
+                _ => {}
+            }
+        }
+        for id in tables.reachable(Stmt::walk(block).flat_map(Stmt::exprs)) {
+            if let Expr::Load(buffer, _) = tables[id] {
+                reduced.remove(&buffer);
+            }
+        }
+        reduced
     }
 }
 

@@ -110,13 +110,17 @@ fn channels_are_woven_together_and_apart() {
 #[test]
 fn a_transpose_loads_no_padding() {
     let case = case(|nest| {
-        let shape = [8, 8].map(Int::from);
-        let (x, out) = (nest.read(F32, &shape), nest.written(F32, &shape));
+        let (n, shape) = (Int::symbol("N"), [8, 8].map(Int::from));
+        let (x, shifted) = (nest.read(F32, &shape), nest.written(F32, &shape));
         nest.over(Interleaved(8), 8, |j| {
-            nest.over(Vector(8), 8, |i| out.store([j, i], nest.less(0, j).branch(x.at([i, &(j - 1)]), 1)));
+            nest.over(Vector(8), 8, |i| shifted.store([j, i], -nest.less(0, j).branch(x.at([i, &(j - 1)]), 1)));
+        });
+        let (rows, padded) = (nest.read(F32, &[n.clone(), 16.into()]), nest.written(F32, &[16.into(), 24.into()]));
+        nest.over(Interleaved(8), 16, |j| {
+            nest.over(Vector(8), 24, |i| padded.store([j, i], nest.less(i, &n).branch(rows.at([i, j]), 0)));
         });
     });
-    case.check(&[&[]]);
+    case.check(&[&[("N", 11)], &[("N", 24)], &[("N", 0)]]);
 }
 
 #[test]
@@ -209,6 +213,23 @@ fn an_empty_loop_loads_nothing_ahead_of_itself() {
 }
 
 #[test]
+fn a_bound_from_data_is_read_once() {
+    let case = case(|nest| {
+        let shape = [Int::from(6)];
+        let (x, out) = (nest.read(I64, &shape), nest.written(I64, &shape));
+        let limit = nest.variable_holding("limit", nest.constant(6i64));
+        let bound = limit.get().unchecked_index();
+        nest.over(Unrolled(4), &bound, |i| {
+            limit.set(limit.get() - 2);
+            out.store([i], nest.index((&bound - i) / 3));
+            // Once this is empty, its load is out of range.
+            nest.between(Vector(8), i, &bound, |_| out.accumulate(ReduceOp::Add, [i], x.at([&bound])));
+        });
+    });
+    case.check(&[&[]]);
+}
+
+#[test]
 fn host_calls_see_locals_and_parameters() {
     let case = case(|nest| {
         let shape = [Int::from(5)];
@@ -231,7 +252,9 @@ fn long_and_deep_expressions_compile() {
         nest.over(Vector(8), 9, |i| {
             let chain = (0..5_000).fold(x.at([i]), |value, step| value + (value ^ step));
             let branches = (0..300).fold(chain, |rest, step| x.at([step % 9]).gt(step / 9 + 3).branch(x.at([i]), rest));
-            out.store([i], branches);
+            // Each step uses the one before both on a side of a branch and after it.
+            let doubled = (0..60).fold(branches, |value, step| nest.less(i, step % 8).branch(value, 1) + value * 2);
+            out.store([i], doubled);
         });
     });
     case.check(&[&[]]);

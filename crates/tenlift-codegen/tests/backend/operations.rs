@@ -68,7 +68,7 @@ fn exact_operations_give_the_same_bits() {
             let exprs = unary.map(|&op| Expr::Unary(op, x.id())).chain(binary);
             // A result that is used again shows whether it was wrapped to its width.
             let uses = |value: Value<'_>| [value.id(), value.cast(DType::F64).id()].map(|id| nest.value(id));
-            exprs.flat_map(|expr| uses(nest.intern(expr))).chain([x.lt(y).select(x, y)]).collect()
+            exprs.flat_map(|expr| uses(nest.intern(expr))).chain([x.lt(y).select(x, y), x.lt(y).select(y, x)]).collect()
         });
         check_pairs(&case, dtype, &identical);
     }
