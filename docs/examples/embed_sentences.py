@@ -7,10 +7,9 @@ python embed_sentences.py [QUERY SENTENCE...]
 import sys
 
 import numpy as np
+import tenlift as tl
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
-
-import tenlift as tl
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 DEFAULT = [

@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tenlift as tl
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
-
-import tenlift as tl
 
 REPOSITORY = "distilbert/distilgpt2"
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx_support import assert_same, session
-
 import tenlift as tl
+from onnx_support import assert_same, session
 
 CASES = sorted((Path(__file__).parents[1] / "ops").glob("*.tl"))
 

@@ -4,11 +4,10 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+import tenlift as tl
 from onnx_support import assert_same, session
 
-import tenlift as tl
-
-SIZES = [{"B": 2, "S": 7}, {"B": 3, "S": 12}, {"B": 1, "S": 5}]
+SIZES = [{"B": 2, "S": 7, "T": 7}, {"B": 3, "S": 12, "T": 1}, {"B": 1, "S": 5, "T": 5}]
 
 
 def model(opset: int, text: str) -> bytes:
@@ -23,7 +22,7 @@ def feed(program: tl.Program, sizes: dict[str, int]) -> dict[str, np.ndarray]:
     """Normal floats, any bytes, and wider integers from 1 to 4."""
     generator, arrays = np.random.default_rng(sizes["S"]), {}
     for name, dtype, shape in program.inputs:
-        concrete = [sizes.get(size, size) for size in shape]
+        concrete = [{**sizes, "C": sizes["S"]}.get(size, size) for size in shape]
         if dtype.kind == "f":
             arrays[name] = generator.standard_normal(concrete).astype(dtype)
         else:
@@ -85,6 +84,8 @@ SYMBOLIC = {
         y, z = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], scan_output_axes=[-1],
             scan_output_directions=[1],
             body = b (float[B] v, float[B] e) => (float[B] w, float[B] u) { w = Add(v, e) u = Mul(w, e) }>(a, x) }"""),
+    "scan_with_two_names_for_a_size": (16, """(float[S] a, float[B,C] x) => (y) {
+        y = Scan<num_scan_inputs=1, body = b (float[S] v, float[C] e) => (float[S] w) { w = Add(v, e) }>(a, x) }"""),
     "sequences": (17, """(float[B,4,S] x) => (y) <int64 at = {-1}> { s = SplitToSequence<axis=1, keepdims=0>(x)
         l = SequenceAt(s, at) e = SequenceErase(s) i = SequenceInsert(e, l, at)
         m = SequenceMap<body = b (float[B,S] v) => (float[B,S] w) { w = Relu(v) }>(i)
@@ -136,6 +137,9 @@ SPECIALISED = {
     "squeeze_all": (13, "(float[B,1,S] x) => (y) { y = Squeeze(x) }"),
     "repeats_are_an_input": (13, "(float[B,S] x, int64[2] n) => (y) { y = Tile(x, n) }"),
     "resize_by_a_third": (13, IMAGE + "<float[4] s = {1,1,1.34,1}> { y = Resize(x, , s) }"),
+    "loop_with_two_names_for_a_size": (16, """(float[B,S] x, float[B,T] t) => (y) <bool go = {1}, float limit = {99}> {
+        y = Loop<body = b (int64 i, bool c, float[B,S] v) => (bool d, float[B,S] w) {
+            a = Abs(t) w = Add(v, a) m = ReduceMax<keepdims=0>(w) d = Less(m, limit) }>(, go, x) }"""),
     "if_changes_the_rank": (16, """(float[B,S] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}> {
         s = Shape(x) n = Gather(s, zero) c = Equal(n, one)
         y = If<then_branch = a () => (p) { p = Squeeze(x, zero) }, else_branch = b () => (q) { q = Neg(x) }>(c) }"""),

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
+import tenlift as tl
 from onnx import numpy_helper
 from onnx_support import assert_same, session
-
-import tenlift as tl
 
 LONG = bool(os.environ.get("TENLIFT_LONG"))
 long = pytest.mark.skipif(not LONG, reason="it is slow or downloads a model; set TENLIFT_LONG=1")

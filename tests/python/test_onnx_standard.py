@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
-
 import tenlift as tl
+from onnx.backend.test.loader import load_model_tests
 
 NAMES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
 DTYPES = {getattr(onnx.TensorProto, name) for name in NAMES.split()}

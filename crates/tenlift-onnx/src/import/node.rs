@@ -303,14 +303,18 @@ impl<'a> Node<'a> {
     /// Whether `value` is below zero. If that cannot be proved either way, the answer is the one for sizes that are
     /// not tiny, and each call checks it.
     pub(super) fn is_negative(&self, value: &Int) -> Result<bool> {
-        const TYPICAL_SIZE: i64 = 64;
         if Ranges::default().non_negative(value) {
             return Ok(false);
         }
-        let negative = value.evaluate(&mut |_| Some(TYPICAL_SIZE)).is_some_and(|typical| typical < 0);
+        let negative = typical(value).is_some_and(|typical| typical < 0);
         if negative { self.require_at_most(value, &(-1).into()) } else { self.require_at_most(&Int::ZERO, value) }?;
         Ok(negative)
     }
+}
+
+/// `value` for sizes that are all alike, and not tiny.
+pub fn typical(value: &Int) -> Option<i64> {
+    value.evaluate(&mut |_| Some(64))
 }
 
 fn missing(name: &str) -> Error {

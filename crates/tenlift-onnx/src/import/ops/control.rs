@@ -4,16 +4,16 @@
 //! import, which may mean specialising on an input.
 
 use tenlift_core::{DType, Int, Result, bail, ensure};
-use tenlift_graph::{Definition, Value, Values};
+use tenlift_graph::{Definition, Type, Value, Values};
 use tenlift_ops::Ops;
 
 use super::as_scalar;
 use crate::import::Node;
 use crate::import::known::Unknown;
-use crate::import::node::wrap_axis;
+use crate::import::node::{typical, wrap_axis};
 use crate::import::registry::{Entry, Rule::*};
 use crate::import::scope::Item;
-use crate::scan::{same_types, scan};
+use crate::scan::{self, scan};
 
 pub const OPS: &[Entry] = &[
     Entry::new("If", Items(branch)).but("If the data decides the branch, both must give the same shapes."),
@@ -34,6 +34,18 @@ fn tensors(items: &[Item]) -> Result<Values> {
 
 fn items(values: &[Value]) -> Vec<Item> {
     values.iter().copied().map(Item::Tensor).collect()
+}
+
+/// Refuses types that differ. Where only the names of their sizes do, it asks for the sizes instead.
+fn same_types(n: &Node, found: &[Type], wanted: &[Type], what: &str) -> Result<()> {
+    let sizes = |types| <[Type]>::iter(types).flat_map(|ty| &ty.shape);
+    let differing = sizes(found).zip(sizes(wanted)).filter(|(found, wanted)| found != wanted);
+    let may_be_equal =
+        |(a, b): (&Int, &Int)| a.as_constant().is_some() != b.as_constant().is_some() || typical(a) == typical(b);
+    if found.iter().map(Type::rank).eq(wanted.iter().map(Type::rank)) && differing.clone().all(may_be_equal) {
+        differing.flat_map(|(a, b)| [a, b]).try_for_each(|size| n.fixed(size).map(drop))?;
+    }
+    scan::same_types(found, wanted, what)
 }
 
 /// Whether the `bool` in `condition` holds, if that is known.
@@ -57,11 +69,11 @@ fn branch(n: &Node) -> Result<Vec<Item>> {
     let closure = |name| n.subgraph(&[], |_| tensors(&n.inline(name, &[])?));
     let results = closure("then_branch").and_then(|then| {
         let otherwise = closure("else_branch")?;
-        same_types(&otherwise.graph.output_types(), &then.graph.output_types(), "the results of the branches")?;
+        same_types(n, &otherwise.graph.output_types(), &then.graph.output_types(), "the results of the branches")?;
         n.if_node(condition, then, otherwise)
     });
     // What a branch requires of sizes would be required of calls that take the other one too.
-    if can_specialise && (results.is_err() || checks() > checks_before) {
+    if can_specialise && !n.is_demanding() && (results.is_err() || checks() > checks_before) {
         return Err(n.demand(unknown));
     }
     Ok(items(&results?))
@@ -100,7 +112,7 @@ fn conditional_loop(n: &Node, limit: Option<Value>, condition: Option<Value>, in
     let last = n.while_loop(&state, goes_on, |state| {
         let (again, next) = round(n, state[0], &items(&state[2..]))?;
         let next = tensors(&next)?;
-        same_types(&n.types_of(&next)?, &n.types_of(initial)?, "the values that a loop carries")?;
+        same_types(n, &n.types_of(&next)?, &n.types_of(initial)?, "the values that a loop carries")?;
         Ok([n.add(state[0], 1)?, if condition.is_some() { again } else { state[1] }].into_iter().chain(next).collect())
     })?;
     Ok(last[2..].to_vec())
@@ -117,6 +129,7 @@ fn counted_loop(n: &Node, limit: Option<Value>, condition: Option<Value>, initia
         ensure!(condition.is_none() || matches!(decided(n, again)?, Ok(true)), Unsupported, "{OPEN_ENDED}");
         let mut next = tensors(&results)?.into_vec();
         let slices = next.split_off(initial.len());
+        same_types(n, &n.types_of(&next)?, &n.types_of(initial)?, "the values that a loop carries")?;
         Ok((next, slices))
     })?;
     Ok([carried, stacks].concat())
@@ -186,6 +199,11 @@ fn scan_once(n: &Node, inputs: &[Value], scanned: usize, directions: &str) -> Re
         let slices: Values = sources.iter().map(|source| n.gather(source, step, 0, 0)).collect::<Result<_>>()?;
         let mut next = tensors(&n.inline("body", &items(&[carried, &slices].concat()))?)?.into_vec();
         let slices = next.split_off(initial.len().min(next.len()));
+        // The standard has a state keep its shape, under whatever names.
+        for (next, &state) in next.iter_mut().zip(carried) {
+            n.require_same_shape(&n.shape(*next), &n.shape(state))?;
+            *next = n.reshape(*next, n.shape(state))?;
+        }
         Ok((next, slices))
     })?;
     for (position, stack) in stacks.into_iter().enumerate() {

@@ -12,7 +12,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("Compress", One(compress)).but("The condition is a constant or a small input."),
     Entry::new("Gather", One(gather)),
     Entry::new("GatherElements", One(gather_elements)),
-    Entry::new("GatherND", One(|n| n.gather_nd(n.input(0)?, n.input(1)?, n.int("batch_dims", 0)?))),
+    Entry::new("GatherND", One(|n| n.gather_nd(n.input(0)?, coordinates(n)?, n.int("batch_dims", 0)?))),
     Entry::new("NonZero", One(non_zero)).but("The operand comes from constants, shapes or small inputs."),
     Entry::new("ReverseSequence", One(reverse_sequence)),
     Entry::new("Scatter", One(scatter_elements)),
@@ -44,6 +44,12 @@ fn gather_elements(n: &Node) -> Result<Value> {
     n.take_along_axis(x, indices, axis)
 }
 
+/// Input 1, whose last size is a number of axes and so cannot be symbolic.
+fn coordinates(n: &Node) -> Result<Value> {
+    let (indices, shape) = n.at_least(1, 1)?;
+    n.fixed(&shape[shape.len() - 1]).map(|_| indices)
+}
+
 /// A scatter by the node's reduction, given one that takes the data, the updates and one of our own reductions.
 fn scatter(n: &Node, write: impl Fn(Value, Value, &str) -> Result<Value>) -> Result<Value> {
     let (x, updates) = (n.input(0)?, n.input(2)?);
@@ -65,7 +71,7 @@ fn scatter_elements(n: &Node) -> Result<Value> {
 }
 
 fn scatter_nd(n: &Node) -> Result<Value> {
-    scatter(n, |x, updates, reduce| n.scatter_nd(x, n.input(1)?, updates, reduce))
+    scatter(n, |x, updates, reduce| n.scatter_nd(x, coordinates(n)?, updates, reduce))
 }
 
 fn tensor_scatter(n: &Node) -> Result<Value> {
