@@ -66,7 +66,8 @@ SYMBOLIC = {
         y, h, c = LSTM<hidden_size=4, direction="bidirectional">(x, w, r, b, n, g, g, p) }"""),
     "gru": (14, """(float[S,B,3] x, float[1,12,3] w, float[1,12,4] r, float[1,24] b, int32[B] n) => (y, h) {
         y, h = GRU<hidden_size=4, direction="reverse", linear_before_reset=1, clip=1.5,
-            activations=["HardSigmoid", "Softsign"], activation_alpha=[0.3], activation_beta=[0.4]>(x, w, r, b, n) }"""),
+            activations=["HardSigmoid", "Softsign"], activation_alpha=[0.3], activation_beta=[0.4]>(
+            x, w, r, b, n) }"""),
     "if_on_data": (16, """(float[B,S] x) => (y) <float zero = {0}> { t = ReduceSum<keepdims=0>(x) c = Less(t, zero)
         y = If<then_branch = a () => (float[B,S] p) { p = Neg(x) },
             else_branch = b () => (float[B,S] q) { q = Mul(x, t) }>(c) }"""),
@@ -137,7 +138,8 @@ SPECIALISED = {
     "squeeze_all": (13, "(float[B,1,S] x) => (y) { y = Squeeze(x) }"),
     "repeats_are_an_input": (13, "(float[B,S] x, int64[2] n) => (y) { y = Tile(x, n) }"),
     "resize_by_a_third": (13, IMAGE + "<float[4] s = {1,1,1.34,1}> { y = Resize(x, , s) }"),
-    "loop_with_two_names_for_a_size": (16, """(float[B,S] x, float[B,T] t) => (y) <bool go = {1}, float limit = {99}> {
+    "loop_with_two_names_for_a_size": (16, """(float[B,S] x, float[B,T] t) => (y)
+        <bool go = {1}, float limit = {99}> {
         y = Loop<body = b (int64 i, bool c, float[B,S] v) => (bool d, float[B,S] w) {
             a = Abs(t) w = Add(v, a) m = ReduceMax<keepdims=0>(w) d = Less(m, limit) }>(, go, x) }"""),
     "if_changes_the_rank": (16, """(float[B,S] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}> {
