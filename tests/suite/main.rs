@@ -12,5 +12,8 @@ mod ops;
 mod pairs;
 mod quotients;
 mod random;
+mod random_schedules;
+mod scheduling;
 mod support;
+mod tensor_expressions;
 mod transforms;

@@ -264,18 +264,14 @@ impl<'a> Verifier<'a> {
     }
 
     fn int(&self, int: &Int) -> Result<()> {
-        let mut stray = false;
+        let (mut stray, mut mistyped) = (false, false);
         int.visit(|atom| match *atom {
             Atom::Var(var) => stray |= self.loops.iter().all(|(open, _)| *open != var),
-            Atom::Data(number) => stray |= self.tables.dtype(ExprId::from_u32(number)) != DType::I64,
+            Atom::Data(number) => mistyped |= self.tables.dtype(ExprId::from_u32(number)) != DType::I64,
             Atom::Symbol(_) | Atom::Apply(..) => {}
         });
-        ensure!(
-            !stray,
-            Internal,
-            "the index `{}` uses a variable outside its loop, or data that is not i64",
-            self.tables.text(int)
-        );
+        ensure!(!mistyped, Internal, "an index reads data that is not i64");
+        ensure!(!stray, Internal, "the index `{}` uses a variable outside its loop", self.tables.text(int));
         Ok(())
     }
 
