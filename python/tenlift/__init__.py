@@ -5,6 +5,7 @@
 """
 
 from . import _dtypes
+from . import loops as loops
 from ._array_api import arange as arange
 from ._array_api import asarray as asarray
 from ._array_api import einsum as einsum
@@ -19,6 +20,7 @@ from ._control import cond as cond
 from ._control import fori_loop as fori_loop
 from ._control import host_call as host_call
 from ._control import while_loop as while_loop
+from ._custom import custom_op as custom_op
 from ._errors import Error as Error
 from ._errors import TracingError as TracingError
 from ._jit import Jitted as Jitted

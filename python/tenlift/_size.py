@@ -27,6 +27,8 @@ def _arithmetic(sign: str, on_numbers: Callable[[Any, Any], Any]) -> tuple[Any, 
             result = _native.Int.apply(sign, to_native(a), to_native(b))
             if result is not None:
                 return from_native(result)
+        if hasattr(a, "_scope") or hasattr(b, "_scope"):
+            return NotImplemented
         return on_numbers(*(_as_number(side) if isinstance(side, Size) else side for side in (a, b)))
 
     return apply, lambda a, b: apply(b, a)
@@ -67,6 +69,8 @@ class Size:
     def _compare(self, other: Any, compare: Callable[[Any, Any], Any]) -> Any:
         from ._tracing import current
 
+        if hasattr(other, "_scope"):
+            return NotImplemented
         if not isinstance(other, Size | int | np.integer):
             return (
                 compare(_as_number(self), other)

@@ -7,6 +7,7 @@ mod arrays;
 mod builder;
 mod errors;
 mod jit;
+mod loops;
 mod openmp;
 mod options;
 mod program;
@@ -24,6 +25,11 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::Pullback>()?;
     module.add_class::<builder::Value>()?;
     module.add_class::<jit::Dispatcher>()?;
+    module.add_class::<loops::Buffer>()?;
+    module.add_class::<loops::Function>()?;
+    module.add_class::<loops::Loop>()?;
+    module.add_class::<loops::Schedule>()?;
+    module.add_class::<loops::Scope>()?;
     module.add_class::<program::Model>()?;
     module.add_class::<program::Program>()?;
     module.add_class::<size::Int>()?;
@@ -31,5 +37,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(arrays::describe, module)?)?;
     module.add_function(wrap_pyfunction!(jit::set_tracing, module)?)?;
     module.add_function(wrap_pyfunction!(registry::ops, module)?)?;
+    module.add_function(wrap_pyfunction!(registry::register_composite, module)?)?;
+    module.add_function(wrap_pyfunction!(registry::register_primitive, module)?)?;
     module.add_function(wrap_pyfunction!(tree::flatten, module)?)
 }

@@ -52,6 +52,8 @@ pub(crate) struct Program {
     input_names: Vec<Py<PyString>>,
     output_names: Vec<Py<PyString>>,
     keywords: Py<PyDict>,
+    /// Whether the graph says all that the program does, as it does not for loops that were written by hand.
+    has_graph: bool,
 }
 
 impl Program {
@@ -63,7 +65,21 @@ impl Program {
         let program = py.detach(make).or_raise()?;
         let names = |ports: &[Port]| ports.iter().map(|port| PyString::intern(py, port.name()).unbind()).collect();
         let (input_names, output_names) = (names(program.inputs()), names(program.outputs()));
-        Ok(Program { program, input_names, output_names, keywords: keywords.unbind() })
+        Ok(Program { program, input_names, output_names, keywords: keywords.unbind(), has_graph: true })
+    }
+
+    pub fn without_graph(self) -> Program {
+        Program { has_graph: false, ..self }
+    }
+
+    fn model(&self) -> PyResult<&tenlift::Model> {
+        if !self.has_graph {
+            throw!(
+                Unsupported,
+                "a program made of tensor expressions cannot be saved or pickled: build it again instead"
+            );
+        }
+        Ok(self.program.model())
     }
 
     #[inline]
@@ -210,7 +226,8 @@ impl Program {
 
     /// Saves the graph and its constants as `.tl` or `.onnx`, by the extension of `path`.
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.program.model().save(path)).or_raise()
+        let model = self.model()?;
+        py.detach(|| model.save(path)).or_raise()
     }
 
     /// Frees the scratch memory that calls keep. The next call allocates it again.
@@ -219,7 +236,7 @@ impl Program {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let bytes = Model(self.program.model().clone()).to_bytes(py)?;
+        let bytes = Model(self.model()?.clone()).to_bytes(py)?;
         (py.import("tenlift._programs")?.getattr("unpickle")?, (bytes, &self.keywords)).into_pyobject(py)
     }
 

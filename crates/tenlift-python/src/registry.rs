@@ -2,11 +2,16 @@
 
 use std::sync::Arc;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use tenlift::{OpDef, Registry};
+use tenlift::{ErrorKind, OpDef, Param, ParamKind, Registry, Type};
 use tenlift_core::fork::Lock;
+use tenlift_graph::Call;
 
-use crate::builder::argument_to_python;
+use crate::builder::{Builder, Value, argument_from_python, argument_to_python};
+use crate::errors::{OrRaise, set_aside, throw};
+use crate::loops::Function;
+use crate::size::type_to_python;
 
 static EXTENDED: std::sync::LazyLock<Lock<Option<Arc<Registry>>>> = std::sync::LazyLock::new(Lock::default);
 
@@ -30,4 +35,72 @@ pub(crate) fn ops(py: Python<'_>) -> PyResult<Vec<(String, String, Vec<Parameter
         Ok((op.name.clone(), op.doc.clone(), parameters.collect::<PyResult<_>>()?))
     };
     current().iter().map(|(_, op)| describe(op)).collect()
+}
+
+/// An op's operands by name, and its attributes: each a name, a kind, and a default unless it is required.
+type Signature<'py> = (Vec<String>, Vec<(String, String, Option<Bound<'py, PyAny>>)>);
+
+fn params((operands, attributes): Signature<'_>) -> PyResult<Vec<Param>> {
+    let mut params: Vec<Param> = operands.iter().map(|name| Param::new(name, ParamKind::Tensor)).collect();
+    for (name, kind, default) in attributes {
+        let kind = match kind.as_str() {
+            "bool" => ParamKind::Bool,
+            "int" => ParamKind::Int,
+            "float" => ParamKind::Float,
+            "str" => ParamKind::Str,
+            "tuple" => ParamKind::Ints,
+            _ => throw!(Graph, "the attribute `{name}` must be a bool, an int, a float, a str or a tuple of ints"),
+        };
+        let default = default.map(|default| argument_from_python(&default, false)).transpose()?;
+        let default = default.map(|default| default.map(&mut |it| it.value, &mut Clone::clone));
+        params.push(Param { default, ..Param::new(&name, kind) });
+    }
+    Ok(params)
+}
+
+fn register(op: OpDef) -> PyResult<()> {
+    let mut extended = EXTENDED.lock();
+    let mut registry = Registry::clone(&extended.clone().unwrap_or_else(tenlift::registry));
+    let outcome = registry.register(op).map(|_| *extended = Some(registry.into()));
+    drop(extended);
+    outcome.or_raise()
+}
+
+/// Adds an op whose results are `decompose(builder, arguments)`.
+#[pyfunction]
+pub(crate) fn register_composite(
+    name: &str,
+    doc: String,
+    signature: Signature<'_>,
+    decompose: Py<PyAny>,
+) -> PyResult<()> {
+    let rule = move |builder: &tenlift::Builder, call: &Call| {
+        Python::attach(|py| {
+            let results = Builder::lend(py, builder, |lent| {
+                let mut tensor = |&value: &tenlift::Value| Value::from(value).into_bound_py_any(py);
+                let args = call.args.iter().map(|arg| argument_to_python(py, arg, &mut tensor));
+                decompose.bind(py).call1((lent, args.collect::<PyResult<Vec<_>>>()?))?.extract::<Vec<Value>>()
+            });
+            let results = results.map_err(|exception| set_aside(py, exception, ErrorKind::Graph))?;
+            results.iter().map(|result| builder.check_usable(result.value).map(|()| result.value)).collect()
+        })
+    };
+    register(OpDef { doc, decomposition: Some(Arc::new(rule)), ..OpDef::new(name, params(signature)?) })
+}
+
+/// Adds an op whose loops are `define(arguments)`, in which each operand is its type.
+#[pyfunction]
+pub(crate) fn register_primitive(name: &str, doc: String, signature: Signature<'_>, define: Py<PyAny>) -> PyResult<()> {
+    let rule = move |call: &Call<Type>| {
+        Python::attach(|py| {
+            let function = || {
+                let mut tensor = |ty: &Type| type_to_python(py, ty)?.into_bound_py_any(py);
+                let args = call.args.iter().map(|arg| argument_to_python(py, arg, &mut tensor));
+                let function = define.bind(py).call1((args.collect::<PyResult<Vec<_>>>()?,))?;
+                Ok(function.cast::<Function>()?.get().0.clone())
+            };
+            function().map_err(|exception| set_aside(py, exception, ErrorKind::Graph))
+        })
+    };
+    register(OpDef { doc, ..tenlift::loops::op(name, params(signature)?, rule) })
 }

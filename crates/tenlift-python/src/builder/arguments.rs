@@ -14,7 +14,7 @@ use super::Value;
 use crate::errors::throw;
 use crate::size;
 
-pub(super) fn argument_from_python(object: &Bound<'_, PyAny>, in_list: bool) -> PyResult<Arg<Value>> {
+pub(crate) fn argument_from_python(object: &Bound<'_, PyAny>, in_list: bool) -> PyResult<Arg<Value>> {
     Ok(if object.is_none() {
         Arg::None
     } else if let Ok(value) = object.cast::<Value>() {

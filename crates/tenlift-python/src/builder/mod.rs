@@ -11,8 +11,8 @@ use tenlift::{Arg, DType, Result, Symbol, Type, Values};
 use tenlift_core::error;
 use tenlift_graph::Mode;
 
-pub(crate) use self::arguments::argument_to_python;
-use self::arguments::{apply, argument_from_python};
+use self::arguments::apply;
+pub(crate) use self::arguments::{argument_from_python, argument_to_python};
 use crate::arrays::to_tensor;
 use crate::errors::{OrRaise, throw};
 use crate::program::Model;
