@@ -252,7 +252,11 @@ impl Generator {
         ];
         let channels = length(&shape[1]);
         let groups = if self.chance(0.6) { 1 } else { self.divisor(channels) };
-        let filters = (length(&self.width(x, channels)) / groups).clamp(1, 40);
+        let filters = if channels >= 16 && groups == 1 {
+            self.pick(&[8, 16, 32, 32, 33])
+        } else {
+            (length(&self.width(x, channels)) / groups).clamp(1, 40)
+        };
         let reach = |axis: usize| (window[axis] - 1) * dilation[axis] + 1;
         match op {
             "correlate" | "convolution" | "conv_transpose" => {

@@ -64,6 +64,8 @@ pub struct Case {
     pub slots: Vec<Slot>,
     pub outputs: Vec<usize>,
     pub transform: Transform,
+    /// Whether convolutions may use Winograd's method.
+    pub winograd: bool,
     /// Whether symbolic sizes become constants.
     pub fixed: bool,
     /// What to tell the scheduler that every symbolic size is likely to be.

@@ -12,6 +12,13 @@ const COMMON: &str = "add add multiply multiply subtract maximum where astype as
     argmax mean var softmax layer_norm matmul matmul matmul linear contract convolution convolution attention reshape \
     reshape permute_dims permute_dims broadcast_to slice concat pad flip gather max_pool cumulative_sum";
 
+/// Ops on rows, which merge into long kernels.
+const ROWS: &str = "matmul matmul linear linear attention softmax log_softmax layer_norm rms_norm add add multiply gelu \
+    where sum max mean argmax logsumexp reshape matrix_transpose permute_dims slice astype";
+/// Ops on images, whose layout the compiler chooses. None makes an infinity out of ordinary numbers.
+const IMAGES: &str = "convolution convolution convolution convolution conv_transpose relu relu add multiply max_pool \
+    avg_pool batch_norm group_norm concat pad mean resize";
+
 pub struct Generator {
     pub random: SmallRng,
     pub case: Case,
@@ -24,6 +31,8 @@ pub struct Generator {
     pub budget: usize,
     /// The chance that a size is symbolic.
     symbolic: f64,
+    /// The chance that an input is a constant.
+    constant: f64,
     /// The chance that an element is an edge case.
     extreme: f64,
 }
@@ -39,6 +48,7 @@ impl Generator {
             // The largest are what it takes to block for the cache and to use threads.
             budget: *[60, 60, 400, 400, 400, 3000, 3000, 3000, 3000, 70_000].choose(&mut random).unwrap(),
             symbolic: *[0.0, 0.0, 0.3, 1.0].choose(&mut random).unwrap(),
+            constant: 0.2,
             extreme: *[0.0, 0.0, 0.002, 0.05, 0.4].choose(&mut random).unwrap(),
             random,
         }
@@ -48,14 +58,21 @@ impl Generator {
     pub fn graph(mut self) -> Result<Case> {
         let registry = tenlift::registry();
         let all: Vec<&str> = registry.iter().map(|(_, op)| op.name.as_str()).collect();
-        let common: Vec<&str> = COMMON.split_whitespace().collect();
+        let theme = self.pick(&[COMMON, COMMON, COMMON, COMMON, ROWS, ROWS, ROWS, IMAGES]);
+        let common: Vec<&str> = theme.split_whitespace().collect();
+        if theme == IMAGES {
+            (self.budget, self.constant, self.dtype) = (12_000, 0.7, self.pick(&[self.dtype, DType::F32]));
+            // Winograd's method spreads an infinity over its tile.
+            self.case.winograd = self.extreme == 0.0 && matches!(self.dtype, DType::F32 | DType::F64);
+        }
         let (wanted, mut steps) = (self.random.random_range(1..=8), Vec::<usize>::new());
         for _ in 0..5 * wanted {
-            let ops = if self.chance(0.65) { &common } else { &all };
+            let ops = if theme != COMMON || self.chance(0.6) { &common } else { &all };
             let op = self.pick(ops);
             let x = match steps.last() {
                 Some(&last) if self.chance(0.7) => last,
                 Some(_) if self.chance(0.8) => self.below(self.case.slots.len()),
+                _ if theme == IMAGES => self.image(),
                 _ => self.operand_for(op),
             };
             steps.extend(self.try_op(op, x)?);
@@ -142,8 +159,10 @@ impl Generator {
 
     /// A size of at most `limit`, often on or beside a multiple of a vector's length.
     pub fn any_size(&mut self, limit: usize) -> Int {
-        let usual =
-            [1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 67, 96, 128, 130, 256, 300, 1024, 2051];
+        let usual = [
+            1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 67, 96, 128, 130, 256, 300, 1024, 2051,
+            9001, 40_000,
+        ];
         let fitting = &usual[..usual.partition_point(|&size| size <= limit).max(1)];
         let value = match self.below(60) {
             0 => 0,
@@ -177,6 +196,16 @@ impl Generator {
         self.input(self.dtype, &shape)
     }
 
+    fn image(&mut self) -> usize {
+        let (batch, channels) = (self.pick(&[1, 1, 2, 3]), self.pick(&[1, 3, 8, 16, 20, 32, 32, 40]));
+        let (height, width) = (3 + self.below(14 / batch), 3 + self.below(14));
+        let shape = [self.size(batch), channels.into(), self.size(height), self.size(width)];
+        let constant = std::mem::take(&mut self.constant);
+        let image = self.input(self.dtype, &shape);
+        self.constant = constant;
+        image
+    }
+
     /// A new input of ordinary numbers and edge cases.
     pub fn input(&mut self, dtype: DType, shape: &[Int]) -> usize {
         let (extreme, style) = (self.extreme, self.below(4));
@@ -204,9 +233,9 @@ impl Generator {
 
     /// A new input whose elements `element` draws. Along some axes they may repeat, as those of a broadcast view do.
     pub fn input_of(&mut self, dtype: DType, shape: &[Int], mut element: impl FnMut(&mut SmallRng) -> Scalar) -> usize {
-        let supply = match self.below(10) {
-            0 | 1 => Supply::Constant,
-            2 | 3 => Supply::Strided(self.random.random()),
+        let supply = match self.below(4) {
+            _ if self.chance(self.constant) => Supply::Constant,
+            0 => Supply::Strided(self.random.random()),
             _ => Supply::Dense,
         };
         let shape: Vec<Int> = shape

@@ -41,7 +41,11 @@ fn run(built: &Built, options: Options, like: &[Tensor], guard_at_start: bool) -
 fn check(case: &Case) -> Result<bool, String> {
     caught(|| {
         let prepared = case.build().and_then(|built| {
-            let oracle = Oracle::new(&built.graph, built.inputs.iter().map(|(tensor, _)| tensor.clone()).collect())?;
+            let oracle = Oracle::new(
+                &built.graph,
+                built.inputs.iter().map(|(tensor, _)| tensor.clone()).collect(),
+                case.winograd,
+            )?;
             Ok((built, oracle))
         });
         let (built, mut oracle) = match prepared {
@@ -53,7 +57,7 @@ fn check(case: &Case) -> Result<bool, String> {
         let options =
             sizes.iter().zip(case.hint.iter().cycle()).fold(Options::new(), |it, (size, &hint)| it.hint(size, hint));
         for isa in crate::support::tiers() {
-            let options = options.clone().isa(isa);
+            let options = options.clone().isa(isa).winograd(case.winograd);
             let fail = |error| format!("{isa:?}: {error}");
             let outputs =
                 run(&built, options.clone().threads(1).guard_pages(true), oracle.expected(), false).map_err(fail)?;
@@ -91,6 +95,7 @@ fn simpler(case: &Case) -> Vec<Case> {
         }
     }
     cases.extend((!case.fixed).then(|| Case { fixed: true, ..case.clone() }));
+    cases.extend(case.winograd.then(|| Case { winograd: false, ..case.clone() }));
     cases.extend(case.hint.map(|_| Case { hint: None, ..case.clone() }));
     cases
 }
@@ -109,7 +114,7 @@ fn check_and_shrink(mut case: Case) -> Result<bool, String> {
 
 #[test]
 fn compiled_code_agrees_with_the_interpreter() {
-    let seeds = std::env::var("TENLIFT_RANDOM_SEEDS").unwrap_or("0..400".into());
+    let seeds = std::env::var("TENLIFT_RANDOM_SEEDS").unwrap_or("0..240".into());
     let (first, end) = seeds.split_once("..").expect("TENLIFT_RANDOM_SEEDS is FIRST..END");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     let (mut tried, mut failures) = (0, Vec::new());

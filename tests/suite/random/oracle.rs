@@ -24,6 +24,8 @@ enum Freedom {
     Zeros,
     /// It may not be rounded, or overflow, before it is added to something.
     Contraction,
+    /// One unit in the last place.
+    Tipping,
     /// A few units in the last place.
     Rounding,
     /// Its terms may be added in any order.
@@ -32,8 +34,11 @@ enum Freedom {
     Product,
 }
 
-fn freedom(op: &str) -> Freedom {
+/// `disturbed` is whether an earlier primitive had any freedom to round.
+fn freedom(op: &str, disturbed: bool) -> Freedom {
     match op {
+        // The least change in an operand can tip the rounding, which noise would seldom show.
+        "add" | "subtract" | "divide" | "sqrt" | "astype" if disturbed => Freedom::Tipping,
         "min" | "max" | "minimum" | "maximum" => Freedom::Zeros,
         "multiply" => Freedom::Contraction,
         "sum" | "matmul" | "contract" | "correlate" | "overlap_add" | "scatter" | "cumulative_sum"
@@ -61,12 +66,13 @@ pub struct Oracle {
     inputs: Vec<Tensor>,
     /// Each primitive's loops, by the address of its node.
     programs: HashMap<usize, Program>,
+    winograd: bool,
     expected: Vec<Tensor>,
     noisy: Vec<Option<Vec<Vec<Scalar>>>>,
 }
 
 impl Oracle {
-    pub fn new(graph: &Graph, inputs: Vec<Tensor>) -> Result<Oracle> {
+    pub fn new(graph: &Graph, inputs: Vec<Tensor>, winograd: bool) -> Result<Oracle> {
         let types = graph.input_types();
         let sizes = types.iter().zip(&inputs).flat_map(|(ty, tensor)| ty.shape.iter().zip(tensor.shape()));
         let sizes: Vec<(Symbol, Int)> =
@@ -75,8 +81,9 @@ impl Oracle {
             |graph: &Graph, node: &Node| graph.call(node).is_some_and(|call| call.definition.lowering.is_some());
         let graph = tenlift_transform::decompose(&tenlift_transform::specialize(graph, &sizes)?, &is_primitive)?;
         let mut programs = HashMap::new();
-        let expected = Run { programs: &mut programs, noise: None }.graph(&graph, &inputs)?;
-        Ok(Oracle { graph, inputs, programs, expected, noisy: Vec::new() })
+        let expected =
+            Run { programs: &mut programs, noise: None, disturbed: false, winograd }.graph(&graph, &inputs)?;
+        Ok(Oracle { graph, inputs, programs, winograd, expected, noisy: Vec::new() })
     }
 
     pub fn expected(&self) -> &[Tensor] {
@@ -99,7 +106,12 @@ impl Oracle {
                 break;
             }
             if self.noisy.len() <= seed as usize {
-                let mut run = Run { programs: &mut self.programs, noise: Some(SmallRng::seed_from_u64(seed)) };
+                let mut run = Run {
+                    programs: &mut self.programs,
+                    noise: Some(SmallRng::seed_from_u64(seed)),
+                    disturbed: false,
+                    winograd: self.winograd,
+                };
                 let outputs = run.graph(&self.graph, &self.inputs).ok();
                 self.noisy.push(outputs.map(|all| all.iter().map(|output| output.scalars().collect()).collect()));
             }
@@ -124,6 +136,8 @@ fn excuses(noisy: Scalar, expected: Scalar, found: Scalar) -> bool {
 struct Run<'a> {
     programs: &'a mut HashMap<usize, Program>,
     noise: Option<SmallRng>,
+    disturbed: bool,
+    winograd: bool,
 }
 
 impl Run<'_> {
@@ -172,8 +186,11 @@ impl Run<'_> {
         }
         let program = &self.programs[&key];
         let mut results = interpret(program, operands)?;
-        let (dtype, freedom) = (results[0].dtype(), freedom(graph.op_name(node)));
+        let (dtype, freedom) = (results[0].dtype(), freedom(graph.op_name(node), self.disturbed));
         let Some(random) = self.noise.as_mut().filter(|_| dtype.is_float()) else { return Ok(results) };
+
+        let was_disturbed = self.disturbed;
+        self.disturbed |= !matches!(freedom, Freedom::None | Freedom::Zeros);
 
         // The same op on the magnitudes of the finite operands bounds every partial result.
         let on = |map: fn(f64) -> f64| -> Result<Vec<f64>> {
@@ -190,6 +207,10 @@ impl Run<'_> {
             Ok(interpret(program, &mapped.collect::<Result<Vec<_>>>()?)?[0].scalars().map(Scalar::to).collect())
         };
         let (largest, smallest) = match freedom {
+            // The error is then in proportion to the neighbours too.
+            Freedom::Sum if self.winograd && graph.op_name(node) == "correlate" => {
+                (vec![on(|x| x)?.into_iter().fold(0.0, f64::max); results[0].len()], Vec::new())
+            }
             Freedom::Sum | Freedom::Contraction => (on(|x| x)?, Vec::new()),
             Freedom::Product => (on(|x| x.max(1.0))?, on(|x| if x == 0.0 { 1.0 } else { x.min(1.0) })?),
             _ => Default::default(),
@@ -204,8 +225,8 @@ impl Run<'_> {
             let least = Scalar::from_bits(dtype, 1).to::<f64>();
             let last_place = (value.abs() * epsilon(dtype)).max(least);
             let noisy = match freedom {
-                Freedom::Contraction if dtype.is_half() => value,
-                _ if unbounded => shake * if value.is_nan() { 1.0 } else { f64::NAN },
+                Freedom::Contraction if dtype.is_half() && !was_disturbed => value,
+                _ if unbounded => shake * [1.0, f64::INFINITY, f64::NAN][random.random_range(0..3)],
                 // Only the sign and the payload of a NaN are open.
                 _ if value.is_nan() => {
                     return Scalar::from_bits(
