@@ -4,6 +4,7 @@
 mod c_library;
 mod calls;
 mod files;
+mod fusion;
 mod hosting;
 mod limits;
 mod memory_plan;

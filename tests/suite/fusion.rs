@@ -1,0 +1,153 @@
+//! Fusion and the automatic schedule, at sizes large enough to set off each of their rules.
+//!
+//! A case is a graph in `tests/fusion`. Its comments give the launches that a call takes, and say `snapshot` if its
+//! schedule is pinned. `weight f32[..]` stands for a constant of random elements.
+
+use tenlift::{DType, Model, Options, Stage, Tensor};
+
+use crate::support::{assert_matches_interpreter, compile, model, random, random_inputs, repository, stage, views};
+
+struct Case {
+    name: String,
+    text: String,
+    model: Model,
+}
+
+fn with_weights(text: &str) -> String {
+    let line = |(line, seed): (&str, u64)| {
+        let Some((name, shape)) = line.split_once("weight f32") else { return line.to_owned() };
+        let sizes: Vec<usize> = shape.trim_matches(['[', ']']).split(", ").map(|size| size.parse().unwrap()).collect();
+        format!("{name}constant f32{shape} {:?}", random(DType::F32, &sizes, seed).to_vec::<f32>())
+    };
+    text.lines().zip(100..).map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn cases() -> impl Iterator<Item = Case> {
+    let mut paths: Vec<_> = repository("tests/fusion").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "tl"));
+    paths.sort();
+    assert!(!paths.is_empty());
+    paths.into_iter().map(|path| {
+        let text = std::fs::read_to_string(&path).unwrap();
+        Case { name: path.file_stem().unwrap().to_string_lossy().into(), model: model(&with_weights(&text)), text }
+    })
+}
+
+fn launches(model: &Model) -> usize {
+    let plan = stage(model, Stage::Plan);
+    plan.lines().filter(|line| line.contains("= launch") && !line.starts_with("    ")).count()
+}
+
+#[test]
+fn cases_match_the_interpreter() {
+    for case in cases() {
+        let names = case.model.sizes();
+        // Each symbol is in turn 1, short of a tile, and past a block.
+        for turn in 0..if names.is_empty() { 1 } else { 3 } {
+            let sizes: Vec<_> = names.iter().zip(turn..).map(|(name, at)| (&**name, [1, 5, 67, 3][at % 4])).collect();
+            println!("{} at {sizes:?}", case.name);
+            assert_matches_interpreter(&case.model, &views(&random_inputs(&case.model, &sizes)));
+        }
+    }
+}
+
+#[test]
+fn cases_take_their_launches_and_are_vectorised() {
+    let mut wrong = Vec::new();
+    for case in cases() {
+        let stated = case.text.split_once("# launches: ").unwrap().1.split([',', '\n']).next().unwrap();
+        let (taken, scheduled) = (launches(&case.model), stage(&case.model, Stage::Scheduled));
+        if taken.to_string() != stated {
+            wrong.push(format!("{} takes {taken} launches", case.name));
+        }
+        for kernel in scheduled.split("\nkernel ").skip(1) {
+            if kernel.lines().any(|line| line.contains("vector(") && !line.ends_with("# avx2"))
+                || !kernel.contains("vector(")
+            {
+                wrong.push(format!("{} has a kernel that is not vectorised", case.name));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn schedules() {
+    let mut settings = insta::Settings::clone_current();
+    settings.set_snapshot_path(repository("tests/fusion/scheduled"));
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    for case in cases().filter(|case| case.text.contains(", snapshot")) {
+        settings.bind(|| insta::assert_snapshot!(case.name.as_str(), stage(&case.model, Stage::Scheduled)));
+    }
+}
+
+#[test]
+fn attention_keeps_only_a_block_of_scores() {
+    let program = compile(
+        "graph g(%q: f32[2, 1024, 32], %k: f32[2, 1024, 32], %v: f32[2, 1024, 32]) {
+           %o = attention(%q, %k, %v)
+           return %o
+         }",
+    );
+    let mut context = program.context();
+    context.call(&views(&random_inputs(program.model(), &[]))).unwrap();
+    let scores_of_one_head = 1024 * 1024 * 4;
+    assert!(context.scratch_bytes() < scores_of_one_head / 2, "{} bytes", context.scratch_bytes());
+}
+
+#[test]
+fn repeated_layers_share_a_kernel() {
+    let layer =
+        |n: usize| format!("%w{n} = weight f32[300, 300]\n%y{n} = matmul(%x{n}, %w{n})\n%x{} = tanh(%y{n})\n", n + 1);
+    let text = format!("graph g(%x0: f32[64, 300]) {{\n{}return %x3\n}}", (0..3).map(layer).collect::<String>());
+    let model = model(&with_weights(&text));
+    assert_eq!(launches(&model), 3);
+    // One kernel packs every weight, and one is every layer.
+    assert_eq!(stage(&model, Stage::Fused).matches("\nkernel ").count(), 2);
+}
+
+#[test]
+fn long_sums_keep_their_precision() {
+    for (shape, axis, sizes) in [("N", 0, vec![1 << 22]), ("4, N", 1, vec![4, 1 << 20]), ("N, 8", 0, vec![1 << 19, 8])]
+    {
+        let program = compile(&format!("graph g(%x: f32[{shape}]) {{ %s = sum(%x, axis={axis}) return %s }}"));
+        let input = Tensor::from_fn(DType::F32, &sizes, |_| 0.1f32.into()).unwrap();
+        let expected = f64::from(0.1f32) * sizes[axis] as f64;
+        for sum in program.call(&[input.view()]).unwrap()[0].to_vec::<f64>() {
+            assert!((sum / expected - 1.0).abs() < 1e-5, "[{shape}]: {sum} is not {expected}");
+        }
+    }
+}
+
+#[test]
+fn a_product_used_twice_is_not_contracted() {
+    let program = compile(
+        "graph g(%x: f32[4, 1]) { %p = multiply(%x, 1e20) %m = max(%p, axis=1, keepdims=true) %d = subtract(%p, %m) return %d }",
+    );
+    let differences = program.call(&[random(DType::F32, &[4, 1], 1).view()]).unwrap()[0].to_vec::<f32>();
+    assert_eq!(differences, [0.0; 4]);
+}
+
+#[test]
+fn results_do_not_depend_on_the_threads() {
+    for case in cases().filter(|case| case.model.sizes().is_empty()) {
+        let inputs = random_inputs(&case.model, &[]);
+        let [one, three] = [1, 3].map(|threads| {
+            let outputs = case.model.compile(&Options::new().threads(threads)).unwrap().call(&views(&inputs)).unwrap();
+            outputs.iter().map(|output| output.bytes().to_vec()).collect::<Vec<_>>()
+        });
+        assert!(one == three, "{}", case.name);
+    }
+}
+
+#[test]
+fn winograd_can_be_switched_off() {
+    let case = cases().find(|case| case.name == "winograd_large").unwrap();
+    let mut image = vec![0f32; 32 * 23 * 22];
+    image[5 * 22 + 5] = f32::INFINITY;
+    let image = Tensor::from_slice(&[1, 32, 23, 22], &image).unwrap();
+    let outputs = case.model.compile(&Options::new().winograd(false)).unwrap().call(&[image.view()]).unwrap();
+    // A direct convolution carries the infinity to the nine results whose window holds it, in each channel.
+    assert_eq!(outputs[0].to_vec::<f32>().iter().filter(|value| !value.is_finite()).count(), 9 * 32);
+}
