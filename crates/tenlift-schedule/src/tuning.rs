@@ -37,6 +37,10 @@ pub const MIN_SWEPT_COLUMNS: i64 = 256;
 pub const MIN_COLUMNS: i64 = 4;
 /// See [`MIN_COLUMNS`].
 pub const MIN_ROWS: i64 = 3;
+/// Terms in a block of a contraction that has far more terms than results: enough to pay for storing a tile.
+pub const MIN_TERM_BLOCK: i64 = 256;
+/// Such blocks below which the contraction is left whole.
+pub const MIN_TERM_BLOCKS: i64 = 8;
 /// Cycles to copy an element into a panel.
 pub const PACK_CYCLES: f64 = 0.2;
 /// The further cycles for an element that is transposed on the way.
@@ -49,6 +53,8 @@ pub const BUSY_ACCUMULATORS: i64 = 8;
 pub const BLOCK_TILES: i64 = 8;
 /// The same where whole rows are kept between contractions, and have to stay in cache.
 pub const ROW_BLOCK_TILES: i64 = 4;
+/// Rows that fill enough tiles to be scheduled apart from those of the next image.
+pub const MIN_UNINTERRUPTED_ROWS: i64 = 32;
 /// Columns in a block: the block's results fit the first-level cache, and its rows span several lines.
 pub const BLOCK_COLUMNS: i64 = 64;
 /// Rows that use a panel packed at run time, which makes packing a hundredth of the work.
@@ -79,8 +85,8 @@ pub const MAX_UNROLL: i64 = 8;
 pub const MAX_UNROLLED_COST: i64 = 96;
 /// Cuts of loops at the edges of padding or concatenation in one kernel. Each copies a nest.
 pub const MAX_SLICES: usize = 64;
-/// Iterations of a nest that is worth cutting so.
-pub const MIN_SLICED_ITERATIONS: i64 = 512;
+/// Iterations of a nest that is worth cutting so: a few registers' worth.
+pub const MIN_SLICED_ITERATIONS: i64 = 64;
 /// Rows that go through one pass together, which hides the latency of the reduction that ends it.
 pub const OVERLAPPED_ROWS: i64 = 4;
 /// The cost of a row beside which that latency is small, and the first-level cache better spent on the one row.

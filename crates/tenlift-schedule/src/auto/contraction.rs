@@ -2,13 +2,16 @@
 //! block of rows at a time through every nest in the row loop. A matrix multiplication and its consumer have one such
 //! nest, cut into blocks of columns as well; attention has several, and so never holds more than a block of scores.
 
-use tenlift_loops::rewrite::{Band, distribute};
+use tenlift_core::Int;
+use tenlift_loops::rewrite::{Band, accesses, distribute};
 use tenlift_loops::{Loop, Stmt};
 
 use super::cost::trips;
 use super::tile::Product;
 use super::{Place, Scheduler, accumulators, round_up};
-use crate::tuning::{BLOCK_COLUMNS, BLOCK_TILES, MIN_PIECES, ROW_BLOCK_TILES, ROWS_PER_PACK, resident_bytes};
+use crate::tuning::{
+    BLOCK_COLUMNS, BLOCK_TILES, MIN_PIECES, MIN_UNINTERRUPTED_ROWS, ROW_BLOCK_TILES, ROWS_PER_PACK, resident_bytes,
+};
 
 /// How the rows and columns are cut.
 struct Blocks {
@@ -39,12 +42,27 @@ impl Scheduler<'_> {
                 .iter()
                 .all(|&(buffer, load)| !self.tables.uses(load, each.var) && !band.body.contains(&Stmt::Declare(buffer)))
         };
-        let batch = band.loops.len() - band.loops.iter().rev().take_while(is_row).count();
+        let mut batch = band.loops.len() - band.loops.iter().rev().take_while(is_row).count();
         if !alone && (operands.is_empty() || batch == band.loops.len()) {
             return Err(band);
         }
+        while self.interrupts_rows(&band, batch) {
+            batch += 1;
+        }
         let rows = self.flatten(Band { loops: band.loops.split_off(batch), body: band.body });
         Ok(self.blocked(band.loops, rows, alone, place))
+    }
+
+    /// Whether the row loop at `position` is better left outside: the rows within it are plenty, and a store that is
+    /// contiguous along them jumps at each of its iterations, as that of an image with its channels first does.
+    fn interrupts_rows(&self, band: &Band, position: usize) -> bool {
+        let Some([outer, inner @ ..]) = band.loops.get(position..) else { return false };
+        let (Some(last), rows) = (inner.last(), inner.iter().map(trips).product::<Int>()) else { return false };
+        self.hints.likely(&rows) >= MIN_UNINTERRUPTED_ROWS
+            && accesses(self.tables, &band.body).filter(|(.., writes)| *writes).any(|(buffer, indices, _)| {
+                let stride = |var| self.offset(buffer, indices).linear_in(var).map(|(stride, _)| stride);
+                stride(last.var) == Some(Int::ONE) && stride(outer.var) != Some(rows.clone())
+            })
     }
 
     /// Schedules a contraction of one row, whose loop over columns also holds a reduction.

@@ -7,7 +7,9 @@ use super::copies::{Copies, is_fixed, is_whole_read};
 use super::layout::follow;
 use super::network::{INIT, Kind, Network, Node, count};
 use crate::estimate::Stride;
-use crate::tuning::{MIN_COLUMNS, MIN_ROWS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width};
+use crate::tuning::{
+    MIN_COLUMNS, MIN_ROWS, MIN_TERM_BLOCK, MIN_TERM_BLOCKS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width,
+};
 
 /// One side of the product: a load, perhaps cast.
 #[derive(Clone)]
@@ -57,6 +59,12 @@ pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut Copie
 
     follow(tables, &mut roles.rows, roles.broadcast.buffer, &roles.broadcast.indices);
     follow(tables, &mut node.over, roles.broadcast.buffer, &roles.broadcast.indices);
+    // Along a window, the rows of a tile would read each other's elements, and keeping those would spill the tile.
+    if let ([row], Some(last)) = (&roles.rows[..], node.over.last())
+        && roles.broadcast.indices.iter().any(|index| index.uses(row.var) && index.uses(last.var))
+    {
+        node.over.rotate_right(1);
+    }
     let mut vector = roles.vector.value;
     if roles.constant {
         let packed = pack(network, node, &roles, dtype, copies);
@@ -67,6 +75,21 @@ pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut Copie
     node.kind = Kind::Contraction { batch: roles.batch.len(), packed: roles.constant };
     node.axes = roles.batch.into_iter().chain(roles.rows).chain([roles.column]).collect();
     true
+}
+
+/// If `node` is a contraction with far more terms than results, as the gradient of a weight is, the terms to sum at
+/// a time. The blocks are then a batch, whose operands stay in cache and whose results are smaller than those.
+pub(super) fn term_block(network: &Network, node: &Node) -> Option<i64> {
+    let tables = network.tables();
+    let (_, Some(ReduceOp::Add), value) = node.store() else { return None };
+    let Expr::Binary(BinaryOp::Mul, x, y) = tables[value] else { return None };
+    let (x, y) = (Operand::of(tables, x)?, Operand::of(tables, y)?);
+    let own = |one: &Operand, other: &Operand| {
+        let axes = node.axes.iter().filter(|axis| one.uses(axis) && !other.uses(axis));
+        Some(network.likely(&count(axes))).filter(|&size| size >= MIN_ROWS && !network.constant.contains(&one.buffer))
+    };
+    let terms = own(&x, &y)?.min(own(&y, &x)?).max(MIN_TERM_BLOCK);
+    (network.likely(&count(&node.over)) / MIN_TERM_BLOCKS >= terms).then_some(terms)
 }
 
 fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a Operand, column: &Axis) -> Roles<'a> {
@@ -100,7 +123,11 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType) -> Option
     // A result that is not pinned is laid out to suit, and the order in which it was written only breaks a tie.
     let storing =
         copying(node.outputs[0], node.store().0) * if network.pinned.contains(&node.outputs[0]) { 1.0 } else { 0.05 };
-    Some(size(&roles.batch) * (products + columns as f64 * (depth * packing + rows * storing)))
+    // A large broadcast operand that is strided along all its terms misses the cache at each of them.
+    let along = |axis: &Axis| Stride::of(network.tables(), roles.broadcast.buffer, &roles.broadcast.indices, axis.var);
+    let strided = !roles.constant && node.over.iter().all(|axis| along(axis) != Stride::Step(1));
+    let reading = if strided { rows * depth * TRANSPOSE_CYCLES } else { 0.0 };
+    Some(size(&roles.batch) * (products + reading + columns as f64 * (depth * packing + rows * storing)))
 }
 
 /// A load of the vector operand from panels as wide as a register tile, the last one padded with zeros.

@@ -1,6 +1,8 @@
 //! Loop orders and layouts. Each node runs in the order in which its main operand lies in memory, and stores its
 //! result in the order in which it runs. So the layout that one contraction chooses is carried through a network.
 
+use std::collections::VecDeque;
+
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
@@ -41,13 +43,19 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
     // For a buffer that a node defines element by element, one more than the node's position.
     let mut defined: SecondaryMap<BufferId, usize> = SecondaryMap::new();
     let summed = summed_axes(network.tables(), &nodes);
-    for mut node in nodes {
+    let mut pending = VecDeque::from(nodes);
+    while let Some(mut node) = pending.pop_front() {
         let tables = &mut network.program.tables;
         redirect(tables, &mut node.body, &|buffer, indices| Some((buffer, moves.get(&buffer)?.apply(indices))));
         simplify(tables, &mut node.body, &mut network.ranges);
         if node.kind == Kind::Opaque {
             arranged.push(node);
             continue;
+        }
+        if let Some(terms) = contraction::term_block(network, &node)
+            && let Some(blocks) = spread::in_blocks(network, &mut node, terms)
+        {
+            pending.push_front(std::mem::replace(&mut node, blocks));
         }
         let old: Vec<Option<Var>> = node.store().0.iter().map(Int::as_var).collect();
         let mut values: FxHashMap<Var, Int> = node.axes.iter().map(|axis| (axis.var, axis.var.into())).collect();

@@ -143,11 +143,13 @@ impl Tree {
             let shared = self.descend(node, kernel, &links);
             (!shared.is_empty() && self.pays(network, node, &shared)).then_some((kernel, shared))
         });
-        // A scalar shares no loop with anything, and is not worth a launch.
+        // A scalar shares no loop with anything, and is not worth a launch. Nor is the next pass around one.
         let scalar = |link: &Link| node.axes.is_empty() || self.nodes[link.node].node.axes.is_empty();
         deep.or_else(|| {
             let kernel = latest.filter(|kernel| kernels.contains(kernel))?;
-            let linked = links.iter().any(|link| link.writes && kernel_of(link.node) == kernel && scalar(link));
+            let passes = self.scopes[kernel].children.len() > 1 && node.kind == Kind::Plain && !node.over.is_empty();
+            let linked =
+                links.iter().any(|link| link.writes && kernel_of(link.node) == kernel && (passes || scalar(link)));
             linked.then(|| (kernel, Vec::new()))
         })
     }

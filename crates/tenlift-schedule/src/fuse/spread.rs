@@ -2,50 +2,61 @@
 //! sizes alone, so the result is the same on any number of threads.
 
 use tenlift_core::Int;
+use tenlift_loops::Axis;
 
 use super::network::{Kind, Network, Node, count};
 use crate::estimate::Stride;
 use crate::tuning::{MIN_PARALLEL_ROWS, SPREAD_COLUMN_ROWS, SPREAD_ELEMENTS};
 
-/// If it pays, a node that reduces blocks of `node`'s outermost reduction loop; `node` then combines those.
+/// If it pays, a node that reduces blocks of `node`'s terms; `node` then combines those.
 pub(super) fn spread(network: &mut Network, node: &mut Node) -> Option<Node> {
-    let outer = node.over.first().filter(|_| node.kind == Kind::Plain)?.clone();
-    let inner = network.likely(&count(&node.over[1..])).max(1);
-    let rows = if count(&node.axes).as_constant().is_some_and(|points| points < MIN_PARALLEL_ROWS) {
-        (SPREAD_ELEMENTS / inner).max(1)
+    if node.over.is_empty() || node.kind != Kind::Plain {
+        None
+    } else if count(&node.axes).as_constant().is_some_and(|points| points < MIN_PARALLEL_ROWS) {
+        in_blocks(network, node, SPREAD_ELEMENTS)
     } else if is_across_columns(network, node) && network.hints().least(&node.iterations()) >= 4 * SPREAD_ELEMENTS {
-        (SPREAD_COLUMN_ROWS / inner).max(1)
+        in_blocks(network, node, SPREAD_COLUMN_ROWS)
     } else {
-        return None;
-    };
-    if outer.extent.as_constant().is_some_and(|extent| extent < 2 * rows) {
+        None
+    }
+}
+
+/// A node that reduces about `terms` of `node`'s terms at a time, unless those are too few for two such blocks.
+pub(super) fn in_blocks(network: &mut Network, node: &mut Node, terms: i64) -> Option<Node> {
+    if count(&node.over).as_constant().is_some_and(|all| all < 2 * terms) {
         return None;
     }
-
-    let (indices, reduce, value) = node.store();
-    let indices = indices.clone();
-    let block = network.axis(outer.var, outer.extent.ceil_div(rows));
+    // The loop to cut is the outermost whose iterations are known to fit a block.
+    let (position, inner) = (0..node.over.len()).find_map(|position| {
+        Some((position, count(&node.over[position + 1..]).as_constant().filter(|&inner| inner <= terms)?))
+    })?;
+    let (cut, rows) = (node.over[position].clone(), terms / inner.max(1));
+    let block = network.axis(cut.var, cut.extent.ceil_div(rows));
     let first = Int::from(block.var) * rows;
-    let length = if (&outer.extent % rows).is(0) { rows.into() } else { (&outer.extent - &first).minimum(rows) };
-    let row = network.axis(outer.var, length);
-    let mut values = vec![(outer.var, first + row.var)];
-    let mut axes = vec![block.clone()];
+    let length = if (&cut.extent % rows).is(0) { rows.into() } else { (&cut.extent - &first).minimum(rows) };
+    let row = (rows > 1).then(|| network.axis(cut.var, length));
+    let mut values = vec![(cut.var, row.as_ref().map_or(first.clone(), |row| &first + row.var))];
+    let mut axes: Vec<Axis> = node.over[..position].iter().cloned().chain([block]).collect();
+    let mut combined: Vec<Axis> = axes.iter().map(|axis| network.axis(axis.var, axis.extent.clone())).collect();
     for axis in &node.axes {
         axes.push(network.axis(axis.var, axis.extent.clone()));
         values.push((axis.var, axes[axes.len() - 1].var.into()));
     }
+
+    let (indices, reduce, value) = node.store();
+    let indices = indices.clone();
     let name = format!("{}_blocks", network.tables()[node.outputs[0]].name);
     let mut partial = node.defining(&mut network.program.tables, name, axes, value);
     partial.origins.clone_from(&node.origins);
-    partial.over = std::iter::once(row).chain(node.over.drain(1..)).collect();
+    partial.over = row.into_iter().chain(node.over.drain(position + 1..)).collect();
     partial.set_store(partial.store().0.clone(), reduce, value);
     network.substitute(&mut partial, &values);
     network.reasons[partial.outputs[0]] = "it holds the partial results of a reduction on several threads";
 
-    node.over = vec![network.axis(block.var, block.extent)];
-    let combined =
+    std::mem::swap(&mut node.over, &mut combined);
+    let blocks =
         network.program.tables.load(partial.outputs[0], node.over.iter().chain(&node.axes).map(|a| a.var.into()));
-    node.set_store(indices, reduce, combined);
+    node.set_store(indices, reduce, blocks);
     node.origins.truncate(1);
     Some(partial)
 }
