@@ -25,7 +25,7 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
 
 
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], initial: Any) -> Any:
-    """Replaces the state, at first `initial`, with `body(state)` while `condition(state)` holds. Its types are fixed."""
+    """Replaces the state, at first `initial`, with `body(state)` while `condition(state)` holds. Types are fixed."""
 
     def record(trace: Trace, initial: Any) -> Any:
         def step(state: Any) -> list[Any]:

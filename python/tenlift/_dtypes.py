@@ -50,7 +50,7 @@ def to_name(dtype: Any) -> str:
 
 
 def to_ndarray(value: Any, name: str | None) -> np.ndarray[Any, Any]:
-    """`value` as an array that compiled code can read. Python's own numbers take the dtype `name`, or else a default."""
+    """`value` as an array that compiled code can read. Python's own numbers take the dtype `name`, or a default."""
     if isinstance(value, np.ma.MaskedArray):
         raise Error("a masked array would lose its mask: fill it first", "input")
     try:

@@ -149,7 +149,7 @@ class Jitted(_native.Dispatcher):
     def __reduce__(self) -> Any:
         # A decorated function has given its name to this object, so it can only be found again by that name.
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
+        found: Any = functools.reduce(
             lambda it, part: getattr(it, part, None), name.split("."), sys.modules.get(self.__module__)
         )
         if found is self and self.__module__ != "__main__":

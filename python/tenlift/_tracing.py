@@ -178,7 +178,8 @@ def staged(function: Callable[..., Any], *arguments: Any) -> Any:
         program = model.compile({"host_functions": trace.host_functions}, False)
     else:
         key = hashlib.blake2b(model.to_bytes()).digest()
-        program = _state.programs[key] = _state.programs.pop(key, None) or model.compile({}, False)
+        program = _state.programs[key] = _state.programs.get(key) or model.compile({}, False)
+        _state.programs.move_to_end(key)
         if len(_state.programs) > _MOST_EAGER_PROGRAMS:
             _state.programs.popitem(last=False)
     return results_tree.rebuild(program(*arrays))

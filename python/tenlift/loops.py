@@ -36,7 +36,7 @@ def _operator(name: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr, A
 
 
 class Expr:
-    """A scalar expression. Operands have one dtype, which a Python number takes on; arithmetic on a half gives `f32`."""
+    """A scalar expression. Operands have one dtype, which a number takes on; arithmetic on a half gives `f32`."""
 
     __array_ufunc__ = None
 
@@ -174,7 +174,7 @@ class Scope:
     def fold(self, name: str, shape: Any, over: Any, initial: Sequence[Any], step: Callable[..., Any]) -> list[Array]:
         """A reduction with a reducer of your own, which gives a tensor for each accumulator.
 
-        They start as `initial`, and become `step(*accumulators, *index, *position)` at each position in `over`, in order.
+        They start as `initial` and become `step(*accumulators, *index, *position)` at each position in `over` in turn.
         """
         shape, over, first = to_native_shape(shape), to_native_shape(over), list(map(self._id, initial))
         return [Array(self, it) for it in self._native.fold(name, shape, over, first, self._callback(step))]
