@@ -22,7 +22,7 @@ pub use graph::{
 };
 pub use op::{
     Batching, BatchingRule, Decomposition, Derivative, JvpRule, Lowering, OpDef, Param, ParamKind, Promotion,
-    ShapeRule, Tangents, TransposeRule,
+    ShapeRule, Tangents, TransposeRule, unchecked_lowering,
 };
 pub use registry::{OpId, Registry};
 pub use replay::Replay;

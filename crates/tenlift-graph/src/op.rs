@@ -15,8 +15,34 @@ use crate::{Arg, Builder, Call, Type, Value, Values};
 pub type ShapeRule = Arc<dyn Fn(&Builder, &mut Call) -> Result<Vec<Type>> + Send + Sync>;
 
 /// Writes the stages that compute results of the given types, and returns their buffers.
-pub type Lowering =
-    Arc<dyn for<'b> Fn(&'b tenlift_loops::Builder, &Call<Array<'b>>, &[Type]) -> Result<Vec<Array<'b>>> + Send + Sync>;
+#[derive(Clone)]
+pub struct Lowering(Arc<LoweringRule>);
+
+type LoweringRule =
+    dyn for<'b> Fn(&'b tenlift_loops::Builder, &Call<Array<'b>>, &[Type]) -> Result<Vec<Array<'b>>> + Send + Sync;
+
+/// A lowering whose accesses nothing checks. It is a free function, which the `tenlift` crate does not export, so that
+/// a user's safe code can make only the checked kind.
+pub fn unchecked_lowering(
+    rule: impl for<'b> Fn(&'b tenlift_loops::Builder, &Call<Array<'b>>, &[Type]) -> Result<Vec<Array<'b>>>
+    + Send
+    + Sync
+    + 'static,
+) -> Lowering {
+    Lowering(Arc::new(rule))
+}
+
+impl Lowering {
+    #[doc(hidden)]
+    pub fn write<'b>(
+        &self,
+        builder: &'b tenlift_loops::Builder,
+        call: &Call<Array<'b>>,
+        types: &[Type],
+    ) -> Result<Vec<Array<'b>>> {
+        (self.0)(builder, call, types)
+    }
+}
 
 /// Builds an op's results out of other ops.
 pub type Decomposition = Arc<dyn Fn(&Builder, &Call) -> Result<Values> + Send + Sync>;

@@ -66,7 +66,7 @@ pub(crate) fn shape(rule: fn(&Builder, &mut Call) -> Result<Type>) -> ShapeRule 
 pub(crate) fn lowering(
     rule: impl for<'b> Fn(&'b Loops, &Call<Array<'b>>, &Type) -> Array<'b> + Send + Sync + 'static,
 ) -> Lowering {
-    Arc::new(move |loops, call, types| {
+    tenlift_graph::unchecked_lowering(move |loops, call, types| {
         let result = &types[0];
         // An empty result reads nothing, which spares every rule the index arithmetic of an axis of size zero.
         Ok(vec![match result.shape.iter().any(|size| size.is(0)) {

@@ -111,7 +111,7 @@ impl<'b> Lowerer<'b> {
                 };
                 let mut call = call.with_operands(operands);
                 call.results.clear();
-                let results = lowering(builder, &call, &types)?;
+                let results = lowering.write(builder, &call, &types)?;
                 self.conform(results, &types)?
             }
             (Kind::Host { function }, _) => {

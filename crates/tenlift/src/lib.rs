@@ -47,7 +47,9 @@ pub use program::Program;
 pub use tenlift_core::{
     Category, DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
 };
-pub use tenlift_graph::{Arg, Builder, Call, Graph, OpDef, Param, ParamKind, Registry, Type, Value, Values, args};
+pub use tenlift_graph::{
+    Arg, Builder, Call, Graph, Lowering, OpDef, Param, ParamKind, Registry, Type, Value, Values, args,
+};
 pub use tenlift_ops::{Ops, registry};
 pub use tenlift_runtime::Executor;
 

@@ -86,7 +86,9 @@ fn mistakes_in_custom_ops() {
         // With a shape rule, the cycle is not met until the graph is compiled.
         registry.register(same_type(composite("acme.again", |b, x| b.op("acme.again", args![x])))).unwrap();
         registry.register(same_type(unary("acme.bare"))).unwrap();
-        let scalar: Lowering = Arc::new(|loops, _, _| Ok(vec![loops.compute("y", &[], |_| loops.constant(1f32))]));
+        let scalar = tenlift_graph::unchecked_lowering(|loops, _, _| {
+            Ok(vec![loops.compute("y", &[], |_| loops.constant(1f32))])
+        });
         registry.register(OpDef { lowering: Some(scalar), ..same_type(unary("acme.misshapen")) }).unwrap();
     });
     let mut errors: Vec<_> =

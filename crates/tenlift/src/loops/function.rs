@@ -46,7 +46,7 @@ pub fn op(
 
 /// A lowering for [`Registry::set_lowering`], made as for [`op`]. Its placeholders must have the operands' types.
 pub fn lowering(define: impl Fn(&Call<Type>) -> Result<Function> + Send + Sync + 'static) -> Lowering {
-    Arc::new(move |builder, call, _| {
+    tenlift_graph::unchecked_lowering(move |builder, call, _| {
         let operands = call.operands();
         let types: Vec<Type> = operands.iter().map(|array| Type::new(array.dtype(), array.shape())).collect();
         define(&call.with_operands(&types))?.lower(builder, &operands, &types)
