@@ -110,7 +110,8 @@ SYMBOLIC = {
         => (y, a, c) {
         y, a, c = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v, b, , , p, p) }"""),
     "vendor_rotary": (17, """(float[B,S,16] x, int64[B,S] p, int64[1] o, float[20,4] c, float[20,4] s) => (y, z) {
-        y = com.microsoft.RotaryEmbedding(x, p, c, s) z = com.microsoft.RotaryEmbedding<interleaved=1>(x, o, c, s) }"""),
+        y = com.microsoft.RotaryEmbedding(x, p, c, s)
+        z = com.microsoft.RotaryEmbedding<interleaved=1>(x, o, c, s) }"""),
     "vendor_grouped": (17, """(float[1,S,64] q, float[1,S,32] k, float[1,S,32] v, float[1,2,B,16] p, float[20,8] c,
         float[20,8] s) => (y, a, b, z) <int32 one = {1}> {
         past = Shape<start=2, end=3>(p) new = Shape<start=1, end=2>(q) sum = Add(past, new) t = Cast<to=6>(sum)
