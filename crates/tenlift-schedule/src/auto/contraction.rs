@@ -17,7 +17,7 @@ use crate::tuning::{
 struct Blocks {
     /// The rows that go through all the nests together.
     rows: i64,
-    /// The rows of a piece of work, a multiple of those.
+    /// The rows of a piece of work.
     piece_rows: i64,
     /// The columns of a piece of work, if there is only one contraction.
     columns: Option<i64>,
@@ -132,8 +132,12 @@ impl Scheduler<'_> {
                 break;
             }
         }
-        blocks.columns =
-            Some(columns).filter(|&size| alone && first.columns.as_constant().is_none_or(|all| all > size));
+        if let Some(count) = rows.end.as_constant().filter(|&count| packs && count > blocks.piece_rows) {
+            // Pieces that each pack the operand again should each have their share of the rows.
+            let pieces = round_up(count, blocks.piece_rows) / blocks.piece_rows;
+            blocks.piece_rows = round_up(round_up(count, pieces) / pieces, tile);
+        }
+        blocks.columns = Some(columns).filter(|&size| alone && first.columns.as_constant().is_none_or(|all| all > size));
         blocks.columns_first = packs || all_columns.saturating_mul(column_bytes) > resident_bytes(self.target);
         blocks
     }
