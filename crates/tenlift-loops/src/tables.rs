@@ -3,7 +3,8 @@
 use std::ops::Index;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 use tenlift_core::int::{Atom, row_major_strides};
 use tenlift_core::{DType, Int, Scalar, Var};
 
@@ -172,10 +173,10 @@ impl Tables {
 
     /// Every expression that `roots` use, once each, with operands before their users.
     pub fn reachable(&self, roots: impl IntoIterator<Item = ExprId>) -> Vec<ExprId> {
-        let mut seen = FxHashSet::default();
-        let mut order = Vec::new();
+        let mut seen = FxHashSet::with_capacity_and_hasher(14, FxBuildHasher);
+        let (mut order, mut stack) = (Vec::with_capacity(16), SmallVec::<[_; 16]>::new());
         for root in roots {
-            let mut stack = vec![(root, false)];
+            stack.push((root, false));
             while let Some((id, expanded)) = stack.pop() {
                 if expanded {
                     order.push(id);
@@ -206,11 +207,12 @@ impl Tables {
         int: &mut dyn FnMut(&Int) -> Int,
         replace: &mut dyn FnMut(&mut Tables, &Expr) -> Option<ExprId>,
     ) -> ExprId {
-        let mut done: FxHashMap<ExprId, ExprId> = FxHashMap::default();
-        for id in self.reachable([root]) {
+        let order = self.reachable([root]);
+        let mut done: FxHashMap<ExprId, ExprId> = FxHashMap::with_capacity_and_hasher(order.len(), FxBuildHasher);
+        for id in order {
             // Data is renamed first: what `int` brings in is not part of this expression, and must stay as it is.
             let expr = self[id].map(|operand| done[&operand], |index| int(&self.with_data(index, |id| done[&id])));
-            let new = replace(self, &expr).unwrap_or_else(|| self.intern(expr));
+            let new = replace(self, &expr).unwrap_or_else(|| if expr == self[id] { id } else { self.intern(expr) });
             done.insert(id, new);
         }
         done[&root]
@@ -229,6 +231,9 @@ impl Tables {
 
     /// `index` with each piece of data replaced by `new`'s, which is written out where it is an index itself.
     pub fn with_data(&self, index: &Int, new: impl Fn(ExprId) -> ExprId) -> Int {
+        if !index.any(&mut |atom| matches!(atom, Atom::Data(_))) {
+            return index.clone();
+        }
         index.substitute(&mut |atom| {
             let Atom::Data(number) = *atom else { return None };
             let id = new(ExprId::from_u32(number));

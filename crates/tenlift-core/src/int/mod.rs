@@ -192,6 +192,12 @@ impl Int {
 
     /// `(stride, rest)` such that `self` is `stride * var + rest` and neither uses `var`, if there are such.
     pub fn linear_in(&self, var: Var) -> Option<(Int, Int)> {
+        if !self.uses(var) {
+            return Some((Int::ZERO, self.clone()));
+        }
+        if self.as_var().is_some() {
+            return Some((Int::ONE, Int::ZERO));
+        }
         let (stride, rest) = self.split_multiples(&var.into());
         (!stride.uses(var) && !rest.uses(var)).then_some((stride, rest))
     }
@@ -216,6 +222,10 @@ impl Int {
 
     /// Replaces the outermost atoms for which `replace` gives a value.
     fn map_factors(&self, replace: &mut dyn FnMut(&Atom) -> Option<Int>) -> Int {
+        // Most indices are a lone variable.
+        if let Some(atom) = self.as_atom() {
+            return replace(atom).unwrap_or_else(|| self.clone());
+        }
         let mut terms = Vec::new();
         let mut changed = false;
         for (position, term) in self.terms().iter().enumerate() {

@@ -16,7 +16,7 @@ pub fn substitute(tables: &mut Tables, block: &mut [Stmt], values: &[(Var, Int)]
 pub fn redirect(
     tables: &mut Tables,
     block: &mut [Stmt],
-    place: &dyn Fn(BufferId, &Indices) -> Option<(BufferId, Indices)>,
+    place: &impl Fn(BufferId, &Indices) -> Option<(BufferId, Indices)>,
 ) {
     Stmt::walk_mut(block, &mut |stmt| {
         stmt.rewrite_own(tables, &mut Int::clone, &mut |tables, expr| {

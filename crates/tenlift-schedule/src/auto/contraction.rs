@@ -137,7 +137,8 @@ impl Scheduler<'_> {
             let pieces = round_up(count, blocks.piece_rows) / blocks.piece_rows;
             blocks.piece_rows = round_up(round_up(count, pieces) / pieces, tile);
         }
-        blocks.columns = Some(columns).filter(|&size| alone && first.columns.as_constant().is_none_or(|all| all > size));
+        blocks.columns =
+            Some(columns).filter(|&size| alone && first.columns.as_constant().is_none_or(|all| all > size));
         blocks.columns_first = packs || all_columns.saturating_mul(column_bytes) > resident_bytes(self.target);
         blocks
     }
