@@ -6,6 +6,7 @@ mod calls;
 mod files;
 mod fusion;
 mod hosting;
+mod layers;
 mod limits;
 mod memory_plan;
 mod onnx;
