@@ -15,6 +15,7 @@ mod pairs;
 mod quotients;
 mod random;
 mod random_schedules;
+mod safety;
 mod scheduling;
 mod support;
 mod tensor_expressions;

@@ -2,15 +2,19 @@
 
 pub mod abi;
 mod dtype;
+#[warn(missing_docs)]
 mod error;
 pub mod fork;
 pub mod int;
 pub mod limits;
 pub mod mapping;
 mod promote;
+#[warn(missing_docs)]
 mod scalar;
 mod target;
+#[warn(missing_docs)]
 mod tensor;
+#[warn(missing_docs)]
 mod view;
 
 pub use dtype::{Category, DType, Element};

@@ -13,10 +13,14 @@ use crate::{Arg, OpDef, OpId, Value};
 /// input can provoke.
 #[derive(Clone)]
 pub struct Call<V = Value> {
+    #[doc(hidden)]
     pub op: OpId,
+    #[doc(hidden)]
     pub definition: Arc<OpDef>,
+    #[doc(hidden)]
     pub args: Vec<Arg<V>>,
     /// The op's results, for derivative rules. Shape rules, decompositions and lowerings find it empty.
+    #[doc(hidden)]
     pub results: SmallVec<[V; 4]>,
 }
 
@@ -144,6 +148,7 @@ impl<V: Clone> Call<V> {
 
     /// The same call with these operands, in the order of [`Call::operands`].
     #[must_use]
+    #[doc(hidden)]
     pub fn with_operands<W: Clone>(&self, operands: &[W]) -> Call<W> {
         let mut operands = operands.iter().cloned();
         let mut next = |_: &V| operands.next().expect("there is a replacement for each operand");

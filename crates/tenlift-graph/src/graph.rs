@@ -15,7 +15,13 @@ use crate::{Arg, Call, OpId, Registry, Sizes};
 /// A tensor in a graph.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(u32);
-entity_impl!(Value, "%");
+
+#[doc(hidden)]
+mod numbering {
+    use super::Value;
+
+    cranelift_entity::entity_impl!(Value, "%");
+}
 
 /// The operands or results of a node.
 pub type Values = SmallVec<[Value; 4]>;
@@ -212,16 +218,23 @@ pub struct Output {
     pub value: Value,
 }
 
-/// A function from tensors to tensors. Only a [`Builder`](crate::Builder) makes one.
+/// A function from tensors to tensors. A [`Builder`](crate::Builder) makes one, and it prints in the text format.
 #[derive(Clone)]
 pub struct Graph {
+    #[doc(hidden)]
     pub name: String,
+    #[doc(hidden)]
     pub registry: Arc<Registry>,
+    #[doc(hidden)]
     pub inputs: Vec<Input>,
+    #[doc(hidden)]
     pub outputs: Vec<Output>,
+    #[doc(hidden)]
     pub nodes: Vec<Node>,
+    #[doc(hidden)]
     pub values: PrimaryMap<Value, ValueData>,
     /// What is assumed of the symbols. That of the outermost graph speaks for its subgraphs too.
+    #[doc(hidden)]
     pub sizes: Sizes,
 }
 
@@ -239,6 +252,7 @@ impl Graph {
     }
 
     /// The type of `value`.
+    #[doc(hidden)]
     pub fn type_of(&self, value: Value) -> &Type {
         &self.values[value].ty
     }
@@ -254,6 +268,7 @@ impl Graph {
     }
 
     /// The node that computes `value`, if one does.
+    #[doc(hidden)]
     pub fn producer(&self, value: Value) -> Option<&Node> {
         match self.values[value].definition {
             Definition::Result(node) => Some(&self.nodes[node.0 as usize]),
@@ -262,12 +277,14 @@ impl Graph {
     }
 
     /// The op that `node` applies, with its arguments and results, if it is an op's node.
+    #[doc(hidden)]
     pub fn call(&self, node: &Node) -> Option<Call> {
         let Kind::Op(op) = node.kind else { return None };
         Some(Call { op, definition: self.registry[op].clone(), args: node.args.clone(), results: node.results.clone() })
     }
 
     /// The name of the op that `node` applies, or the keyword of its kind.
+    #[doc(hidden)]
     pub fn op_name(&self, node: &Node) -> &str {
         match node.kind {
             Kind::Op(op) => &self.registry[op].name,
@@ -282,6 +299,7 @@ impl Graph {
     }
 
     /// This graph and its subgraphs at any depth, outer ones first.
+    #[doc(hidden)]
     pub fn walk(&self) -> impl Iterator<Item = &Graph> {
         let mut stack = vec![self];
         std::iter::from_fn(move || {
@@ -292,6 +310,7 @@ impl Graph {
     }
 
     /// The names of the host functions that are called, sorted. Lowering numbers them by their place here.
+    #[doc(hidden)]
     pub fn host_functions(&self) -> Vec<Arc<str>> {
         let nodes = self.walk().flat_map(|graph| &graph.nodes);
         let mut names: Vec<_> = nodes

@@ -57,6 +57,7 @@ impl Names {
 
 impl Graph {
     /// Gives every result and constant a name that no other has, which the text format then keeps.
+    #[doc(hidden)]
     pub fn name_values(&mut self) {
         Names::new(self).assign(self);
     }

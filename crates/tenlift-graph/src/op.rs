@@ -15,32 +15,41 @@ use crate::{Arg, Builder, Call, Type, Value, Values};
 pub type ShapeRule = Arc<dyn Fn(&Builder, &mut Call) -> Result<Vec<Type>> + Send + Sync>;
 
 /// Writes the stages that compute results of the given types, and returns their buffers.
+pub type LoweringRule =
+    Arc<dyn for<'b> Fn(&'b tenlift_loops::Builder, &Call<Array<'b>>, &[Type]) -> Result<Vec<Array<'b>>> + Send + Sync>;
+
+/// The loops that compute an op.
 #[derive(Clone)]
-pub struct Lowering(Arc<LoweringRule>);
-
-type LoweringRule =
-    dyn for<'b> Fn(&'b tenlift_loops::Builder, &Call<Array<'b>>, &[Type]) -> Result<Vec<Array<'b>>> + Send + Sync;
-
-/// A lowering whose accesses nothing checks. It is a free function, which the `tenlift` crate does not export, so that
-/// a user's safe code can make only the checked kind.
-pub fn unchecked_lowering(
-    rule: impl for<'b> Fn(&'b tenlift_loops::Builder, &Call<Array<'b>>, &[Type]) -> Result<Vec<Array<'b>>>
-    + Send
-    + Sync
-    + 'static,
-) -> Lowering {
-    Lowering(Arc::new(rule))
+pub struct Lowering {
+    rule: LoweringRule,
+    guarded: bool,
 }
 
+#[doc(hidden)]
 impl Lowering {
-    #[doc(hidden)]
-    pub fn write<'b>(
-        &self,
-        builder: &'b tenlift_loops::Builder,
-        call: &Call<Array<'b>>,
-        types: &[Type],
-    ) -> Result<Vec<Array<'b>>> {
-        (self.0)(builder, call, types)
+    /// A lowering that relies on its op's shape rule to stay within its buffers. Only
+    /// [`Registry::register_unchecked`](crate::Registry::register_unchecked) accepts one.
+    pub fn trusting(rule: LoweringRule) -> Lowering {
+        Lowering { rule, guarded: false }
+    }
+
+    /// A lowering that may be given to any op.
+    ///
+    /// # Safety
+    ///
+    /// Whatever the call, the stages must be well formed, and stay within their buffers if no size is negative.
+    pub unsafe fn guarded(rule: LoweringRule) -> Lowering {
+        Lowering { rule, guarded: true }
+    }
+
+    /// Whether it relies on no other rule. No other rule may then rely on it.
+    pub fn is_guarded(&self) -> bool {
+        self.guarded
+    }
+
+    /// The rule.
+    pub fn rule(&self) -> &LoweringRule {
+        &self.rule
     }
 }
 
@@ -69,8 +78,10 @@ pub enum Derivative {
     /// It is zero, or the op is declared not differentiable.
     Zero,
     /// The op is linear in all its float operands together, as `concat` is.
+    #[doc(hidden)]
     Linear,
     /// The op is linear in each float operand while the others are fixed, as `matmul` is.
+    #[doc(hidden)]
     Multilinear,
     /// A rule gives it.
     Rule(JvpRule),
@@ -87,6 +98,7 @@ pub enum Batching {
 
 /// What the builder does to the dtypes of the operands that take part in promotion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Promotion {
     /// Nothing.
     #[default]
@@ -141,11 +153,14 @@ pub enum ParamKind {
     DType,
 }
 
-/// An operand or an attribute of an op.
+/// An operand or an attribute of an op. Start from [`Param::new`], since fields may be added.
 #[derive(Clone, Debug)]
 pub struct Param {
+    /// The name, which is also its keyword.
     pub name: String,
+    /// Names that stored graphs may still use.
     pub former_names: Vec<String>,
+    /// What it accepts.
     pub kind: ParamKind,
     /// What stands for a missing argument. With `Some(Arg::None)`, the argument is optional.
     pub default: Option<Arg>,
@@ -166,17 +181,19 @@ impl Param {
     }
 
     /// Whether `name` is its present name or a former one.
+    #[doc(hidden)]
     pub fn answers_to(&self, name: &str) -> bool {
         self.name == name || self.former_names.iter().any(|former| former == name)
     }
 
     /// Whether this takes a tensor or a list of them.
+    #[doc(hidden)]
     pub fn is_operand(&self) -> bool {
         matches!(self.kind, ParamKind::Tensor | ParamKind::Tensors)
     }
 }
 
-/// An op.
+/// An op. Start from [`OpDef::new`], since fields may be added.
 #[derive(Clone, Default)]
 pub struct OpDef {
     /// The name, which may have a namespace: `acme.swish`.
@@ -185,20 +202,30 @@ pub struct OpDef {
     pub former_names: Vec<String>,
     /// One line on what the op does.
     pub doc: String,
+    /// The operands and attributes, in the order in which calls give them.
     pub params: Vec<Param>,
+    /// What is done to the dtypes of the operands before any rule sees them.
     pub promotion: Promotion,
     /// The families of dtypes that are refused as the outcome of promotion.
+    #[doc(hidden)]
     pub refuses: &'static [Category],
     /// Without one, the types are found by running the decomposition.
     pub shape: Option<ShapeRule>,
+    /// The op's loops. With them, it is never decomposed in order to be compiled.
     pub lowering: Option<Lowering>,
     /// Whether the lowering replaced the op's own, so that no rewrite may assume what the op does.
+    #[doc(hidden)]
     pub overridden: bool,
+    /// The op in terms of others, which also gives it whichever rules it lacks.
     pub decomposition: Option<Decomposition>,
     /// Whether the decomposition is given `f32` in place of halves, and its `f32` results are rounded once at the end.
+    #[doc(hidden)]
     pub widen: bool,
+    /// How it is differentiated.
     pub derivative: Option<Derivative>,
+    #[doc(hidden)]
     pub transpose: Option<TransposeRule>,
+    /// How `vmap` maps it.
     pub batching: Option<Batching>,
 }
 

@@ -10,6 +10,7 @@ use crate::{Definition, Graph, Kind, Node, NodeId, Value};
 
 impl Graph {
     /// Removes the nodes and constants that no output needs. Inputs and checks stay.
+    #[doc(hidden)]
     pub fn prune(&mut self) {
         self.prune_and_find_live();
     }

@@ -34,7 +34,19 @@ pub struct Registry {
 
 impl Registry {
     /// Adds an op.
-    pub fn register(&mut self, op: OpDef) -> Result<OpId> {
+    pub fn register(&mut self, op: OpDef) -> Result<()> {
+        op.lowering.iter().try_for_each(|lowering| check_guarded(&op.name, lowering))?;
+        // SAFETY: a guarded lowering needs nothing of the other rules.
+        unsafe { self.register_unchecked(op) }
+    }
+
+    /// Adds an op whose lowering may trust its other rules.
+    ///
+    /// # Safety
+    ///
+    /// The lowering must stay within its buffers for every call that the op's parameters and shape rule accept.
+    #[doc(hidden)]
+    pub unsafe fn register_unchecked(&mut self, op: OpDef) -> Result<()> {
         let name = &op.name;
         for name in op.former_names.iter().chain([name]) {
             ensure!(!name.is_empty() && !KEYWORDS.contains(&name.as_str()), Graph, "an op cannot be named `{name}`");
@@ -51,23 +63,37 @@ impl Registry {
         }
         let id = self.ops.next_key();
         self.names.extend(op.former_names.iter().chain([name]).map(|name| (name.clone(), id)));
-        Ok(self.ops.push(Arc::new(op)))
+        self.ops.push(Arc::new(op));
+        Ok(())
     }
 
     /// Gives an op a lowering, in place of the one it has. It is then never decomposed in order to be compiled.
     pub fn set_lowering(&mut self, name: &str, lowering: Lowering) -> Result<()> {
         let id = self.lookup(name)?;
+        check_guarded(name, &lowering)?;
         let op = Arc::make_mut(&mut self.ops[id]);
         (op.lowering, op.overridden) = (Some(lowering), true);
         Ok(())
     }
 
-    /// The op of this present or former name.
+    /// The op of this present or former name. The error suggests a name.
+    pub fn get(&self, name: &str) -> Result<&OpDef> {
+        Ok(&self.ops[self.lookup(name)?])
+    }
+
+    /// Every op, in the order in which they were added.
+    pub fn ops(&self) -> impl ExactSizeIterator<Item = &OpDef> {
+        self.ops.values().map(|op| &**op)
+    }
+
+    /// The id of the op of this present or former name.
+    #[doc(hidden)]
     pub fn find(&self, name: &str) -> Option<OpId> {
         self.names.get(name).copied()
     }
 
     /// As [`Registry::find`], with an error that suggests a name.
+    #[doc(hidden)]
     pub fn lookup(&self, name: &str) -> Result<OpId> {
         self.find(name).ok_or_else(|| {
             let near = self.ops.values().map(|op| (edit_distance(name, &op.name), &op.name)).min();
@@ -79,6 +105,7 @@ impl Registry {
     }
 
     /// The error for decompositions that do not end, given the ops that were being decomposed, outermost first.
+    #[doc(hidden)]
     pub fn endless(&self, stack: &[OpId]) -> Error {
         let names = |ops: &[OpId]| ops.iter().map(|&op| self[op].name.as_str()).collect::<Vec<_>>().join(" -> ");
         let cycle = (0..stack.len()).find_map(|end| Some(stack[..end].iter().position(|&op| op == stack[end])?..=end));
@@ -88,17 +115,28 @@ impl Registry {
         }
     }
 
-    /// Every op, in the order in which they were added.
+    /// Every op with its id.
+    #[doc(hidden)]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (OpId, &OpDef)> {
         self.ops.iter().map(|(id, op)| (id, &**op))
     }
 }
 
+#[doc(hidden)]
 impl Index<OpId> for Registry {
     type Output = Arc<OpDef>;
     fn index(&self, id: OpId) -> &Arc<OpDef> {
         &self.ops[id]
     }
+}
+
+fn check_guarded(name: &str, lowering: &Lowering) -> Result<()> {
+    ensure!(
+        lowering.is_guarded(),
+        Graph,
+        "`{name}` cannot take the lowering of a built-in op: decompose it into that op"
+    );
+    Ok(())
 }
 
 fn edit_distance(a: &str, b: &str) -> usize {

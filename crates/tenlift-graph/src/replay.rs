@@ -122,6 +122,7 @@ impl<'a> Replay<'a> {
 impl Builder {
     /// Adds the nodes of `graph`, with `inputs` in place of its inputs, and returns its outputs. Its symbols keep their
     /// names, and what it assumes of them is left to [`Builder::adopt`].
+    #[doc(hidden)]
     pub fn inline(&self, graph: &Graph, inputs: &[Value]) -> Result<Values> {
         Replay::new(self, graph, inputs)?.run(Replay::copy)
     }

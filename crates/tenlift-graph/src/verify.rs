@@ -10,6 +10,7 @@ use crate::{Arg, Builder, Definition, Graph, Kind, Replay, Substitution, Value};
 impl Graph {
     /// Checks that values are defined once and before their uses, that every node is typed as its op says, and that
     /// every symbol can be bound at a call.
+    #[doc(hidden)]
     pub fn verify(&self) -> Result<()> {
         self.walk().try_for_each(verify_order)?;
         self.verify_symbols()?;
@@ -19,6 +20,7 @@ impl Graph {
     }
 
     /// Checks that every symbol occurs in the shape of an input, or is the value of one.
+    #[doc(hidden)]
     pub fn verify_symbols(&self) -> Result<()> {
         let mut bound: FxHashSet<Symbol> = self.inputs.iter().filter_map(|input| input.binds.clone()).collect();
         for size in self.inputs.iter().flat_map(|input| &self.type_of(input.value).shape) {

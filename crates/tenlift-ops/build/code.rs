@@ -88,6 +88,7 @@ pub fn methods(families: &[Family]) -> String {
          #[allow(clippy::too_many_arguments)]\n\
          pub trait Ops {{\n\
          \x20   /// The builder that the ops are added to. Its registry must be, or extend, the built-in one.\n\
+         \x20   #[doc(hidden)]\n\
          \x20   fn builder(&self) -> &Builder;\n{methods}}}\n"
     )
 }

@@ -17,7 +17,8 @@ pub fn registry() -> Arc<Registry> {
     static REGISTRY: LazyLock<Arc<Registry>> = LazyLock::new(|| {
         let mut registry = Registry::default();
         for define in DEFINITIONS {
-            registry.register(define()).expect("the spec declares each name once");
+            // SAFETY: the spec pairs each lowering with the shape rule that it was written for.
+            unsafe { registry.register_unchecked(define()) }.expect("the spec declares each name once");
         }
         Arc::new(registry)
     });
@@ -66,12 +67,12 @@ pub(crate) fn shape(rule: fn(&Builder, &mut Call) -> Result<Type>) -> ShapeRule 
 pub(crate) fn lowering(
     rule: impl for<'b> Fn(&'b Loops, &Call<Array<'b>>, &Type) -> Array<'b> + Send + Sync + 'static,
 ) -> Lowering {
-    tenlift_graph::unchecked_lowering(move |loops, call, types| {
+    Lowering::trusting(Arc::new(move |loops, call, types| {
         let result = &types[0];
         // An empty result reads nothing, which spares every rule the index arithmetic of an axis of size zero.
         Ok(vec![match result.shape.iter().any(|size| size.is(0)) {
             true => loops.compute(call.name(), &result.shape, |_| loops.literal(result.dtype, 0)),
             false => rule(loops, call, result),
         }])
-    })
+    }))
 }

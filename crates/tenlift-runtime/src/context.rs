@@ -14,7 +14,7 @@ use tenlift_schedule::Home;
 use crate::executable::{Argument, Executable, Instruction};
 use crate::memory::{Recycler, Region};
 use crate::services::Call;
-use crate::signature::Sizes;
+use crate::signature::{Sizes, negative_size};
 
 /// Threads' scratch is kept this far apart, so that prefetching one's does not take lines from the next.
 const THREAD_GAP: u64 = 256;
@@ -134,8 +134,7 @@ impl Context {
             self.ints.push(compiled.signature.evaluate(int, &self.sizes)?);
         }
         if let Some(&extent) = tape.extents.iter().find(|&&extent| self.ints[extent] < 0) {
-            let (size, value) = (&tape.ints[extent], self.ints[extent]);
-            return Err(error!(Input, "the inputs are too small: an axis of size {size} would have {value} elements"));
+            return Err(negative_size(&tape.ints[extent], self.ints[extent]));
         }
 
         self.output_sizes.clear();

@@ -94,10 +94,11 @@ pub(crate) enum Argument {
 
 /// A module, ready to run. It is immutable: whatever a call changes is in a context.
 pub struct Executable {
+    /// Dropped before the constants: the store knows these by a constant's address, which another may then take.
+    _stored: StoredBuffers,
     pub(crate) compiled: Compiled,
     pub(crate) environment: Environment,
     pub(crate) tape: Tape,
-    _stored: StoredBuffers,
 }
 
 /// The instructions, and how to fill their arguments.

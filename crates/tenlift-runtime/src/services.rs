@@ -70,8 +70,12 @@ impl<'a> Call<'a> {
 
     /// Runs the host's code, in the host's own floating-point mode.
     fn in_host<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.in_host_mode(|| catch_panic(ErrorKind::Host, work))
+    }
+
+    fn in_host_mode<T>(&self, work: impl FnOnce() -> T) -> T {
         drop(self.mode.take());
-        let result = catch_panic(ErrorKind::Host, work);
+        let result = work();
         self.mode.set(Some(FloatMode::enter(self.environment.flush_subnormals)));
         result
     }
@@ -112,14 +116,16 @@ unsafe extern "C" fn parallel_for(
     let (each, extra) = (count / units, count % units);
     let boundary = |unit: u32| i64::from(unit) * each + extra.min(unit.into());
     let (addresses, status) = (&Addresses(captures, scratch), AtomicU32::new(OK));
-    threads.run(units as u32, &|thread, begin, end| {
+    let job = |thread: usize, begin, end| {
         let (Addresses(captures, scratch), _mode) = (addresses, FloatMode::enter(*flush_subnormals));
         // SAFETY: as above; no other thread has this number now, and so this part of the scratch.
         let result = unsafe { task(*captures, scratch.add(thread * scratch_bytes), boundary(begin), boundary(end)) };
         if result != OK {
             status.fetch_max(result, Relaxed);
         }
-    });
+    };
+    // An executor is the host's code, and a thread that starts now inherits the mode.
+    call.in_host_mode(|| threads.run(units as u32, &job));
     status.into_inner()
 }
 

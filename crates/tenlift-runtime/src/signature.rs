@@ -2,10 +2,12 @@
 //!
 //! Compiled code trusts its sizes and strides, so this is what keeps it in bounds. It allocates only to report.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Atom;
+use tenlift_core::limits::MAX_TENSOR_BYTES;
 use tenlift_core::{DType, Error, Int, Result, Scalar, Symbol, Tensor, View, bail, ensure, error};
-use tenlift_graph::{Graph, Type};
+use tenlift_graph::{Graph, Kind, Lowering, Type};
+use tenlift_loops::{Definition, Program, Step};
 
 use crate::Layout;
 
@@ -57,6 +59,10 @@ pub struct Signature {
     /// The inputs whose values are sizes.
     value_inputs: Vec<(usize, Symbol)>,
     checks: tenlift_graph::Sizes,
+    /// The symbolic shapes that loops run over, each once.
+    shapes: Vec<Vec<Int>>,
+    /// Whether a user's loops are among them, for which no shape rule has shown that sizes are not negative.
+    has_user_loops: bool,
 }
 
 /// The symbols in `value`, repeats and all.
@@ -76,6 +82,10 @@ impl Signature {
             symbols: FxHashMap::default(),
             value_inputs: Vec::new(),
             checks: tenlift_graph::Sizes { checks: graph.sizes.checks.clone(), ..Default::default() },
+            shapes: Vec::new(),
+            has_user_loops: graph.walk().flat_map(|graph| &graph.nodes).any(|node| {
+                matches!(node.kind, Kind::Op(op) if graph.registry[op].lowering.as_ref().is_some_and(Lowering::is_guarded))
+            }),
         };
         let mut unsolved = Vec::new();
         for (input, port) in graph.inputs.iter().enumerate() {
@@ -125,6 +135,41 @@ impl Signature {
             self.define(&symbol, Source::Axis { input, axis, scale, rest });
         }
         linear
+    }
+
+    /// Has each call check the shapes in `loops`. Index arithmetic overflows on a tensor past the limit, even one that
+    /// fusion never stores.
+    pub fn limit_shapes(&mut self, loops: &Program) {
+        let mut shapes: Vec<Vec<Int>> = loops.tables.buffers.values().map(|buffer| buffer.shape.clone()).collect();
+        if self.has_user_loops {
+            for step in Step::walk(&loops.body) {
+                if let Step::Run(stage) = step
+                    && let Definition::Reduce { over, .. } = &stage.definition
+                {
+                    shapes.push(over.iter().map(|axis| axis.extent.clone()).collect());
+                }
+            }
+            // The proofs that their indices are in range take every symbol to be within the limit.
+            shapes.extend(self.value_inputs.iter().map(|(_, symbol)| vec![symbol.clone().into()]));
+        }
+        let mut known: FxHashSet<Vec<Int>> = self.inputs.iter().map(|input| input.ty.shape.clone()).collect();
+        let is_plain = |size: &Int| size.as_constant().is_some();
+        shapes.retain(|shape| !shape.iter().all(is_plain) && known.insert(shape.clone()));
+        self.shapes = shapes;
+    }
+
+    fn check_shape(&self, shape: &[Int], sizes: &Sizes) -> Result<()> {
+        let mut elements = 1u64;
+        for size in shape {
+            let value = self.evaluate(size, sizes)?;
+            if value < 0 && self.has_user_loops {
+                return Err(negative_size(size, value));
+            }
+            elements = elements.saturating_mul(value.max(1) as u64);
+        }
+        let fits = elements <= MAX_TENSOR_BYTES;
+        ensure!(fits, Limit, "a tensor of shape {shape:?} would pass the limit of {MAX_TENSOR_BYTES} bytes");
+        Ok(())
     }
 
     /// The strides of each input that is not row-major.
@@ -228,6 +273,7 @@ impl Signature {
         if !broadcasts.is_empty() {
             return Ok(Fit::Broadcasts(broadcasts));
         }
+        self.shapes.iter().try_for_each(|shape| self.check_shape(shape, sizes))?;
         let strides_match = self.inputs.iter().zip(inputs).all(|(input, view)| match &input.strides {
             None => view.is_row_major(),
             Some(_) if view.shape().contains(&0) => true,
@@ -244,6 +290,10 @@ impl Signature {
         ensure!(fit == Fit::Serves, Internal, "the code was specialised for other inputs: {fit:?}");
         Ok(())
     }
+}
+
+pub(crate) fn negative_size(size: &Int, value: i64) -> Error {
+    error!(Input, "the inputs are too small: an axis of size {size} would have {value} elements")
 }
 
 fn mismatch(input: &Input, view: &View<'_>) -> Error {

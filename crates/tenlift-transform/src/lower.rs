@@ -111,8 +111,8 @@ impl<'b> Lowerer<'b> {
                 };
                 let mut call = call.with_operands(operands);
                 call.results.clear();
-                let results = lowering.write(builder, &call, &types)?;
-                self.conform(results, &types)?
+                let results = lowering.rule()(builder, &call, &types)?;
+                self.conform(results, &types, lowering.is_guarded())?
             }
             (Kind::Host { function }, _) => {
                 let inputs: Vec<_> = operands.iter().map(|&operand| self.in_memory(operand)).collect();
@@ -169,8 +169,9 @@ impl<'b> Lowerer<'b> {
         })
     }
 
-    /// Holds the results of a lowering to the types that the shape rule gave. An `f32` is rounded to a half.
-    fn conform(&self, results: Vec<Array<'b>>, types: &[Type]) -> Result<Vec<Array<'b>>> {
+    /// Holds the results of a lowering to the types that the shape rule gave. An `f32` is rounded to a half. With `guard`,
+    /// symbolic sizes that are spelt differently are not taken to be equal.
+    fn conform(&self, results: Vec<Array<'b>>, types: &[Type], guard: bool) -> Result<Vec<Array<'b>>> {
         self.builder.check()?;
         ensure!(
             results.len() == types.len(),
@@ -189,7 +190,16 @@ impl<'b> Lowerer<'b> {
             Ok(if found == *ty {
                 array
             } else {
-                self.builder.compute("", &ty.shape, |index| array.at(index).cast(ty.dtype))
+                let checked = |index: &[Int], axis: usize| match &found.shape[axis] {
+                    size if guard && *size != ty.shape[axis] => {
+                        let message = "the lowering's result is smaller than the shape rule says";
+                        self.builder.index(&index[axis]).checked_index(size, message)
+                    }
+                    _ => index[axis].clone(),
+                };
+                self.builder.compute("", &ty.shape, |index| {
+                    array.at((0..index.len()).map(|axis| checked(index, axis))).cast(ty.dtype)
+                })
             })
         };
         results.into_iter().zip(types).map(conform).collect()

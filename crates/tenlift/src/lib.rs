@@ -17,6 +17,13 @@
 //!
 //! A [`Context`] makes calls that never compile, allocate or lock. [`Program::dump`], [`Program::profile`] and
 //! [`Program::check`] show what the compiler did.
+//!
+//! # Stability
+//!
+//! The API is what these pages show. Items that are `#[doc(hidden)]`, and the other `tenlift-*` crates, are how the
+//! compiler's own layers reach each other: they are no part of it, and change in any release. Enums may gain variants
+//! and structs may gain fields, so match with `_` and start from a constructor. [`Values`] is a `SmallVec` of
+//! `smallvec` 1, and [`struct@f16`] and [`bf16`] are those of `half` 2.
 
 #![warn(missing_docs)]
 
@@ -44,13 +51,14 @@ pub use options::{Isa, Options};
 pub use pipeline::Stage;
 pub use profile::{KernelProfile, Profile};
 pub use program::Program;
+#[doc(hidden)]
+pub use tenlift_core::Category;
 pub use tenlift_core::{
-    Category, DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
+    DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
 };
-pub use tenlift_graph::{
-    Arg, Builder, Call, Graph, Lowering, OpDef, Param, ParamKind, Registry, Type, Value, Values, args,
-};
-pub use tenlift_ops::{Ops, registry};
+pub use tenlift_graph::{Arg, Builder, Graph, Type, Value, Values, args};
+pub use tenlift_graph::{Batching, Call, Derivative, Lowering, OpDef, Param, ParamKind, Promotion, Registry};
+pub use tenlift_ops::Ops;
 pub use tenlift_runtime::Executor;
 
 /// Ops of your own in ONNX files: see [`Loader::importers`] and [`Model::to_onnx`].
@@ -59,8 +67,44 @@ pub mod onnx {
 }
 
 /// Starts a graph over the built-in ops. To use ops of your own as well, pass a [`Registry`] to [`Builder::new`].
+///
+/// ```
+/// use tenlift::{DType, Int, Ops, Type, args};
+///
+/// let (b, rows) = (tenlift::builder("layer"), Int::symbol("N"));
+/// let x = b.input("x", Type::new(DType::F32, [rows, 4.into()]))?;
+/// let weights = b.input("weights", Type::new(DType::F32, [4, 2]))?;
+/// // An op is applied by its method, or by its name with defaults for what is left out.
+/// b.output("y", b.relu(b.op("matmul", args![x, weights])?)?)?;
+/// assert_eq!(b.finish()?.output_types()[0].to_string(), "f32[N, 2]");
+/// # Ok::<(), tenlift::Error>(())
+/// ```
 pub fn builder(name: &str) -> Builder {
     Builder::new(name, registry())
+}
+
+/// The built-in ops. To add to them, or to replace a lowering, change a clone.
+///
+/// ```
+/// use std::sync::Arc;
+/// use tenlift::{Loader, OpDef, Ops, Options, Param, ParamKind, Registry, View};
+///
+/// let mut registry = Registry::clone(&tenlift::registry());
+/// registry.register(OpDef {
+///     decomposition: Some(Arc::new(|b, call| {
+///         let x = call.value("x");
+///         Ok([b.multiply(b.multiply(x, x)?, x)?].into_iter().collect())
+///     })),
+///     ..OpDef::new("acme.cube", [Param::new("x", ParamKind::Tensor)])
+/// })?;
+///
+/// let loader = Loader::default().registry(registry.into());
+/// let program = loader.parse("graph(%x: f32[N]) { %y = acme.cube(%x) return %y }")?.compile(&Options::new())?;
+/// assert_eq!(program.call(&[View::new(&[2], &[2.0f32, -3.0])?])?[0].to_vec::<f32>(), [8.0, -27.0]);
+/// # Ok::<(), tenlift::Error>(())
+/// ```
+pub fn registry() -> std::sync::Arc<Registry> {
+    tenlift_ops::registry()
 }
 
 /// Whether the built-in op of this name can be compiled for these operands and attributes. A host asks this of each
@@ -77,7 +121,7 @@ pub fn supports(op: &str, operands: &[Type], attributes: &[(&str, Arg)]) -> Resu
     let b = builder("query");
     let inputs = operands.iter().enumerate().map(|(position, ty)| b.input(&format!("x{position}"), ty.clone()));
     let mut inputs: Vec<Arg> = inputs.map(|input| input.map(Arg::from)).collect::<Result<_>>()?;
-    let params = &b.registry()[b.registry().lookup(op)?].params;
+    let params = &b.registry().get(op)?.params;
     if params.first().is_some_and(|first| first.kind == ParamKind::Tensors) {
         inputs = vec![Arg::List(inputs)];
     }

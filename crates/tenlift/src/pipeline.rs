@@ -91,7 +91,7 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
         |graph| graph.verify(),
         |graph| Listing::graph(graph),
     )?;
-    let Optimized { graph, signature, fixed } = run.stage(
+    let Optimized { graph, mut signature, fixed } = run.stage(
         Stage::Optimized,
         || optimize(graph, inputs),
         |it| it.graph.verify(),
@@ -103,6 +103,7 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
         |loops| loops.verify(),
         Listing::loops,
     )?;
+    signature.limit_shapes(&loops);
     loops.hints.extend(settings.hints.clone());
     if run.keeps_loops {
         run.loops = Some(loops.clone());

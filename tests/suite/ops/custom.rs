@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use tenlift::loops::{Scope, lowering};
+use tenlift::loops::{NO_AXES, Scope, lowering};
 use tenlift::{Builder, Model, OpDef, Ops, Options, Param, ParamKind, Registry, Result, Tensor, Value, args, registry};
 use tenlift_graph::Lowering;
 
@@ -86,8 +86,10 @@ fn mistakes_in_custom_ops() {
         // With a shape rule, the cycle is not met until the graph is compiled.
         registry.register(same_type(composite("acme.again", |b, x| b.op("acme.again", args![x])))).unwrap();
         registry.register(same_type(unary("acme.bare"))).unwrap();
-        let scalar = tenlift_graph::unchecked_lowering(|loops, _, _| {
-            Ok(vec![loops.compute("y", &[], |_| loops.constant(1f32))])
+        let scalar = lowering(|call| {
+            let (scope, ty) = (Scope::new("first"), call.value("x"));
+            let x = scope.placeholder("x", ty.dtype, &ty.shape);
+            scope.finish(&[scope.compute("y", NO_AXES, |_| x.at([0]))])
         });
         registry.register(OpDef { lowering: Some(scalar), ..same_type(unary("acme.misshapen")) }).unwrap();
     });

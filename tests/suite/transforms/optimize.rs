@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenlift_core::Symbol;
-use tenlift_graph::{OpDef, Param, ParamKind, Registry, args, unchecked_lowering};
+use tenlift_graph::{OpDef, Param, ParamKind, Registry, args};
 use tenlift_ops::Ops;
 use tenlift_transform::{decompose, lower, optimize, specialize};
 
@@ -66,8 +66,11 @@ fn long_and_shared_graphs_take_linear_time() -> Result<()> {
 fn a_custom_lowering_is_kept_even_inside_another_op() -> Result<()> {
     let graph = single("%x: f64[2]", "mish(%x)");
     let mut registry = (*graph.registry).clone();
-    let constant =
-        unchecked_lowering(|loops, _, types| Ok(vec![loops.compute("y", &types[0].shape, |_| loops.constant(100.0))]));
+    let constant = tenlift::loops::lowering(|call| {
+        let (scope, ty) = (tenlift::loops::Scope::new("constant"), call.value("x"));
+        scope.placeholder("x", ty.dtype, &ty.shape);
+        scope.finish(&[scope.compute("y", &ty.shape, |_| scope.scalar(100.0))])
+    });
     registry.set_lowering("softplus", constant)?;
     let optimized = optimize(&graph, &Arc::new(registry))?;
     assert_eq!(op_names(&optimized), ["softplus", "tanh", "multiply"]);

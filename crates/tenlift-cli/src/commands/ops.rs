@@ -7,9 +7,9 @@ use crate::terminal::{print, table};
 pub fn ops(name: Option<&str>) -> Result<()> {
     let registry = tenlift::registry();
     if let Some(name) = name {
-        return print(describe(&registry[registry.lookup(name)?]));
+        return print(describe(registry.get(name)?));
     }
-    let mut rows: Vec<_> = registry.iter().map(|(_, op)| vec![op.name.clone(), op.doc.clone()]).collect();
+    let mut rows: Vec<_> = registry.ops().map(|op| vec![op.name.clone(), op.doc.clone()]).collect();
     rows.sort();
     print(table(&rows, 0..0))
 }

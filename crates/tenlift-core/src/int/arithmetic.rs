@@ -7,6 +7,7 @@ use super::{Atom, Int, Operation, Ranges, Term};
 
 impl Int {
     /// `operation` on `a` and `b`.
+    #[doc(hidden)]
     pub fn apply(operation: Operation, a: &Int, b: &Int) -> Int {
         if let (Some(a), Some(b)) = (a.as_constant(), b.as_constant()) {
             return operation.evaluate(a, b).into();
@@ -38,12 +39,14 @@ impl Int {
     }
 
     /// The quotient, if `divisor` divides this as a polynomial.
+    #[doc(hidden)]
     pub fn exact_div(&self, divisor: &Int) -> Option<Int> {
         let (quotient, rest) = self.split_multiples(divisor);
         (rest.is(0) && !divisor.is(0)).then_some(quotient)
     }
 
     /// `(quotient, rest)` such that `self` is `quotient * divisor + rest`, with every evident multiple in the first.
+    #[doc(hidden)]
     pub fn split_multiples(&self, divisor: &Int) -> (Int, Int) {
         let Some(leading) = divisor.all_terms().max_by_key(|term| term.factors.len()) else {
             return (Int::ZERO, self.clone());

@@ -109,6 +109,7 @@ impl Int {
     }
 
     /// The sum of `terms`, in any order, and `offset`.
+    #[doc(hidden)]
     pub fn from_terms(terms: impl IntoIterator<Item = Term>, offset: i64) -> Int {
         let mut terms: Vec<Term> = terms.into_iter().collect();
         let mut offset = offset;
@@ -130,11 +131,13 @@ impl Int {
     }
 
     /// The terms that are not constant.
+    #[doc(hidden)]
     pub fn terms(&self) -> &[Term] {
         self.terms.as_deref().map_or(&[], Vec::as_slice)
     }
 
     /// The constant term.
+    #[doc(hidden)]
     pub fn offset(&self) -> i64 {
         self.offset
     }
@@ -145,11 +148,13 @@ impl Int {
     }
 
     /// Whether this is the constant `value`.
+    #[doc(hidden)]
     pub fn is(&self, value: i64) -> bool {
         self.as_constant() == Some(value)
     }
 
     /// The atom, if this is just one.
+    #[doc(hidden)]
     pub fn as_atom(&self) -> Option<&Atom> {
         match self.terms() {
             [Term { factors, coefficient: 1 }] if self.offset == 0 && factors.len() == 1 => Some(&factors[0]),
@@ -158,6 +163,7 @@ impl Int {
     }
 
     /// The loop variable, if this is just one.
+    #[doc(hidden)]
     pub fn as_var(&self) -> Option<Var> {
         if let Some(&Atom::Var(var)) = self.as_atom() { Some(var) } else { None }
     }
@@ -168,11 +174,13 @@ impl Int {
     }
 
     /// Whether `test` holds for any atom, at any depth. It does not look behind [`Atom::Data`].
+    #[doc(hidden)]
     pub fn any(&self, test: &mut impl FnMut(&Atom) -> bool) -> bool {
         self.terms().iter().flat_map(|term| &term.factors).any(|atom| atom.any(test))
     }
 
     /// Calls `visit` on every atom, at any depth.
+    #[doc(hidden)]
     pub fn visit(&self, mut visit: impl FnMut(&Atom)) {
         self.any(&mut |atom| {
             visit(atom);
@@ -181,16 +189,19 @@ impl Int {
     }
 
     /// Whether this is in terms of symbols alone.
+    #[doc(hidden)]
     pub fn is_size(&self) -> bool {
         !self.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
     }
 
     /// Whether `var` occurs. It does not look behind [`Atom::Data`].
+    #[doc(hidden)]
     pub fn uses(&self, var: Var) -> bool {
         self.any(&mut |atom| matches!(atom, Atom::Var(other) if *other == var))
     }
 
     /// `(stride, rest)` such that `self` is `stride * var + rest` and neither uses `var`, if there are such.
+    #[doc(hidden)]
     pub fn linear_in(&self, var: Var) -> Option<(Int, Int)> {
         if !self.uses(var) {
             return Some((Int::ZERO, self.clone()));
@@ -204,6 +215,7 @@ impl Int {
 
     /// Replaces each variable, symbol or data atom for which `replace` gives a value.
     #[must_use]
+    #[doc(hidden)]
     pub fn substitute(&self, replace: &mut impl FnMut(&Atom) -> Option<Int>) -> Int {
         self.map_factors(&mut |atom| match atom {
             Atom::Apply(operation, a, b) => {
@@ -216,6 +228,7 @@ impl Int {
 
     /// Replaces `var` with `value`.
     #[must_use]
+    #[doc(hidden)]
     pub fn with(&self, var: Var, value: &Int) -> Int {
         self.substitute(&mut |atom| (*atom == Atom::Var(var)).then(|| value.clone()))
     }
@@ -251,11 +264,13 @@ impl Int {
     }
 
     /// The value of a size, given those of its symbols. `None` if one is missing, or on overflow.
+    #[doc(hidden)]
     pub fn evaluate_sizes(&self, value: impl Fn(&Symbol) -> Option<i64>) -> Option<i64> {
         self.evaluate(&mut |atom| if let Atom::Symbol(symbol) = atom { value(symbol) } else { None })
     }
 
     /// The value, given those of variables, symbols and data. `None` if one is missing, or on overflow.
+    #[doc(hidden)]
     pub fn evaluate(&self, value: &mut impl FnMut(&Atom) -> Option<i64>) -> Option<i64> {
         self.terms().iter().try_fold(self.offset, |sum, term| {
             let product = term.factors.iter().try_fold(term.coefficient, |product, atom| {
@@ -276,18 +291,21 @@ impl Atom {
     }
 }
 
+#[doc(hidden)]
 impl From<Term> for Int {
     fn from(term: Term) -> Int {
         Int::from_terms([term], 0)
     }
 }
 
+#[doc(hidden)]
 impl From<Atom> for Int {
     fn from(atom: Atom) -> Int {
         Int { terms: Some(Arc::new(vec![Term { factors: smallvec![atom], coefficient: 1 }])), offset: 0 }
     }
 }
 
+#[doc(hidden)]
 impl From<Var> for Int {
     fn from(var: Var) -> Int {
         Atom::Var(var).into()

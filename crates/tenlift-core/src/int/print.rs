@@ -6,6 +6,7 @@ use super::{Atom, Int, Operation, Symbol};
 
 impl Int {
     /// The text of this integer, with `name` spelling its variables, symbols and data.
+    #[doc(hidden)]
     pub fn to_text(&self, name: &dyn Fn(&Atom) -> String) -> String {
         let mut terms: Vec<_> = self.all_terms().collect();
         // Added terms come first, and larger strides before smaller, as a person would write an index.

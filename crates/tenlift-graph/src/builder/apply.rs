@@ -4,15 +4,17 @@ use tenlift_core::limits::MAX_NESTING;
 use tenlift_core::{DType, Error, Priority, Result, Scalar, bail, ensure, promote};
 
 use super::{Builder, bind};
-use crate::{Arg, Call, Kind, OpId, Promotion, Type, Value, Values, args};
+use crate::{Arg, Call, Kind, OpId, Promotion, ShapeRule, Type, Value, Values, args};
 
 impl Builder {
     /// Applies an op. Arguments that are left out at the end, or are `Arg::None`, take their defaults.
+    #[doc(hidden)]
     pub fn apply(&self, op: OpId, args: Vec<Arg>) -> Result<Values> {
         self.apply_with(op, args, Vec::new())
     }
 
     /// Applies an op that has one result.
+    #[doc(hidden)]
     pub fn apply_one(&self, op: OpId, args: Vec<Arg>) -> Result<Value> {
         match self.apply(op, args)?[..] {
             [result] => Ok(result),
@@ -36,6 +38,7 @@ impl Builder {
     }
 
     /// Applies an op to positional and keyword arguments.
+    #[doc(hidden)]
     pub fn apply_with(&self, op: OpId, args: Vec<Arg>, keywords: Vec<(&str, Arg)>) -> Result<Values> {
         let definition = self.registry[op].clone();
         let mut operands = Arg::operands(&args);
@@ -48,6 +51,7 @@ impl Builder {
     }
 
     /// Adds the nodes of `call`'s decomposition, and returns its results.
+    #[doc(hidden)]
     pub fn decompose(&self, call: &Call) -> Result<Values> {
         self.within(call.op, || self.expand(call)).map_err(|error| self.explain(error, call.op, &call.operands()))
     }
@@ -62,6 +66,7 @@ impl Builder {
     }
 
     /// `error`, with the present source position in front unless it arose inside another op's rule.
+    #[doc(hidden)]
     pub fn locate(&self, error: Error) -> Error {
         let state = self.state.borrow();
         match &state.origin.source {
@@ -97,7 +102,7 @@ impl Builder {
         }
         let rounded = self.promote(&mut call)?;
         let types = match call.definition.shape.clone() {
-            Some(rule) => rule(self, &mut call)?,
+            Some(rule) => self.types_by_rule(&rule, &mut call)?,
             None => self.types_by_decomposition(&call)?,
         };
         let results = self.push(Kind::Op(call.op), call.args, types)?;
@@ -156,6 +161,7 @@ impl Builder {
     }
 
     /// A tensor or a number as a value of `dtype`.
+    #[doc(hidden)]
     pub fn operand(&self, arg: &Arg, dtype: DType) -> Result<Value> {
         match arg {
             Arg::Value(value) => self.convert(*value, dtype),
@@ -163,6 +169,15 @@ impl Builder {
             Arg::Int(size) => self.convert(self.size_value(size), dtype),
             _ => bail!(Graph, "an operand must be a tensor or a number"),
         }
+    }
+
+    /// The node that follows is trusted to have been typed by its own op's rule, so a user's rule is held to that.
+    fn types_by_rule(&self, rule: &ShapeRule, call: &mut Call) -> Result<Vec<Type>> {
+        let state = |call: &Call| (call.op, call.operands(), self.inspect(|graph| graph.nodes.len()));
+        let before = state(call);
+        let types = rule(self, call)?;
+        ensure!(state(call) == before, Graph, "a shape rule cannot add nodes, or change the op or its operands");
+        Ok(types)
     }
 
     fn types_by_decomposition(&self, call: &Call) -> Result<Vec<Type>> {

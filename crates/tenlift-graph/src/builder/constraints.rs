@@ -45,6 +45,7 @@ impl Builder {
     }
 
     /// The size that `a` and `b` broadcast to. A lowering broadcasts just the axes whose size is the constant 1.
+    #[doc(hidden)]
     pub fn broadcast_size(&self, a: &Int, b: &Int) -> Result<Int> {
         if a == b || b.is(1) {
             return Ok(a.clone());
@@ -85,11 +86,13 @@ impl Builder {
     }
 
     /// From now on, takes symbolic sizes that are broadcast together to be equal: see [`Sizes::optimistic`].
+    #[doc(hidden)]
     pub fn be_optimistic(&self) {
         self.state.borrow_mut().graph.sizes.optimistic = true;
     }
 
     /// Takes over what another graph assumes, under `substitution`, which is extended to its broadcast symbols.
+    #[doc(hidden)]
     pub fn adopt(&self, sizes: &Sizes, substitution: &mut Substitution) -> Result<()> {
         if sizes.optimistic {
             self.be_optimistic();
@@ -116,6 +119,7 @@ impl Builder {
     }
 
     /// Requires that the shape `from` can be broadcast to just the shape `to`.
+    #[doc(hidden)]
     pub fn require_broadcast_to(&self, from: &[Int], to: &[Int]) -> Result<()> {
         let fits =
             from.len() <= to.len()
@@ -127,6 +131,7 @@ impl Builder {
     }
 
     /// Adds a check from another graph, unless it can now be proved or refuted.
+    #[doc(hidden)]
     pub fn require(&self, check: &Check) -> Result<()> {
         let Check { relation, left, right, reason } = check;
         let known = self.inspect(|graph| graph.sizes.checks.len());

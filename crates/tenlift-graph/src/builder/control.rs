@@ -23,6 +23,7 @@ pub(super) struct Scope {
 pub struct Closure {
     /// It takes its parameters, and then the captures.
     pub graph: Graph,
+    /// The values from outside.
     pub captures: Vec<Value>,
 }
 
@@ -34,6 +35,7 @@ impl Closure {
 
 impl Builder {
     /// Begins a subgraph, and returns its parameters.
+    #[doc(hidden)]
     pub fn begin_subgraph(&self, parameters: &[Type]) -> Result<Values> {
         let depth = self.state.borrow().scopes.len();
         ensure!(depth < MAX_NESTING, Limit, "subgraphs are nested more than {MAX_NESTING} deep");
@@ -45,6 +47,7 @@ impl Builder {
     }
 
     /// Ends the innermost subgraph, even if this fails. Its values can no longer be used, but for constants.
+    #[doc(hidden)]
     pub fn end_subgraph(&self, results: &[Value]) -> Result<Closure> {
         let usable = results.iter().try_for_each(|&result| self.check_usable(result));
         let results = if usable.is_ok() { results } else { &[] };
@@ -86,6 +89,7 @@ impl Builder {
     }
 
     /// The subgraph that `build` makes from parameters of these types.
+    #[doc(hidden)]
     pub fn subgraph(&self, parameters: &[Type], build: impl FnOnce(&[Value]) -> Result<Values>) -> Result<Closure> {
         let results = build(&self.begin_subgraph(parameters)?);
         let closure = self.end_subgraph(results.as_deref().unwrap_or(&[]));
@@ -103,6 +107,7 @@ impl Builder {
     }
 
     /// As [`Builder::if_else`], for finished subgraphs that have no parameters.
+    #[doc(hidden)]
     pub fn if_node(&self, condition: Value, then: Closure, otherwise: Closure) -> Result<Values> {
         let ([then, otherwise], captures) = self.share_captures([then, otherwise]);
         self.node(Kind::If { then, otherwise }, &[&[condition], &captures[..]].concat(), &[])
@@ -121,6 +126,7 @@ impl Builder {
     }
 
     /// As [`Builder::while_loop`], for finished subgraphs whose parameters are the carried values.
+    #[doc(hidden)]
     pub fn while_node(&self, initial: &[Value], condition: Closure, body: Closure) -> Result<Values> {
         let (carried, given) = (initial.len(), body.graph.outputs.len());
         ensure!(carried == given, Graph, "while: {carried} values are carried, but the body gives {given}");
@@ -135,6 +141,7 @@ impl Builder {
 
     /// `body` on `operands`, with a derivative of its own. The parameters of `rule` are the operands, the results,
     /// and a tangent for each operand or a cotangent for each result.
+    #[doc(hidden)]
     pub fn custom_node(&self, operands: &[Value], body: Closure, rule: Closure, mode: Mode) -> Result<Values> {
         let (explicit, parameters) = (operands.len(), rule.parameter_count());
         ensure!(parameters >= explicit, Graph, "a custom derivative must take the {explicit} operands first");
@@ -144,11 +151,13 @@ impl Builder {
     }
 
     /// The types of `values`, which must be usable.
+    #[doc(hidden)]
     pub fn types_of(&self, values: &[Value]) -> Result<Vec<Type>> {
         values.iter().map(|&value| self.check_usable(value).map(|()| self.type_of(value))).collect()
     }
 
     /// Adds a node that is not an op's. `declared` gives the result types of a host call.
+    #[doc(hidden)]
     pub fn node(&self, kind: Kind, operands: &[Value], declared: &[Type]) -> Result<Values> {
         let types = self.types_of(operands).and_then(|operands| self.node_types(&kind, &operands, declared));
         let types = types.map_err(|error| self.locate(error))?;

@@ -74,6 +74,7 @@ impl Builder {
     }
 
     /// Adds an input, which if it is an integer with no axes may give `binds` its value.
+    #[doc(hidden)]
     pub fn bound_input(&self, name: &str, ty: Type, binds: Option<Symbol>) -> Result<Value> {
         check_type(&ty).map_err(|error| error.context(format_args!("input `{name}`")))?;
         let integer = ty.rank() == 0 && ty.dtype.is_integer();
@@ -125,11 +126,13 @@ impl Builder {
     }
 
     /// A value that has a type and nothing else, and that no node may use.
+    #[doc(hidden)]
     pub fn placeholder(&self, ty: Type) -> Value {
         self.define(ty, Definition::Placeholder)
     }
 
     /// Looks at the graph so far. `read` must not use the builder.
+    #[doc(hidden)]
     pub fn inspect<T>(&self, read: impl FnOnce(&Graph) -> T) -> T {
         read(&self.state.borrow().graph)
     }
@@ -155,11 +158,13 @@ impl Builder {
     }
 
     /// Where `value` comes from.
+    #[doc(hidden)]
     pub fn definition(&self, value: Value) -> Definition {
         self.inspect(|graph| graph.values[value].definition.clone())
     }
 
     /// The value of a constant with no axes.
+    #[doc(hidden)]
     pub fn as_scalar(&self, value: Value) -> Option<Scalar> {
         if let Definition::Scalar(scalar) = self.definition(value) { Some(scalar) } else { None }
     }
@@ -175,11 +180,13 @@ impl Builder {
     }
 
     /// Sets the origin of the nodes that follow, and returns the previous one.
+    #[doc(hidden)]
     pub fn set_origin(&self, origin: Origin) -> Origin {
         std::mem::replace(&mut self.state.borrow_mut().origin, origin)
     }
 
     /// The origin of the nodes that follow.
+    #[doc(hidden)]
     pub fn origin(&self) -> Origin {
         self.state.borrow().origin.clone()
     }
@@ -194,6 +201,7 @@ impl Builder {
     }
 
     /// Refuses a value that is not this builder's, or whose subgraph has ended.
+    #[doc(hidden)]
     pub fn check_usable(&self, value: Value) -> Result<()> {
         self.inspect(|graph| {
             let usable =

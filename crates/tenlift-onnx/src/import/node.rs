@@ -84,6 +84,7 @@ impl<'a> Node<'a> {
     }
 
     /// An input and its sizes, of which there must be `RANK`.
+    #[doc(hidden)]
     pub fn ranked<const RANK: usize>(&self, position: usize) -> Result<(Value, [Int; RANK])> {
         let value = self.input(position)?;
         let wrong = |_| error!(Graph, "input {position} is {}, but must have {RANK} axes", self.type_of(value));
@@ -91,6 +92,7 @@ impl<'a> Node<'a> {
     }
 
     /// An input and its sizes, of which there must be at least `least`.
+    #[doc(hidden)]
     pub fn at_least(&self, position: usize, least: usize) -> Result<(Value, Vec<Int>)> {
         let value = self.input(position)?;
         let ty = self.type_of(value);
@@ -146,6 +148,7 @@ impl<'a> Node<'a> {
     }
 
     /// An integer attribute that must be above zero.
+    #[doc(hidden)]
     pub fn positive(&self, name: &str, default: impl Into<Option<i64>>) -> Result<i64> {
         let value = self.int(name, default)?;
         ensure!(value > 0, Graph, "the attribute `{name}` must be positive, not {value}");
@@ -177,6 +180,7 @@ impl<'a> Node<'a> {
     }
 
     /// A string attribute that is one of `choices`, and by default the first.
+    #[doc(hidden)]
     pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
         let found = self.string(name, choices.first().copied())?;
         let choice = choices.iter().find(|choice| **choice == found).copied();
@@ -283,6 +287,7 @@ impl<'a> Node<'a> {
     }
 
     /// `size` as a number.
+    #[doc(hidden)]
     pub fn fixed(&self, size: &Int) -> Result<i64> {
         size.as_constant().ok_or_else(|| self.demand(self.scope.import.evaluator.without_shapes([size])))
     }

@@ -80,7 +80,8 @@ impl Loader {
                 bail!(Parse, "this is not a model, but a safetensors file of weights with no graph");
             };
             let tensors: HashMap<_, _> = tensors.into_iter().collect();
-            return Ok(text::parse(&text, &self.registry, &mut |file, key| lookup(&tensors, file, key))?.into());
+            let parse = || text::parse(&text, &self.registry, &mut |file, key| lookup(&tensors, file, key));
+            return catch_panic(ErrorKind::Internal, parse).map(Model::from);
         }
         let is_binary = bytes.iter().take(64).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
         if path.is_some_and(|path| has_extension(path, "onnx")) || (is_binary && !path.is_some_and(is_text_path)) {

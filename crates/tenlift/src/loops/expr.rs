@@ -96,6 +96,7 @@ impl<'s> Expr<'s> {
     }
 
     /// A number from which [`Scope::expr`](super::Scope::expr) gives this back, for bindings that cannot hold a borrow.
+    #[doc(hidden)]
     pub fn id(self) -> u32 {
         self.0.id().as_u32()
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Result, Symbol, Tensor, ensure};
-use tenlift_graph::{Arg, Builder, Call, Lowering, OpDef, Param, ParamKind, Registry, Type};
+use tenlift_graph::{Arg, Builder, Call, Lowering, LoweringRule, OpDef, Param, ParamKind, Registry, Type};
 use tenlift_loops::print::Names;
 use tenlift_loops::{Array, BufferId, Interpreter};
 
@@ -46,11 +46,13 @@ pub fn op(
 
 /// A lowering for [`Registry::set_lowering`], made as for [`op`]. Its placeholders must have the operands' types.
 pub fn lowering(define: impl Fn(&Call<Type>) -> Result<Function> + Send + Sync + 'static) -> Lowering {
-    tenlift_graph::unchecked_lowering(move |builder, call, _| {
+    let rule: LoweringRule = Arc::new(move |builder, call, _| {
         let operands = call.operands();
         let types: Vec<Type> = operands.iter().map(|array| Type::new(array.dtype(), array.shape())).collect();
         define(&call.with_operands(&types))?.lower(builder, &operands, &types)
-    })
+    });
+    // SAFETY: a function is verified, each of its loads is proved in range or checked, and `lower` fits the operands.
+    unsafe { Lowering::guarded(rule) }
 }
 
 impl Function {
