@@ -9,6 +9,7 @@ mod hosting;
 mod layers;
 mod limits;
 mod memory_plan;
+mod mutations;
 mod onnx;
 mod ops;
 mod pairs;
