@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 from . import _native
@@ -48,14 +49,21 @@ def fitted(trace: Trace, given: Any, like: Tracer) -> _native.Value:
     return trace.tensor(asarray(given, like._dtype) if is_weak else given)
 
 
-def _transformed(function: Function, record: Function) -> Function:
-    """A function like `function` that is `record(trace, args, keywords)`."""
+class _Transformed:
+    """A function like `function` that is `record(trace, args, keywords)`. It pickles as the call that made it."""
 
-    @functools.wraps(function, updated=())
-    def transformed(*args: Any, **keywords: Any) -> Any:
-        return staged(record, args, keywords)
+    def __init__(self, record: Function, transform: Function, function: Function, *settings: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._record, self._recipe = record, (transform, (function, *settings))
 
-    return transformed
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return staged(self._record, args, keywords)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return self._recipe
 
 
 def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
@@ -89,7 +97,7 @@ def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux
         every = traced.like_arguments(gradients)
         return traced.like_results(results), every[0] if isinstance(argnums, int) else every
 
-    return _transformed(function, record)
+    return _Transformed(record, value_and_grad, function, argnums, has_aux)
 
 
 def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
@@ -100,7 +108,7 @@ def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = F
         value, gradient = both(*args, **keywords)
         return (gradient, value[1]) if has_aux else gradient
 
-    return _transformed(function, record)
+    return _Transformed(record, grad, function, argnums, has_aux)
 
 
 def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -177,7 +185,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             trace.builder.vmap(traced.closure, traced.arguments, [axes[at] for at in mapped], placed)
         )
 
-    return _transformed(function, record)
+    return _Transformed(record, vmap, function, in_axes, out_axes)
 
 
 def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function:
@@ -203,7 +211,7 @@ def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function
         closure = trace.subgraph(arguments + results + (arguments if is_forward else results), build)
         return body.like_results(trace.builder.custom_node(body.arguments, body.closure, closure, is_forward))
 
-    return _transformed(function, record)
+    return _Transformed(record, _with_rule, function, rule, is_forward)
 
 
 def type_of(leaf: Any) -> NativeType:

@@ -165,6 +165,7 @@ def test_programs_and_functions_pickle():
     assert_array_equal(pickle.loads(pickle.dumps(tl.load(TEXT, threads=1)))(X, X)[0], X * 2)
     assert pickle.loads(pickle.dumps(shifted)) is shifted
     assert_array_equal(pickle.loads(pickle.dumps(tl.jit(tl.square)))(X), X * X)
+    assert_array_equal(pickle.loads(pickle.dumps(tl.jit(tl.vmap(tl.grad(tl.square)))))(X), X * 2)
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="it needs fork")
