@@ -234,7 +234,7 @@ def jit(
     are symbolic wherever the function allows. `dynamic=True` makes shapes symbolic at once, and `False` never. Any
     other argument, and any in `static_argnums` or `static_argnames`, is traced again for each value.
 
-    `options` are `threads`, `isa` and `flush_subnormals`, as for `load`.
+    `options` are `threads`, `isa`, `flush_subnormals` and `winograd`, as for `load`.
     """
     settings = {
         "static_argnums": _listed(static_argnums),

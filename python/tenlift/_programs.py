@@ -47,6 +47,7 @@ def load(
     isa: str | None = None,
     target: str | None = None,
     flush_subnormals: bool = False,
+    winograd: bool | None = None,
     host_functions: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Program:
     """Compiles an `.onnx` model or a `.tl` text graph, from its path or its bytes.
@@ -71,6 +72,7 @@ def load(
         "isa": isa,
         "target": target,
         "flush_subnormals": flush_subnormals,
+        "winograd": winograd,
         "host_functions": dict(host_functions or {}),
     }
     return loaded.compile(options, target is None)

@@ -216,6 +216,7 @@ fn the_environment_fills_in_what_flags_leave_out() {
     assert_eq!(bench("", "TENLIFT_NUM_THREADS", "3").unwrap()["threads"], 3);
     assert_eq!(bench(" --threads 1", "TENLIFT_NUM_THREADS", "3").unwrap()["threads"], 1);
     assert!(bench("", "TENLIFT_ISA", "mmx").unwrap_err().contains("TENLIFT_ISA is `mmx`"));
+    assert!(bench("", "TENLIFT_WINOGRAD", "no").unwrap_err().contains("must be true or false"));
     let report = bench(" --profile --dim N=100", "TENLIFT_DUMP", "dumps").unwrap();
     assert_eq!((&report["inputs"][0], &report["kernels"][0]["launches"]), (&"x: f32[100, 3]".into(), &1.into()));
     assert_eq!(folder.list("dumps").len(), 1);

@@ -37,6 +37,7 @@ fn set(options: Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Optio
         },
         "isa" => options.isa(value.extract::<String>()?.parse().or_raise()?),
         "target" => options.target(&value.extract::<String>()?),
+        "winograd" => options.winograd(value.extract()?),
         "flush_subnormals" => options.flush_subnormals(value.extract()?),
         "hints" => {
             let hints: HashMap<String, usize> = value.extract()?;

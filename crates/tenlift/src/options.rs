@@ -41,7 +41,7 @@ impl FromStr for Isa {
 
 /// How to compile and run a model.
 ///
-/// What is not set here is taken from `TENLIFT_NUM_THREADS`, `TENLIFT_ISA` and `TENLIFT_DUMP`.
+/// What is not set here is taken from `TENLIFT_NUM_THREADS`, `TENLIFT_ISA`, `TENLIFT_WINOGRAD` and `TENLIFT_DUMP`.
 ///
 /// ```
 /// let options = tenlift::Options::new().threads(1).hint("batch", 32);
@@ -57,7 +57,7 @@ pub struct Options {
     functions: BTreeMap<String, HostFunction>,
     interrupt: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     flush_subnormals: bool,
-    no_winograd: bool,
+    winograd: Option<bool>,
     cache_capacity: Option<usize>,
     dump: Option<PathBuf>,
     guard_pages: bool,
@@ -123,7 +123,7 @@ impl Options {
     /// Whether convolutions with constant weights may use Winograd's method, as they do by default. It needs fewer
     /// multiplications, but rounds differently and spreads an infinity to its neighbours.
     pub fn winograd(self, winograd: bool) -> Options {
-        Options { no_winograd: !winograd, ..self }
+        Options { winograd: Some(winograd), ..self }
     }
 
     /// How many specialisations a program keeps; 64 by default. The least recently used one is dropped.
@@ -185,10 +185,11 @@ impl Settings {
                 Threads::new(count.filter(|&count| count > 0))
             }
         };
+        let winograd = or_variable(options.winograd, "TENLIFT_WINOGRAD", "true or false")?.unwrap_or(true);
         let Options { flush_subnormals, interrupt, guard_pages, .. } = options;
         Ok(Settings {
             target,
-            convolutions: if options.no_winograd { Convolutions::Direct } else { Convolutions::Winograd },
+            convolutions: if winograd { Convolutions::Winograd } else { Convolutions::Direct },
             environment: Environment { threads, flush_subnormals, interrupt, guard_pages },
             hints: options.hints,
             functions: options.functions,

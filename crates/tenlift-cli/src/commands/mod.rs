@@ -63,7 +63,10 @@ fn program(job: &Job, mut options: Options) -> Result<Program> {
     if let Some(isa) = job.isa {
         options = options.isa(isa);
     }
-    Program::new(&load(&job.source, job.symbolic)?, &options.winograd(!job.no_winograd))
+    if job.no_winograd {
+        options = options.winograd(false);
+    }
+    Program::new(&load(&job.source, job.symbolic)?, &options)
 }
 
 fn views(tensors: &[Tensor]) -> Vec<View<'_>> {
