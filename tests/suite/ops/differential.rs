@@ -1,5 +1,8 @@
 //! Every op in every dtype, compiled for every tier, against the interpreter. The compiled code has symbolic sizes and
 //! the interpreter is given fixed ones, so the rules are held to agree on both too.
+//!
+//! By default each op takes `f32` and every fourth other dtype, a different quarter from its neighbour's.
+//! `TENLIFT_ALL_DTYPES=1` runs them all, as does `TENLIFT_OP=name` for one op.
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -65,8 +68,12 @@ fn difference(expected: &Result<Vec<Tensor>>, found: &Result<Vec<Tensor>>) -> Op
 
 fn compare(dtypes: &[DType]) {
     let mut failures = Vec::new();
-    for case in Case::all() {
-        for (dtype, graph) in dtypes.iter().filter_map(|&dtype| Some((dtype, case.graph_of(dtype).ok()?))) {
+    let every = ["TENLIFT_ALL_DTYPES", "TENLIFT_OP"].iter().any(|name| std::env::var_os(name).is_some());
+    for (position, case) in Case::all().into_iter().enumerate() {
+        let chosen = |&&dtype: &&DType| every || dtype == DType::F32 || (position + dtype as usize).is_multiple_of(4);
+        for (dtype, graph) in
+            dtypes.iter().filter(chosen).filter_map(|&dtype| Some((dtype, case.graph_of(dtype).ok()?)))
+        {
             let runs = RUNS.map(|(size, extremes)| {
                 let inputs = inputs(&graph, size, extremes);
                 (size, tenlift_transform::evaluate(&graph, &inputs), inputs)

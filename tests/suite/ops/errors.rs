@@ -126,8 +126,8 @@ fn variations(graph: &Graph, call: &Call) -> Vec<(Call, Vec<Type>)> {
         odd.extend([Arg::List(Vec::new()), vec![1; 40].into(), Arg::None]);
         all.extend(odd.into_iter().map(|arg| (call.with(&param.name, arg), types.clone())));
     }
-    for shape in [&[][..], &[0], &[1], &[2, 0], &[0, 1, 0], &[1; 4], &[1; 32], &[1 << 40]] {
-        let odd = |ty: &Type| Type::new(ty.dtype, shape.iter().map(|&size: &i64| size));
+    for shape in [&[0i64; 0][..], &[0], &[1], &[2, 0], &[0, 1, 0], &[1; 4], &[1; 32], &[1 << 40]] {
+        let odd = |ty: &Type| Type::new(ty.dtype, shape.iter().copied());
         all.push((call.clone(), types.iter().map(odd).collect()));
         for position in (0..types.len()).filter(|_| types.len() > 1) {
             let mut types = types.clone();
