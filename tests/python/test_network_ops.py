@@ -150,6 +150,7 @@ GEOMETRIES = [
     ((7,), (3,), (1,), (1,), (1,)),
     ((9,), (2,), (3,), (0,), (2,)),
     ((8,), (1,), (2,), (0,), (1,)),
+    ((9, 7), (4, 3), (2, 3), (1, 0), (1, 1)),
     ((6, 7), (3, 2), (2, 1), (1, 1), (1, 2)),
     ((7, 6), (4, 3), (2, 2), (2, 1), (1, 2)),
     ((4, 5, 3), (2, 3, 1), (1, 2, 2), (1, 0, 0), (2, 1, 1)),
@@ -194,6 +195,14 @@ def test_pooling(geometry: tuple[tuple[int, ...], ...], ceil_mode: bool) -> None
         close(expected, "avg_pool", x, window=window, count_include_pad=include, **moves)
     if count == 2:
         close(F.avg_pool2d(x, window, divisor_override=5), "avg_pool", x, window=window, divisor=5)
+
+
+@pytest.mark.parametrize(("window", "dilation"), [(3, 1), (4, 1), (2, 3)])
+def test_an_infinity_reaches_only_its_own_window_of_a_transposed_convolution(window: int, dilation: int) -> None:
+    x, weight = normal(1, 2, 6), normal(2, 3, window)
+    x[0, 1, 2] = math.inf
+    expected = F.conv_transpose1d(x, weight, stride=2, dilation=dilation)
+    close(expected, "conv_transpose", x, weight, stride=2, dilation=dilation)
 
 
 def test_adaptive_pooling() -> None:

@@ -101,63 +101,87 @@ pub(crate) fn convolution(b: &Builder, call: &Call) -> Result<Value> {
     biased(b, call, b.correlate(x, weight, call.arg("stride"), call.arg("dilation"), call.size("groups"))?)
 }
 
-/// With a stride of `s`, the outputs whose positions are equal modulo `s` (a phase) see the same taps of the weight.
-/// So this is one ordinary convolution with a filter for each phase, whose results are interleaved, and no input is
-/// spread out with zeros.
+/// Neither form multiplies by a zero that stands between taps or inputs, which would be wasted, and would turn an
+/// infinity into NaN.
 pub(crate) fn conv_transpose(b: &Builder, call: &Call) -> Result<Value> {
     let (x, weight, groups) = operands(b, call, "weight")?;
     require_channels(b, &x[1], &weight[0])?;
     let (windows, count) = (Window::of(call, &weight[2..])?, x.len() - 2);
     let (before, after) = window::padding(call, count)?;
     let extra = window::per_axis("output_padding", call.sizes("output_padding"), count)?;
-    let (filters, dilations) = phase_filters(b, call.value("weight"), &windows, &groups)?;
     let mut shape = vec![x[0].clone(), &weight[1] * &groups];
-    let (mut starts, mut lead, mut trail) = (vec![Int::ZERO; 2], Shape::new(), Shape::new());
     for (axis, window) in windows.iter().enumerate() {
         let length = (&x[axis + 2] - 1) * window.stride + window.span() - &before[axis] - &after[axis] + &extra[axis];
         ensure!(b.require_at_most(&Int::ONE, &length).is_ok(), Graph, "the padding leaves a size of {length}");
-        lead.push((&b.shape(filters)[axis + 2] - 1) * dilations[axis] - &before[axis] / window.stride);
-        trail.push((&before[axis] + &length).ceil_div(window.stride) - &x[axis + 2]);
-        starts.push(&before[axis] % window.stride);
         shape.push(length);
     }
-    let phases = b.convolution(call.value("x"), filters, NONE, 1, [lead, trail].concat(), dilations, groups)?;
+    let channels = [groups.clone(), divided(b, &weight[0], &groups)?];
+    let grouped = b.reshape(call.value("weight"), [&channels, &weight[1..]].concat())?;
+    let even = |window: &Window| {
+        window.stride == 1 || (window.dilation == 1 && window.size.exact_div(&window.stride.into()).is_some())
+    };
+    let form = if windows.iter().all(even) { by_phases } else { by_overlaps };
+    biased(b, call, form(b, call.value("x"), grouped, &windows, &before, &shape)?)
+}
+
+/// With a stride of `s`, the outputs whose positions are equal modulo `s` (a phase) see the same taps of the weight,
+/// `[groups, C / groups, O / groups, ..]`. If every phase has as many, this is one ordinary convolution with a filter
+/// for each phase, whose results are interleaved.
+fn by_phases(b: &Builder, x: Value, weight: Value, windows: &[Window], before: &[Int], shape: &[Int]) -> Result<Value> {
+    let (sizes, count, mut split) = (b.shape(x), windows.len(), b.shape(weight)[..3].to_vec());
+    let (mut starts, mut lead, mut trail) = (vec![Int::ZERO; 2], Shape::new(), Shape::new());
+    for (axis, window) in windows.iter().enumerate() {
+        let taps = &window.size / window.stride;
+        lead.push((&taps - 1) * window.dilation - &before[axis] / window.stride);
+        trail.push((&before[axis] + &shape[axis + 2]).ceil_div(window.stride) - &sizes[axis + 2]);
+        starts.push(&before[axis] % window.stride);
+        split.extend([taps, window.stride.into()]);
+    }
     let strides: Shape = windows.iter().map(|window| window.stride.into()).collect();
-    let places = b.shape(phases).split_off(2);
+    let taps = || (3..split.len()).step_by(2);
+    let order: Arg = [0, 2].into_iter().chain(taps().map(|axis| axis + 1)).chain([1]).chain(taps()).collect();
+    let channels = [&shape[1] * strides.iter().product::<Int>(), split[1].clone()];
+    let merged: Arg = channels.into_iter().chain(taps().map(|axis| split[axis].clone())).collect();
+    let filters = b.reshape(b.permute_dims(b.reshape(weight, &split)?, order)?, merged)?;
+    let filters = b.flip(filters, (2..2 + count).collect::<Arg>())?;
+    let dilations: Arg = windows.iter().map(|window| window.dilation).collect();
+    let mut y = b.convolution(x, filters, NONE, 1, [lead, trail].concat(), dilations, &split[0])?;
+    let places = b.shape(y).split_off(2);
     let lengths: Shape = places.iter().zip(&strides).map(|(places, stride)| places * stride).collect();
-    let mut y = phases;
     if lengths != places {
         y = b.reshape(y, [&shape[..2], &strides, &places].concat())?;
         y = b.permute_dims(y, (0..2).chain((2..2 + count).flat_map(|axis| [axis + count, axis])).collect::<Arg>())?;
         y = b.reshape(y, [&shape[..2], &lengths].concat())?;
     }
-    biased(b, call, cropped(b, y, &starts, &shape)?)
+    cropped(b, y, &starts, shape)
 }
 
-/// The weight of the convolution that gives every phase, `[O * phases, C / groups, ..]`, and its dilations.
-fn phase_filters(b: &Builder, weight: Value, windows: &[Window], groups: &Int) -> Result<(Value, Vec<i64>)> {
-    let shape = b.shape(weight);
-    let (mut spread, mut steps, mut dilations) = (shape[..2].to_vec(), vec![1; 2], Vec::new());
-    let mut split = vec![groups.clone(), divided(b, &shape[0], groups)?, shape[1].clone()];
-    for window in windows {
-        // On a strided axis the weight is dilated here, and filled up with zeros to as many taps for every phase.
-        let strided = window.stride > 1;
-        let taps = if strided { window.span().ceil_div(window.stride) } else { window.size.clone() };
-        spread.push(&taps * window.stride);
-        steps.push(if strided { window.dilation } else { 1 });
-        dilations.push(if strided { 1 } else { window.dilation });
-        split.extend([taps, window.stride.into()]);
-    }
-    let weight = match spread == shape {
-        true => weight,
-        false => b.update_slice(b.full(spread, 0, b.dtype(weight))?, weight, vec![0; shape.len()], steps)?,
-    };
-    let taps = || (3..split.len()).step_by(2);
-    let order: Arg = [0, 2].into_iter().chain(taps().map(|axis| axis + 1)).chain([1]).chain(taps()).collect();
-    let filters = taps().fold(groups * &shape[1], |filters, axis| filters * &split[axis + 1]);
-    let merged: Arg = [filters, split[1].clone()].into_iter().chain(taps().map(|axis| split[axis].clone())).collect();
-    let weight = b.reshape(b.permute_dims(b.reshape(weight, &split)?, order)?, merged)?;
-    Ok((b.flip(weight, (2..shape.len()).collect::<Arg>())?, dilations))
+/// The window that each position of `x` gives, as one matrix product, and then their sum where they overlap.
+fn by_overlaps(
+    b: &Builder,
+    x: Value,
+    weight: Value,
+    windows: &[Window],
+    before: &[Int],
+    shape: &[Int],
+) -> Result<Value> {
+    let (sizes, count) = (b.shape(x), windows.len());
+    let [item, group, filter, channel] = [0, 1, 2, 3];
+    let (places, taps) = (4..4 + count, 4 + count..4 + 2 * count);
+    let products = b.contract(
+        b.reshape(x, [&sizes[..1], &b.shape(weight)[..2], &sizes[2..]].concat())?,
+        weight,
+        [item, group, channel].into_iter().chain(places.clone()).collect::<Arg>(),
+        [group, channel, filter].into_iter().chain(taps.clone()).collect::<Arg>(),
+        [item, group, filter].into_iter().chain(places).chain(taps).collect::<Arg>(),
+    )?;
+    let each =
+        |entry: &dyn Fn(usize, &Window) -> Int| (0..count).map(|axis| entry(axis, &windows[axis])).collect::<Shape>();
+    let lengths = each(&|axis, window| (&sizes[axis + 2] - 1) * window.stride + window.span());
+    let (strides, dilations) = (each(&|_, window| window.stride.into()), each(&|_, window| window.dilation.into()));
+    let whole = b.reshape(b.overlap_add(products, &lengths, strides, dilations)?, [&shape[..2], &lengths].concat())?;
+    let after = each(&|axis, _| &shape[axis + 2] + &before[axis] - &lengths[axis]);
+    b.pad(whole, NONE, each(&|axis, _| -&before[axis]), after, "constant")
 }
 
 pub(crate) fn conv_weight_gradient(b: &Builder, call: &Call) -> Result<Value> {
