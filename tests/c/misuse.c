@@ -109,6 +109,8 @@ static void building(void) {
   FAILS(GRAPH, "outside the graph", tenlift_builder_output(builder, "y", y));
   FAILS(INPUT, "kind 8", tenlift_builder_op(builder, "exp", &cycle, 1, &y, 1));
   FAILS(INPUT, "room was given for 0", tenlift_builder_op(builder, "exp", &arg, 1, NULL, 0));
+  OK(tenlift_builder_op(builder, "exp", &arg, 1, &arg.value, 1));
+  HOLDS(arg.value != x);
   OK(tenlift_builder_output(builder, "y", x));
   OK(tenlift_builder_finish(builder, &model));
   FAILS(INPUT, "finished", tenlift_builder_output(builder, "z", x));

@@ -172,14 +172,19 @@ pub unsafe extern "C" fn tenlift_builder_op(
 ) -> TenliftStatus {
     // SAFETY: the crate's contract.
     status(|| unsafe {
-        give(out, out_count, || {
-            let (builder, mut positional, mut keywords) = (open(builder)?, Vec::new(), Vec::new());
+        // The arguments are read first, since `out` may be the value in one of them.
+        let read = open(builder).and_then(|builder| {
+            let (mut positional, mut keywords) = (Vec::new(), Vec::new());
             for arg in list(args, arg_count, "args")? {
                 match arg.keyword.is_null() {
                     true => positional.push(arg.read(builder, false)?),
                     false => keywords.push((text(arg.keyword, "keyword")?, arg.read(builder, false)?)),
                 }
             }
+            Ok((builder, positional, keywords))
+        });
+        give(out, out_count, || {
+            let (builder, positional, keywords) = read?;
             builder.apply_named(text(op, "op")?, positional, keywords)
         })
     })
