@@ -48,7 +48,7 @@ def _allocate(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) 
     return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
 
 
-def _allocate_in_order(shape: Sequence[int], order: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def _allocate_in_order(shape: Sequence[int], order: list[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_permuted(shape, order, dtype=dtype, device="cpu")
 
 

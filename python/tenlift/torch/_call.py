@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._C import _to_dlpack as to_dlpack
 from torch.fx import GraphModule, Node
-from torch.utils.dlpack import to_dlpack
 
 from .._native import Program
 from ._partition import Partition, Stage

@@ -40,8 +40,8 @@ def source_of(node: Node) -> str:
 
 
 def _aten_name(node: Node) -> str:
-    is_aten = isinstance(node.target, OpOverload) and node.target.namespace == "aten"
-    return node.target.overloadpacket.__name__ if is_aten else ""
+    op = node.target
+    return op.overloadpacket.__name__ if isinstance(op, OpOverload) and op.namespace == "aten" else ""
 
 
 def is_ignored(node: Node) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import OpOverload
 
 from ._sizes import stride_order
 
@@ -53,7 +53,7 @@ def translates(*ops: Any) -> Callable[[Translation], Translation]:
 
     def register(translation: Translation) -> Translation:
         for op in ops:
-            overloads = [getattr(op, name) for name in op.overloads()] if isinstance(op, OpOverloadPacket) else [op]
+            overloads = [getattr(op, name) for name in op.overloads()] if hasattr(op, "overloads") else [op]
             TRANSLATIONS.update(dict.fromkeys(overloads, translation))
         decompositions.cache_clear()
         return translation

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._C import _to_dlpack as to_dlpack
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils.dlpack import to_dlpack
 
 from .._errors import Error
 from .._registry import apply

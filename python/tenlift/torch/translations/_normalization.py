@@ -55,7 +55,9 @@ def _grouped(x: Any, groups: int) -> Any:
 @translates(aten.native_group_norm.default)
 def group_norm(results: list[Result], x: Any, weight: Any, bias: Any, *rest: Any) -> Any:
     groups, epsilon = rest[-2:]
-    return tl.group_norm(x, weight, bias, groups, epsilon), *_statistics(results, _grouped(x, groups), 2, epsilon)
+    return tl.group_norm(x, weight, bias, groups=groups, epsilon=epsilon), *_statistics(
+        results, _grouped(x, groups), 2, epsilon
+    )
 
 
 @translates(aten.native_group_norm_backward.default)
@@ -72,7 +74,7 @@ def batch_norm(results: list[Result], x: Any, weight: Any, bias: Any, *rest: Any
     """After the result and the statistics come the new running statistics, for the op that has them."""
     *running, training, momentum, epsilon = rest
     if not training:
-        return [tl.batch_norm(x, *running, weight, bias, epsilon), None, None, *running][: len(results)]
+        return [tl.batch_norm(x, running[0], running[1], weight, bias, epsilon), None, None, *running][: len(results)]
     mean, variance = tl.moments(x, [0, *range(2, x.ndim)])
     outputs = [tl.batch_norm(x, mean, variance, weight, bias, epsilon), mean, tl.rsqrt(variance + epsilon)]
     if len(results) > len(outputs):

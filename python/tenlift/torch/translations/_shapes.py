@@ -149,7 +149,7 @@ def triu(_: Result, x: Any, offset: Any) -> Any:
 
 def _padded(x: Any, amounts: Sequence[Any], mode: str, value: Any = None) -> Any:
     """PyTorch lists the amounts in pairs, from the last axis back."""
-    return tl.pad(x, value, list(amounts[-2::-2]), list(amounts[::-2]), mode)
+    return tl.pad(x, value, before=list(amounts[-2::-2]), after=list(amounts[::-2]), mode=mode)
 
 
 @translates(aten.constant_pad_nd.default)
