@@ -40,7 +40,8 @@ pub(super) fn pow<'b>(x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
     let odd = has_fraction(y * 0.5).binary(BinaryOp::AndNot, has_fraction(y));
     let undefined = x.below(0.0) & has_fraction(y);
     let usual = magnitude | (odd.float() & x.sign()) | undefined.float();
-    library::POW.call_where((x - x).compare(Condition::Unordered, y - y), x, y, usual)
+    // Zero times an infinity or a NaN is NaN.
+    library::POW.call_where((x * 0.0).compare(Condition::Unordered, y * 0.0), x, y, usual)
 }
 
 pub(super) fn fmod<'b>(x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {

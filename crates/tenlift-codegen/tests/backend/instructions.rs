@@ -148,7 +148,8 @@ fn binary(op: BinaryOp, lane: Lane, x: u64, y: u64) -> u64 {
 #[test]
 fn unary_operations() {
     use UnaryOp::*;
-    let rounding: [(UnaryOp, fn(f64) -> f64); 5] = [
+    type Reference = fn(f64) -> f64;
+    let rounding: [(UnaryOp, Reference); 5] = [
         (Sqrt, f64::sqrt),
         (Floor, f64::floor),
         (Ceil, f64::ceil),
@@ -160,7 +161,7 @@ fn unary_operations() {
             |op, expect: &dyn Fn(u64) -> u64| check_each(op, (lane, lane), |b, x, _| b.unary(op, x), |x, _| expect(x));
         case(Not, &|x| !x);
         if lane.is_float() {
-            for (op, function) in [(Neg, (|x| -x) as fn(f64) -> f64), (Abs, f64::abs)].into_iter().chain(rounding) {
+            for (op, function) in [(Neg, (|x| -x) as Reference), (Abs, f64::abs)].into_iter().chain(rounding) {
                 case(op, &|x| bits(lane, function(float(lane, x))));
             }
         } else {
