@@ -175,8 +175,10 @@ impl Generator {
                     [batch, &[keys.clone(), shape[rank - 1].clone()]].concat(),
                     self.any_size(length(&shape[rank - 1]) + 2),
                 );
-                let (mask, mask_dtype) =
-                    (self.reduced(&[&shape[..rank - 1], &[keys.clone()]].concat()), self.pick(&[dtype, DType::Bool]));
+                let (mask, mask_dtype) = (
+                    self.reduced(&[&shape[..rank - 1], std::slice::from_ref(&keys)].concat()),
+                    self.pick(&[dtype, DType::Bool]),
+                );
                 vec![
                     ("key", self.tensor(dtype, &key)),
                     ("value", self.tensor(dtype, &[batch, &[keys, value]].concat())),

@@ -88,7 +88,10 @@ impl Generator {
         self.case.hint = self.pick(&[None, None, Some(1), Some(8), Some(64), Some(1000)]);
         self.case.transform = match self.below(10) {
             0 | 1 if self.dtype.is_float() => Transform::Gradient,
-            2 if self.budget < 10_000 => Transform::Map(self.pick(&[1, 2, 3, 9, 16]), self.random.random::<u64>() | 1),
+            2 if self.budget < 10_000 => {
+                let count = self.pick(&[1, 2, 3, 9, 16]).min(9000 / self.budget);
+                Transform::Map(count, self.random.random::<u64>() | 1)
+            }
             _ => Transform::None,
         };
         Ok(self.case)

@@ -22,7 +22,7 @@ impl Guarded {
     /// Memory full of NaN, or -1, that ends at a guard, or with `at_start` begins at one.
     fn new(dtype: DType, shape: &[usize], elements: usize, at_start: bool) -> Guarded {
         let bytes = elements * dtype.size();
-        let usable = bytes.next_multiple_of(GUARD);
+        let usable = bytes.max(1).next_multiple_of(GUARD);
         // SAFETY: the mapping is new, and what is opened and filled lies within it.
         unsafe {
             let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

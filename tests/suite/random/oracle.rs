@@ -5,6 +5,7 @@
 //! element may be off by about as much as that moves it, and one that it does not move must be exact.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -172,7 +173,7 @@ impl Run<'_> {
 
     fn primitive(&mut self, graph: &Graph, node: &Node, operands: &[Tensor]) -> Result<Vec<Tensor>> {
         let key = std::ptr::from_ref(node).addr();
-        if !self.programs.contains_key(&key) {
+        if let Entry::Vacant(entry) = self.programs.entry(key) {
             let (b, mut count) = (tenlift::builder("primitive"), 0..);
             let mut input =
                 |&value: &_| b.input(&format!("x{}", count.next().unwrap()), graph.type_of(value).clone()).unwrap();
@@ -182,7 +183,7 @@ impl Run<'_> {
             for (position, result) in b.reapply(call)?.into_iter().enumerate() {
                 b.output(&format!("y{position}"), result)?;
             }
-            self.programs.insert(key, tenlift_transform::lower(&b.finish()?, &[])?);
+            entry.insert(tenlift_transform::lower(&b.finish()?, &[])?);
         }
         let program = &self.programs[&key];
         let mut results = interpret(program, operands)?;
