@@ -136,6 +136,9 @@ impl Scheduler<'_> {
             // Pieces that each pack the operand again should each have their share of the rows.
             let pieces = round_up(count, blocks.piece_rows) / blocks.piece_rows;
             blocks.piece_rows = round_up(round_up(count, pieces) / pieces, tile);
+            if blocks.piece_rows <= size + size / 2 {
+                blocks.rows = blocks.piece_rows;
+            }
         }
         blocks.columns =
             Some(columns).filter(|&size| alone && first.columns.as_constant().is_none_or(|all| all > size));

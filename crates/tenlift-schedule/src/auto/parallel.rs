@@ -54,7 +54,7 @@ impl Scheduler<'_> {
     pub(super) fn in_parallel(&mut self, band: Band) -> Stmt {
         let mut each = self.flatten(band);
         let cost = self.run_cost(&each.body);
-        if !(trips(&each) * &cost).as_constant().is_some_and(|total| total < 2 * TASK_COST) {
+        if (trips(&each) * &cost).as_constant().is_none_or(|total| total >= 2 * TASK_COST) {
             self.mark(&mut each, LoopKind::Parallel { grain: Int::from(TASK_COST) / (cost + 1) + 1 });
         }
         Stmt::For(each)
