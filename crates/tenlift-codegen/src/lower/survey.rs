@@ -341,21 +341,22 @@ impl<'k> Survey<'k> {
     }
 
     /// Whether a loop reads nothing that an earlier run of an iteration could have changed, and has no access that is
-    /// faster for blocks starting where they should.
+    /// lowered on the understanding that blocks start where they should.
     fn is_repeatable(&self, each: &Loop, writes: &BTreeSet<BufferId>) -> bool {
         let tables = &self.kernel.tables;
         let is_own = |buffer| self.local_levels[buffer] & self.var_levels[&each.var] != 0;
         let unaligned = |buffer: BufferId, indices: &Indices| {
             let divided =
                 |atom: &Atom| matches!(atom, Atom::Apply(Operation::Div | Operation::Mod, a, _) if a.uses(each.var));
-            !tables[buffer].in_registers && !indices.iter().any(|index| index.any(&mut |atom| divided(atom)))
+            (is_own(buffer) || !tables[buffer].in_registers)
+                && !indices.iter().any(|index| index.any(&mut |atom| divided(atom)))
         };
         let exprs = tables.reachable(Stmt::walk(&each.body).flat_map(Stmt::exprs));
         exprs.into_iter().all(|id| match &tables[id] {
-            Expr::Load(buffer, indices) => is_own(*buffer) || !writes.contains(buffer) && unaligned(*buffer, indices),
+            Expr::Load(buffer, indices) => (is_own(*buffer) || !writes.contains(buffer)) && unaligned(*buffer, indices),
             _ => true,
         }) && Stmt::walk(&each.body).all(|stmt| match stmt {
-            Stmt::Store { buffer, indices, .. } => is_own(*buffer) || unaligned(*buffer, indices),
+            Stmt::Store { buffer, indices, .. } => unaligned(*buffer, indices),
             _ => true,
         })
     }
