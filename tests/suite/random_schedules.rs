@@ -157,8 +157,8 @@ fn variable(name: &str, default: u64) -> u64 {
 fn accepted_schedules_keep_the_results() {
     let (first, count) = (variable("TENLIFT_TEST_SEED", 0), 250 * variable("TENLIFT_TEST_SCALE", 1));
     let (mut accepted, mut failures) = (BTreeMap::<String, usize>::new(), Vec::new());
-    // These two divide the variable of a vector loop in an index of a local, and so cannot overlap its last block.
-    for seed in (first..first + count).chain([17580, 40739]) {
+    // These three divide the variable of a vector loop in an index of a local, and so cannot overlap its last block.
+    for seed in (first..first + count).chain([17580, 40739, 66804]) {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let (function, dtype, shapes) = function(rng);
         let mut schedule = function.schedule().unwrap();
