@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ class Port(NamedTuple):
     shape: tuple[int | str, ...] | None
 
 
-class KernelProfile(NamedTuple):
+@dataclass(frozen=True)
+class KernelProfile:
     """What all the launches of one kernel cost in one call."""
 
     name: str
@@ -30,7 +32,8 @@ class KernelProfile(NamedTuple):
     bytes: int
 
 
-class Profile(NamedTuple):
+@dataclass(frozen=True)
+class Profile:
     """The seconds that each stage of the compiler took, and the kernels of a call, the costliest first."""
 
     stages: dict[str, float]
