@@ -14,9 +14,9 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
     """`if_true(*operands)` if `predicate` holds, and else `if_false(*operands)`. Both are traced, and one runs."""
 
     def record(trace: Trace, predicate: Any, operands: Any) -> Any:
-        condition = trace.tensor(asarray(predicate, "bool"))
+        condition = trace._tensor(asarray(predicate, "bool"))
         first = Traced(trace, lambda: if_true(*operands), ())
-        second = trace.subgraph(
+        second = trace._subgraph(
             [], lambda _: leaves_like(if_false(*operands), first.returned, "cond: the second branch")
         )
         return first.like_results(trace.builder.if_node(condition, first.closure, second))
@@ -62,10 +62,10 @@ def host_call(function: Callable[..., Any], like: Any, *operands: Any) -> Any:
     ]
 
     def record(trace: Trace, operands: Any) -> Any:
-        name = f"{getattr(function, '__name__', 'function').strip('<>')}_{len(trace.host_functions)}"
-        trace.host_functions[name] = function
-        trace.note_source()
-        results = tuple(map(trace.wrap, trace.builder.host_call(name, [trace.tensor(it) for it in operands], types)))
+        name = f"{getattr(function, '__name__', 'function').strip('<>')}_{len(trace._host_functions)}"
+        trace._host_functions[name] = function
+        trace._note_source()
+        results = tuple(map(trace.wrap, trace.builder.host_call(name, [trace._tensor(it) for it in operands], types)))
         return results if several else results[0]
 
     return staged(record, operands)

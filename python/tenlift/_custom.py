@@ -53,9 +53,9 @@ def custom_op(name: str) -> Callable[[Function], Function]:
         def decompose(builder: _native.Builder, operands: list[_native.Value], attributes: dict[str, Any]) -> Any:
             with Trace(_builder=builder) as trace:
                 results = _native.flatten(function(*map(trace.wrap, operands), **attributes))[1]
-                if trace.host_functions:
+                if trace._host_functions:
                     raise Error("a custom op cannot call the host: use a plain function")
-                return [trace.tensor(result) for result in results]
+                return [trace._tensor(result) for result in results]
 
         return register(_native.register_composite, name, function, 0, decompose)
 

@@ -118,7 +118,7 @@ class Jitted(_native.Dispatcher):
     def _trace(self, history: _History, sizes: list[int], symbols: list[int | None]) -> tuple[Any, ...]:
         positions = iter(range(len(sizes)))
         with Trace(getattr(self._function, "__name__", "main").strip("<>")) as trace:
-            trace.least_size = 2
+            trace._least_size = 2
 
             def size(position: int) -> int | str:
                 if symbols[position] is None:

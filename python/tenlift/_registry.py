@@ -58,7 +58,7 @@ def _arrange(op: Op, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[An
 def _operand(trace: Trace, operand: Any) -> Any:
     if operand is None or is_number(operand):
         return operand._int if isinstance(operand, Size) else operand
-    return trace.value(operand)
+    return trace._value(operand)
 
 
 def _attribute(op: Op, parameter: Parameter, value: Any) -> Any:
@@ -94,7 +94,7 @@ def results(name: str, /, *args: Any, **keywords: Any) -> tuple[Any, ...]:
                 converted.append([_operand(trace, item) for item in operands[position]])
             else:
                 converted.append(_operand(trace, operands[position]))
-        trace.note_source()
+        trace._note_source()
         return tuple(map(trace.wrap, trace.builder.apply(name, converted)))
 
     return staged(record, {at: arguments[at] for at, it in enumerate(op.parameters) if it.kind.startswith("Tensor")})

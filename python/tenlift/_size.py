@@ -83,7 +83,7 @@ class Size:
         trace = current()
 
         def holds(value: Size) -> bool:
-            return value._int.is_non_negative(0 if trace is None else trace.least_size)
+            return value._int.is_non_negative(0 if trace is None else trace._least_size)
 
         ruled_out = {-1: holds(difference), 0: holds(difference - 1) or holds(-difference - 1), 1: holds(-difference)}
         answers = {compare(sign, 0) for sign, is_out in ruled_out.items() if not is_out}

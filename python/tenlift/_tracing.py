@@ -58,11 +58,11 @@ class Trace:
 
     def __init__(self, name: str = "main", *, _builder: _native.Builder | None = None) -> None:
         self.builder = _builder or _native.Builder(name)
-        self.host_functions: dict[str, Callable[..., Any]] = {}
+        self._host_functions: dict[str, Callable[..., Any]] = {}
         # What every symbolic size is known to be at least.
-        self.least_size = 0
+        self._least_size = 0
         # Whether nodes take their source from Python's stack.
-        self.finds_sources = _builder is None
+        self._finds_sources = _builder is None
 
     def __enter__(self) -> Trace:
         _state.traces.append(self)
@@ -92,15 +92,15 @@ class Trace:
 
     def set_source(self, source: str) -> None:
         """Says where the ops that follow were written, for errors and dumps, in place of Python's file and line."""
-        self.finds_sources = False
+        self._finds_sources = False
         self.builder.set_source(source)
 
     def compile(self, outputs: Mapping[str, Any], **options: Any) -> _native.Program:
         """The program that gives `outputs`, with options as for `load`. It is compiled at its first call."""
-        return self.finish(outputs).compile({"host_functions": self.host_functions, **options}, False)
+        return self.finish(outputs).compile({"host_functions": self._host_functions, **options}, False)
 
     def finish(self, outputs: Mapping[str, Any]) -> _native.Model:
-        return self.builder.finish([(name, self.tensor(output)) for name, output in outputs.items()])
+        return self.builder.finish([(name, self._tensor(output)) for name, output in outputs.items()])
 
     def wrap(self, value: _native.Value) -> Tracer:
         from ._tracer import Tracer
@@ -108,7 +108,7 @@ class Trace:
         dtype, shape = self.builder.type_of(value)
         return Tracer(self, value, dtype, tuple(map(from_native, shape)))
 
-    def value(self, operand: Any) -> _native.Value:
+    def _value(self, operand: Any) -> _native.Value:
         """A traced value as it is, an array as a constant, and a number as a weak one."""
         from ._tracer import Tracer
 
@@ -121,32 +121,32 @@ class Trace:
         if isinstance(operand, list | tuple) and any(
             isinstance(it, Tracer | Size) for it in _native.flatten(operand)[1]
         ):
-            return self.builder.apply("stack", [[self.value(item) for item in operand]])[0]
+            return self.builder.apply("stack", [[self._value(item) for item in operand]])[0]
         return self.builder.constant(operand)
 
-    def tensor(self, operand: Any) -> _native.Value:
-        """As `value`, with a number made a tensor of its default dtype."""
-        return self.builder.strengthen(self.value(operand))
+    def _tensor(self, operand: Any) -> _native.Value:
+        """As `_value`, with a number made a tensor of its default dtype."""
+        return self.builder.strengthen(self._value(operand))
 
     def lift(self, operand: Any) -> Tracer:
-        return self.wrap(self.value(operand))
+        return self.wrap(self._value(operand))
 
-    def note_source(self) -> None:
-        if self.finds_sources:
+    def _note_source(self) -> None:
+        if self._finds_sources:
             frame = sys._getframe(1)
             while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
                 frame = frame.f_back
             self.builder.set_source(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
 
-    def subgraph(self, types: Sequence[NativeType], build: Callable[[list[Tracer]], Sequence[Any]]) -> _native.Closure:
+    def _subgraph(self, types: Sequence[NativeType], build: Callable[[list[Tracer]], Sequence[Any]]) -> _native.Closure:
         """The graph of `build`, from parameters of these types to the tensors that it gives."""
         parameters = self.builder.begin_subgraph(list(types))
         results = []
         try:
-            results = [self.tensor(result) for result in build([self.wrap(each) for each in parameters])]
+            results = [self._tensor(result) for result in build([self.wrap(each) for each in parameters])]
         finally:
             closure = self.builder.end_subgraph(results)
-        self.note_source()
+        self._note_source()
         return closure
 
 
@@ -174,8 +174,8 @@ def staged(function: Callable[..., Any], *arguments: Any) -> Any:
 
         results_tree, results = _native.flatten(function(trace, *tree.rebuild([placeholder(leaf) for leaf in leaves])))
     model = trace.finish(dict(zip(output_names(len(results)), results, strict=True)))
-    if trace.host_functions:
-        program = model.compile({"host_functions": trace.host_functions}, False)
+    if trace._host_functions:
+        program = model.compile({"host_functions": trace._host_functions}, False)
     else:
         key = hashlib.blake2b(model.to_bytes()).digest()
         program = _state.programs[key] = _state.programs.get(key) or model.compile({}, False)

@@ -25,14 +25,14 @@ class Traced:
     ) -> None:
         self.trace = trace
         self.arguments_tree, leaves = _native.flatten(tuple(arguments))
-        self.arguments = [trace.tensor(leaf) for leaf in leaves]
+        self.arguments = [trace._tensor(leaf) for leaf in leaves]
 
         def build(parameters: list[Tracer]) -> list[Any]:
             self.returned = function(*self.arguments_tree.rebuild(parameters))
             self.results_tree, results = _native.flatten(self.returned)
             return results
 
-        self.closure = trace.subgraph(
+        self.closure = trace._subgraph(
             [trace.builder.type_of(it) for it in self.arguments] if types is None else types, build
         )
 
@@ -46,7 +46,7 @@ class Traced:
 def fitted(trace: Trace, given: Any, like: Tracer) -> _native.Value:
     """`given` as a tensor. A number takes the dtype of `like`."""
     is_weak = is_number(given) or (isinstance(given, Tracer) and given._value.weak)
-    return trace.tensor(asarray(given, like._dtype) if is_weak else given)
+    return trace._tensor(asarray(given, like._dtype) if is_weak else given)
 
 
 class _Transformed:
@@ -122,7 +122,7 @@ def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tup
         given = [fitted(trace, tangent, trace.wrap(primal)) for tangent, primal in pairs]
         results, derivatives = trace.builder.jvp(traced.closure, traced.arguments, given)
         filled = [
-            it or trace.tensor(zeros_like(trace.wrap(result))) for result, it in zip(results, derivatives, strict=True)
+            it or trace._tensor(zeros_like(trace.wrap(result))) for result, it in zip(results, derivatives, strict=True)
         ]
         return traced.like_results(results), traced.like_results(filled)
 
@@ -164,7 +164,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     def record(trace: Trace, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         tree, leaves = _native.flatten((args, keywords))
         axes = axes_for(in_axes, args, "in_axes") + axes_for(0, keywords, "in_axes")
-        mapped = {at: trace.wrap(trace.tensor(leaves[at])) for at, axis in enumerate(axes) if axis is not None}
+        mapped = {at: trace.wrap(trace._tensor(leaves[at])) for at, axis in enumerate(axes) if axis is not None}
         types = []
         for at, argument in mapped.items():
             if not -argument.ndim <= axes[at] < argument.ndim:
@@ -208,7 +208,7 @@ def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function
             pairs = zip(found, outputs if is_forward else primals, strict=True)
             return [zeros_like(like) if it is None else trace.wrap(fitted(trace, it, like)) for it, like in pairs]
 
-        closure = trace.subgraph(arguments + results + (arguments if is_forward else results), build)
+        closure = trace._subgraph(arguments + results + (arguments if is_forward else results), build)
         return body.like_results(trace.builder.custom_node(body.arguments, body.closure, closure, is_forward))
 
     return _Transformed(record, _with_rule, function, rule, is_forward)
