@@ -173,6 +173,7 @@ class _Undecorated:
 
 
 def _find_undecorated(name: str) -> Any:
+    """Stored pickles call this by its module and name, so neither may change."""
     return functools.reduce(getattr, [*name.split("."), "_function"], sys.modules["__main__"])
 
 

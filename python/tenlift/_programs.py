@@ -82,6 +82,7 @@ def load(
 
 
 def unpickle(model: bytes, options: dict[str, Any]) -> Program:
+    """Stored pickles call this by its module and name, so neither may change. A new layout needs a new function."""
     return Model.from_bytes(model).compile(options, False)
 
 

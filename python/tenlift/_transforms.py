@@ -211,7 +211,7 @@ def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function
         closure = trace._subgraph(arguments + results + (arguments if is_forward else results), build)
         return body.like_results(trace.builder.custom_node(body.arguments, body.closure, closure, is_forward))
 
-    return _Transformed(record, _with_rule, function, rule, is_forward)
+    return _Transformed(record, custom_jvp if is_forward else custom_vjp, function, rule)
 
 
 def type_of(leaf: Any) -> NativeType:
