@@ -1,5 +1,7 @@
 """What the standard's tests leave out, against ONNX Runtime: symbolic sizes, old opsets, control flow, vendor ops."""
 
+import pickle
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -160,3 +162,14 @@ def test_a_specialisation_is_compiled_once(name: str) -> None:
     compiled = program.specializations
     program.run(feed(program, SIZES[0]))
     assert program.specializations == compiled > 1
+
+
+def test_a_pickle_that_would_lack_its_external_data_is_refused(tmp_path):
+    text = "(float[N, 4] x, int64[2] shape) => (float y) { a = Add(x, w) y = Reshape(a, shape) }"
+    parsed = onnx.load_from_string(model(18, text))
+    parsed.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "w"))
+    inputs = np.ones((2, 4), np.float32), np.array([4, 2])
+    assert pickle.loads(pickle.dumps(tl.load(parsed.SerializeToString())))(*inputs)[0].shape == (4, 2)
+    onnx.save(parsed, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    with pytest.raises(tl.Error, match="external data"):
+        pickle.dumps(tl.load(tmp_path / "model.onnx"))

@@ -34,6 +34,10 @@ impl External {
         Self { model: None, files: Mutex::new(files.into_iter().collect()) }
     }
 
+    pub fn is_used(&self) -> bool {
+        !self.files.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+    }
+
     /// The bytes that a tensor's `entries` point at. Without a length, that is the `needed` ones.
     pub fn read(&self, entries: &[Entry], needed: usize) -> Result<Bytes> {
         let entry = |key| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());

@@ -74,6 +74,11 @@ impl Model {
         self.0.graph.output.iter().map(|output| output.name.as_str())
     }
 
+    /// Whether weights have been read from files other than the model's own.
+    pub fn has_external_data(&self) -> bool {
+        self.0.external.is_used()
+    }
+
     fn decode(bytes: Bytes, external: External) -> Result<Self> {
         ensure!(
             !bytes.starts_with(b"version https://git-lfs"),

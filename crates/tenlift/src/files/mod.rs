@@ -211,10 +211,18 @@ impl Model {
     }
 
     /// The graph and its constants in one piece, for sending to another process.
+    ///
+    /// An ONNX model that has no [`Model::graph`] gives its own file, so it is refused if it has external data or if
+    /// sizes were fixed.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         if let Source::Deferred(deferred) = &self.source
             && deferred.sizes.is_empty()
         {
+            ensure!(
+                !deferred.onnx.has_external_data(),
+                Unsupported,
+                "the model has external data and no graph until it is called: send its path instead"
+            );
             return Ok((*deferred.bytes).as_ref().to_vec());
         }
         let (text, tensors) = text::print(&*self.graph()?, "weights");
