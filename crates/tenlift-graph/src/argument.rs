@@ -12,6 +12,7 @@ use crate::Value;
 /// A number may be given where a tensor is wanted. The builder then makes it a constant of the promoted dtype, so
 /// rules only ever see tensors there.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Arg<V = Value> {
     /// An optional argument that is absent.
     None,

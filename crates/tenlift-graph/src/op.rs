@@ -74,6 +74,7 @@ pub type BatchingRule = Arc<dyn Fn(&Builder, &Call, &[bool], &Int) -> Result<Val
 
 /// How an op is differentiated. Results that are not floats never have a tangent.
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Derivative {
     /// It is zero, or the op is declared not differentiable.
     Zero,
@@ -89,6 +90,7 @@ pub enum Derivative {
 
 /// How `vmap` maps a primitive.
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Batching {
     /// The op works on each element of its broadcast operands.
     Pointwise,

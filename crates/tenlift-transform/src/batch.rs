@@ -225,6 +225,7 @@ impl Mapper<'_> {
                 let operands = call.operands().into_iter().zip(flags).map(align).collect::<Result<Values>>()?;
                 self.b.reapply(call.with_operands(&operands))?
             }
+            _ => bail!(Internal, "`{}` has an unknown kind of batching", call.name()),
         };
         for (found, &result) in self.b.types_of(&results)?.iter().zip(&node.results) {
             let member = graph.type_of(result);

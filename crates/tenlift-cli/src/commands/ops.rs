@@ -38,11 +38,12 @@ fn kind(param: &Param) -> String {
 
 fn literal(arg: &Arg) -> String {
     match arg {
-        Arg::None | Arg::Value(_) => "none".into(),
+        Arg::None => "none".into(),
         Arg::Int(value) => value.to_string(),
         Arg::Scalar(value) => value.to_string(),
         Arg::Str(text) => format!("{text:?}"),
         Arg::DType(dtype) => dtype.to_string(),
         Arg::List(items) => format!("[{}]", items.iter().map(literal).collect::<Vec<_>>().join(", ")),
+        other => format!("{other:?}"),
     }
 }

@@ -55,6 +55,7 @@ pub(crate) fn argument_to_python<'py, V>(
             .map(|item| argument_to_python(py, item, tensor))
             .collect::<PyResult<Vec<_>>>()?
             .into_bound_py_any(py),
+        _ => throw!(Internal, "an argument is of a kind that Python has no form for"),
     }
 }
 

@@ -92,6 +92,7 @@ impl Forward<'_> {
                 }
                 sums
             }
+            _ => bail!(Internal, "`{}` has an unknown kind of derivative", call.name()),
         };
         Ok((call.results, tangents))
     }
