@@ -102,7 +102,7 @@ typedef struct TenliftContext TenliftContext;
 // A graph with its constants.
 typedef struct TenliftModel TenliftModel;
 
-// How to compile and run. What is not set comes from TENLIFT_NUM_THREADS, TENLIFT_ISA and TENLIFT_DUMP.
+// How to compile and run. The defaults come from TENLIFT_NUM_THREADS, TENLIFT_ISA, TENLIFT_WINOGRAD and TENLIFT_DUMP.
 typedef struct TenliftOptions TenliftOptions;
 
 // A model as native code.

@@ -9,7 +9,7 @@ use crate::dlpack::{DLTensor, Few};
 use crate::pointers::{create, destroy, exclusive, text};
 use crate::status::{TenliftStatus, bad_argument, status};
 
-/// How to compile and run. What is not set comes from TENLIFT_NUM_THREADS, TENLIFT_ISA and TENLIFT_DUMP.
+/// How to compile and run. The defaults come from TENLIFT_NUM_THREADS, TENLIFT_ISA, TENLIFT_WINOGRAD and TENLIFT_DUMP.
 pub struct TenliftOptions(pub(crate) Options);
 
 /// Reads `inputs`, which may be strided, and fills `outputs`, which are row-major. It returns 0 on success.

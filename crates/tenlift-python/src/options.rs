@@ -53,7 +53,9 @@ fn set(options: Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Optio
                 })
             })
         }
-        _ => throw!(Input, "the options are threads, isa, target, flush_subnormals, hints and host_functions"),
+        _ => {
+            throw!(Input, "the options are threads, isa, target, flush_subnormals, winograd, hints and host_functions")
+        }
     })
 }
 
