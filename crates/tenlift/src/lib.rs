@@ -136,3 +136,19 @@ pub fn supports(op: &str, operands: &[Type], attributes: &[(&str, Arg)]) -> Resu
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/embedding.md")]
 struct EmbeddingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/adding-an-op.md")]
+struct AddingAnOpGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/onnx.md")]
+struct OnnxGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/scheduling.md")]
+struct SchedulingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/transforms.md")]
+struct TransformsGuide;
