@@ -52,17 +52,20 @@ def load(
     flush_subnormals: bool = False,
     winograd: bool | None = None,
     host_functions: Mapping[str, Callable[..., Any]] | None = None,
+    external_data: Mapping[str, bytes] | None = None,
 ) -> Program:
     """Compiles an `.onnx` model or a `.tl` text graph, from its path or its bytes.
 
     One compilation serves every value of the symbolic sizes. `sizes` fixes some, and `hints` gives likely values to
     tune for. `isa` is portable, avx2 or native. A program for another `target` can be dumped, but not run.
     `host_functions` serve the graph's host calls: each takes NumPy arrays, and gives one or a tuple.
+    `external_data` holds the contents of an ONNX model's weight files by name, which are then not read from disk.
     """
+    external = {name: bytes(contents) for name, contents in (external_data or {}).items()}
     if isinstance(model, bytes | bytearray | memoryview):
-        loaded = Model.from_bytes(bytes(model))
+        loaded = Model.from_bytes(bytes(model), external)
     elif isinstance(model, str | os.PathLike):
-        loaded = Model.from_path(model)
+        loaded = Model.from_path(model, external)
     else:
         raise Error(f"a model is a path or bytes, not {type(model).__name__}", "input")
     if sizes:
@@ -83,7 +86,7 @@ def load(
 
 def unpickle(model: bytes, options: dict[str, Any]) -> Program:
     """Stored pickles call this by its module and name, so neither may change. A new layout needs a new function."""
-    return Model.from_bytes(model).compile(options, False)
+    return Model.from_bytes(model, {}).compile(options, False)
 
 
 def port(name: str, dtype: str | None, shape: list[tuple[int | None, str]] | None) -> Port:

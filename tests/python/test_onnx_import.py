@@ -173,3 +173,15 @@ def test_a_pickle_that_would_lack_its_external_data_is_refused(tmp_path):
     onnx.save(parsed, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
     with pytest.raises(tl.Error, match="external data"):
         pickle.dumps(tl.load(tmp_path / "model.onnx"))
+
+
+def test_external_data_can_be_handed_over(tmp_path):
+    parsed = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20]> f(float[2] x) => (y) { y = Add(x, w) }')
+    parsed.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([10, 20]), "w"))
+    onnx.save(parsed, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0, location="w.bin")
+    model, files = (tmp_path / "model.onnx").read_bytes(), {"w.bin": (tmp_path / "w.bin").read_bytes()}
+    (tmp_path / "w.bin").unlink()
+    for source in [model, tmp_path / "model.onnx"]:
+        assert tl.load(source, external_data=files).run({"x": np.float32([1, 2])})["y"].tolist() == [11, 22]
+    with pytest.raises(tl.Error, match="w.bin"):
+        tl.load(model, external_data={"other.bin": files["w.bin"]})

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use tenlift::{Format, Loader, Port, Stage, Tensor};
 
@@ -17,16 +18,24 @@ use crate::registry::current;
 #[pyclass(frozen, module = "tenlift._native")]
 pub(crate) struct Model(pub tenlift::Model);
 
+/// The contents of external data files, by name.
+type External = HashMap<String, PyBackedBytes>;
+
+fn loader(external: External) -> Loader {
+    let loader = Loader::default().registry(current());
+    external.into_iter().fold(loader, |loader, (name, contents)| loader.external_data(&name, contents))
+}
+
 #[pymethods]
 impl Model {
     #[staticmethod]
-    fn from_path(py: Python<'_>, path: PathBuf) -> PyResult<Model> {
-        py.detach(|| Loader::default().registry(current()).load(path)).map(Model).or_raise()
+    fn from_path(py: Python<'_>, path: PathBuf, external: External) -> PyResult<Model> {
+        py.detach(|| loader(external).load(path)).map(Model).or_raise()
     }
 
     #[staticmethod]
-    fn from_bytes(py: Python<'_>, bytes: pyo3::pybacked::PyBackedBytes) -> PyResult<Model> {
-        py.detach(|| Loader::default().registry(current()).load_bytes(bytes)).map(Model).or_raise()
+    fn from_bytes(py: Python<'_>, bytes: PyBackedBytes, external: External) -> PyResult<Model> {
+        py.detach(|| loader(external).load_bytes(bytes)).map(Model).or_raise()
     }
 
     fn with_sizes(&self, py: Python<'_>, sizes: HashMap<String, usize>) -> PyResult<Model> {

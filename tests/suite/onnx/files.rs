@@ -130,8 +130,9 @@ fn external_data_is_read_from_the_models_folder_alone() {
 }
 
 #[test]
-fn external_data_needs_the_models_path() {
+fn external_data_can_be_handed_over_in_memory() {
     let file = with_external_data("w.bin", 0);
+    assert_eq!(sums(Model::from_parts(file.clone(), [("w.bin".to_owned(), two_floats())]).unwrap()), [11.0, 22.0]);
     assert!(Model::from_bytes(file).unwrap_err().message().contains("the weights are in `w.bin`"));
 }
 

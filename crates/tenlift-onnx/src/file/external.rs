@@ -18,17 +18,20 @@ pub fn map(path: &Path) -> Result<Bytes> {
 }
 
 /// Where a model's external data comes from.
-#[derive(Default)]
 pub struct External {
     /// The path of the model, if it came from a file.
     model: Option<PathBuf>,
-    /// The files that have been mapped, by the name that the model uses.
+    /// The files that were handed over or have been mapped, by the name that the model uses.
     files: Mutex<FxHashMap<String, Bytes>>,
 }
 
 impl External {
     pub fn beside(model: &Path) -> Self {
         Self { model: std::path::absolute(model).ok(), files: Mutex::default() }
+    }
+
+    pub fn in_memory(files: impl IntoIterator<Item = (String, Bytes)>) -> Self {
+        Self { model: None, files: Mutex::new(files.into_iter().collect()) }
     }
 
     pub fn is_used(&self) -> bool {
@@ -61,7 +64,7 @@ impl External {
 
     fn resolve(&self, location: &str) -> Result<PathBuf> {
         let Some((model, folder)) = self.model.as_ref().and_then(|model| Some((model, model.parent()?))) else {
-            bail!(Io, "the weights are in `{location}`: load the model from its path");
+            bail!(Io, "the weights are in `{location}`: load the model from its path, or hand that file over with it");
         };
         let outside = || error!(Parse, "the external data `{location}` is outside the model's folder");
         if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {

@@ -52,7 +52,16 @@ impl Model {
 
     /// Reads a model that has no external data. Weights stay in `bytes`.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
-        Self::decode(Bytes::from_owner(bytes), External::default())
+        Self::from_parts(bytes, Vec::<(String, Bytes)>::new())
+    }
+
+    /// Reads a model, given the contents of its external data files under the names that it uses for them.
+    pub fn from_parts(
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+        external: impl IntoIterator<Item = (String, impl AsRef<[u8]> + Send + Sync + 'static)>,
+    ) -> Result<Self> {
+        let files = external.into_iter().map(|(name, contents)| (name, Bytes::from_owner(contents)));
+        Self::decode(Bytes::from_owner(bytes), External::in_memory(files))
     }
 
     /// The inputs that a call must give. One that has an initialiser is a constant, and is not among them.

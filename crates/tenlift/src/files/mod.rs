@@ -21,16 +21,17 @@ use crate::model::{Deferred, Source};
 /// The entry of a safetensors header that holds the graph, in the output of [`Model::to_bytes`].
 const GRAPH_KEY: &str = "tenlift.graph";
 
-/// Loads models that use ops of your own. [`Model::load`] and its kin use the default one.
+/// Loads models that use ops of your own, or weights that you hold. [`Model::load`] and its kin use the default one.
 #[derive(Clone)]
 pub struct Loader {
     registry: Arc<Registry>,
     importers: Importers,
+    external: Vec<(String, Bytes)>,
 }
 
 impl Default for Loader {
     fn default() -> Loader {
-        Loader { registry: tenlift_ops::registry(), importers: Importers::default() }
+        Loader { registry: tenlift_ops::registry(), importers: Importers::default(), external: Vec::new() }
     }
 }
 
@@ -45,6 +46,14 @@ impl Loader {
     #[must_use]
     pub fn importers(self, importers: Importers) -> Loader {
         Loader { importers, ..self }
+    }
+
+    /// Hands over the contents of the external data file that an ONNX model calls `name`. They are not copied. Once
+    /// any is handed over, no external data is read from disk.
+    #[must_use]
+    pub fn external_data(mut self, name: &str, contents: impl AsRef<[u8]> + Send + Sync + 'static) -> Loader {
+        self.external.push((name.into(), Arc::new(contents)));
+        self
     }
 
     /// As [`Model::load`].
@@ -86,11 +95,14 @@ impl Loader {
         let is_binary = bytes.iter().take(64).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
         if path.is_some_and(|path| has_extension(path, "onnx")) || (is_binary && !path.is_some_and(is_text_path)) {
             return catch_panic(ErrorKind::Internal, || {
-                let onnx = match path.filter(|path| path.is_file()) {
+                let Loader { registry, importers, external } = self.clone();
+                let onnx = match path.filter(|path| path.is_file() && external.is_empty()) {
                     Some(path) => tenlift_onnx::Model::from_path(path)?,
-                    None => tenlift_onnx::Model::from_bytes(weights::Part::whole(&contents))?,
+                    None => tenlift_onnx::Model::from_parts(
+                        weights::Part::whole(&contents),
+                        external.into_iter().map(|(name, contents)| (name, weights::Part::whole(&contents))),
+                    )?,
                 };
-                let Loader { registry, importers } = self.clone();
                 Model::from_onnx(Deferred {
                     onnx,
                     registry,
