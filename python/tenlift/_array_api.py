@@ -27,7 +27,7 @@ def asarray(x: Any, dtype: Any = None) -> Any:
         x = _dtypes.to_ndarray(x, "f64" if any(type(it) is float for it in _native.flatten(x)[1]) else None)
 
     def record(trace: Trace, x: Any) -> Any:
-        return trace.wrap(trace._tensor(x)) if dtype is None else apply("astype", trace.lift(x), dtype)
+        return trace._wrap(trace._tensor(x)) if dtype is None else apply("astype", trace._lift(x), dtype)
 
     return staged(record, x)
 

@@ -19,7 +19,7 @@ def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., An
         second = trace._subgraph(
             [], lambda _: leaves_like(if_false(*operands), first.returned, "cond: the second branch")
         )
-        return first.like_results(trace.builder.if_node(condition, first.closure, second))
+        return first.like_results(trace._builder.if_node(condition, first.closure, second))
 
     return staged(record, predicate, operands)
 
@@ -30,11 +30,11 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
     def record(trace: Trace, initial: Any) -> Any:
         def step(state: Any) -> list[Any]:
             pairs = zip(leaves_like(body(state), state, "while_loop: the body"), _native.flatten(state)[1], strict=True)
-            return [trace.wrap(fitted(trace, new, old)) for new, old in pairs]
+            return [trace._wrap(fitted(trace, new, old)) for new, old in pairs]
 
         test = Traced(trace, condition, (initial,))
         repeated = Traced(trace, step, test.like_arguments(test.arguments))
-        return test.like_arguments(trace.builder.while_node(test.arguments, test.closure, repeated.closure))[0]
+        return test.like_arguments(trace._builder.while_node(test.arguments, test.closure, repeated.closure))[0]
 
     return staged(record, initial)
 
@@ -65,7 +65,7 @@ def host_call(function: Callable[..., Any], like: Any, *operands: Any) -> Any:
         name = f"{getattr(function, '__name__', 'function').strip('<>')}_{len(trace._host_functions)}"
         trace._host_functions[name] = function
         trace._note_source()
-        results = tuple(map(trace.wrap, trace.builder.host_call(name, [trace._tensor(it) for it in operands], types)))
+        results = tuple(map(trace._wrap, trace._builder.host_call(name, [trace._tensor(it) for it in operands], types)))
         return results if several else results[0]
 
     return staged(record, operands)

@@ -52,7 +52,7 @@ def custom_op(name: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         def decompose(builder: _native.Builder, operands: list[_native.Value], attributes: dict[str, Any]) -> Any:
             with Trace(_builder=builder) as trace:
-                results = _native.flatten(function(*map(trace.wrap, operands), **attributes))[1]
+                results = _native.flatten(function(*map(trace._wrap, operands), **attributes))[1]
                 if trace._host_functions:
                     raise Error("a custom op cannot call the host: use a plain function")
                 return [trace._tensor(result) for result in results]

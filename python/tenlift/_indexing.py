@@ -52,7 +52,7 @@ def index(x: Tracer, key: Any) -> Tracer:
 
 
 def _index_array(x: Tracer, item: Any) -> Tracer:
-    array = x._trace.wrap(x._trace._tensor(np.zeros(0, np.int64) if isinstance(item, list) and not item else item))
+    array = x._trace._wrap(x._trace._tensor(np.zeros(0, np.int64) if isinstance(item, list) and not item else item))
     if array._dtype == "bool":
         raise TracingError("indexing by a mask gives a shape that depends on the data: use tl.where")
     if "f" in array._dtype:

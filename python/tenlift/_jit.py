@@ -123,13 +123,13 @@ class Jitted(_native.Dispatcher):
             def size(position: int) -> int | str:
                 if symbols[position] is None:
                     return sizes[position]
-                trace.builder.hint(f"s{symbols[position]}", sizes[position])
+                trace._builder.hint(f"s{symbols[position]}", sizes[position])
                 return f"s{symbols[position]}"
 
             def placeholder(name: str, dtype: str, rank: int) -> Any:
                 if dtype not in ("int", "float"):
                     return trace.input(name, dtype, [size(next(positions)) for _ in range(rank)])
-                number = trace.wrap(trace.builder.input(name, ("i64" if dtype == "int" else "f64", []), weak=True))
+                number = trace._wrap(trace._builder.input(name, ("i64" if dtype == "int" else "f64", []), weak=True))
                 if dtype == "float":
                     return number
                 position = next(positions)

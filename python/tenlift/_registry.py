@@ -95,7 +95,7 @@ def results(name: str, /, *args: Any, **keywords: Any) -> tuple[Any, ...]:
             else:
                 converted.append(_operand(trace, operands[position]))
         trace._note_source()
-        return tuple(map(trace.wrap, trace.builder.apply(name, converted)))
+        return tuple(map(trace._wrap, trace._builder.apply(name, converted)))
 
     return staged(record, {at: arguments[at] for at, it in enumerate(op.parameters) if it.kind.startswith("Tensor")})
 

@@ -16,7 +16,7 @@ def _as_number(size: Size) -> Any:
     from ._tracing import current
 
     trace = current()
-    return size._unknown("use it as a number outside a traced function") if trace is None else trace.lift(size)
+    return size._unknown("use it as a number outside a traced function") if trace is None else trace._lift(size)
 
 
 def _arithmetic(sign: str, on_numbers: Callable[[Any, Any], Any]) -> tuple[Any, Any]:

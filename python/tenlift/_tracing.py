@@ -57,7 +57,7 @@ class Trace:
     __module__ = "tenlift"
 
     def __init__(self, name: str = "main", *, _builder: _native.Builder | None = None) -> None:
-        self.builder = _builder or _native.Builder(name)
+        self._builder = _builder or _native.Builder(name)
         self._host_functions: dict[str, Callable[..., Any]] = {}
         # What every symbolic size is known to be at least.
         self._least_size = 0
@@ -75,37 +75,37 @@ class Trace:
 
     def input(self, name: str, dtype: Any, shape: Sequence[int | str | Size]) -> Tracer:
         """Adds an input. A string in `shape` names a symbolic size."""
-        return self.wrap(self.builder.input(name, (_dtypes.to_name(dtype), to_native_shape(shape))))
+        return self._wrap(self._builder.input(name, (_dtypes.to_name(dtype), to_native_shape(shape))))
 
     def size_input(self, name: str) -> Size:
         """Adds an `int64` input with no axes, and gives the size that it binds."""
-        self.builder.input(name, ("i64", []), binds=name)
+        self._builder.input(name, ("i64", []), binds=name)
         return Size(name)
 
     def require_equal(self, a: Size | int, b: Size | int) -> None:
         """Makes each call check that two sizes are equal."""
-        self.builder.require(to_native(a), to_native(b), True)
+        self._builder.require(to_native(a), to_native(b), True)
 
     def require_at_most(self, a: Size | int, b: Size | int) -> None:
         """Makes each call check that `a <= b`."""
-        self.builder.require(to_native(a), to_native(b), False)
+        self._builder.require(to_native(a), to_native(b), False)
 
     def set_source(self, source: str) -> None:
         """Says where the ops that follow were written, for errors and dumps, in place of Python's file and line."""
         self._finds_sources = False
-        self.builder.set_source(source)
+        self._builder.set_source(source)
 
     def compile(self, outputs: Mapping[str, Any], **options: Any) -> _native.Program:
         """The program that gives `outputs`, with options as for `load`. It is compiled at its first call."""
-        return self.finish(outputs).compile({"host_functions": self._host_functions, **options}, False)
+        return self._finish(outputs).compile({"host_functions": self._host_functions, **options}, False)
 
-    def finish(self, outputs: Mapping[str, Any]) -> _native.Model:
-        return self.builder.finish([(name, self._tensor(output)) for name, output in outputs.items()])
+    def _finish(self, outputs: Mapping[str, Any]) -> _native.Model:
+        return self._builder.finish([(name, self._tensor(output)) for name, output in outputs.items()])
 
-    def wrap(self, value: _native.Value) -> Tracer:
+    def _wrap(self, value: _native.Value) -> Tracer:
         from ._tracer import Tracer
 
-        dtype, shape = self.builder.type_of(value)
+        dtype, shape = self._builder.type_of(value)
         return Tracer(self, value, dtype, tuple(map(from_native, shape)))
 
     def _value(self, operand: Any) -> _native.Value:
@@ -117,35 +117,35 @@ class Trace:
                 raise TracingError(f"{operand} has escaped from the function that it was traced in")
             return operand._value
         if is_number(operand):
-            return self.builder.number(operand._int if isinstance(operand, Size) else operand)
+            return self._builder.number(operand._int if isinstance(operand, Size) else operand)
         if isinstance(operand, list | tuple) and any(
             isinstance(it, Tracer | Size) for it in _native.flatten(operand)[1]
         ):
-            return self.builder.apply("stack", [[self._value(item) for item in operand]])[0]
-        return self.builder.constant(operand)
+            return self._builder.apply("stack", [[self._value(item) for item in operand]])[0]
+        return self._builder.constant(operand)
 
     def _tensor(self, operand: Any) -> _native.Value:
         """As `_value`, with a number made a tensor of its default dtype."""
-        return self.builder.strengthen(self._value(operand))
+        return self._builder.strengthen(self._value(operand))
 
-    def lift(self, operand: Any) -> Tracer:
-        return self.wrap(self._value(operand))
+    def _lift(self, operand: Any) -> Tracer:
+        return self._wrap(self._value(operand))
 
     def _note_source(self) -> None:
         if self._finds_sources:
             frame = sys._getframe(1)
             while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
                 frame = frame.f_back
-            self.builder.set_source(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
+            self._builder.set_source(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
 
     def _subgraph(self, types: Sequence[NativeType], build: Callable[[list[Tracer]], Sequence[Any]]) -> _native.Closure:
         """The graph of `build`, from parameters of these types to the tensors that it gives."""
-        parameters = self.builder.begin_subgraph(list(types))
+        parameters = self._builder.begin_subgraph(list(types))
         results = []
         try:
-            results = [self._tensor(result) for result in build([self.wrap(each) for each in parameters])]
+            results = [self._tensor(result) for result in build([self._wrap(each) for each in parameters])]
         finally:
-            closure = self.builder.end_subgraph(results)
+            closure = self._builder.end_subgraph(results)
         self._note_source()
         return closure
 
@@ -173,7 +173,7 @@ def staged(function: Callable[..., Any], *arguments: Any) -> Any:
             return trace.input(f"x{len(arrays) - 1}", *_native.describe(leaf))
 
         results_tree, results = _native.flatten(function(trace, *tree.rebuild([placeholder(leaf) for leaf in leaves])))
-    model = trace.finish(dict(zip(output_names(len(results)), results, strict=True)))
+    model = trace._finish(dict(zip(output_names(len(results)), results, strict=True)))
     if trace._host_functions:
         program = model.compile({"host_functions": trace._host_functions}, False)
     else:

@@ -33,14 +33,14 @@ class Traced:
             return results
 
         self.closure = trace._subgraph(
-            [trace.builder.type_of(it) for it in self.arguments] if types is None else types, build
+            [trace._builder.type_of(it) for it in self.arguments] if types is None else types, build
         )
 
     def like_results(self, values: Sequence[_native.Value]) -> Any:
-        return self.results_tree.rebuild([self.trace.wrap(value) for value in values])
+        return self.results_tree.rebuild([self.trace._wrap(value) for value in values])
 
     def like_arguments(self, values: Sequence[_native.Value]) -> Any:
-        return self.arguments_tree.rebuild([self.trace.wrap(value) for value in values])
+        return self.arguments_tree.rebuild([self.trace._wrap(value) for value in values])
 
 
 def fitted(trace: Trace, given: Any, like: Tracer) -> _native.Value:
@@ -93,7 +93,7 @@ def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux
             return result
 
         traced = Traced(trace, of_chosen, [args[at] for at in chosen])
-        results, gradients = trace.builder.value_and_grad(traced.closure, traced.arguments)
+        results, gradients = trace._builder.value_and_grad(traced.closure, traced.arguments)
         every = traced.like_arguments(gradients)
         return traced.like_results(results), every[0] if isinstance(argnums, int) else every
 
@@ -119,10 +119,11 @@ def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tup
     def record(trace: Trace, args: Any, tangents: Any) -> Any:
         traced = Traced(trace, function, args)
         pairs = zip(leaves_like(tangents, args, "jvp: the tangents"), traced.arguments, strict=True)
-        given = [fitted(trace, tangent, trace.wrap(primal)) for tangent, primal in pairs]
-        results, derivatives = trace.builder.jvp(traced.closure, traced.arguments, given)
+        given = [fitted(trace, tangent, trace._wrap(primal)) for tangent, primal in pairs]
+        results, derivatives = trace._builder.jvp(traced.closure, traced.arguments, given)
         filled = [
-            it or trace._tensor(zeros_like(trace.wrap(result))) for result, it in zip(results, derivatives, strict=True)
+            it or trace._tensor(zeros_like(trace._wrap(result)))
+            for result, it in zip(results, derivatives, strict=True)
         ]
         return traced.like_results(results), traced.like_results(filled)
 
@@ -136,13 +137,13 @@ def vjp(function: Function, *args: Any) -> tuple[Any, Function]:
         result = staged(lambda trace, args: vjp(function, *args)[0], args)
         return result, lambda given: staged(lambda _, args, given: vjp(function, *args)[1](given), args, given)
     traced = Traced(trace, function, args)
-    results, pullback = trace.builder.vjp(traced.closure, traced.arguments)
-    wrapped = [trace.wrap(result) for result in results]
+    results, pullback = trace._builder.vjp(traced.closure, traced.arguments)
+    wrapped = [trace._wrap(result) for result in results]
 
     def pull_back(cotangent: Any) -> Any:
         pairs = zip(leaves_like(cotangent, traced.returned, "vjp: the cotangent"), wrapped, strict=True)
         given = [None if it is None else fitted(trace, it, result) for it, result in pairs]
-        return traced.like_arguments(trace.builder.pull_back(pullback, given))
+        return traced.like_arguments(trace._builder.pull_back(pullback, given))
 
     return traced.results_tree.rebuild(wrapped), pull_back
 
@@ -164,25 +165,25 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     def record(trace: Trace, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         tree, leaves = _native.flatten((args, keywords))
         axes = axes_for(in_axes, args, "in_axes") + axes_for(0, keywords, "in_axes")
-        mapped = {at: trace.wrap(trace._tensor(leaves[at])) for at, axis in enumerate(axes) if axis is not None}
+        mapped = {at: trace._wrap(trace._tensor(leaves[at])) for at, axis in enumerate(axes) if axis is not None}
         types = []
         for at, argument in mapped.items():
             if not -argument.ndim <= axes[at] < argument.ndim:
                 raise Error(f"vmap: axis {axes[at]} is out of range for argument {at}, which is {argument}")
-            types.append(trace.builder.type_of(argument._value))
+            types.append(trace._builder.type_of(argument._value))
             del types[-1][1][axes[at]]
 
         def of_mapped(*parameters: Tracer) -> Any:
             replaced = dict(zip(mapped, parameters, strict=True))
             # An array that is not mapped is traced all the same, so that a mapped value can index it.
-            others = [it if at in replaced or is_number(it) else trace.lift(it) for at, it in enumerate(leaves)]
+            others = [it if at in replaced or is_number(it) else trace._lift(it) for at, it in enumerate(leaves)]
             inner_args, inner_keywords = tree.rebuild([replaced.get(at, it) for at, it in enumerate(others)])
             return function(*inner_args, **inner_keywords)
 
         traced = Traced(trace, of_mapped, list(mapped.values()), types)
         placed = axes_for(out_axes, traced.returned, "out_axes")
         return traced.like_results(
-            trace.builder.vmap(traced.closure, traced.arguments, [axes[at] for at in mapped], placed)
+            trace._builder.vmap(traced.closure, traced.arguments, [axes[at] for at in mapped], placed)
         )
 
     return _Transformed(record, vmap, function, in_axes, out_axes)
@@ -191,7 +192,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function:
     def record(trace: Trace, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         body = Traced(trace, functools.partial(function, **keywords), args)
-        arguments = [trace.builder.type_of(it) for it in body.arguments]
+        arguments = [trace._builder.type_of(it) for it in body.arguments]
         results = [type_of(it) for it in _native.flatten(body.returned)[1]]
         given_tree, wanted = (body.arguments_tree, body.returned) if is_forward else (body.results_tree, args)
 
@@ -206,10 +207,10 @@ def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function
             )
             found = leaves_like(derived, wanted, "what a custom derivative gives")
             pairs = zip(found, outputs if is_forward else primals, strict=True)
-            return [zeros_like(like) if it is None else trace.wrap(fitted(trace, it, like)) for it, like in pairs]
+            return [zeros_like(like) if it is None else trace._wrap(fitted(trace, it, like)) for it, like in pairs]
 
         closure = trace._subgraph(arguments + results + (arguments if is_forward else results), build)
-        return body.like_results(trace.builder.custom_node(body.arguments, body.closure, closure, is_forward))
+        return body.like_results(trace._builder.custom_node(body.arguments, body.closure, closure, is_forward))
 
     return _Transformed(record, custom_jvp if is_forward else custom_vjp, function, rule)
 

@@ -95,10 +95,10 @@ class Sizes:
         if expr not in self._known:
             is_float = isinstance(number, torch.SymFloat)
             self._supply(expr)
-            value = self._trace.builder.input(
+            value = self._trace._builder.input(
                 f"number{len(self._known)}", ("f64" if is_float else "bool", []), is_float
             )
-            self._known[expr] = self._trace.wrap(value)
+            self._known[expr] = self._trace._wrap(value)
         return self._known[expr]
 
     def _size(self, expr: Any, environment: Any) -> Any:
@@ -139,7 +139,7 @@ class Sizes:
         self._supply(expr)
         likely = expr.xreplace(environment.backed_var_to_val)
         if likely.is_Integer:
-            self._trace.builder.hint(name, int(likely))
+            self._trace._builder.hint(name, int(likely))
         return self._trace.size_input(name)
 
     def _supply(self, expr: Any) -> None:

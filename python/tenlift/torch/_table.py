@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
@@ -30,7 +31,8 @@ DTYPES = {
 }
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True)
+class Result:
     """The type that PyTorch gives a result: tenlift's name for the dtype, and a shape that may be symbolic."""
 
     dtype: str

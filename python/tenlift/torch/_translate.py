@@ -42,7 +42,7 @@ class Translation:
             for node in stage.compiled:
                 self._compute(node)
             results = {node.name: self._in_memory_order(node) for node in stage.results}
-        self.model = self._trace.finish(results)
+        self.model = self._trace._finish(results)
 
     def _in_memory_order(self, node: Node) -> Any:
         order = stride_order(value_of(node))
@@ -70,7 +70,7 @@ class Translation:
 
     def _constant(self, tensor: torch.Tensor) -> Tracer:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            return self._trace.lift(to_dlpack(tensor.detach().contiguous()))
+            return self._trace._lift(to_dlpack(tensor.detach().contiguous()))
 
     def _expected(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):

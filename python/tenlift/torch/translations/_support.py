@@ -35,7 +35,7 @@ def cast(x: Any, dtype: str) -> Any:
     """A tensor or a number as a tensor of `dtype`."""
     trace = current()
     if not isinstance(x, tl.Tracer) and trace is not None:
-        x = trace.lift(x)
+        x = trace._lift(x)
     return x if x._dtype == dtype and not x._value.weak else tl.astype(x, dtype)
 
 
