@@ -129,7 +129,11 @@ pub(crate) fn squeeze(b: &Builder, call: &Call) -> Result<Value> {
     for (axis, size) in b.shape(x).into_iter().enumerate() {
         if axes.contains(&axis) {
             ensure!(b.require_equal(&size, &Int::ONE).is_ok(), Graph, "axis {axis} has size {size}, not 1");
-        } else if call.has("axis") || !size.is(1) {
+        } else if call.has("axis") {
+            kept.push(size);
+        } else if !size.is(1) {
+            // The rank cannot wait for the call, so a symbolic size that is kept must not turn out to be 1.
+            b.require_at_most(&Int::ONE, &(&size - 1).maximum(Int::ONE - &size))?;
             kept.push(size);
         }
     }
