@@ -12,9 +12,6 @@ use super::pack::{Pack, lane_for, storage_for};
 use super::{Instance, Lowering};
 use crate::ir::{Address, BinaryOp, Extent, Lane, Storage, Type, Value};
 
-/// Lanes that lie within this many registers' worth of memory are loaded whole and shuffled.
-const MAX_WINDOWS: usize = 4;
-
 /// Where the elements of a register's lanes lie.
 #[derive(PartialEq)]
 pub(super) enum Pattern {
@@ -118,7 +115,7 @@ impl<'k> Lowering<'k> {
         }
     }
 
-    fn load_at(&mut self, place: &Place, ty: Type, bytes: &Polynomial, extent: Extent) -> Value {
+    pub(super) fn load_at(&mut self, place: &Place, ty: Type, bytes: &Polynomial, extent: Extent) -> Value {
         let address = self.address(bytes);
         self.load_from(place, ty, address, extent)
     }
@@ -193,13 +190,9 @@ impl<'k> Lowering<'k> {
             }
             Pattern::Steps(steps)
                 if let Some(count) = count.filter(|_| !instance.is_predicated())
-                    && let Some(plans) = Windows::for_each_register(&steps[..count], ty.lanes.into()) =>
+                    && let Some(loaded) = self.load_nearby(place, instance, &steps[..count]) =>
             {
-                let (bytes, mut plans) = (self.locate(place, instance, 0), plans.into_iter());
-                self.by_parts(lane, |this, _| match plans.next() {
-                    Some(windows) => this.load_shuffled(place, ty, &bytes, &windows),
-                    None => this.builder.constant(ty, 0),
-                })
+                loaded
             }
             _ => self.gather(place, instance).unwrap_or_else(|| {
                 self.by_lanes(lane, count.unwrap_or(self.lanes), |this, position| {
@@ -229,20 +222,6 @@ impl<'k> Lowering<'k> {
             }
         }
         value
-    }
-
-    fn load_shuffled(&mut self, place: &Place, ty: Type, bytes: &Polynomial, windows: &Windows) -> Value {
-        let extent = Extent::First(self.builder.index(windows.length));
-        let mut blended = None;
-        for (number, start) in windows.starts.iter().enumerate() {
-            let window = self.load_at(place, ty, &bytes.shifted(start * place.dtype.size() as i64), extent);
-            let source =
-                |(lane, owner): (u8, &Option<usize>)| if *owner == Some(number) { ty.lanes + lane } else { lane };
-            let sources: Vec<u8> = (0..).zip(&windows.owners).map(source).collect();
-            blended = Some(blended.map_or(window, |before| self.builder.shuffle(before, window, &sources)));
-        }
-        let blended = blended.expect("there is at least one window");
-        self.builder.shuffle(blended, blended, &windows.sources)
     }
 
     /// A gather instruction, where it beats a load for each lane: under a mask, or with indices that are in a vector.
@@ -331,45 +310,6 @@ impl<'k> Lowering<'k> {
                 self.builder.prefetch(address);
             }
         }
-    }
-}
-
-/// How to load elements that lie near each other: a few whole registers are blended into one, which is permuted.
-///
-/// The windows overlap by one element. So at any stride the wanted elements fall in different lanes, and the last
-/// window ends at the last of them: nothing beyond is touched.
-struct Windows {
-    starts: Vec<i64>,
-    /// The elements in each.
-    length: i64,
-    /// The window that each lane of the blend comes from.
-    owners: Vec<Option<usize>>,
-    /// The lane of the blend that each lane of the result comes from.
-    sources: Vec<u8>,
-}
-
-impl Windows {
-    fn for_each_register(steps: &[i64], width: usize) -> Option<Vec<Windows>> {
-        steps.chunks(width).map(|steps| Windows::find(steps, width)).collect()
-    }
-
-    fn find(steps: &[i64], width: usize) -> Option<Windows> {
-        let (least, greatest) = (*steps.iter().min()?, *steps.iter().max()?);
-        let length = (greatest - least + 1).min(width as i64);
-        let count = ((greatest - least) as usize).div_ceil(width - 1).max(1);
-        if count > MAX_WINDOWS.min(steps.len().div_ceil(2)) {
-            return None;
-        }
-        let start = |number: usize| (least + (number * (width - 1)) as i64).min(greatest + 1 - length);
-        let starts: Vec<i64> = (0..count).map(start).collect();
-        let (mut owners, mut sources): (_, Vec<u8>) = (vec![None; width], (0..width as u8).collect());
-        for (source, step) in sources.iter_mut().zip(steps) {
-            let mut places = starts.iter().map(|start| (step - start) as usize).enumerate();
-            let (number, lane) =
-                places.find(|&(number, lane)| lane < width && owners[lane].unwrap_or(number) == number)?;
-            (owners[lane], *source) = (Some(number), lane as u8);
-        }
-        Some(Windows { starts, length, owners, sources })
     }
 }
 

@@ -12,6 +12,7 @@ mod expr;
 mod index;
 mod locals;
 mod loops;
+mod nearby;
 mod pack;
 mod stmt;
 mod survey;

@@ -101,4 +101,9 @@ fn strided_data_moves_in_whole_registers() {
         nest.over(Vector(8), 64, |i| out.store([i], x.at([i, &Int::ONE])));
     }));
     channel.inner_loop().has(&[("vblendps", 2), ("vperm", 1), ("vgather", 0)]);
+    let pixels = Assembly::of(&case(|nest| {
+        let (x, out) = (nest.read(U8, &[64.into(), 3.into()]), nest.written(F32, &[64.into()]));
+        nest.over(Vector(8), 64, |i| out.store([i], x.at([i, &Int::ONE]).cast(F32)));
+    }));
+    pixels.inner_loop().has(&[("vinsertf128", 1), ("vpermilps", 1), ("vpermps", 0), ("vpmovzx", 0)]);
 }

@@ -125,7 +125,7 @@ fn a_transpose_loads_no_padding() {
 
 #[test]
 fn strided_accesses_touch_nothing_beyond_their_ends() {
-    for dtype in [F32, I64, I16] {
+    for dtype in [F32, I64, I16, U8, I8] {
         for n in [Int::symbol("N"), 21.into()] {
             let case = case(|nest| {
                 for stride in [-3, -1, 2, 3, 4, 5, 100].map(Int::from).into_iter().chain([Int::symbol("S")]) {

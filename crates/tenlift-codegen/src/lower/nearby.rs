@@ -1,0 +1,118 @@
+//! Loads of elements that lie near each other, as those of one channel of an image do: whole registers, shuffled.
+
+use super::access::Place;
+use super::index::Polynomial;
+use super::pack::{Pack, lane_for, storage_for};
+use super::{Instance, Lowering};
+use crate::ir::{BinaryOp, Extent, Storage, Type, Value};
+
+/// Lanes that lie within this many registers' worth of memory are loaded whole and shuffled.
+const MAX_WINDOWS: usize = 4;
+/// The bytes in half of a 256-bit register, within which shuffles are cheap.
+const HALF_BYTES: i64 = 16;
+
+impl Lowering<'_> {
+    /// The elements at these distances from that of the first lane, unless they lie too far apart.
+    pub(super) fn load_nearby(&mut self, place: &Place, instance: Instance, steps: &[i64]) -> Option<Pack> {
+        let lane = lane_for(place.dtype);
+        let ty = self.builder.vector_type(lane);
+        if place.dtype.size() == 1
+            && let Some(starts) = byte_windows(steps)
+        {
+            let bytes = self.locate(place, instance, 0);
+            return Some(self.load_bytes(place, ty, &bytes, steps, starts).into());
+        }
+        let mut plans = Windows::for_each_register(steps, ty.lanes.into())?.into_iter();
+        let bytes = self.locate(place, instance, 0);
+        Some(self.by_parts(lane, |this, _| match plans.next() {
+            Some(windows) => this.load_shuffled(place, ty, &bytes, &windows),
+            None => this.builder.constant(ty, 0),
+        }))
+    }
+
+    fn load_shuffled(&mut self, place: &Place, ty: Type, bytes: &Polynomial, windows: &Windows) -> Value {
+        let extent = Extent::First(self.builder.index(windows.length));
+        let mut blended = None;
+        for (number, start) in windows.starts.iter().enumerate() {
+            let window = self.load_at(place, ty, &bytes.shifted(start * place.dtype.size() as i64), extent);
+            let source =
+                |(lane, owner): (u8, &Option<usize>)| if *owner == Some(number) { ty.lanes + lane } else { lane };
+            let sources: Vec<u8> = (0..).zip(&windows.owners).map(source).collect();
+            blended = Some(blended.map_or(window, |before| self.builder.shuffle(before, window, &sources)));
+        }
+        let blended = blended.expect("there is at least one window");
+        self.builder.shuffle(blended, blended, &windows.sources)
+    }
+
+    /// Each half of the register is loaded from its start as words. A lane takes the word that holds its byte, and
+    /// shifts the other three out.
+    fn load_bytes(&mut self, place: &Place, ty: Type, bytes: &Polynomial, steps: &[i64], starts: [i64; 2]) -> Value {
+        let half = Extent::First(self.builder.index(HALF_BYTES / 4));
+        let [low, high] = starts.map(|start| {
+            let address = self.address(&bytes.shifted(start));
+            if place.readonly {
+                self.builder.load_readonly(ty, address, Storage::Lane, half)
+            } else {
+                self.builder.load(ty, address, Storage::Lane, half)
+            }
+        });
+        let both = self.builder.shuffle(low, high, &[0, 1, 2, 3, 8, 9, 10, 11]);
+        let byte = |lane: usize| (steps[lane] - starts[lane / 4]) as usize;
+        let sources: [u8; 8] = std::array::from_fn(|lane| (lane / 4 * 4 + byte(lane) / 4) as u8);
+        let words = self.builder.shuffle(both, both, &sources);
+        let counts = self.builder.lanes(ty, |lane| 24 - 8 * (byte(lane) % 4) as u64);
+        let raised = self.builder.binary(BinaryOp::Shl, words, counts);
+        let signed = storage_for(place.dtype) == Storage::I8;
+        self.builder.binary_with(if signed { BinaryOp::Shr } else { BinaryOp::ShrUnsigned }, raised, 24)
+    }
+}
+
+/// For eight bytes, where to load half a register for each four, so that nothing outside the outermost is touched.
+fn byte_windows(steps: &[i64]) -> Option<[i64; 2]> {
+    let steps: &[i64; 8] = steps.try_into().ok()?;
+    let (least, last_start) = (*steps.iter().min()?, steps.iter().max()? + 1 - HALF_BYTES);
+    let start = |half: &[i64]| {
+        let start = last_start.min(*half.iter().min()?);
+        (start >= least && half.iter().all(|step| step - start < HALF_BYTES)).then_some(start)
+    };
+    Some([start(&steps[..4])?, start(&steps[4..])?])
+}
+
+/// How to load elements that lie near each other: a few whole registers are blended into one, which is permuted.
+///
+/// The windows overlap by one element. So at any stride the wanted elements fall in different lanes, and the last
+/// window ends at the last of them: nothing beyond is touched.
+struct Windows {
+    starts: Vec<i64>,
+    /// The elements in each.
+    length: i64,
+    /// The window that each lane of the blend comes from.
+    owners: Vec<Option<usize>>,
+    /// The lane of the blend that each lane of the result comes from.
+    sources: Vec<u8>,
+}
+
+impl Windows {
+    fn for_each_register(steps: &[i64], width: usize) -> Option<Vec<Windows>> {
+        steps.chunks(width).map(|steps| Windows::find(steps, width)).collect()
+    }
+
+    fn find(steps: &[i64], width: usize) -> Option<Windows> {
+        let (least, greatest) = (*steps.iter().min()?, *steps.iter().max()?);
+        let length = (greatest - least + 1).min(width as i64);
+        let count = ((greatest - least) as usize).div_ceil(width - 1).max(1);
+        if count > MAX_WINDOWS.min(steps.len().div_ceil(2)) {
+            return None;
+        }
+        let start = |number: usize| (least + (number * (width - 1)) as i64).min(greatest + 1 - length);
+        let starts: Vec<i64> = (0..count).map(start).collect();
+        let (mut owners, mut sources): (_, Vec<u8>) = (vec![None; width], (0..width as u8).collect());
+        for (source, step) in sources.iter_mut().zip(steps) {
+            let mut places = starts.iter().map(|start| (step - start) as usize).enumerate();
+            let (number, lane) =
+                places.find(|&(number, lane)| lane < width && owners[lane].unwrap_or(number) == number)?;
+            (owners[lane], *source) = (Some(number), lane as u8);
+        }
+        Some(Windows { starts, length, owners, sources })
+    }
+}
