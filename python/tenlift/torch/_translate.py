@@ -58,7 +58,8 @@ class Translation:
             elif node in self._constants:
                 self._values[node] = self._constant(self._constants[node])
             elif isinstance(value, torch.Tensor):
-                self._values[node] = self._trace.input(node.name, *self._expected(value))
+                expected = self._expected(value)
+                self._values[node] = self._trace.input(node.name, expected.dtype, expected.shape)
                 self.inputs.append(node)
             else:
                 self._values[node] = self._size(value)
