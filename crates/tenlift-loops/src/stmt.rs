@@ -26,6 +26,7 @@ pub enum Stmt {
         value: ExprId,
     },
     /// A hint to bring an element's cache line near (to the second level) ahead of need. It may be out of bounds.
+    /// Of iterations in lockstep, only the first gives it.
     Prefetch(BufferId, Indices),
     /// Calls a host function on whole buffers. It stands in serial and unrolled loops alone.
     Call {

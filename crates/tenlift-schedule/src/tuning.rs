@@ -65,6 +65,14 @@ pub const MIN_PIECES: i64 = 16;
 pub const MAX_UNPACKED_BYTES: i64 = 16 << 10;
 /// The cost of a consumer that runs on a tile still in registers. It is written out once for each register.
 pub const MAX_REGISTER_EPILOGUE: i64 = 12;
+/// Elements of an operand below which it is soon in cache, and fetching it ahead only costs instructions.
+pub const MIN_PREFETCHED_ELEMENTS: i64 = 1 << 15;
+/// How far ahead the rows of an operand are fetched while it is packed: enough to cover the latency of memory.
+pub const PREFETCHED_ROWS: i64 = 16;
+/// Columns that pay for copying a large broadcast operand so that its terms are contiguous.
+pub const MIN_COPY_COLUMNS: i64 = 128;
+/// A stride of several cache lines, of which such an operand then wastes most.
+pub const MIN_FAR_BYTES: i64 = 256;
 /// Terms of a contraction for each trip of its innermost loop.
 pub const TERM_UNROLL: u32 = 4;
 
@@ -91,6 +99,8 @@ pub const MIN_SLICED_ITERATIONS: i64 = 64;
 pub const OVERLAPPED_ROWS: i64 = 4;
 /// The cost of a row beside which that latency is small, and the first-level cache better spent on the one row.
 pub const MAX_OVERLAPPED_ROW_COST: i64 = 600;
+/// The cost of a row's code up to which several rows in lockstep still fit the registers.
+pub const MAX_INTERLEAVED_ROW_COST: i64 = 16;
 /// The side of a block of a transposition: each line that it touches is used whole while it is in cache.
 pub const TRANSPOSE_BLOCK: i64 = 64;
 

@@ -110,7 +110,7 @@ impl Builder {
         }
         let node = Node { inst, ty };
         let pure = node.inst.is_pure();
-        if !pure && !matches!(node.inst, Inst::Load { readonly: true, .. }) {
+        if !pure && !matches!(node.inst, Inst::Load { readonly: true, .. } | Inst::Prefetch(_)) {
             return self.place(node, self.depth());
         }
         if let Some(&value) = self.numbered.get(&node).filter(|&&value| self.in_scope(value)) {

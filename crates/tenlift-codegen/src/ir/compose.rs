@@ -240,9 +240,10 @@ impl Builder {
         self.push(Inst::Gather { address, storage, mask }, ty)
     }
 
-    /// [`Inst::Prefetch`].
+    /// [`Inst::Prefetch`], unless one in scope names what is likely to be the same line.
     pub fn prefetch(&mut self, address: Address) {
-        self.push(Inst::Prefetch(address), Type::VOID);
+        const LINE: i32 = 64;
+        self.push(Inst::Prefetch(Address { offset: address.offset & -LINE, ..address }), Type::VOID);
     }
 
     /// [`Inst::Call`]. `result` may be [`Type::VOID`].

@@ -297,19 +297,11 @@ impl<'k> Lowering<'k> {
         }
     }
 
-    /// Prefetches each cache line that the active instances name, once.
+    /// Prefetches the line that the first of the iterations in lockstep names.
     pub(super) fn prefetch(&mut self, place: &Place) {
-        const LINE: i32 = 64;
-        let mut lines = Vec::new();
-        for instance in self.active.clone() {
-            let bytes = self.locate(place, instance, 0);
-            let address = self.address(&bytes);
-            let line = Address { offset: address.offset.div_euclid(LINE), ..address };
-            if !lines.contains(&line) {
-                lines.push(line);
-                self.builder.prefetch(address);
-            }
-        }
+        let bytes = self.locate(place, self.active[0], 0);
+        let address = self.address(&bytes);
+        self.builder.prefetch(address);
     }
 }
 

@@ -7,6 +7,7 @@ mod contraction;
 mod cost;
 mod parallel;
 mod partition;
+mod prefetch;
 mod reduction;
 mod tile;
 mod vectorise;

@@ -57,7 +57,7 @@ impl Scheduler<'_> {
         Some(Parts { position: declared + 2, terms, broadcast, vector, packed })
     }
 
-    fn load_in(&self, operand: ExprId) -> ExprId {
+    pub(super) fn load_in(&self, operand: ExprId) -> ExprId {
         if let Expr::Cast(_, load) = self.tables[operand] { load } else { operand }
     }
 
@@ -152,6 +152,9 @@ impl Scheduler<'_> {
         }
 
         let mut terms = Band::peel(vec![body.remove(parts.position)], |_| true);
+        if parts.packed {
+            terms.body.extend(self.prefetch_next_panel(parts.vector, &rows, &lane, &terms.loops, product));
+        }
         if let Some(innermost) = terms.loops.last_mut() {
             let whole = innermost.extent().as_constant().filter(|count| (1..=MAX_UNROLL).contains(count));
             self.mark(innermost, LoopKind::Unrolled(whole.map_or(TERM_UNROLL, |count| count as u32)));
@@ -190,6 +193,7 @@ impl Scheduler<'_> {
             .all(|(buffer, at, _)| Stride::of(self.tables, buffer, at, lane) == Stride::Step(1))
         {
             fill.loops[..last].rotate_left(1);
+            fill.body.extend(self.prefetch_later_row(&fill.body, fill.loops[last - 2].var));
         }
         block.extend(fill.wrap());
         let block = self.simplified(block);
