@@ -3,14 +3,14 @@
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
 use tenlift_loops::rewrite::{Band, accesses, distribute};
-use tenlift_loops::{Loop, LoopKind, Stmt};
+use tenlift_loops::{Indices, Loop, LoopKind, Stmt};
 
 use super::cost::{code_cost, own_cost, trips};
 use super::{Place, Scheduler, accumulators, has_loops, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
-    BUSY_ACCUMULATORS, HORIZONTAL_COST, LOOP_COST, MAX_OVERLAPPED_ROW_COST, MAX_SHUFFLED_STRIDE, OVERLAPPED_ROWS,
-    TRANSPOSE_BLOCK, vector_registers,
+    BUSY_ACCUMULATORS, HORIZONTAL_COST, LOOP_COST, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST,
+    MAX_SHUFFLED_STRIDE, MIN_PIECES, OVERLAPPED_ROWS, TRANSPOSE_BLOCK, vector_registers,
 };
 
 impl Scheduler<'_> {
@@ -18,7 +18,7 @@ impl Scheduler<'_> {
     pub(super) fn vectorise(&mut self, mut band: Band) -> Band {
         let Some(position) = self.best_axis(&band).0 else {
             band.body = self.block(band.body, Place::Inner);
-            return self.overlap_rows(band);
+            return if self.interleave_rows(&mut band) { band } else { self.overlap_rows(band) };
         };
         self.sink(&mut band, position);
         if let Some(partner) = self.transposed_along(&band) {
@@ -32,6 +32,35 @@ impl Scheduler<'_> {
             band.body = self.serial_reductions(band.body);
         }
         band
+    }
+
+    /// Where each row is one light reduction that also reads what all rows do, as in the product of a matrix and a
+    /// vector, takes a few rows in lockstep. They share those loads, and more of memory is on its way at once.
+    fn interleave_rows(&mut self, band: &mut Band) -> bool {
+        let Band { loops, body } = band;
+        let mut passes = body.iter().filter_map(|stmt| if let Stmt::For(each) = stmt { Some(each) } else { None });
+        let (Some(rows), Some(pass), None) = (loops.last_mut(), passes.next(), passes.next()) else { return false };
+        let shared = |(buffer, indices, _): (_, &Indices, _)| {
+            !indices.is_empty() && self.stride(buffer, indices, rows.var) == Stride::Invariant
+        };
+        let pays = !self.roles.opaque
+            && accumulators(&pass.body).len() == 1
+            && code_cost(self.tables, body) <= MAX_INTERLEAVED_ROW_COST
+            && trips(rows).as_constant().is_none_or(|count| count >= MIN_PIECES * OVERLAPPED_ROWS)
+            && accesses(self.tables, &pass.body).any(shared)
+            && self.runs_in_lockstep(body, rows.var);
+        if pays {
+            let most = (self.lanes(body) * BUSY_ACCUMULATORS / OVERLAPPED_ROWS) as u32;
+            Stmt::walk_mut(body, &mut |stmt| {
+                if let Stmt::For(each) = stmt
+                    && matches!(each.kind, LoopKind::Vector(width) if width > most)
+                {
+                    self.mark(each, LoopKind::Vector(most));
+                }
+            });
+            self.mark(rows, LoopKind::Interleaved(OVERLAPPED_ROWS as u32));
+        }
+        pays
     }
 
     /// Each pass over a short row waits long for the reduction before it. With a few rows taken through one pass

@@ -8,7 +8,8 @@ use super::layout::follow;
 use super::network::{INIT, Kind, Network, Node, count};
 use crate::estimate::Stride;
 use crate::tuning::{
-    MIN_COLUMNS, MIN_ROWS, MIN_TERM_BLOCK, MIN_TERM_BLOCKS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width,
+    MIN_COLUMNS, MIN_COPY_COLUMNS, MIN_FAR_BYTES, MIN_ROWS, MIN_TERM_BLOCK, MIN_TERM_BLOCKS, PACK_CYCLES,
+    TRANSPOSE_CYCLES, panel_width, resident_bytes,
 };
 
 /// One side of the product: a load, perhaps cast.
@@ -70,7 +71,8 @@ pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut Copie
         let packed = pack(network, node, &roles, dtype, copies);
         vector = network.program.tables.intern(Expr::Cast(dtype, packed));
     }
-    let product = network.program.tables.intern(Expr::Binary(multiply, roles.broadcast.value, vector));
+    let broadcast = along_terms(network, node, &roles, copies).unwrap_or(roles.broadcast.value);
+    let product = network.program.tables.intern(Expr::Binary(multiply, broadcast, vector));
     node.set_store(node.store().0.clone(), Some(ReduceOp::Add), product);
     node.kind = Kind::Contraction { batch: roles.batch.len(), packed: roles.constant };
     node.axes = roles.batch.into_iter().chain(roles.rows).chain([roles.column]).collect();
@@ -128,6 +130,24 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType) -> Option
     let strided = !roles.constant && node.over.iter().all(|axis| along(axis) != Stride::Step(1));
     let reading = if strided { rows * depth * TRANSPOSE_CYCLES } else { 0.0 };
     Some(size(&roles.batch) * (products + reading + columns as f64 * (depth * packing + rows * storing)))
+}
+
+/// A load of the broadcast operand from a copy in which its terms are contiguous, if a tile would otherwise miss the
+/// cache at each of them, and would do so again for each of many panels.
+fn along_terms(network: &mut Network, node: &Node, roles: &Roles, copies: &mut Copies) -> Option<ExprId> {
+    let Operand { buffer, indices, value, .. } = roles.broadcast;
+    let tables = network.tables();
+    let distance = |axis: &Axis| Stride::of(tables, *buffer, indices, axis.var).distance();
+    let step = node.over.iter().map(distance).min()??.saturating_mul(tables[*buffer].dtype.size() as i64);
+    let span = network.likely(&count(&node.over)).saturating_mul(step);
+    let axes = roles.batch.iter().chain(&roles.rows).chain(&node.over);
+    let axes: Vec<Axis> = axes.filter(|axis| roles.broadcast.uses(axis)).cloned().collect();
+    let pays = step >= MIN_FAR_BYTES
+        && span > resident_bytes(&network.target)
+        && network.likely(&roles.column.extent) >= MIN_COPY_COLUMNS
+        && is_whole_read(network, *buffer, indices, &axes);
+    let copy = pays.then(|| copies.get(network, node, *buffer, &axes, *value))?;
+    Some(network.program.tables.load(copy, axes.iter().map(|axis| axis.var.into())))
 }
 
 /// A load of the vector operand from panels as wide as a register tile, the last one padded with zeros.

@@ -6,7 +6,7 @@ use tenlift_loops::Axis;
 
 use super::network::{Kind, Network, Node, count};
 use crate::estimate::Stride;
-use crate::tuning::{MIN_PARALLEL_ROWS, SPREAD_COLUMN_ROWS, SPREAD_ELEMENTS};
+use crate::tuning::{MIN_PARALLEL_ROWS, MIN_ROWS, SPREAD_COLUMN_ROWS, SPREAD_ELEMENTS};
 
 /// If it pays, a node that reduces blocks of `node`'s terms; `node` then combines those.
 pub(super) fn spread(network: &mut Network, node: &mut Node) -> Option<Node> {
@@ -61,10 +61,12 @@ pub(super) fn in_blocks(network: &mut Network, node: &mut Node, terms: i64) -> O
     Some(partial)
 }
 
-/// Whether the reduction's outermost loop is also the outermost in the memory that it reads.
+/// Whether the reduction's outermost loop is also the outermost in memory that it reads once or twice.
 fn is_across_columns(network: &Network, node: &Node) -> bool {
     node.loads(network.tables()).iter().any(|(buffer, indices)| {
         let distance = |var| Stride::of(network.tables(), *buffer, indices, var).distance();
-        node.axes.iter().all(|axis| distance(axis.var).is_some() && distance(axis.var) < distance(node.over[0].var))
+        let (moving, repeating): (Vec<&Axis>, _) = node.axes.iter().partition(|axis| distance(axis.var).is_some());
+        count(repeating).as_constant().is_some_and(|reads| reads < MIN_ROWS)
+            && moving.iter().all(|axis| distance(axis.var) < distance(node.over[0].var))
     })
 }
