@@ -145,6 +145,15 @@ def test_attention(heads: int) -> None:
     )
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(257, 257), (515, 200), (390, 500)])
+def test_long_causal_attention(queries: int, keys: int) -> None:
+    q, k, v = normal(2, 4, queries, 5), normal(2, 2, keys, 5), normal(2, 2, keys, 3)
+    hidden = torch.ones(queries, keys, dtype=torch.bool).triu(1)
+    scores = (q @ k.repeat_interleave(2, 1).mT).masked_fill(hidden, -torch.inf)
+    expected = scores.softmax(-1) @ v.repeat_interleave(2, 1), scores.logsumexp(-1)
+    close(expected, "attention_with_logsumexp", q, k, v, scale=1.0, causal=True)
+
+
 # The sizes, the window, the stride, the padding and the dilation.
 GEOMETRIES = [
     ((7,), (3,), (1,), (1,), (1,)),

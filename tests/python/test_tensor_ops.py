@@ -191,6 +191,17 @@ def test_top_k_of_a_long_axis(k: int) -> None:
         agree([each[..., :k] for each in x.sort(descending=True, stable=True)], "top_k", x, k=k)
 
 
+@pytest.mark.parametrize("largest", [True, False])
+def test_top_k_passes_over_blocks(largest: bool) -> None:
+    rare = normal(3, 1500).round()
+    rare[0, [700, 1490]], rare[1, 3], rare[2, :1495] = math.nan, math.inf, math.nan
+    for x in (rare, with_ties(2, 1500), normal(1500).sort().values, integers(-99, 99, 2, 1500, dtype=torch.int8)):
+        expected = [each[..., :7] for each in x.sort(descending=largest, stable=True)]
+        agree(expected, "top_k", x, k=7, largest=largest)
+    columns = rare.T.half()
+    agree([each[:7] for each in columns.sort(dim=0, descending=largest, stable=True)], "top_k", columns, 7, 0, largest)
+
+
 def test_scans_in_both_directions() -> None:
     x, factors = normal(3, 6), normal(3, 6, seed=1)
     for name, scan, identity in (("cumulative_sum", torch.cumsum, 0), ("cumulative_prod", torch.cumprod, 1)):

@@ -5,6 +5,8 @@ use crate::prelude::*;
 /// The most positions that are found by insertion. Each insertion visits them all, but once the list is full few
 /// elements get in, unless they come in the worst order.
 const MOST_INSERTED: i64 = 64;
+/// Elements that insertion passes over together if the best of them, which vector code finds, does not get in.
+const SKIPPED_BLOCK: i64 = 64;
 
 fn require_within(b: &Builder, name: &str, count: &Int, size: &Int) -> Result<()> {
     require_at_least(b, name, count, 0)?;
@@ -44,20 +46,33 @@ impl<'b> Line<'_, 'b> {
 pub(crate) fn argsort_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     let x = call.value("x");
     let length = x.shape().get(call.axis("axis")).cloned().unwrap_or(Int::ONE);
+    let (axis, descending) = (call.axis("axis"), call.flag("descending"));
+    let count = result.shape.get(axis).filter(|&count| *count != length).and_then(Int::as_constant);
+    let few = count.filter(|&count| count <= MOST_INSERTED);
+    let blocks = length.as_constant().map(|length| length / SKIPPED_BLOCK);
+    let best = blocks.filter(|&blocks| few.is_some_and(|count| blocks > 2 * count)).map(|blocks| {
+        let op = if descending { ReduceOp::Max } else { ReduceOp::Min };
+        loops.reduce("best", &replaced(&x.shape(), axis, blocks.into()), op, &[SKIPPED_BLOCK.into()], |index, k| {
+            x.at(replaced(index, axis, &index[axis] * SKIPPED_BLOCK + &k[0])).widen()
+        })
+    });
     each_line(loops, call, result, |output, count, at| {
-        let few = *count != length && count.as_constant().is_some_and(|count| count <= MOST_INSERTED);
-        let line = Line { x, at, length, descending: call.flag("descending") };
-        let (order, row) = if few { insert_leaders(loops, &line, count) } else { merge_sort(loops, &line) };
+        let line = Line { x, at, length, descending };
+        let (order, row) = match few {
+            Some(_) => insert_leaders(loops, &line, count, best),
+            None => merge_sort(loops, &line),
+        };
         loops.for_range("k", 0, count, |k| output.store(at(k), order.at([&row, k])));
     })
 }
 
 /// Keeps the first `count` elements so far in order. Returns a buffer, and the row of it that holds their positions.
-fn insert_leaders<'b>(loops: &'b Loops, line: &Line<'_, 'b>, count: &Int) -> (Array<'b>, Int) {
+/// `best` has the first in order of each whole block, or NaN if the block has one.
+fn insert_leaders<'b>(loops: &'b Loops, line: &Line<'_, 'b>, count: &Int, best: Option<Array<'b>>) -> (Array<'b>, Int) {
     let keys = loops.local("keys", line.x.dtype().computed_as(), std::slice::from_ref(count));
     let order = loops.local("order", DType::I64, &[Int::ONE, count.clone()]);
     loops.for_range("k", 0, count, |k| keys.store([k], 0));
-    loops.for_range("k", 0, &line.length, |k| {
+    let insert = |k: &Int| {
         let key = loops.bind("key", line.key(k));
         loops.when(loops.less(k, count) | line.precedes(key, keys.at([count - 1])), || {
             let free = loops.variable_holding("free", loops.index(k.minimum(count - 1)));
@@ -72,7 +87,19 @@ fn insert_leaders<'b>(loops: &'b Loops, line: &Line<'_, 'b>, count: &Int) -> (Ar
             keys.store([free.get().unchecked_index()], key);
             order.store([Int::ZERO, free.get().unchecked_index()], k);
         });
-    });
+    };
+    let mut rest = Int::ZERO;
+    if let Some(best) = best {
+        let blocks = &line.length / SKIPPED_BLOCK;
+        loops.for_range("block", 0, &blocks, |block| {
+            let (first, key) = (block * SKIPPED_BLOCK, best.at((line.at)(block)));
+            loops.when(loops.less(&first, count) | key.is_nan() | line.precedes(key, keys.at([count - 1])), || {
+                loops.for_range("k", 0, SKIPPED_BLOCK, |k| insert(&(&first + k)));
+            });
+        });
+        rest = blocks * SKIPPED_BLOCK;
+    }
+    loops.for_range("k", rest, &line.length, insert);
     (order, Int::ZERO)
 }
 
