@@ -144,8 +144,11 @@ impl Model {
     /// compiled at its first call.
     pub fn compile(&self, options: &Options) -> Result<Program> {
         let program = Program::new(self, options)?;
-        if let Source::Graph(_) = self.source {
-            program.shared.compile(None)?;
+        if let Source::Graph(graph) = &self.source
+            && let Err(error) = program.shared.compile(None)
+            && !crate::pipeline::may_need_inputs(graph, &error)
+        {
+            return Err(error);
         }
         Ok(program)
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tenlift_codegen::{CompiledKernel, Listings};
 use tenlift_core::fork::Lock;
 use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, View, ensure, error};
-use tenlift_graph::Graph;
+use tenlift_graph::{Graph, Relation};
 use tenlift_runtime::{Fit, Layout, Signature, Sizes, catch_panic};
 use tenlift_schedule::{Module, Plan};
 
@@ -157,22 +157,44 @@ struct Optimized {
 }
 
 /// Optimisation takes sizes that are broadcast together to be equal. Where the inputs say otherwise, those sizes
-/// are fixed and it starts again.
+/// are fixed and it starts again. If the graph itself contradicts that, so are all the sizes that are 1.
 fn optimize(original: &Graph, inputs: Option<&[View<'_>]>) -> Result<Optimized> {
     let layouts: Vec<Layout> = inputs.unwrap_or_default().iter().map(Layout::of).collect();
     let mut fixed: Vec<(Symbol, i64)> = Vec::new();
-    let mut graph = tenlift_transform::optimize(original, &original.registry)?;
+    let mut specialized = None;
     loop {
-        let signature = Signature::new(&graph, &layouts);
-        let fit = inputs.map(|inputs| signature.fit(inputs, &mut Sizes::default())).transpose()?;
-        let Some(Fit::Broadcasts(more)) = fit else { return Ok(Optimized { graph, signature, fixed }) };
-        ensure!(more.iter().any(|size| !fixed.contains(size)), Internal, "fixing {more:?} did not settle a broadcast");
+        let current = specialized.as_ref().unwrap_or(original);
+        let more = match tenlift_transform::optimize(current, &original.registry) {
+            Ok(graph) => {
+                let signature = Signature::new(&graph, &layouts);
+                let fit = inputs.map(|inputs| signature.fit(inputs, &mut Sizes::default())).transpose()?;
+                let Some(Fit::Broadcasts(more)) = fit else { return Ok(Optimized { graph, signature, fixed }) };
+                let is_new = more.iter().any(|size| !fixed.contains(size));
+                ensure!(is_new, Internal, "fixing {more:?} did not settle a broadcast");
+                more
+            }
+            Err(error) => {
+                let Some(inputs) = inputs.filter(|_| may_need_inputs(current, &error)) else { return Err(error) };
+                let (signature, mut sizes) = (Signature::new(original, &[]), Sizes::default());
+                signature.read(inputs, &mut sizes)?;
+                let ones = signature.all_sizes(&sizes).map(|(symbol, value)| (symbol.clone(), value));
+                let more: Vec<_> = ones.filter(|size| size.1 == 1 && !fixed.contains(size)).collect();
+                if more.is_empty() {
+                    return Err(error);
+                }
+                more
+            }
+        };
         fixed.extend(more);
         let values: Vec<_> = fixed.iter().map(|(symbol, value)| (symbol.clone(), Int::from(*value))).collect();
-        let specialized = tenlift_transform::specialize(original, &values);
-        let specialized = specialized.map_err(|cause| Error::new(ErrorKind::Input, cause))?;
-        graph = tenlift_transform::optimize(&specialized, &original.registry)?;
+        let graph = tenlift_transform::specialize(original, &values);
+        specialized = Some(graph.map_err(|cause| Error::new(ErrorKind::Input, cause))?);
     }
+}
+
+/// Whether compiling may have failed only for not knowing which of the sizes that are broadcast together is 1.
+pub(crate) fn may_need_inputs(graph: &Graph, error: &Error) -> bool {
+    error.kind() == ErrorKind::Graph && graph.sizes.checks.iter().any(|check| check.relation == Relation::Broadcast)
 }
 
 fn schedule(mut module: Module, settings: &Settings) -> Result<Module> {

@@ -101,10 +101,15 @@ impl Generator {
     pub fn try_op(&mut self, op: &str, x: usize) -> Result<Option<usize>> {
         let Some(arguments) = self.arguments(op, x) else { return Ok(None) };
         let mut step = Step { op: op.into(), arguments, result: self.below(6), control: Control::None };
+        // With no axes named, `squeeze` refuses at the call a symbolic size that is 1.
+        let is_one = |size: &Int| size.as_constant().is_none() && fixed(size).is(1);
+        if op == "squeeze" && step.arguments.len() == 1 && self.case.slots[x].ty.shape.iter().any(is_one) {
+            return Ok(None);
+        }
         let Ok(value) = step.apply(&self.typer, &|slot| self.values[slot], &Int::clone) else { return Ok(None) };
         let ty = self.typer.type_of(value);
         let elements = value_of(&ty.elements()).filter(|&count| count <= 4 * self.budget as i64 + 100);
-        if elements.is_none() || ty.rank() > 6 {
+        if elements.is_none() || ty.rank() > 6 || ty.shape.iter().any(|size| value_of(size).is_none()) {
             return Ok(None);
         }
         let keeps_type = step.operands().first().is_some_and(|&first| self.case.slots[first].ty == ty);

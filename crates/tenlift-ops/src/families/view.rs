@@ -1,5 +1,7 @@
 //! Ops that rearrange axes. Each lowers to a load at another index, which fusion inlines.
 
+use tenlift_graph::{Check, Relation};
+
 use crate::prelude::*;
 
 pub(crate) fn reshape_shape(b: &Builder, call: &mut Call) -> Result<Type> {
@@ -133,7 +135,9 @@ pub(crate) fn squeeze(b: &Builder, call: &Call) -> Result<Value> {
             kept.push(size);
         } else if !size.is(1) {
             // The rank cannot wait for the call, so a symbolic size that is kept must not turn out to be 1.
-            b.require_at_most(&Int::ONE, &(&size - 1).maximum(Int::ONE - &size))?;
+            let reason = format!("`squeeze` needs its axes named, since {size} is symbolic and is 1").into();
+            let right = (&size - 1).maximum(Int::ONE - &size);
+            b.require(&Check { relation: Relation::AtMost, left: Int::ONE, right, reason })?;
             kept.push(size);
         }
     }

@@ -57,23 +57,26 @@ impl Scheduler<'_> {
     pub(super) fn cascade(&mut self, band: Band, limit: i64) -> Vec<Stmt> {
         let sums = accumulators(&band.body).into_iter();
         let sums = sums.filter(|&(buffer, op)| op == ReduceOp::Add && self.tables[buffer].dtype.is_float());
-        // Distributing a loop around this one gives an accumulator an index for each of its iterations.
+        // Distributing a loop around this one gives an accumulator an index for each of its iterations. That loop
+        // and those outside it add nothing to any one total.
         let place = |total| {
             Stmt::walk(&band.body).find_map(|stmt| match stmt {
                 Stmt::Store { buffer, indices, .. } if *buffer == total => Some(indices.clone()),
                 _ => None,
             })
         };
-        let targets: Vec<_> = sums.filter_map(|(buffer, op)| Some((buffer, place(buffer)?, op))).collect();
-        if targets.is_empty() {
-            return band.wrap();
-        }
+        let mut targets: Vec<_> = sums.filter_map(|(buffer, op)| Some((buffer, place(buffer)?, op))).collect();
         let width = |each: &Loop| if let LoopKind::Vector(width) = each.kind { i64::from(width) } else { 1 };
         let steps = |each: &Loop| trips(each).as_constant().map_or(i64::MAX, |count| (count - 1) / width(each) + 1);
         // `terms` is how many one accumulator takes in a run of `body`.
         let (mut body, mut terms) = (band.body, 1i64);
         for each in band.loops.into_iter().rev() {
             let mut each = Loop { body, ..each };
+            targets.retain(|(_, indices, _)| !indices.iter().any(|index| index.uses(each.var)));
+            if targets.is_empty() {
+                body = vec![Stmt::For(each)];
+                continue;
+            }
             if terms.saturating_mul(steps(&each)) > 2 * limit && terms > limit / 8 {
                 self.note("rfactor", &each, None);
                 (each.body, terms) = (rfactor(self.tables, each.body, &targets), 1);
