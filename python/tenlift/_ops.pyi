@@ -375,6 +375,6 @@ def repeat(x: Any, repeats: int | Size, axis: int | None = None) -> Any:
 def reshape(x: Any, shape: int | Size | Sequence[int | Size]) -> Any:
     """The same elements in row-major order, in another shape. One size may be -1, to be inferred."""
 def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Any:
-    """Removes the given axes, which have size 1, or by default all that do."""
+    """Removes the given axes, which have size 1, or by default all that do; a symbolic size must then not be 1."""
 def tile(x: Any, repetitions: int | Size | Sequence[int | Size]) -> Any:
     """Repeats the whole of `x` along each axis. `repetitions` lines up with the last axes."""
