@@ -14,6 +14,7 @@ impl Scheduler<'_> {
         if let Some(position) = self.best_axis(&band).0 {
             self.sink(&mut band, position);
             self.vectorise_innermost(&mut band);
+            band.body = self.serial_reductions(band.body);
         } else {
             band.body = self.block(band.body, Place::Inner);
             self.unroll(&mut band);

@@ -98,7 +98,7 @@ impl Scheduler<'_> {
         let mut best = (None, iterations * self.inner_cost(&band.body));
         let others: Vec<Var> = band.loops.iter().filter(|_| !nested && !reduces).map(|each| each.var).collect();
         for (position, each) in band.loops.iter().enumerate().rev() {
-            if band.can_sink(position) && !(reduces && nested) && self.runs_in_lockstep(&band.body, each.var) {
+            if band.can_sink(position) && self.runs_in_lockstep(&band.body, each.var) {
                 let count = counts[position];
                 // A masked tail costs more than a whole register.
                 let registers = (count / lanes).ceil() + if count % lanes == 0.0 { 0.0 } else { 0.5 };
