@@ -109,6 +109,8 @@ fn text_is_read_however_it_was_saved() {
     let text = format!("\u{feff}# caf\u{e9}\r\n{}", SCALE.trim_end().replace('\n', "\r\n").replace("  ", "\t"));
     let folder = Folder::with(&[("x.npy", &plain()), ("my model.TL", text.as_bytes())]);
     assert_eq!(folder.succeeds("run my~model.TL --input x=x.npy"), SUMMARY);
+    fs::write(folder.0.path().join("returns.tl"), text.replace("\r\n", "\r")).unwrap();
+    assert_eq!(folder.succeeds("run returns.tl --input x=x.npy"), SUMMARY);
     let piped = fs::File::open(folder.0.path().join("my model.TL")).unwrap();
     assert_eq!(folder.command("run - --input x=x.npy").stdin(piped).output().unwrap().stdout, SUMMARY.as_bytes());
 }

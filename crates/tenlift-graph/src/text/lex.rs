@@ -84,7 +84,7 @@ impl<'a> Lexer<'a> {
             if !self.rest.starts_with('#') {
                 break;
             }
-            self.take_while(|c| c != '\n');
+            self.take_while(|c| !matches!(c, '\n' | '\r'));
         }
         self.position = self.next_position;
         let next = self.read()?;
