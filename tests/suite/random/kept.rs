@@ -50,3 +50,11 @@ fn rows_that_no_constant_bounds_keep_their_own_totals() {
     }";
     agrees(text, &[("B", 2), ("N", 15)]);
 }
+
+#[test]
+fn an_axis_that_keeps_its_size_keeps_its_infinities() {
+    let program = compile(r#"graph f(%x: f32[N]) { %y = resize(%x, [3], mode="linear") return %y }"#);
+    let resized = |x: &[f32]| program.call(&[View::new(&[x.len()], x).unwrap()]).unwrap()[0].to_vec::<f32>();
+    assert_eq!(resized(&[1.0, f32::INFINITY, 2.0]), [1.0, f32::INFINITY, 2.0]);
+    assert_eq!(resized(&[1.0, 2.0]), [1.0, 1.5, 2.0]);
+}

@@ -40,7 +40,10 @@ pub(crate) fn resize(b: &Builder, call: &Call) -> Result<Value> {
         }
         ensure!(b.require_at_most(&Int::ONE, &axis.from).is_ok(), Graph, "an empty axis cannot be resized");
         let source = coordinates(b, call, &axis)?;
-        x = if nearest { pick(b, call, x, &axis, source)? } else { interpolate(b, call, x, &axis, source)? };
+        x = match nearest {
+            true => pick(b, call, x, &axis, source)?,
+            false => unless_unchanged(b, x, &axis, interpolate(b, call, x, &axis, source)?)?,
+        };
         if call.string("coordinates") == "tf_crop_and_resize" {
             outside.push(with_trailing_axes(b, beyond(b, source, &axis)?, shape.len() - 1 - position)?);
         }
@@ -60,6 +63,16 @@ fn copies(call: &Call, axis: &Axis) -> Option<i64> {
     };
     let plain = axis.scale.is_none_or(|scale| scale == copies as f64) && axis.region == (0.0, 1.0);
     (plain && (copies == 1 || (repeats && call.string("mode") == "nearest"))).then_some(copies)
+}
+
+/// `resampled`, or `x` if symbolic sizes turn out to be equal. Weights of zero would spread its infinities as NaN.
+fn unless_unchanged(b: &Builder, x: Value, axis: &Axis, resampled: Value) -> Result<Value> {
+    let ratio = axis.to.exact_div(&axis.from);
+    let known = [Some(&axis.to - &axis.from), ratio].into_iter().flatten().any(|size| size.as_constant().is_some());
+    if known || axis.scale.is_some_and(|scale| scale != 1.0) || axis.region != (0.0, 1.0) {
+        return Ok(resampled);
+    }
+    b.where_(b.equal(b.size_value(&axis.from), &axis.to)?, sample(b, x, axis, b.iota(&axis.to)?)?, resampled)
 }
 
 fn real(b: &Builder, size: &Int) -> Result<Value> {
