@@ -142,6 +142,7 @@ def test_layer_gradients():
             F.cross_entropy(table, ids[0], ignore_index=1),
             torch.linalg.matrix_exp(x[0, :, :3, :3]),
             table.std(0),
+            torch._weight_norm(weight, scale.view(6, 1, 1, 1), 0),
         )
 
     ids = torch.tensor([[0, 1, 3, 3], [2, 3, 1, 0]])

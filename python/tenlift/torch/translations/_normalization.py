@@ -1,4 +1,4 @@
-"""Layer, group and batch norm. Each also gives the statistics that its backward op takes."""
+"""Layer, group, batch and weight norm. Each also gives the statistics that its backward op takes."""
 
 import math
 from collections.abc import Sequence
@@ -104,3 +104,10 @@ def batch_norm_backward(_: Any, gradient: Any, x: Any, weight: Any, *rest: Any) 
     scale = inverse if weight is None else inverse * _per_channel(weight, x.ndim)
     through = _through_statistics(gradient, normalized, scale, axes) if training else gradient * scale
     return through, *_affine_gradients(gradient, normalized, axes)
+
+
+@translates(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(_: Any, gradient: Any, direction: Any, length: Any, norms: Any, kept: int) -> Any:
+    gradient, unit = widened(gradient), widened(direction) / widened(norms)
+    along = tl.sum(gradient * unit, [axis for axis in range(unit.ndim) if axis != kept % unit.ndim], True)
+    return widened(length) / widened(norms) * (gradient - unit * along), along
