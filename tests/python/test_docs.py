@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tenlift as tl
 
@@ -24,9 +23,6 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             from tenlift.torch import backend
 
             torch._dynamo.register_backend(backend, name="tenlift")
-        if page.name == "README.md":
-            # The first screen leaves these to the reader.
-            names |= {"torch": torch, "module": torch.nn.Identity(), "x": np.ones((2, 3), np.float32)}
     for block in BLOCK.finditer(text):
         # Blank lines in front make a traceback give the line of the page.
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
