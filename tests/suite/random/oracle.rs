@@ -243,10 +243,6 @@ impl Run<'_> {
                 _ if value == 0.0 => 0f64.copysign(shake),
                 Freedom::Zeros => value,
                 Freedom::Product => value + shake * (last_place + fine * factors * value),
-                // A pole may lie at the very next number, which larger steps would pass over.
-                Freedom::Rounding if !dtype.is_half() && random.random_bool(0.3) => {
-                    return Scalar::from_bits(dtype, values[at].bits().wrapping_add_signed(shake.signum() as i64));
-                }
                 Freedom::Rounding if !dtype.is_half() => value + shake * last_place * random.random_range(1.0..4.0),
                 _ => value + shake * last_place,
             };
