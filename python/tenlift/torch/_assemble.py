@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch._C._dynamo.guards import _empty_strided_cpu
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
@@ -44,8 +45,9 @@ def assemble(module: GraphModule, allow_fallback: bool, frozen: set[int]) -> Cal
     return run
 
 
-def _allocate(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+def _allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """As `torch.empty_strided`, but with no dispatch, which takes longer than a small program does."""
+    return _empty_strided_cpu(shape, strides, dtype)
 
 
 def _allocate_in_order(shape: Sequence[int], order: list[int], dtype: torch.dtype) -> torch.Tensor:
@@ -85,10 +87,10 @@ class _Assembly:
     def _empty(self, node: Node) -> Node:
         """A new tensor with the strides that PyTorch expects of `node`, or if those leave gaps, with their order."""
         like = value_of(node)
-        shape = [self._number(size) for size in like.shape]
+        shape = tuple(map(self._number, like.shape))
         if not is_dense(like):
             return self.graph.call_function(_allocate_in_order, (shape, stride_order(like), like.dtype))
-        return self.graph.call_function(_allocate, (shape, [self._number(it) for it in like.stride()], like.dtype))
+        return self.graph.call_function(_allocate, (shape, tuple(map(self._number, like.stride())), like.dtype))
 
     def _number(self, number: Any) -> Any:
         expr = expression(number)
