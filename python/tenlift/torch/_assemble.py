@@ -5,7 +5,6 @@ from typing import Any
 
 import sympy
 import torch
-from torch._C._dynamo.guards import _empty_strided_cpu
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
@@ -14,6 +13,9 @@ from ._partition import Partition, Stage, layout_operand, value_of
 from ._report import report
 from ._sizes import evaluator, expression, is_dense, stride_order
 from ._translate import Translation
+
+# Its stubs leave out what is used here.
+_guards: Any = torch._C._dynamo.guards
 
 
 def assemble(module: GraphModule, allow_fallback: bool, frozen: set[int]) -> Callable[[list[Any]], Any]:
@@ -47,7 +49,7 @@ def assemble(module: GraphModule, allow_fallback: bool, frozen: set[int]) -> Cal
 
 def _allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """As `torch.empty_strided`, but with no dispatch, which takes longer than a small program does."""
-    return _empty_strided_cpu(shape, strides, dtype)
+    return _guards._empty_strided_cpu(shape, strides, dtype)
 
 
 def _allocate_in_order(shape: Sequence[int], order: list[int], dtype: torch.dtype) -> torch.Tensor:
