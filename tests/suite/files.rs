@@ -7,9 +7,13 @@ use tenlift::{DType, Format, Model, Ops, Options, Program, Stage, Type};
 use crate::support::{model, random, repository, stage};
 
 fn with_weights() -> Model {
+    seeded(0)
+}
+
+fn seeded(seed: u64) -> Model {
     let b = tenlift::builder("dense");
     let x = b.input("x", Type::new(DType::F32, [16, 512])).unwrap();
-    let product = b.matmul(x, b.constant(random(DType::F32, &[512, 512], 0)), false, true).unwrap();
+    let product = b.matmul(x, b.constant(random(DType::F32, &[512, 512], seed)), false, true).unwrap();
     b.output("y", b.add(product, b.constant(random(DType::F16, &[512], 1))).unwrap()).unwrap();
     b.finish().unwrap().into()
 }
@@ -25,7 +29,6 @@ fn a_model_survives_files_and_bytes() {
     model.save(&path).unwrap();
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     let loaded = Model::load(&path).unwrap();
-    // Saving over the files that are mapped leaves the loaded model whole.
     loaded.save(&path).unwrap();
     for copy in [loaded, Model::load(&path).unwrap(), Model::from_bytes(model.to_bytes().unwrap()).unwrap()] {
         assert_eq!(copy.inputs(), model.inputs());
@@ -38,12 +41,21 @@ fn a_model_survives_files_and_bytes() {
 fn the_pages_of_packed_weights_are_given_back() {
     let folder = tempfile::tempdir().unwrap();
     with_weights().save(folder.path().join("paged.tl")).unwrap();
+    let model = Model::load(folder.path().join("paged.tl")).unwrap();
+    let graph = model.graph().unwrap();
+    let weight = graph.values.values().find_map(|data| match &data.definition {
+        tenlift_graph::Definition::Constant(weight) => Some(weight.bytes().as_ptr().addr()),
+        _ => None,
+    });
+    let holds_weight = |line: &str| {
+        let mut ends = line.split([' ', '-']).map(|end| usize::from_str_radix(end, 16).ok());
+        (ends.next().flatten()..ends.next().flatten()).contains(&weight)
+    };
     let resident_kilobytes = || {
         let maps = fs::read_to_string("/proc/self/smaps").unwrap();
-        let mut lines = maps.lines().skip_while(|line| !line.ends_with("paged.tl.safetensors"));
+        let mut lines = maps.lines().skip_while(|line| !holds_weight(line));
         lines.find_map(|line| line.strip_prefix("Rss:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok()).unwrap()
     };
-    let model = Model::load(folder.path().join("paged.tl")).unwrap();
     model.to_bytes().unwrap();
     assert!(resident_kilobytes() >= 1024);
     let _program = model.compile(&Options::new()).unwrap();
@@ -85,6 +97,79 @@ fn a_failed_save_leaves_nothing() {
         assert!(model.save(folder.path().join(name)).unwrap_err().message().contains(name));
     }
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_loaded_model_does_not_depend_on_its_files() {
+    let (folder, original) = (tempfile::tempdir().unwrap(), seeded(3));
+    for name in ["m.tl", "m.onnx"] {
+        original.save(folder.path().join(name)).unwrap();
+    }
+    fs::write(folder.path().join("m.bytes"), original.to_bytes().unwrap()).unwrap();
+    let loaded = ["m.tl", "m.onnx", "m.bytes"].map(|name| Model::load(folder.path().join(name)).unwrap());
+    for file in fs::read_dir(folder.path()).unwrap() {
+        fs::write(file.unwrap().path(), [0xff; 4096]).unwrap();
+    }
+    assert!(loaded.iter().all(|model| result(model) == result(&original)));
+}
+
+#[test]
+fn a_saved_graph_takes_its_own_weights_or_none() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    seeded(3).save(at("m.tl")).unwrap();
+    for (from, to) in [("m.tl", "both.tl"), ("m.tl.safetensors", "both.tl.safetensors"), ("m.tl", "alone.tl")] {
+        fs::copy(at(from), at(to)).unwrap();
+    }
+    assert!(result(&Model::load(at("alone.tl")).unwrap()) == result(&seeded(3)));
+    seeded(4).save(at("m.tl")).unwrap();
+    assert!(result(&Model::load(at("m.tl")).unwrap()) == result(&seeded(4)));
+    assert!(result(&Model::load(at("both.tl")).unwrap()) == result(&seeded(3)));
+    assert!(Model::load(at("alone.tl")).unwrap_err().message().contains("does not hold this graph's weights"));
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 5);
+
+    // What a save leaves if it is killed between replacing the weights and replacing the graph.
+    fs::rename(at("both.tl"), at("m.tl")).unwrap();
+    fs::rename(at("both.tl.safetensors"), at(".m.tl.safetensors.replaced")).unwrap();
+    assert!(result(&Model::load(at("m.tl")).unwrap()) == result(&seeded(3)));
+}
+
+#[test]
+fn a_save_that_cannot_write_the_graph_keeps_the_old_weights() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    seeded(3).save(at("m.tl")).unwrap();
+    fs::rename(at("m.tl"), at("kept.tl")).unwrap();
+    fs::create_dir(at("m.tl")).unwrap();
+    seeded(4).save(at("m.tl")).unwrap_err();
+    assert!(result(&Model::load(at("kept.tl")).unwrap()) == result(&seeded(3)));
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+}
+
+#[cfg(unix)]
+#[test]
+fn saving_keeps_the_permissions_of_what_it_replaces() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    for (name, mode) in [("m.tl", 0o640), ("m.onnx", 0o400)] {
+        fs::write(at(name), "").unwrap();
+        fs::set_permissions(at(name), PermissionsExt::from_mode(mode)).unwrap();
+        with_weights().save(at(name)).unwrap();
+    }
+    let modes = ["m.tl", "m.tl.safetensors", "m.onnx"].map(|name| at(name).metadata().unwrap().permissions().mode());
+    assert_eq!(modes.map(|mode| mode & 0o777), [0o640, 0o640, 0o400]);
+}
+
+#[test]
+fn a_tensor_that_is_not_wanted_may_have_any_dtype() {
+    let folder = tempfile::tempdir().unwrap();
+    let header = r#"{"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},"b":{"dtype":"F8_E5M2","shape":[1],"data_offsets":[1,2]}}"#;
+    let path = folder.path().join("mixed");
+    fs::write(&path, [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[7, 9]].concat()).unwrap();
+    assert_eq!(tenlift::read_safetensors_if(&path, |name| name == "a").unwrap()[0].1.bytes(), [7]);
+    assert!(tenlift::read_safetensors(&path).unwrap_err().message().contains("`b` has the dtype F8_E5M2"));
 }
 
 #[test]

@@ -21,9 +21,12 @@ pub fn gather(job: &Job, program: &Program, make_up: bool) -> Result<Vec<Tensor>
     let mut given = Vec::new();
     for path in &job.inputs {
         // An archive often holds the expected outputs too.
-        let mut all = read_archive(path)?;
-        let names = all.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
-        all.retain(|(name, _)| ports.iter().any(|port| port.name() == name));
+        let mut names = Vec::new();
+        let all = read_archive(path, |name| {
+            names.push(name.to_owned());
+            ports.iter().any(|port| port.name() == name)
+        })?;
+        let names = names.join(", ");
         if all.is_empty() && !ports.is_empty() {
             let wanted = ports.iter().map(Port::name).collect::<Vec<_>>().join(", ");
             return Err(bad_input!("{} holds ({names}), but the inputs are ({wanted})", path.display()));
@@ -52,15 +55,15 @@ fn open(path: &Path) -> Result<BufReader<File>> {
     File::open(path).map(BufReader::new).map_err(|cause| bad_input!("cannot read {}: {cause}", path.display()))
 }
 
-fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>> {
+fn read_archive(path: &Path, wanted: impl FnMut(&str) -> bool) -> Result<Vec<(String, Tensor)>> {
     let mut file = open(path)?;
     let start = file.fill_buf().map_err(|cause| bad_input!("cannot read {}: {cause}", path.display()))?;
     if start.starts_with(b"PK") && start.get(8) != Some(&b'{') {
-        return npy::read_archive(file).map_err(|error| error.context(path.display()));
+        return npy::read_archive(file, wanted).map_err(|error| error.context(path.display()));
     }
     match npy::foreign_format(start).filter(|_| start.get(8) != Some(&b'{')) {
         Some(what) => Err(bad_input!("{}: this is not an .npz or .safetensors file, but {what}", path.display())),
-        None => tenlift::read_safetensors(path),
+        None => tenlift::read_safetensors_if(path, wanted),
     }
 }
 

@@ -95,24 +95,26 @@ pub fn read(mut file: impl Read) -> Result<Tensor> {
     unsafe { View::from_raw(bytes.as_ptr(), dtype, &shape, Some(&strides)) }.to_tensor()
 }
 
-/// Reads every array of an `.npz` file, compressed or not.
-pub fn read_archive(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
+/// Reads the `wanted` arrays of an `.npz` file, compressed or not. The others may hold anything.
+pub fn read_archive(file: impl Read + Seek, mut wanted: impl FnMut(&str) -> bool) -> Result<Vec<(String, Tensor)>> {
     let mut archive = zip::ZipArchive::new(file).map_err(|cause| bad_input!("the archive is damaged: {cause}"))?;
     let mut arrays = Vec::new();
     for position in 0..archive.len() {
         let entry = archive.by_index(position).map_err(|cause| bad_input!("the archive is damaged: {cause}"))?;
-        let name = entry.name().to_owned();
-        if name.ends_with(".pkl") {
+        let file = entry.name().to_owned();
+        if file.ends_with(".pkl") {
             return Err(bad_input!("this is a PyTorch checkpoint, which is a pickle; save it with numpy.savez"));
         }
-        let tensor = read(entry).map_err(|error| error.context(&name))?;
-        arrays.push((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), tensor));
+        let name = file.strip_suffix(".npy").unwrap_or(&file);
+        if wanted(name) {
+            arrays.push((name.to_owned(), read(entry).map_err(|error| error.context(&file))?));
+        }
     }
     Ok(arrays)
 }
 
 /// Writes an array. The format has no `bf16`, so that is widened to `f32`.
-pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
+pub fn write(file: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
     let dtype = if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() };
     let kind = match dtype.category() {
         Category::Bool => 'b',

@@ -77,7 +77,8 @@ fn npz(names: &[&str]) -> Vec<u8> {
     for name in names {
         let deflated = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated);
         archive.start_file(name, deflated).unwrap();
-        archive.write_all(&plain()).unwrap();
+        let text = || npy(1, "'<U1'", "False", "(1,)", b"a\0\0\0");
+        archive.write_all(&if name.starts_with("text") { text() } else { plain() }).unwrap();
     }
     archive.finish().unwrap().into_inner()
 }
@@ -99,7 +100,7 @@ fn arrays_are_read_however_they_were_saved() {
 
     let header = br#"{"x":{"dtype":"F32","shape":[2,3],"data_offsets":[0,24]}}"#;
     folder.write("x.safetensors", [&(header.len() as u64).to_le_bytes(), &header[..], &plain_elements()].concat());
-    folder.write("x.npz", npz(&["x.npy", "expected.npy"]));
+    folder.write("x.npz", npz(&["x.npy", "expected.npy", "text.npy"]));
     assert_eq!(folder.succeeds("run m.tl --inputs x.safetensors"), SUMMARY);
     assert_eq!(folder.succeeds("run m.tl --inputs x.npz"), SUMMARY);
 }

@@ -4,10 +4,11 @@ pub mod abi;
 mod dtype;
 #[warn(missing_docs)]
 mod error;
+pub mod files;
 pub mod fork;
 pub mod int;
 pub mod limits;
-pub mod mapping;
+
 mod promote;
 #[warn(missing_docs)]
 mod scalar;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::abi::{ALIGNMENT, OK};
-use tenlift_core::{Int, Result, Tensor, error, mapping};
+use tenlift_core::{Int, Result, Tensor, error, files};
 use tenlift_loops::{BufferId, Step};
 use tenlift_schedule::{Home, Launch, buffer_bytes};
 
@@ -142,7 +142,7 @@ impl Store {
             for buffer in launch.buffers.iter().filter(|it| last_reader.get(it).is_none_or(|&last| last == position)) {
                 match plan.homes[*buffer] {
                     // If the body reads it too, as it may a few rows of an embedding, those pages come back.
-                    Home::Constant(constant) => mapping::release(module.constants[constant].1.bytes()),
+                    Home::Constant(constant) => files::release(module.constants[constant].1.bytes()),
                     _ if !used.contains(buffer) => drop(buffers.remove(buffer)),
                     _ => {}
                 }

@@ -45,7 +45,7 @@ pub mod transform;
 pub use check::{Check, Difference};
 pub use context::Context;
 pub use dump::Format;
-pub use files::{Loader, read_safetensors};
+pub use files::{Loader, read_safetensors, read_safetensors_if};
 pub use model::{Model, Port};
 pub use options::{Isa, Options};
 pub use pipeline::Stage;

@@ -93,6 +93,10 @@ fn with_external_data(location: &str, offset: usize) -> Message {
     )
 }
 
+fn from_path(path: &std::path::Path) -> tenlift::Result<Model> {
+    Model::from_file(fs::read(path).unwrap(), path)
+}
+
 fn sums(model: Model) -> Vec<f32> {
     run(&graph_with(&model, &Importers::default(), &Given::default()).unwrap(), &[floats(&[1.0, 2.0])])
 }
@@ -107,7 +111,7 @@ fn external_data_is_read_from_the_models_folder_alone() {
     fs::write(&outside, &contents).unwrap();
     let load = |location: &str, offset| {
         fs::write(folder.join("model.onnx"), with_external_data(location, offset)).unwrap();
-        Model::from_path(&folder.join("model.onnx"))
+        from_path(&folder.join("model.onnx"))
     };
     assert_eq!(sums(load("data/w.bin", 3).unwrap()), [11.0, 22.0]);
 
@@ -125,8 +129,21 @@ fn external_data_is_read_from_the_models_folder_alone() {
         // A download cache links both the model and its data into one store.
         fs::write(root.path().join("stored"), with_external_data("link.bin", 3)).unwrap();
         std::os::unix::fs::symlink(root.path().join("stored"), folder.join("cached.onnx")).unwrap();
-        assert_eq!(sums(Model::from_path(&folder.join("cached.onnx")).unwrap()), [11.0, 22.0]);
+        assert_eq!(sums(from_path(&folder.join("cached.onnx")).unwrap()), [11.0, 22.0]);
     }
+}
+
+#[test]
+fn external_data_that_only_a_node_names_is_read_at_the_load() {
+    let folder = tempfile::tempdir().unwrap();
+    let location = Message::default().bytes(1, "location").bytes(2, "w.bin");
+    let value = Message::default().bytes(1, "value").bytes(5, tensor("", FLOAT, &[2]).bytes(13, location).int(14, 1));
+    let nodes = [node("w = Constant").bytes(5, value.int(20, 4)), node("y = Add x w")];
+    fs::write(folder.path().join("model.onnx"), model(&[input("x", FLOAT, "2")], &[], &nodes)).unwrap();
+    fs::write(folder.path().join("w.bin"), two_floats()).unwrap();
+    let loaded = from_path(&folder.path().join("model.onnx")).unwrap();
+    drop(folder);
+    assert_eq!(sums(loaded), [11.0, 22.0]);
 }
 
 #[test]

@@ -52,11 +52,11 @@ fn numbers(graph: &Graph, inputs: &[Tensor]) -> Vec<Vec<f64>> {
 #[track_caller]
 fn assert_sound(graph: &Graph) {
     graph.verify().unwrap_or_else(|error| panic!("{error}\n{graph}"));
-    let (text, constants) = tenlift_graph::text::print(graph, "constants");
+    let (text, constants) = tenlift_graph::text::print(graph, "constants", |name, _| name.into());
     let mut load = |_: &str, key: &str| Ok(constants.iter().find(|(name, _)| name == key).unwrap().1.clone());
     let read =
         tenlift_graph::text::parse(&text, &graph.registry, &mut load).unwrap_or_else(|error| panic!("{error}\n{text}"));
-    assert_eq!(tenlift_graph::text::print(&read, "constants").0, text);
+    assert_eq!(tenlift_graph::text::print(&read, "constants", |name, _| name.into()).0, text);
 }
 
 #[track_caller]

@@ -45,7 +45,7 @@ fn large_constants_are_handed_out_once() -> Result<()> {
     b.output("y", chosen[0])?;
     let graph = b.finish()?;
     assert_sound(&graph);
-    assert_eq!(tenlift_graph::text::print(&graph, "weights.safetensors").1.len(), 1);
+    assert_eq!(tenlift_graph::text::print(&graph, "weights.safetensors", |name, _| name.into()).1.len(), 1);
     Ok(())
 }
 

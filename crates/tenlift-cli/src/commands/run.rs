@@ -1,10 +1,10 @@
 //! `tenlift run`.
 
 use std::collections::HashSet;
-use std::io::{self, BufWriter};
 use std::path::Path;
 
 use tenlift::{Error, ErrorKind, Options, Port, Result, Scalar, Tensor};
+use tenlift_core::files::Draft;
 
 use crate::arguments::Job;
 use crate::terminal::print;
@@ -20,9 +20,7 @@ pub fn run(job: &Job, directory: Option<&Path>) -> Result<()> {
     let inputs = inputs::gather(job, &program, job.random_inputs)?;
     let outputs = program.call(&super::views(&inputs))?;
     match directory {
-        Some(directory) => save(directory, program.outputs(), &outputs).map_err(|cause| {
-            Error::new(ErrorKind::Io, format_args!("cannot write to {}: {cause}", directory.display()))
-        }),
+        Some(directory) => save(directory, program.outputs(), &outputs),
         None => print(program.outputs().iter().zip(&outputs).map(summary).collect::<String>()),
     }
 }
@@ -59,20 +57,13 @@ fn file_name(output: &str, taken: &mut HashSet<String>) -> String {
 }
 
 /// Every file is written in full before any takes its name.
-fn save(directory: &Path, ports: &[Port], tensors: &[Tensor]) -> io::Result<()> {
-    std::fs::create_dir_all(directory)?;
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let (mut taken, mut written) = (HashSet::new(), Vec::new());
-    for (port, tensor) in ports.iter().zip(tensors) {
-        let path = directory.join(file_name(port.name(), &mut taken));
-        if path.is_dir() {
-            return Err(io::Error::other(format!("{} is a directory", path.display())));
-        }
-        let mut file = BufWriter::new(builder.tempfile_in(directory)?);
-        npy::write(&mut file, tensor)?;
-        written.push((file.into_inner()?.into_temp_path(), path));
-    }
-    written.into_iter().try_for_each(|(file, path)| Ok(file.persist(path)?))
+fn save(directory: &Path, ports: &[Port], tensors: &[Tensor]) -> Result<()> {
+    std::fs::create_dir_all(directory)
+        .map_err(|cause| Error::new(ErrorKind::Io, format_args!("cannot write to {}: {cause}", directory.display())))?;
+    let mut taken = HashSet::new();
+    let write = |(port, tensor): (&Port, &Tensor)| {
+        Draft::write(&directory.join(file_name(port.name(), &mut taken)), None, |file| npy::write(file, tensor))
+    };
+    let drafts: Vec<Draft> = ports.iter().zip(tensors).map(write).collect::<Result<_>>()?;
+    drafts.into_iter().try_for_each(Draft::commit)
 }

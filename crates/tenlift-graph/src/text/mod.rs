@@ -20,6 +20,6 @@ pub const VERSION: u64 = 1;
 /// The text of the graph, with no version line, and with large constants left out as [`print`] leaves them.
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&print::print_graph(self, &format!("{}.safetensors", self.name)).text)
+        f.write_str(&print::print_graph(self, &format!("{}.safetensors", self.name), |name, _| name.into()).text)
     }
 }

@@ -17,23 +17,26 @@ use crate::{Arg, Definition, Graph, Kind, Node, OpDef, Promotion, Type, Value};
 /// The most elements of a constant that are written in the text itself.
 const MAX_INLINE_ELEMENTS: usize = 64;
 
+type Key = fn(&str, &Tensor) -> String;
+
 /// The text of `graph`, and the large constants by key, which the text expects in the safetensors file named `file`.
-pub fn print(graph: &Graph, file: &str) -> (String, Vec<(String, Tensor)>) {
-    let Printer { text, stored: constants, .. } = print_graph(graph, file);
+/// `key` makes each one's key from its name.
+pub fn print(graph: &Graph, file: &str, key: Key) -> (String, Vec<(String, Tensor)>) {
+    let Printer { text, stored: constants, .. } = print_graph(graph, file, key);
     (format!("tenlift {VERSION}\n{text}"), constants)
 }
 
 /// Each line of the graph's `Display`, with the source of the node that it belongs to.
 pub fn lines(graph: &Graph) -> Vec<(String, Option<Arc<str>>)> {
     let file = format!("{}.safetensors", graph.name);
-    let Printer { text, sources, .. } = print_graph(graph, &file);
+    let Printer { text, sources, .. } = print_graph(graph, &file, |name, _| name.into());
     let sources = [None].into_iter().chain(sources).chain([None]);
     text.lines().map(String::from).zip(sources).collect()
 }
 
-pub(super) fn print_graph<'a>(graph: &Graph, file: &'a str) -> Printer<'a> {
+pub(super) fn print_graph<'a>(graph: &Graph, file: &'a str, key: Key) -> Printer<'a> {
     let (text, stored, keys, source, sources) = Default::default();
-    let mut printer = Printer { text, depth: 1, names: Names::new(graph), file, stored, keys, source, sources };
+    let mut printer = Printer { text, depth: 1, names: Names::new(graph), file, key, stored, keys, source, sources };
     let mut scope = Scope::new(graph, graph.inputs.iter().map(|input| value_name(&input.name)));
     let inputs = graph.inputs.iter().map(|input| {
         let binds = input.binds.as_ref().map(|symbol| format!(" = {}", symbol_name(symbol))).unwrap_or_default();
@@ -59,6 +62,7 @@ pub(super) struct Printer<'a> {
     depth: usize,
     names: Names,
     file: &'a str,
+    key: Key,
     stored: Vec<(String, Tensor)>,
     /// The key of each stored constant, by its address, so that one that several subgraphs use is stored once.
     keys: FxHashMap<(*const u8, Type), String>,
@@ -122,8 +126,9 @@ impl Printer<'_> {
                     format!("[{}]", join(tensor.scalars().map(element_text)))
                 } else {
                     let key = self.keys.entry((tensor.bytes().as_ptr(), data.ty.clone())).or_insert_with(|| {
-                        self.stored.push((name.to_string(), tensor.clone()));
-                        name.to_string()
+                        let key = (self.key)(&name, tensor);
+                        self.stored.push((key.clone(), tensor.clone()));
+                        key
                     });
                     format!("from {:?} {key:?}", self.file)
                 };

@@ -44,10 +44,9 @@ pub(crate) struct Contents {
 }
 
 impl Model {
-    /// Maps the model at `path`, and the external data in its folder. Weights stay in the files, which must not be
-    /// rewritten in place while the model, or anything compiled from it, lives.
-    pub fn from_path(path: &Path) -> Result<Self> {
-        Self::decode(external::map(path)?, External::beside(path)).map_err(|error| error.context(path.display()))
+    /// Reads the model whose file at `path` held `bytes`, and all the external data that it names.
+    pub fn from_file(bytes: impl AsRef<[u8]> + Send + Sync + 'static, path: &Path) -> Result<Self> {
+        Self::decode(Bytes::from_owner(bytes), |tensors| External::beside(path, tensors))
     }
 
     /// Reads a model that has no external data. Weights stay in `bytes`.
@@ -61,7 +60,7 @@ impl Model {
         external: impl IntoIterator<Item = (String, impl AsRef<[u8]> + Send + Sync + 'static)>,
     ) -> Result<Self> {
         let files = external.into_iter().map(|(name, contents)| (name, Bytes::from_owner(contents)));
-        Self::decode(Bytes::from_owner(bytes), External::in_memory(files))
+        Self::decode(Bytes::from_owner(bytes), |_| Ok(External::in_memory(files)))
     }
 
     /// The inputs that a call must give. One that has an initialiser is a constant, and is not among them.
@@ -79,7 +78,7 @@ impl Model {
         self.0.external.is_used()
     }
 
-    fn decode(bytes: Bytes, external: External) -> Result<Self> {
+    fn decode(bytes: Bytes, external: impl FnOnce(&[&proto::Tensor]) -> Result<External>) -> Result<Self> {
         ensure!(
             !bytes.starts_with(b"version https://git-lfs"),
             Parse,
@@ -96,6 +95,7 @@ impl Model {
             order::sort_function(function)
                 .map_err(|error| error.context(format_args!("function `{}`", function.name)))?;
         }
+        let external = external(&external::all_tensors(&graph, &functions))?;
         let weights = initialisers(&graph, &external)?;
         (graph.initializer, graph.sparse_initializer) = Default::default();
         let constant: FxHashSet<&str> = weights.iter().map(|(name, _)| name.as_str()).collect();

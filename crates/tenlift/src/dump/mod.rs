@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(crate) use dot::Dataflow;
 pub(crate) use listing::Listing;
+use tenlift_core::files::Draft;
 use tenlift_core::{Result, View, error};
 use tenlift_loops::print::identifier;
 use tenlift_runtime::{Signature, Sizes};
 
-use crate::files::write_atomically;
 use crate::options::Settings;
 use crate::pipeline::{self, Run};
 use crate::{Program, Stage};
@@ -73,7 +73,9 @@ impl Dump {
             self.listings.iter().map(|(&stage, it)| (format!("{}-{stage}.txt", stage as usize), it.to_string()));
         let drawing = self.drawing.clone().map(|drawing| ("kernels.dot".into(), drawing));
         let mut files = stages.chain(drawing).chain([("index.html".into(), html::page(name, &self.listings))]);
-        files.try_for_each(|(file, text)| write_atomically(&folder.join(file), |out| out.write_all(text.as_bytes())))
+        files.try_for_each(|(file, text)| {
+            Draft::write(&folder.join(file), None, |out| out.write_all(text.as_bytes()))?.commit()
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Safetensors files. Tensors are read in place, and written without a second copy in memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
-use tenlift_core::mapping::Mapping;
+use tenlift_core::files::Contents;
 use tenlift_core::{DType, Result, Tensor, bail, error};
 
 /// The format's name for each of [`DType::ALL`].
@@ -42,37 +42,56 @@ pub(crate) fn is_safetensors(bytes: &[u8]) -> bool {
 }
 
 pub(crate) struct Weights {
-    pub tensors: Vec<(String, Tensor)>,
+    /// A tensor of a dtype that tenlift lacks is an error only for whoever wants it.
+    pub tensors: BTreeMap<String, Result<Tensor>>,
     pub metadata: HashMap<String, String>,
 }
 
 impl Weights {
     pub fn read(contents: &Bytes) -> Result<Weights> {
         let bytes = (**contents).as_ref();
-        if let Some(what) = super::foreign_format(bytes) {
+        if let Some(what) = super::foreign::foreign_format(bytes) {
             bail!(Parse, "this is not a safetensors file, but {what}");
         }
         let (header, metadata) = SafeTensors::read_metadata(bytes)
             .map_err(|cause| error!(Parse, "this is not a safetensors file, or it is cut short ({cause})"))?;
-        let mut infos: Vec<_> = metadata.tensors().into_iter().collect();
-        infos.sort_by(|a, b| a.0.cmp(&b.0));
-        let tensors = infos.into_iter().map(|(name, info)| {
+        let tensor = |name: &str, info: &TensorInfo| {
             let Some(dtype) = DTYPES.iter().position(|&dtype| dtype == info.dtype) else {
                 bail!(Unsupported, "tensor `{name}` has the dtype {}", info.dtype);
             };
             let (start, (first, end)) = (LENGTH_BYTES + header, info.data_offsets);
-            let part = Part(Arc::clone(contents), start + first..start + end);
-            Ok((name, Tensor::from_storage(DType::ALL[dtype], &info.shape, part)?))
-        });
-        let tensors = tensors.collect::<Result<_>>()?;
+            Tensor::from_storage(DType::ALL[dtype], &info.shape, Part(Arc::clone(contents), start + first..start + end))
+        };
+        let tensors = metadata.tensors().into_iter().map(|(name, info)| (name.clone(), tensor(&name, info))).collect();
         Ok(Weights { tensors, metadata: metadata.metadata().clone().unwrap_or_default() })
+    }
+
+    pub fn from_file(path: &Path) -> Result<Weights> {
+        let contents: Bytes = Arc::new(Contents::read(path)?);
+        Weights::read(&contents).map_err(|error| error.context(path.display()))
+    }
+
+    /// The tensor at `key`, for a graph that calls these weights `file`.
+    pub fn get(&self, file: &str, key: &str) -> Result<Tensor> {
+        let Some(tensor) = self.tensors.get(key) else {
+            bail!(Parse, "`{file}` has no tensor `{key}`, so it does not hold this graph's weights");
+        };
+        tensor.clone()
     }
 }
 
-/// The tensors of a safetensors file, sorted by name. They are mapped, as [`Model::load`](crate::Model::load) says.
+/// The tensors of a safetensors file, sorted by name. They do not depend on the file afterwards.
 pub fn read_safetensors(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
-    let contents: Bytes = Arc::new(Mapping::open(path.as_ref())?);
-    Ok(Weights::read(&contents).map_err(|error| error.context(path.as_ref().display()))?.tensors)
+    read_safetensors_if(path, |_| true)
+}
+
+/// As [`read_safetensors`], for the names that are `wanted`. The other tensors may be of any dtype.
+pub fn read_safetensors_if(
+    path: impl AsRef<Path>,
+    mut wanted: impl FnMut(&str) -> bool,
+) -> Result<Vec<(String, Tensor)>> {
+    let tensors = Weights::from_file(path.as_ref())?.tensors.into_iter().filter(|(name, _)| wanted(name));
+    tensors.map(|(name, tensor)| Ok((name, tensor.map_err(|error| error.context(path.as_ref().display()))?))).collect()
 }
 
 pub(crate) fn write(out: &mut dyn Write, tensors: &[(String, Tensor)], note: Option<(&str, &str)>) -> io::Result<()> {

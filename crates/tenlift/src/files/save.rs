@@ -1,0 +1,77 @@
+//! Writing a model to a file or to bytes.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use tenlift_core::files::Draft;
+use tenlift_core::{ErrorKind, Result, ensure, error};
+use tenlift_graph::text;
+use tenlift_onnx::Translations;
+use tenlift_runtime::catch_panic;
+
+use super::{GRAPH_KEY, has_extension, is_text_path, pair, weights};
+use crate::Model;
+use crate::model::Source;
+
+impl Model {
+    /// Saves the model as `.onnx` or `.tl`, by the extension of `path`. The large constants of `name.tl` go to
+    /// `name.tl.safetensors`. A save that fails leaves the old model whole, and a file that is replaced keeps its
+    /// permissions.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let (path, graph) = (path.as_ref(), self.graph()?);
+        if has_extension(path, "onnx") {
+            let bytes = self.to_onnx(&Translations::default())?;
+            return Draft::write(path, None, |file| file.write_all(&bytes))?.commit();
+        }
+        ensure!(is_text_path(path), Unsupported, "cannot save {}: the name must end in .tl or .onnx", path.display());
+        pair::save(&graph, path)
+    }
+
+    /// The model as an ONNX file. Ops that neither `translations` nor tenlift can translate are decomposed.
+    pub fn to_onnx(&self, translations: &Translations) -> Result<Vec<u8>> {
+        catch_panic(ErrorKind::Internal, || tenlift_onnx::export(&*self.graph()?, translations))
+    }
+
+    /// The graph and its constants in one piece, for sending to another process.
+    ///
+    /// An ONNX model that has no [`Model::graph`] gives its own file, so it is refused if it has external data or if
+    /// sizes were fixed.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        if let Source::Deferred(deferred) = &self.source
+            && deferred.sizes.is_empty()
+        {
+            ensure!(
+                !deferred.onnx.has_external_data(),
+                Unsupported,
+                "the model has external data and no graph until it is called: send its path instead"
+            );
+            let file = (*deferred.bytes).as_ref();
+            return collect(|bytes| bytes.write_all(file));
+        }
+        let (text, tensors) = text::print(&*self.graph()?, "weights", |name, _| name.into());
+        collect(|bytes| weights::write(bytes, &tensors, Some((GRAPH_KEY, &text))))
+    }
+}
+
+/// What `write` writes. It runs twice, first to count, so that too little memory is an error and not an abort.
+fn collect(write: impl Fn(&mut dyn Write) -> io::Result<()>) -> Result<Vec<u8>> {
+    struct Count(usize);
+
+    impl Write for Count {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let (mut count, mut bytes) = (Count(0), Vec::new());
+    let failed = |cause| error!(Io, "{cause}");
+    write(&mut count).map_err(failed)?;
+    bytes.try_reserve_exact(count.0).map_err(|_| error!(Limit, "cannot allocate {} bytes", count.0))?;
+    write(&mut bytes).map_err(failed)?;
+    Ok(bytes)
+}
