@@ -142,13 +142,30 @@ fn results_do_not_depend_on_the_threads() {
     }
 }
 
+/// The results of a fusion case on `image`, with and without Winograd's method.
+fn both_ways(case: &Case, image: &Tensor) -> [Vec<f32>; 2] {
+    let program = |winograd| case.model.compile(&Options::new().winograd(winograd)).unwrap();
+    [true, false].map(|winograd| program(winograd).call(&[image.view()]).unwrap()[0].to_vec())
+}
+
 #[test]
-fn winograd_can_be_switched_off() {
-    let case = cases().find(|case| case.name == "winograd_large").unwrap();
-    let mut image = vec![0f32; 32 * 23 * 22];
-    image[5 * 22 + 5] = f32::INFINITY;
-    let image = Tensor::from_slice(&[1, 32, 23, 22], &image).unwrap();
-    let outputs = case.model.compile(&Options::new().winograd(false)).unwrap().call(&[image.view()]).unwrap();
-    // A direct convolution carries the infinity to the nine results whose window holds it, in each channel.
-    assert_eq!(outputs[0].to_vec::<f32>().iter().filter(|value| !value.is_finite()).count(), 9 * 32);
+fn winograd_keeps_an_outlier_to_its_own_windows() {
+    for case in cases().filter(|case| case.name.starts_with("winograd")) {
+        let plain = random_inputs(&case.model, &[]).remove(0);
+        let [fast, direct] = both_ways(&case, &plain);
+        assert!(fast != direct, "{} does not use Winograd's method", case.name);
+        for outlier in [f32::NAN, f32::INFINITY, f32::MIN, -9999.0, 1e9] {
+            // Corners, edges and insides of tiles, in several channels.
+            let mut image = plain.to_vec::<f32>();
+            (0..6).for_each(|step| image[(plain.len() - 1) * step / 5] = outlier);
+            let [fast, direct] = both_ways(&case, &Tensor::from_slice(plain.shape(), &image).unwrap());
+            for (at, (fast, direct)) in fast.into_iter().zip(direct).enumerate() {
+                let close = (fast - direct).abs() <= 1e-4 * direct.abs().max(1.0);
+                assert!(
+                    close || fast == direct || fast.is_nan() && direct.is_nan(),
+                    "{outlier} at {at}: {fast}, {direct}"
+                );
+            }
+        }
+    }
 }

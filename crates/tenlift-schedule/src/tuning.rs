@@ -80,6 +80,9 @@ pub const TERM_UNROLL: u32 = 4;
 pub const MIN_WINOGRAD_CHANNELS: i64 = 32;
 /// Tiles that share its transformed weights. With fewer, fetching those, which are larger, takes the time saved.
 pub const MIN_WINOGRAD_TILES: i64 = 32;
+/// How much larger the inputs of one window in a tile may be than those of another. The rounding errors of the larger
+/// reach every result of the tile, so this costs the smaller up to five bits. Ordinary activations stay well within it.
+pub const MAX_WINOGRAD_CONTRAST: f32 = 32.0;
 
 /// Terms that one accumulator adds up before they are set aside, which bounds the rounding error of a long sum.
 pub const SUM_BLOCK: i64 = 256;

@@ -121,7 +121,7 @@ impl Options {
     }
 
     /// Whether convolutions with constant weights may use Winograd's method, as they do by default. It needs fewer
-    /// multiplications, but rounds differently and spreads an infinity to its neighbours.
+    /// multiplications, but rounds differently.
     pub fn winograd(self, winograd: bool) -> Options {
         Options { winograd: Some(winograd), ..self }
     }

@@ -27,7 +27,7 @@ use crate::{Launch, Module};
 pub enum Convolutions {
     /// As sums of products alone.
     Direct,
-    /// By Winograd's method where that is faster. It rounds differently, and spreads an infinity to its neighbours.
+    /// By Winograd's method where that is faster. It rounds differently.
     Winograd,
 }
 

@@ -2,6 +2,8 @@
 //! Input tiles and weights are evaluated as polynomials at a few points, multiplied there by one batched contraction,
 //! and interpolated back. Tiles of 4x4 results take a quarter of the products, and those of 2x2 four ninths.
 
+mod guard;
+
 use tenlift_core::{DType, Int, Scalar, Var};
 use tenlift_loops::{
     Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, OriginId, ReduceOp, Stage, Stmt, Tables,
@@ -26,6 +28,8 @@ struct Convolution {
     window: [Axis; 2],
     channel_in: Axis,
     channel_out: Axis,
+    /// Zero for the variable of every axis that has one element.
+    units: Vec<(Var, Int)>,
 }
 
 /// `stages` with each convolution that gains by it replaced.
@@ -68,6 +72,8 @@ fn recognise(network: &Network, stage: &Stage) -> Option<Convolution> {
         return None;
     }
     let real = |axes: &[Axis]| axes.iter().filter(|axis| !axis.extent.is(1)).cloned().collect::<Vec<_>>();
+    let units =
+        stage.axes.iter().chain(over).filter(|axis| axis.extent.is(1)).map(|axis| (axis.var, Int::ZERO)).collect();
     let (mut axes, mut over) = (real(&stage.axes), real(over));
     let uses = |axis: &Axis| indices.iter().filter(|index| index.uses(axis.var)).count();
     let mut slide = || {
@@ -95,6 +101,7 @@ fn recognise(network: &Network, stage: &Stage) -> Option<Convolution> {
         window,
         channel_in,
         channel_out,
+        units,
     })
 }
 
@@ -141,20 +148,19 @@ impl Writer<'_> {
             batch.iter().chain(middle).chain(last.iter().copied()).cloned().collect()
         };
         let first = batch.len();
-        let in_tile = |at: &[Int], row: usize, column: usize| {
+        let in_tile = |at: &[Int], row: Int, column: Int| {
             let mut at = at.to_vec();
             (at[first], at[first + 1]) = (&at[first] * side + row, &at[first + 1] * side + column);
             at
         };
-        let over = if let Definition::Reduce { over, .. } = &stage.definition { &over[..] } else { &[] };
-        let zeros: Vec<(Var, Int)> = stage.axes.iter().chain(over).map(|axis| (axis.var, Int::ZERO)).collect();
 
         // The input with its channels last, padded to whole tiles.
         let source = join(&grid(WINDOW - 1), &[channel_in]);
-        let padded = self.buffer(format!("{name}_input"), &source);
+        let padded = self.buffer(format!("{name}_input"), DType::F32, &source);
         self.network.pin(padded, "overlapping tiles are read from it");
         let (axes, at) = self.fresh(&source);
-        let values = source.iter().map(|axis| axis.var).zip(at.clone()).chain(zeros.clone());
+        let values = source.iter().map(|axis| axis.var).zip(at.clone()).chain(convolution.units.clone());
+        let values = values.chain(window.iter().map(|step| (step.var, Int::ZERO)));
         let mut value = self.network.instance(convolution.input, &values.collect::<Vec<_>>());
         for (axis, index) in spatial.iter().zip(&at[first..]) {
             let tables = self.tables();
@@ -163,12 +169,13 @@ impl Writer<'_> {
             value = tables.intern(Expr::Branch(inside, value, zero));
         }
         self.push(self.run, axes, Definition::Compute { output: padded, value });
+        let even = self.guard(convolution, padded, &join(&tiles, &[]), side);
 
-        let inputs = self.buffer(format!("{name}_tiles"), &join(&tiles, &[&point, channel_in]));
+        let inputs = self.buffer(format!("{name}_tiles"), DType::F32, &join(&tiles, &[&point, channel_in]));
         let (axes, at) = self.fresh(&join(&tiles, &[channel_in]));
         let body = self.transform(
             &into_points,
-            |writer, row, column| writer.tables().load(padded, in_tile(&at, row, column)),
+            |writer, row, column| writer.tables().load(padded, in_tile(&at, row.into(), column.into())),
             |row, column, value| {
                 Stmt::store(
                     inputs,
@@ -179,16 +186,16 @@ impl Writer<'_> {
         );
         self.push(self.run, axes, Definition::Opaque { outputs: vec![inputs], body });
 
-        let weights = self.buffer(format!("{name}_weights"), &[channel_out.clone(), point.clone(), channel_in.clone()]);
+        let weights = self.buffer(
+            format!("{name}_weights"),
+            DType::F32,
+            &[channel_out.clone(), point.clone(), channel_in.clone()],
+        );
         self.network.constant.insert(weights);
         let (axes, at) = self.fresh(&[channel_out.clone(), channel_in.clone()]);
         let body = self.transform(
             &weights_into_points,
-            |writer, row, column| {
-                let vars = [channel_out.var, channel_in.var, window[0].var, window[1].var];
-                let values = vars.into_iter().zip([at[0].clone(), at[1].clone(), row.into(), column.into()]);
-                writer.network.instance(convolution.weight, &values.chain(zeros.clone()).collect::<Vec<_>>())
-            },
+            |writer, row, column| writer.weight(convolution, [&at[0], &at[1], &row.into(), &column.into()]),
             |row, column, value| {
                 Stmt::store(weights, [at[0].clone(), (row * size + column).into(), at[1].clone()], value)
             },
@@ -196,7 +203,7 @@ impl Writer<'_> {
         self.push(INIT, axes, Definition::Opaque { outputs: vec![weights], body });
 
         let shape = join(&tiles, &[&point, channel_out]);
-        let products = self.buffer(format!("{name}_products"), &shape);
+        let products = self.buffer(format!("{name}_products"), DType::F32, &shape);
         let ((axes, at), (over, term)) = (self.fresh(&shape), self.fresh(std::slice::from_ref(channel_in)));
         let tables = self.tables();
         let left = tables.load(inputs, [&at[..first + 3], &term].concat());
@@ -205,17 +212,24 @@ impl Writer<'_> {
         self.push(self.run, axes, Definition::Reduce { output: products, op: ReduceOp::Add, over, value });
 
         let target = join(&grid(0), &[channel_out]);
-        let results = self.buffer(name, &target);
+        let results = self.buffer(name, DType::F32, &target);
         let (axes, at) = self.fresh(&join(&tiles, &[channel_out]));
-        let body = self.transform(
+        let store = |row, column, value| Stmt::store(results, in_tile(&at, row, column), value);
+        let then = self.transform(
             &from_points,
             |writer, row, column| {
                 writer
                     .tables()
                     .load(products, [&at[..first + 2], &[(row * size + column).into()], &at[first + 2..]].concat())
             },
-            |row, column, value| Stmt::store(results, in_tile(&at, row, column), value),
+            |row, column, value| store(row.into(), column.into(), value),
         );
+        let (tile, channel) = at.split_at(first + 2);
+        let input = |writer: &mut Self, row, column, channel: &Int| {
+            writer.tables().load(padded, in_tile(tile, row, column).into_iter().chain([channel.clone()]))
+        };
+        let otherwise = self.direct(convolution, &channel[0], side, input, store);
+        let body = vec![Stmt::If { condition: self.tables().load(even, tile.to_vec()), then, otherwise }];
         self.push(self.run, axes, Definition::Opaque { outputs: vec![results], body });
 
         let value = self.tables().load(results, target.iter().map(|axis| axis.var.into()));
@@ -223,12 +237,19 @@ impl Writer<'_> {
         self.stages.push((self.run, stage));
     }
 
+    /// The weight of an output channel, an input channel, and a row and a column of the window.
+    fn weight(&mut self, convolution: &Convolution, at: [&Int; 4]) -> ExprId {
+        let Convolution { channel_out, channel_in, window: [down, across], .. } = convolution;
+        let values = [channel_out, channel_in, down, across].map(|axis| axis.var).into_iter().zip(at.map(Int::clone));
+        self.network.instance(convolution.weight, &values.chain(convolution.units.clone()).collect::<Vec<_>>())
+    }
+
     fn tables(&mut self) -> &mut Tables {
         &mut self.network.program.tables
     }
 
-    fn buffer(&mut self, name: String, axes: &[Axis]) -> BufferId {
-        self.tables().buffers.push(Buffer::new(name, DType::F32, axes.iter().map(|axis| axis.extent.clone()).collect()))
+    fn buffer(&mut self, name: String, dtype: DType, axes: &[Axis]) -> BufferId {
+        self.tables().buffers.push(Buffer::new(name, dtype, axes.iter().map(|axis| axis.extent.clone()).collect()))
     }
 
     /// Axes like these with new variables, and those as indices.
