@@ -124,12 +124,15 @@ impl Generator {
     /// A size for a new axis of a product with `x`, which keeps both the work and the result modest.
     fn width(&mut self, x: &First, inner: usize) -> Int {
         let elements = x.shape.iter().map(length).product::<usize>().max(1);
-        self.any_size((4 * self.budget * inner / elements).min(1_500_000 / elements).min(300))
+        let (products, most) = if self.large { (5_000_000, 1100) } else { (1_500_000, 300) };
+        self.any_size((4 * self.budget * inner / elements).min(products / elements).min(most))
     }
 
     /// Contractions, norms and attention.
     fn products(&mut self, op: &str, x: &First) -> Option<Named> {
         let (dtype, shape, rank) = (x.dtype, &x.shape[..], x.shape.len());
+        // Bytes times wider integers are what a quantised model multiplies.
+        let dtype = if self.large && dtype == DType::I8 { DType::I32 } else { dtype };
         Some(match op {
             "matmul" => {
                 let (flip_a, flip_b) = (self.chance(0.3), self.chance(0.4));
@@ -236,10 +239,11 @@ impl Generator {
         }
         let (dtype, shape) = (x.dtype, &x.shape[..]);
         let count = shape.len().checked_sub(2).filter(|count| (1..4).contains(count))?;
+        let is_usual = self.large && self.chance(0.6);
         let (window, stride, dilation) = (
-            self.small(count, &[1, 2, 3, 3, 3, 5]),
-            self.small(count, &[1, 1, 1, 2, 3]),
-            self.small(count, &[1, 1, 1, 1, 2]),
+            self.small(count, if is_usual { &[3] } else { &[1, 2, 3, 3, 3, 5] }),
+            self.small(count, if is_usual { &[1] } else { &[1, 1, 1, 2, 3] }),
+            self.small(count, if is_usual { &[1] } else { &[1, 1, 1, 1, 2] }),
         );
         let padding: Vec<i64> = window
             .iter()
@@ -253,9 +257,9 @@ impl Generator {
             ("padding", ints(padding.clone())),
         ];
         let channels = length(&shape[1]);
-        let groups = if self.chance(0.6) { 1 } else { self.divisor(channels) };
+        let groups = if is_usual || self.chance(0.6) { 1 } else { self.divisor(channels) };
         let filters = if channels >= 16 && groups == 1 {
-            self.pick(&[8, 16, 32, 32, 33])
+            self.pick(if is_usual { &[32, 33] } else { &[8, 16, 32, 32, 33] })
         } else {
             (length(&self.width(x, channels)) / groups).clamp(1, 40)
         };
@@ -268,7 +272,7 @@ impl Generator {
                     leading.map(Int::from).into_iter().chain(window.iter().map(|&size| size.into())).collect();
                 let work =
                     shape.iter().map(length).product::<usize>() * filters * window.iter().product::<i64>() as usize;
-                (work < 3_000_000).then_some(())?;
+                (work < if self.large { 7_000_000 } else { 3_000_000 }).then_some(())?;
                 named.extend([
                     ("weight", self.tensor(dtype, &weight)),
                     ("bias", self.optional(dtype, &[(filters * groups).into()])),

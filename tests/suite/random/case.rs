@@ -64,8 +64,6 @@ pub struct Case {
     pub slots: Vec<Slot>,
     pub outputs: Vec<usize>,
     pub transform: Transform,
-    /// Whether convolutions may use Winograd's method.
-    pub winograd: bool,
     /// Whether symbolic sizes become constants.
     pub fixed: bool,
     /// What to tell the scheduler that every symbolic size is likely to be.
@@ -171,6 +169,7 @@ impl Case {
         let graph = b.finish()?;
         let graph = match self.transform {
             Transform::None => graph,
+            Transform::Map(..) if inputs.is_empty() => graph,
             Transform::Gradient => gradient(&graph)?,
             Transform::Map(count, chosen) => {
                 let axes: Vec<_> =

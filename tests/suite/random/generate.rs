@@ -3,7 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use tenlift::{Builder, DType, ErrorKind, Int, Result, Scalar, Tensor, Type, Value};
+use tenlift::{Arg, Builder, DType, ErrorKind, Int, Result, Scalar, Tensor, Type, Value};
 
 use super::case::{Case, Control, Slot, Source, Step, Supply, Transform, fixed, is_plain, value_of};
 
@@ -15,7 +15,10 @@ const COMMON: &str = "add add multiply multiply subtract maximum where astype as
 /// Ops on rows, which merge into long kernels.
 const ROWS: &str = "matmul matmul linear linear attention softmax log_softmax layer_norm rms_norm add add multiply gelu \
     where sum max mean argmax logsumexp reshape matrix_transpose permute_dims slice astype";
-/// Ops on images, whose layout the compiler chooses. None makes an infinity out of ordinary numbers.
+/// Ops that are exact on small whole numbers, so that one wrong term among thousands shows.
+const WHOLE: &str = "matmul matmul matmul matmul linear linear linear contract sum sum max argmax add subtract multiply \
+    relu where reshape matrix_transpose permute_dims slice concat pad flip gather cumulative_sum";
+/// Ops on images, whose layout the compiler chooses.
 const IMAGES: &str = "convolution convolution convolution convolution conv_transpose relu relu add multiply max_pool \
     avg_pool batch_norm group_norm concat pad mean resize";
 
@@ -29,6 +32,10 @@ pub struct Generator {
     pub dtype: DType,
     /// The most elements in an input.
     pub budget: usize,
+    /// Whether sizes are drawn large enough to set off packing, blocking, Winograd's method and threads.
+    pub large: bool,
+    /// Whether every ordinary element is a small whole number.
+    whole: bool,
     /// The chance that a size is symbolic.
     symbolic: f64,
     /// The chance that an input is a constant.
@@ -45,7 +52,8 @@ impl Generator {
             typer: tenlift::builder("types"),
             values: Vec::new(),
             dtype: if random.random_bool(0.55) { DType::F32 } else { *DType::ALL.choose(&mut random).unwrap() },
-            // The largest are what it takes to block for the cache and to use threads.
+            large: false,
+            whole: false,
             budget: *[60, 60, 400, 400, 400, 3000, 3000, 3000, 3000, 70_000].choose(&mut random).unwrap(),
             symbolic: *[0.0, 0.0, 0.3, 1.0].choose(&mut random).unwrap(),
             constant: 0.2,
@@ -54,18 +62,29 @@ impl Generator {
         }
     }
 
+    /// A generator of a few ops on large tensors.
+    pub fn large(seed: u64) -> Generator {
+        let mut it = Generator::new(!seed);
+        it.dtype =
+            it.pick(&[DType::F32, DType::F32, DType::F32, DType::F32, DType::F32, DType::I8, DType::F64, it.dtype]);
+        (it.budget, it.extreme) = (it.pick(&[12_000, 40_000, 150_000]), it.pick(&[0.0, 0.0, 0.0002]));
+        Generator { large: true, whole: it.chance(0.6), constant: 0.4, ..it }
+    }
+
     /// A whole case. An error is a fault in tenlift.
     pub fn graph(mut self) -> Result<Case> {
         let registry = tenlift::registry();
         let all: Vec<&str> = registry.iter().map(|(_, op)| op.name.as_str()).collect();
-        let theme = self.pick(&[COMMON, COMMON, COMMON, COMMON, ROWS, ROWS, ROWS, IMAGES]);
+        let theme = match self.large {
+            true if self.whole => self.pick(&[WHOLE, WHOLE, WHOLE, WHOLE, IMAGES]),
+            true => self.pick(&[COMMON, ROWS, ROWS, IMAGES]),
+            false => self.pick(&[COMMON, COMMON, COMMON, COMMON, ROWS, ROWS, ROWS, IMAGES]),
+        };
         let common: Vec<&str> = theme.split_whitespace().collect();
         if theme == IMAGES {
             (self.budget, self.constant, self.dtype) = (12_000, 0.7, self.pick(&[self.dtype, DType::F32]));
-            // Winograd's method spreads an infinity over its tile.
-            self.case.winograd = self.extreme == 0.0 && matches!(self.dtype, DType::F32 | DType::F64);
         }
-        let (wanted, mut steps) = (self.random.random_range(1..=8), Vec::<usize>::new());
+        let (wanted, mut steps) = (self.random.random_range(1..=if self.large { 4 } else { 8 }), Vec::<usize>::new());
         for _ in 0..5 * wanted {
             let ops = if theme != COMMON || self.chance(0.6) { &common } else { &all };
             let op = self.pick(ops);
@@ -94,7 +113,31 @@ impl Generator {
             }
             _ => Transform::None,
         };
+        if self.chance(0.3) {
+            self.spoil();
+        }
         Ok(self.case)
+    }
+
+    /// Spoils one element of an index or an integer divisor, if the case has one, so that the call may have to fail.
+    fn spoil(&mut self) {
+        let mut candidates = Vec::new();
+        for slot in &self.case.slots {
+            let Source::Step(step) = &slot.source else { continue };
+            let divides = ["divide", "fmod", "remainder"].iter().any(|name| step.op.contains(name));
+            for (name, argument) in &step.arguments {
+                match argument {
+                    Arg::Value(at) if name == "indices" => candidates.push((*at, -100)),
+                    Arg::Value(at) if name == "x2" && divides => candidates.push((*at, 0)),
+                    _ => {}
+                }
+            }
+        }
+        let Some(&(slot, bad)) = candidates.choose(&mut self.random) else { return };
+        let tensor = self.case.slots[slot].tensor.clone();
+        let (elements, spoilt) = (tensor.scalars().collect::<Vec<_>>(), self.below(tensor.len()));
+        let element = |at: usize| if at == spoilt { Scalar::from(bad) } else { elements[at] };
+        self.case.slots[slot].tensor = Tensor::from_fn(tensor.dtype(), tensor.shape(), element).unwrap();
     }
 
     /// Adds `op` on `x`, if arguments can be found that it accepts.
@@ -173,6 +216,8 @@ impl Generator {
         ];
         let fitting = &usual[..usual.partition_point(|&size| size <= limit).max(1)];
         let value = match self.below(60) {
+            0..25 if self.large => limit.div_ceil(2).max(1) + self.below(limit / 2),
+            25..55 if self.large => self.pick(&fitting[fitting.len().saturating_sub(3)..]),
             0 => 0,
             1..8 => 1 + self.below(limit),
             8..30 => self.pick(&fitting[fitting.len() / 2..]),
@@ -186,6 +231,8 @@ impl Generator {
         let spatial = ["conv", "correlate", "pool", "attention", "group", "instance", "batch", "local", "overlap"];
         let ranks: &[usize] = if spatial.iter().any(|part| op.contains(part)) {
             &[3, 4, 4, 4, 5]
+        } else if self.large {
+            &[1, 2, 2, 2, 2, 2, 3, 3, 4]
         } else {
             &[0, 1, 1, 2, 2, 2, 3, 3, 4, 5]
         };
@@ -207,6 +254,15 @@ impl Generator {
     fn image(&mut self) -> usize {
         let (batch, channels) = (self.pick(&[1, 1, 2, 3]), self.pick(&[1, 3, 8, 16, 20, 32, 32, 40]));
         let (height, width) = (3 + self.below(14 / batch), 3 + self.below(14));
+        let (batch, channels, height, width) = match self.large {
+            true => (
+                batch.min(2),
+                self.pick(&[3, 32, 32, 33, 40]),
+                (12 + self.below(14)) / batch.min(2),
+                12 + self.below(14),
+            ),
+            false => (batch, channels, height, width),
+        };
         let shape = [self.size(batch), channels.into(), self.size(height), self.size(width)];
         let constant = std::mem::take(&mut self.constant);
         let image = self.input(self.dtype, &shape);
@@ -216,7 +272,7 @@ impl Generator {
 
     /// A new input of ordinary numbers and edge cases.
     pub fn input(&mut self, dtype: DType, shape: &[Int]) -> usize {
-        let (extreme, style) = (self.extreme, self.below(4));
+        let (extreme, style) = (self.extreme, if self.whole { 0 } else { self.below(4) });
         self.input_of(dtype, shape, |random| {
             let ordinary = match style {
                 _ if dtype == DType::Bool => f64::from(random.random_range(0..2)),

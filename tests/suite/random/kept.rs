@@ -1,7 +1,8 @@
 //! Small cases of the faults that random graphs have found.
 
-use tenlift::View;
+use tenlift::{DType, Tensor, View};
 
+use super::case::{Built, Supply};
 use crate::support::{assert_matches_interpreter, compile, model, random_inputs, views};
 
 fn agrees(text: &str, sizes: &[(&str, usize)]) {
@@ -57,4 +58,48 @@ fn an_axis_that_keeps_its_size_keeps_its_infinities() {
     let resized = |x: &[f32]| program.call(&[View::new(&[x.len()], x).unwrap()]).unwrap()[0].to_vec::<f32>();
     assert_eq!(resized(&[1.0, f32::INFINITY, 2.0]), [1.0, f32::INFINITY, 2.0]);
     assert_eq!(resized(&[1.0, 2.0]), [1.0, 1.5, 2.0]);
+}
+
+/// Asserts that the oracle accepts the compiled results of `text`, whose inputs are filled by `element`.
+fn is_allowed(text: &str, element: impl Fn(usize, usize) -> f64) {
+    let graph = tenlift::Graph::clone(&model(text).graph().unwrap());
+    let inputs = graph.input_types().into_iter().enumerate().map(|(input, ty)| {
+        let shape: Vec<usize> = ty.shape.iter().map(|size| size.as_constant().unwrap() as usize).collect();
+        (Tensor::from_fn(ty.dtype, &shape, |at| element(input, at).into()).unwrap(), Supply::Dense)
+    });
+    let inputs = inputs.collect();
+    super::check_built(&Built { graph, inputs }, None).unwrap();
+}
+
+#[test]
+fn a_rounding_may_land_on_a_pole() {
+    let text = "graph f(%x: f32[600]) { %e = erf(%x) %y = digamma(%e) return %y }";
+    is_allowed(text, |_, at| -3.5 - at as f64 / 1000.0);
+}
+
+#[test]
+fn a_rounding_may_break_a_tie_between_integers() {
+    let text = r#"graph f(%x: i8[300, 17]) {
+        %r = resize(%x, [22], mode="linear", coordinates="pytorch_half_pixel", exclude_outside=true, antialias=true)
+        %y = cumulative_sum(%r, axis=0)
+        return %y
+    }"#;
+    let bytes = crate::support::random(DType::F32, &[300 * 17], 0).to_vec::<f64>();
+    is_allowed(text, |_, at| bytes[at] * 127.0);
+}
+
+#[test]
+fn a_rounding_may_make_an_exponent_whole() {
+    let text = "graph f(%a: f32[400, 9], %b: f32[9]) { %e = matmul(%a, %b) %y = general_pow(-1.5, %e) return %y }";
+    // Each row adds up to within a rounding of 9.
+    is_allowed(
+        text,
+        |input, at| if input == 0 { 10.0 + (at / 9) as f64 * 0.37 * ((at % 9) as f64 - 4.0) } else { 0.1 },
+    );
+}
+
+#[test]
+fn the_order_of_a_sum_decides_whether_it_overflows() {
+    let text = "graph f(%a: f32[8, 3], %b: f32[3, 8]) { %y = matmul(%a, %b) return %y }";
+    is_allowed(text, |input, at| if input == 0 { [f64::INFINITY, -1e30, 2.0][at % 3] } else { 3e9 });
 }

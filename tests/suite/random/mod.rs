@@ -1,23 +1,26 @@
 //! Random graphs through the whole pipeline, on each tier and on one and two threads, against the interpreter.
 //!
-//! `TENLIFT_RANDOM_SEEDS=FIRST..END` chooses the cases. A failure is cut down before it is shown. With `--nocapture`
-//! each seed is printed first, which names the culprit if compiled code touches a guard page.
+//! `TENLIFT_RANDOM_SEEDS=FIRST..END` chooses the cases, small and large. A failure is cut down before it is shown. With
+//! `--nocapture` each seed is printed first, which names the culprit if compiled code touches a guard page.
 
+mod allowance;
 mod arguments;
 mod case;
 mod generate;
 mod guarded;
 mod kept;
 mod oracle;
+mod replay;
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tenlift::{ErrorKind, Model, Options, Program, Result, Tensor, Type};
+use tenlift::{ErrorKind, Model, Options, Program, Result, Stage, Tensor, Type};
 
 use case::{Built, Case, Source, Supply, Transform, is_plain};
 use generate::Generator;
 use guarded::Guarded;
-use oracle::{Oracle, same};
+use oracle::{Oracle, all_same};
 
 /// `work`, with a panic as an error.
 fn caught<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
@@ -37,39 +40,32 @@ fn run(built: &Built, options: Options, like: &[Tensor], guard_at_start: bool) -
     outputs.iter().map(|output| output.view().to_tensor()).collect()
 }
 
-/// Whether the case could be tried, or how it fails. A transform may refuse an op, or lead it to an error.
+/// Whether the case could be tried, or how it fails. A transform may refuse an op.
 fn check(case: &Case) -> Result<bool, String> {
-    caught(|| {
-        let prepared = case.build().and_then(|built| {
-            let oracle = Oracle::new(
-                &built.graph,
-                built.inputs.iter().map(|(tensor, _)| tensor.clone()).collect(),
-                case.winograd,
-            )?;
-            Ok((built, oracle))
-        });
-        let (built, mut oracle) = match prepared {
-            Ok(prepared) => prepared,
-            Err(error) if error.kind() == ErrorKind::Internal => return Err(format!("before compiling: {error}")),
-            Err(_) => return Ok(false),
-        };
-        let sizes = Model::from(built.graph.clone()).sizes();
-        let options =
-            sizes.iter().zip(case.hint.iter().cycle()).fold(Options::new(), |it, (size, &hint)| it.hint(size, hint));
-        for isa in crate::support::tiers() {
-            let options = options.clone().isa(isa).winograd(case.winograd);
-            let fail = |error| format!("{isa:?}: {error}");
-            let outputs =
-                run(&built, options.clone().threads(1).guard_pages(true), oracle.expected(), false).map_err(fail)?;
-            oracle.judge(&outputs).map_err(|error| format!("{isa:?}: {error}"))?;
-            // Without guards between them, intermediate buffers share the arena as they do in real use.
-            let again = run(&built, options.threads(2), oracle.expected(), true).map_err(fail)?;
-            if !outputs.iter().zip(&again).all(|(a, b)| a.scalars().zip(b.scalars()).all(|(a, b)| same(a, b))) {
-                return Err(format!("{isa:?}: two threads give other bits than one"));
-            }
-        }
-        Ok(true)
+    caught(|| match case.build() {
+        Ok(built) => check_built(&built, case.hint).map(|()| true),
+        Err(error) if error.kind() == ErrorKind::Unsupported && case.transform != Transform::None => Ok(false),
+        Err(error) => Err(format!("while building: {error}")),
     })
+}
+
+fn check_built(built: &Built, hint: Option<usize>) -> Result<(), String> {
+    let inputs = built.inputs.iter().map(|(tensor, _)| tensor.clone()).collect();
+    let mut oracle = Oracle::new(&built.graph, inputs).map_err(|error| format!("in the interpreter: {error}"))?;
+    let sizes = Model::from(built.graph.clone()).sizes();
+    let options = sizes.iter().zip(hint.iter().cycle()).fold(Options::new(), |it, (size, &hint)| it.hint(size, hint));
+    for isa in crate::support::tiers() {
+        let options = options.clone().isa(isa).threads(1);
+        let first = run(built, options.clone().guard_pages(true), oracle.expected(), false);
+        oracle.judge(&first, &options).map_err(|error| format!("{isa:?}: {error}"))?;
+        // Without guards between them, intermediate buffers share the arena as they do in real use.
+        match (first, run(built, options.threads(2), oracle.expected(), true)) {
+            (Ok(first), Ok(again)) if all_same(&first, &again) => {}
+            (Err(first), Err(again)) if first.kind() == again.kind() => {}
+            _ => return Err(format!("{isa:?}: two threads give another result than one")),
+        }
+    }
+    Ok(())
 }
 
 /// The cases that are one step simpler.
@@ -95,7 +91,6 @@ fn simpler(case: &Case) -> Vec<Case> {
         }
     }
     cases.extend((!case.fixed).then(|| Case { fixed: true, ..case.clone() }));
-    cases.extend(case.winograd.then(|| Case { winograd: false, ..case.clone() }));
     cases.extend(case.hint.map(|_| Case { hint: None, ..case.clone() }));
     cases
 }
@@ -112,26 +107,57 @@ fn check_and_shrink(mut case: Case) -> Result<bool, String> {
     Err(format!("{error}\n{case}"))
 }
 
-#[test]
-fn compiled_code_agrees_with_the_interpreter() {
-    let seeds = std::env::var("TENLIFT_RANDOM_SEEDS").unwrap_or("0..240".into());
-    let (first, end) = seeds.split_once("..").expect("TENLIFT_RANDOM_SEEDS is FIRST..END");
-    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+/// The seeds of the large cases, unless others are chosen.
+const LARGE_SEEDS: Range<u64> = 0..120;
+
+fn check_seeds(usual: Range<u64>, generator: fn(u64) -> Generator) {
+    /// Cutting a failure down takes long, and a few are enough to go on.
+    const MOST_FAILURES: usize = 3;
+    let seeds = std::env::var("TENLIFT_RANDOM_SEEDS").map_or(usual, |seeds| {
+        let (first, end) = seeds.split_once("..").expect("TENLIFT_RANDOM_SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
     let (mut tried, mut failures) = (0, Vec::new());
     for seed in seeds.clone() {
         println!("seed {seed}");
-        let case = caught(|| Generator::new(seed).graph().map_err(|error| error.to_string()));
+        let case = caught(|| generator(seed).graph().map_err(|error| error.to_string()));
         match case.and_then(|case| if case.outputs.is_empty() { Ok(false) } else { check_and_shrink(case) }) {
             Ok(was_tried) => tried += u64::from(was_tried),
             Err(error) => {
                 println!("FAILED {seed}: {error}");
                 failures.push(seed);
+                assert!(
+                    failures.len() < MOST_FAILURES,
+                    "these seeds fail, and later ones were not tried: {failures:?}"
+                );
             }
         }
     }
     println!("{tried} of {} cases were tried and passed", seeds.end - seeds.start);
     assert!(failures.is_empty(), "these seeds fail: {failures:?}");
-    assert!(10 * (tried + 2) >= 9 * (seeds.end - seeds.start), "too many cases are refused");
+    assert!(20 * (tried + 2) >= 19 * (seeds.end - seeds.start), "too many cases are refused");
+}
+
+#[test]
+fn small_programs_agree_with_the_interpreter() {
+    check_seeds(0..400, Generator::new);
+}
+
+#[test]
+fn large_programs_agree_with_the_interpreter() {
+    check_seeds(LARGE_SEEDS, Generator::large);
+}
+
+#[test]
+fn large_programs_reach_what_small_ones_do_not() {
+    let cases = LARGE_SEEDS.filter_map(|seed| Generator::large(seed).graph().unwrap().build().ok());
+    let schedules: Vec<String> =
+        cases.map(|built| crate::support::stage(&built.graph.into(), Stage::Scheduled)).collect();
+    let signs =
+        ["parallel(", "interleaved(", "packed once", "panels", "_tiles", "_blocks", "partial", "dot_pairs", "prefetch"];
+    let counts = signs.map(|sign| (sign, schedules.iter().filter(|schedule| schedule.contains(sign)).count()));
+    println!("{counts:?}");
+    assert!(counts.iter().all(|&(_, count)| count >= 3), "{counts:?}");
 }
 
 #[test]

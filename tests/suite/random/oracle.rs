@@ -1,79 +1,43 @@
 //! The right answer, from the interpreter run on one primitive at a time, and how far from it compiled code may be.
 //!
 //! No fixed tolerance suits a random graph: a cancellation or a `floor` can make one rounding arbitrarily large. So
-//! where results differ, the graph is run again with as much noise in each primitive as the semantics allow it. An
-//! element may be off by about as much as that moves it, and one that it does not move must be exact.
+//! where results differ, the graph is run again in other ways that the semantics allow. An element may lie among the
+//! values that those runs give it, and one that they all agree on must be exact.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
+use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
-use tenlift::{DType, Graph, Int, Result, Scalar, Symbol, Tensor, Type};
-use tenlift_graph::{Definition, Kind, Node};
-use tenlift_loops::{Program, interpret};
+use tenlift::{Error, ErrorKind, Graph, Int, Options, Result, Scalar, Symbol, Tensor, Type};
+use tenlift_graph::Node;
 
-const NOISY_RUNS: u64 = 48;
-/// Noise is random and real errors need not be, so they may add up to this many times more.
-const MARGIN: f64 = 16.0;
+use super::allowance::{MARGIN, epsilon, same};
+use super::replay::{Primitives, Replay, Way};
 
-/// How a primitive's float results may differ between two correct implementations.
-#[derive(Clone, Copy, PartialEq)]
-enum Freedom {
-    None,
-    /// Either zero, where both are present.
-    Zeros,
-    /// It may not be rounded, or overflow, before it is added to something.
-    Contraction,
-    /// One unit in the last place.
-    Tipping,
-    /// A few units in the last place.
-    Rounding,
-    /// Its terms may be added in any order.
-    Sum,
-    /// Its factors may be multiplied in any order.
-    Product,
-}
+const NOISY_RUNS: usize = 64;
+/// Noise seldom lands on a pole or a tie that real rounding has hit. So after this many noisy runs comes one whose
+/// primitives are compiled, each alone and each checked against the interpreter.
+const RUNS_BEFORE_COMPILED: usize = 6;
+/// An integer that takes this many values is a noisy quantity, and not a choice among a few.
+const MANY_VALUES: usize = 6;
 
-/// `disturbed` is whether an earlier primitive had any freedom to round.
-fn freedom(op: &str, disturbed: bool) -> Freedom {
-    match op {
-        // The least change in an operand can tip the rounding, which noise would seldom show.
-        "add" | "subtract" | "divide" | "sqrt" | "astype" if disturbed => Freedom::Tipping,
-        "min" | "max" | "minimum" | "maximum" => Freedom::Zeros,
-        "multiply" => Freedom::Contraction,
-        "sum" | "matmul" | "contract" | "correlate" | "overlap_add" | "scatter" | "cumulative_sum"
-        | "linear_recurrence" => Freedom::Sum,
-        "prod" | "cumulative_prod" => Freedom::Product,
-        "general_pow" | "atan2" => Freedom::Rounding,
-        _ if tenlift_loops::UnaryOp::ALL.iter().any(|each| each.is_transcendental() && each.name() == op) => {
-            Freedom::Rounding
-        }
-        _ => Freedom::None,
-    }
-}
-
-fn epsilon(dtype: DType) -> f64 {
-    match dtype {
-        DType::BF16 => 2f64.powi(-7),
-        DType::F16 => 2f64.powi(-10),
-        DType::F32 => f32::EPSILON.into(),
-        _ => f64::EPSILON,
-    }
+/// What a run gave, and whether it met an index out of range or a divisor of zero.
+#[derive(Clone)]
+struct Outcome {
+    outputs: Vec<Tensor>,
+    faulted: bool,
 }
 
 pub struct Oracle {
     graph: Graph,
     inputs: Vec<Tensor>,
-    /// Each primitive's loops, by the address of its node.
-    programs: HashMap<usize, Program>,
-    winograd: bool,
-    expected: Vec<Tensor>,
-    noisy: Vec<Option<Vec<Vec<Scalar>>>>,
+    primitives: Primitives,
+    expected: Outcome,
+    /// Whether a fault reaches an output, so that the call has to end in an error.
+    must_raise: bool,
+    noisy: Vec<Outcome>,
 }
 
 impl Oracle {
-    pub fn new(graph: &Graph, inputs: Vec<Tensor>, winograd: bool) -> Result<Oracle> {
+    pub fn new(graph: &Graph, inputs: Vec<Tensor>) -> Result<Oracle> {
         let types = graph.input_types();
         let sizes = types.iter().zip(&inputs).flat_map(|(ty, tensor)| ty.shape.iter().zip(tensor.shape()));
         let sizes: Vec<(Symbol, Int)> =
@@ -81,173 +45,153 @@ impl Oracle {
         let is_primitive =
             |graph: &Graph, node: &Node| graph.call(node).is_some_and(|call| call.definition.lowering.is_some());
         let graph = tenlift_transform::decompose(&tenlift_transform::specialize(graph, &sizes)?, &is_primitive)?;
-        let mut programs = HashMap::new();
-        let expected =
-            Run { programs: &mut programs, noise: None, disturbed: false, winograd }.graph(&graph, &inputs)?;
-        Ok(Oracle { graph, inputs, programs, winograd, expected, noisy: Vec::new() })
+        let (primitives, noisy, expected) =
+            (Primitives::new(), Vec::new(), Outcome { outputs: Vec::new(), faulted: false });
+        let mut oracle = Oracle { graph, inputs, primitives, expected, must_raise: false, noisy };
+        oracle.expected = oracle.replay(Way::Interpreted, false)?;
+        if oracle.expected.faulted {
+            oracle.must_raise = !all_same(&oracle.replay(Way::Interpreted, true)?.outputs, oracle.expected());
+        }
+        Ok(oracle)
     }
 
     pub fn expected(&self) -> &[Tensor] {
-        &self.expected
+        &self.expected.outputs
     }
 
-    /// Says which element of `outputs` is wrong, if any is.
-    pub fn judge(&mut self, outputs: &[Tensor]) -> Result<(), String> {
+    fn replay(&mut self, way: Way, stand_in: bool) -> Result<Outcome> {
+        let mut replay = Replay { primitives: &mut self.primitives, way, stand_in, faulted: false };
+        Ok(Outcome { outputs: replay.run(&self.graph, &self.inputs)?, faulted: replay.faulted })
+    }
+
+    /// The run of this number, among those that the semantics allow.
+    fn other_run(&mut self, number: usize, options: &Options) -> Result<Outcome> {
+        if number == RUNS_BEFORE_COMPILED {
+            return self.replay(Way::Compiled(options.clone()), false);
+        }
+        let number = number - usize::from(number > RUNS_BEFORE_COMPILED);
+        if self.noisy.len() == number {
+            let outcome = self.replay(
+                Way::Noisy { random: SmallRng::seed_from_u64(number as u64), reorders: number % 2 == 1 },
+                false,
+            )?;
+            self.noisy.push(outcome);
+        }
+        Ok(self.noisy[number].clone())
+    }
+
+    /// Says what is wrong with the `result` of a call compiled with `options`, if anything is.
+    pub fn judge(&mut self, result: &Result<Vec<Tensor>>, options: &Options) -> Result<(), String> {
+        match result {
+            Ok(_) if self.must_raise => Err("a bad index or divisor reaches an output, but there is no error".into()),
+            Ok(outputs) => self.judge_outputs(outputs, options),
+            Err(error) => self.judge_error(error, options),
+        }
+    }
+
+    fn judge_error(&mut self, error: &Error, options: &Options) -> Result<(), String> {
+        let mut faults = |number| self.expected.faulted || self.other_run(number, options).is_ok_and(|run| run.faulted);
+        if error.kind() == ErrorKind::Runtime && (0..NOISY_RUNS).any(&mut faults) {
+            Ok(())
+        } else {
+            Err(error.to_string())
+        }
+    }
+
+    fn judge_outputs(&mut self, outputs: &[Tensor], options: &Options) -> Result<(), String> {
         let mut suspects = Vec::new();
-        for (output, (expected, found)) in self.expected.iter().zip(outputs).enumerate() {
+        for (output, (expected, found)) in self.expected().iter().zip(outputs).enumerate() {
             if Type::of(expected) != Type::of(found) {
                 return Err(format!("output {output} is {}, not {}", Type::of(found), Type::of(expected)));
             }
-            let pairs = expected.scalars().zip(found.scalars()).enumerate();
-            suspects
-                .extend(pairs.filter(|&(_, (a, b))| !same(a, b)).map(|(position, (a, b))| (output, position, a, b)));
+            let differing = expected.scalars().zip(found.scalars()).enumerate().filter(|&(_, (a, b))| !same(a, b));
+            suspects.extend(differing.map(|(at, (expected, found))| (output, at, found, vec![expected])));
         }
-        for seed in 0..NOISY_RUNS {
+        for number in 0..NOISY_RUNS {
             if suspects.is_empty() {
                 break;
             }
-            if self.noisy.len() <= seed as usize {
-                let mut run = Run {
-                    programs: &mut self.programs,
-                    noise: Some(SmallRng::seed_from_u64(seed)),
-                    disturbed: false,
-                    winograd: self.winograd,
-                };
-                let outputs = run.graph(&self.graph, &self.inputs).ok();
-                self.noisy.push(outputs.map(|all| all.iter().map(|output| output.scalars().collect()).collect()));
+            let run = self.other_run(number, options).map_err(|error| error.to_string())?;
+            // What follows from a stand-in excuses nothing.
+            if run.faulted && !self.expected.faulted {
+                continue;
             }
-            // If noise can make the graph fail, by way of an index or a divisor, anything goes.
-            let Some(noisy) = &self.noisy[seed as usize] else { return Ok(()) };
-            suspects.retain(|&(output, position, expected, found)| !excuses(noisy[output][position], expected, found));
-        }
-        let Some((output, position, expected, found)) = suspects.first() else { return Ok(()) };
-        Err(format!("element {position} of output {output} is {found}, not {expected}; {} are wrong", suspects.len()))
-    }
-}
-
-pub fn same(a: Scalar, b: Scalar) -> bool {
-    a == b || a.dtype().is_float() && a.to::<f64>().is_nan() && b.to::<f64>().is_nan()
-}
-
-fn excuses(noisy: Scalar, expected: Scalar, found: Scalar) -> bool {
-    let [moved, error] = [noisy, found].map(|value| (value.to::<f64>() - expected.to::<f64>()).abs());
-    !same(noisy, expected) && (!expected.dtype().is_float() || !moved.is_finite() || error <= MARGIN * moved)
-}
-
-struct Run<'a> {
-    programs: &'a mut HashMap<usize, Program>,
-    noise: Option<SmallRng>,
-    disturbed: bool,
-    winograd: bool,
-}
-
-impl Run<'_> {
-    fn graph(&mut self, graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let mut known: HashMap<_, _> =
-            graph.inputs.iter().map(|input| input.value).zip(inputs.iter().cloned()).collect();
-        let get = |known: &HashMap<_, Tensor>, value| match &graph.values[value].definition {
-            Definition::Scalar(scalar) => Tensor::from_fn(scalar.dtype(), &[], |_| *scalar).unwrap(),
-            Definition::Constant(tensor) => tensor.clone(),
-            _ => known[&value].clone(),
-        };
-        let holds = |tensor: &Tensor| tensor.to_vec::<bool>()[0];
-        for node in &graph.nodes {
-            let mut operands: Vec<Tensor> = node.operands().into_iter().map(|value| get(&known, value)).collect();
-            let results = match &node.kind {
-                Kind::If { then, otherwise } => {
-                    self.graph(if holds(&operands[0]) { then } else { otherwise }, &operands[1..])?
-                }
-                Kind::While { condition, body } => {
-                    while holds(&self.graph(condition, &operands)?[0]) {
-                        let next = self.graph(body, &operands)?;
-                        operands.splice(..next.len(), next);
-                    }
-                    operands
-                }
-                _ => self.primitive(graph, node, &operands)?,
-            };
-            known.extend(node.results.iter().copied().zip(results));
-        }
-        Ok(graph.outputs.iter().map(|output| get(&known, output.value)).collect())
-    }
-
-    fn primitive(&mut self, graph: &Graph, node: &Node, operands: &[Tensor]) -> Result<Vec<Tensor>> {
-        let key = std::ptr::from_ref(node).addr();
-        if let Entry::Vacant(entry) = self.programs.entry(key) {
-            let (b, mut count) = (tenlift::builder("primitive"), 0..);
-            let mut input =
-                |&value: &_| b.input(&format!("x{}", count.next().unwrap()), graph.type_of(value).clone()).unwrap();
-            let arguments = node.args.iter().map(|argument| argument.map(&mut input, &mut Int::clone)).collect();
-            let call =
-                tenlift_graph::Call { args: arguments, results: Default::default(), ..graph.call(node).unwrap() };
-            for (position, result) in b.reapply(call)?.into_iter().enumerate() {
-                b.output(&format!("y{position}"), result)?;
-            }
-            entry.insert(tenlift_transform::lower(&b.finish()?, &[])?);
-        }
-        let program = &self.programs[&key];
-        let mut results = interpret(program, operands)?;
-        let (dtype, freedom) = (results[0].dtype(), freedom(graph.op_name(node), self.disturbed));
-        let Some(random) = self.noise.as_mut().filter(|_| dtype.is_float()) else { return Ok(results) };
-
-        let was_disturbed = self.disturbed;
-        self.disturbed |= !matches!(freedom, Freedom::None | Freedom::Zeros);
-
-        // The same op on the magnitudes of the finite operands bounds every partial result.
-        let on = |map: fn(f64) -> f64| -> Result<Vec<f64>> {
-            let mapped = operands.iter().map(|operand| {
-                let elements: Vec<Scalar> = operand.scalars().collect();
-                let element = |at: usize| match elements[at].to::<f64>().abs() {
-                    _ if !operand.dtype().is_float() => elements[at],
-                    magnitude => {
-                        Scalar::from(map(if magnitude.is_finite() { magnitude } else { 1.0 })).cast(operand.dtype())
-                    }
-                };
-                Tensor::from_fn(operand.dtype(), operand.shape(), element)
+            let values: Vec<Vec<Scalar>> = run.outputs.iter().map(|output| output.scalars().collect()).collect();
+            suspects.retain_mut(|(output, at, found, seen)| {
+                seen.extend(Some(values[*output][*at]).filter(|value| !seen.contains(value)));
+                !lies_among(*found, seen)
             });
-            Ok(interpret(program, &mapped.collect::<Result<Vec<_>>>()?)?[0].scalars().map(Scalar::to).collect())
-        };
-        let (largest, smallest) = match freedom {
-            // The error is then in proportion to the neighbours too.
-            Freedom::Sum if self.winograd && graph.op_name(node) == "correlate" => {
-                (vec![on(|x| x)?.into_iter().fold(0.0, f64::max); results[0].len()], Vec::new())
-            }
-            Freedom::Sum | Freedom::Contraction => (on(|x| x)?, Vec::new()),
-            Freedom::Product => (on(|x| x.max(1.0))?, on(|x| if x == 0.0 { 1.0 } else { x.min(1.0) })?),
-            _ => Default::default(),
-        };
-        let (values, fine) = (results[0].scalars().collect::<Vec<_>>(), epsilon(dtype.computed_as()));
-        let factors = operands.first().map_or(1.0, |operand| operand.len() as f64).sqrt();
-        results[0] = Tensor::from_fn(dtype, results[0].shape(), |at| {
-            let value: f64 = values[at].to();
-            let shake = random.random_range(0.6..1.0) * if random.random() { 1.0 } else { -1.0 };
-            let unbounded = largest.get(at).is_some_and(|bound| bound.is_infinite())
-                || smallest.get(at).is_some_and(|&bound| bound < 1e-36);
-            let least = Scalar::from_bits(dtype, 1).to::<f64>();
-            let last_place = (value.abs() * epsilon(dtype)).max(least);
-            let noisy = match freedom {
-                Freedom::Contraction if dtype.is_half() && !was_disturbed => value,
-                _ if unbounded => shake * [1.0, f64::INFINITY, f64::NAN][random.random_range(0..3)],
-                // Only the sign and the payload of a NaN are open.
-                _ if value.is_nan() => {
-                    return Scalar::from_bits(
-                        dtype,
-                        values[at].bits() ^ random.random_range(0..2) << (dtype.bits() - 1) ^ random.random_range(0..2),
-                    );
-                }
-                Freedom::None => value,
-                _ if value.is_infinite() => value,
-                // What cancels to within the noise may cancel exactly.
-                Freedom::Sum if value != 0.0 && value.abs() < 8.0 * fine * largest[at] && random.random() => 0.0,
-                Freedom::Sum if largest[at] > 0.0 => value + shake * (last_place + 2.0 * fine * largest[at]),
-                _ if value == 0.0 => 0f64.copysign(shake),
-                Freedom::Zeros => value,
-                Freedom::Product => value + shake * (last_place + fine * factors * value),
-                Freedom::Rounding if !dtype.is_half() => value + shake * last_place * random.random_range(1.0..4.0),
-                _ => value + shake * last_place,
-            };
-            Scalar::from(noisy).cast(dtype)
-        })?;
-        Ok(results)
+        }
+        let Some((output, at, found, seen)) = suspects.first() else { return Ok(()) };
+        let others: Vec<String> = seen[1..].iter().take(8).map(Scalar::to_string).collect();
+        Err(format!(
+            "element {at} of output {output} is {found}, not {} or near {others:?}; {} are wrong",
+            seen[0],
+            suspects.len()
+        ))
+    }
+}
+
+pub fn all_same(a: &[Tensor], b: &[Tensor]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a.scalars().zip(b.scalars()).all(|(a, b)| same(a, b)))
+}
+
+/// Whether `found` could come from the same source as the distinct values that have been `seen`.
+fn lies_among(found: Scalar, seen: &[Scalar]) -> bool {
+    if seen.iter().any(|&value| same(value, found)) {
+        return true;
+    }
+    let range = |keep: fn(f64) -> bool| {
+        let numbers = seen.iter().map(|value| value.to::<f64>()).filter(|&number| keep(number));
+        numbers.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), number| (low.min(number), high.max(number)))
+    };
+    let ((low, high), (finite_low, finite_high)) = (range(|number| !number.is_nan()), range(f64::is_finite));
+    let width = (finite_high - finite_low).max(0.0);
+    let reach = match found.dtype().is_float() {
+        // Most runs may give NaN, and then the few numbers show no spread.
+        true => MARGIN * width.max(epsilon(found.dtype()) * finite_high.max(-finite_low)),
+        false if seen.len() >= MANY_VALUES => width,
+        false => return false,
+    };
+    // An end that passes the dtype's range rounds to an infinity.
+    let rounded = |end: f64| if found.dtype().is_float() { Scalar::from(end).cast(found.dtype()).to() } else { end };
+    seen.len() > 1 && (rounded(low - reach)..=rounded(high + reach)).contains(&found.to::<f64>())
+}
+
+mod tests {
+    use super::*;
+
+    /// Whether the oracle takes `found` for the output of `body`, where `%x` is 0.1, 0.2, 0.3 and `%i` is 1, 5.
+    fn accepts<T: tenlift::Element>(body: &str, found: Result<&[T]>) -> bool {
+        let model = crate::support::model(&format!("graph(%x: f32[3], %i: i64[2]) {{ {body} return %y }}"));
+        let inputs = [Tensor::from_slice(&[3], &[0.1f32, 0.2, 0.3]), Tensor::from_slice(&[2], &[1i64, 5])];
+        let mut oracle = Oracle::new(&model.graph().unwrap(), inputs.map(Result::unwrap).into()).unwrap();
+        let shape = oracle.expected()[0].shape().to_vec();
+        let found = found.map(|elements| vec![Tensor::from_slice(&shape, elements).unwrap()]);
+        oracle.judge(&found, &Options::new().threads(1)).is_ok()
+    }
+
+    #[test]
+    fn a_float_may_differ_by_rounding_alone() {
+        let sum = |found: f32| accepts("%y = sum(%x)", Ok(&[found]));
+        assert!(sum(0.6) && sum(0.6f32.next_up()));
+        assert!(!sum(0.6001) && !sum(f32::NAN) && !sum(f32::INFINITY));
+        assert!(!accepts("%f = astype(%i, f32) %y = sum(%f)", Ok(&[6f32.next_up()])));
+    }
+
+    #[test]
+    fn an_integer_that_rounding_decides_is_one_of_the_choices() {
+        let body = "%s = sum(%x) %over = greater(%s, 0.6) %y = where(%over, 10, 20)";
+        assert_eq!([10i64, 20, 15, 21].map(|found| accepts(body, Ok(&[found]))), [true, true, false, false]);
+    }
+
+    #[test]
+    fn a_fault_is_an_error_if_it_reaches_an_output() {
+        let fault = || Err::<&[f32], _>(Error::new(ErrorKind::Runtime, "out of range"));
+        let (both, first) =
+            ("%y = gather(%x, %i, axis=0)", "%g = gather(%x, %i, axis=0) %y = select(%g, axis=0, index=0)");
+        assert!(accepts(both, fault()) && !accepts(both, Ok(&[0.2f32, 0.1])));
+        assert!(accepts(first, fault()) && accepts(first, Ok(&[0.2f32])) && !accepts(first, Ok(&[0.3f32])));
+        assert!(!accepts("%y = sum(%x)", fault()));
     }
 }
