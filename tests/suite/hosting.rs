@@ -204,6 +204,25 @@ fn subnormals_are_flushed_only_on_request_and_only_within_the_call() {
 }
 
 #[test]
+fn scalar_math_functions_flush_as_vector_ones_do() {
+    let model = model("graph f(%x: f32[1]) { %y = lgamma(%x) return %y }");
+    for flush in [true, false] {
+        let program = model.compile(&Options::new().flush_subnormals(flush)).unwrap();
+        let y = program.call(&[View::new(&[1], &[1e-40f32]).unwrap()]).unwrap()[0].to_vec::<f32>()[0];
+        assert_eq!(y.is_infinite(), flush);
+    }
+}
+
+#[test]
+fn a_host_that_flushes_does_not_change_what_is_folded() {
+    let program = {
+        let _host = tenlift_core::float_mode::FloatMode::enter(true);
+        model("graph f() { %y = mul(f32(2e-38), 0.25) return %y }").compile(&Options::new()).unwrap()
+    };
+    assert_eq!(program.call(&[]).unwrap()[0].to_vec::<f32>(), [2e-38 * 0.25]);
+}
+
+#[test]
 fn specialisations_share_their_packed_weights() {
     let b = tenlift::builder("f");
     let x = b.input("x", Type::new(DType::F32, [32, 384])).unwrap();

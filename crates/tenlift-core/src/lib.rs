@@ -5,6 +5,7 @@ mod dtype;
 #[warn(missing_docs)]
 mod error;
 pub mod files;
+pub mod float_mode;
 pub mod fork;
 pub mod int;
 pub mod limits;

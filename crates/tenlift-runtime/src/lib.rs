@@ -3,7 +3,6 @@
 
 mod context;
 mod executable;
-mod float_mode;
 mod layout;
 mod memory;
 mod pool;
@@ -19,4 +18,4 @@ pub use memory::Recycler;
 pub use services::{Environment, HostFunction};
 pub use signature::{Fit, Signature, Sizes};
 pub use store::Store;
-pub use threads::{Executor, MAX_THREADS, Threads, catch_panic};
+pub use threads::{Executor, MAX_THREADS, Threads, shielded};

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 use tenlift_core::abi::{Entry, FAILED, HostBuffer, OK, Services, Status, Task};
+use tenlift_core::float_mode::FloatMode;
 use tenlift_core::{DType, Error, ErrorKind, Result, Tensor, View, ViewMut, ensure, error};
 
-use crate::float_mode::FloatMode;
 use crate::threads::{Threads, catch_panic};
 
 /// The most units that a parallel loop is cut into.

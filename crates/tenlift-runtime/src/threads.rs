@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
+use tenlift_core::float_mode::FloatMode;
 use tenlift_core::{Error, ErrorKind, Result};
 
 use crate::pool::{Job, Pool};
@@ -97,15 +98,22 @@ impl Threads {
             while let position = next.fetch_add(1, Relaxed)
                 && position < count
             {
-                results[position].get_or_init(|| catch_panic(ErrorKind::Internal, || each(position)));
+                results[position].get_or_init(|| shielded(|| each(position)));
             }
         });
         results.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 }
 
+/// Runs a part of the compiler. A panic in it is an error, and the host's floating-point mode does not reach the
+/// constants that it reads or folds.
+pub fn shielded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _mode = FloatMode::enter(false);
+    catch_panic(ErrorKind::Internal, work)
+}
+
 /// Runs `work`, and turns a panic into an error of `kind`.
-pub fn catch_panic<T>(kind: ErrorKind, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn catch_panic<T>(kind: ErrorKind, work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(Error::new(kind, format_args!("panicked: {}", message.unwrap_or("no message"))))

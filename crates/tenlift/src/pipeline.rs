@@ -9,7 +9,7 @@ use tenlift_codegen::{CompiledKernel, Listings};
 use tenlift_core::fork::Lock;
 use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, View, ensure, error};
 use tenlift_graph::{Graph, Relation};
-use tenlift_runtime::{Fit, Layout, Signature, Sizes, catch_panic};
+use tenlift_runtime::{Fit, Layout, Signature, Sizes, shielded};
 use tenlift_schedule::{Module, Plan};
 
 use crate::dump::{Dataflow, Dump, Listing};
@@ -231,7 +231,7 @@ impl<'a> Run<'a> {
     pub fn timed<T>(&mut self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _span = tracing::debug_span!("tenlift::stage", name).entered();
         let started = Instant::now();
-        let result = catch_panic(ErrorKind::Internal, work);
+        let result = shielded(work);
         self.times.push((name, started.elapsed()));
         result.map_err(|error| internal(name, error))
     }
@@ -247,7 +247,7 @@ impl<'a> Run<'a> {
         let made = self.timed(stage.name(), make)?;
         self.dump.record(stage, || list(&made));
         if self.settings.verifies() {
-            catch_panic(ErrorKind::Internal, || verify(&made)).map_err(|error| internal(stage.name(), error))?;
+            shielded(|| verify(&made)).map_err(|error| internal(stage.name(), error))?;
         }
         Ok(made)
     }

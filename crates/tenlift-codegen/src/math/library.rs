@@ -1,6 +1,7 @@
 //! Calls to scalar `libm`, for rare functions and rare arguments. `f32` goes through `f64`.
 
-use tenlift_core::{Element, Scalar};
+use tenlift_core::float_mode::FloatMode;
+use tenlift_core::{DType, Element, Scalar};
 
 use super::lanes::Lanes;
 use crate::ir::{Address, Callee, Extent, Helper, Storage, Type};
@@ -34,8 +35,11 @@ unsafe extern "C" fn each_lane<T: Element + Into<f64>>(values: *mut T, count: us
         (std::slice::from_raw_parts_mut(values, 2 * count), std::mem::transmute::<*const (), Function>(function))
     };
     let (first, second) = values.split_at_mut(count);
+    let mode = FloatMode::enter(false);
+    let least_normal = if T::DTYPE == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    let flushed = |x: f64| if mode.suspends_flushing() && x.abs() < least_normal { 0f64.copysign(x) } else { x };
     for (x, &y) in first.iter_mut().zip(&*second) {
-        *x = Scalar::from(function((*x).into(), y.into())).to();
+        *x = Scalar::from(flushed(function(flushed((*x).into()), flushed(y.into())))).to();
     }
 }
 

@@ -5,10 +5,10 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use tenlift_core::files::Contents;
-use tenlift_core::{ErrorKind, Result, bail, ensure, error};
+use tenlift_core::{Result, bail, ensure, error};
 use tenlift_graph::{Registry, text};
 use tenlift_onnx::Importers;
-use tenlift_runtime::catch_panic;
+use tenlift_runtime::shielded;
 
 use super::foreign::foreign_format;
 use super::weights::{self, Bytes, Weights};
@@ -84,11 +84,11 @@ impl Loader {
                 bail!(Parse, "this is not a model, but a safetensors file of weights with no graph");
             };
             let parse = || text::parse(text, &self.registry, &mut |file, key| weights.get(file, key));
-            return catch_panic(ErrorKind::Internal, parse).map(Model::from);
+            return shielded(parse).map(Model::from);
         }
         let is_binary = bytes.iter().take(64).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
         if path.is_some_and(|path| has_extension(path, "onnx")) || (is_binary && !path.is_some_and(is_text_path)) {
-            return catch_panic(ErrorKind::Internal, || {
+            return shielded(|| {
                 let Loader { registry, importers, external } = self.clone();
                 let onnx = match path.filter(|path| path.is_file() && external.is_empty()) {
                     Some(path) => tenlift_onnx::Model::from_file(weights::Part::whole(&contents), path)?,
@@ -127,7 +127,7 @@ impl Loader {
             let found = pair::other_files(path, key).find_map(|file| look_in(file).ok());
             found.map_or_else(|| look_in(path.with_file_name(name)), Ok)
         };
-        catch_panic(ErrorKind::Internal, || Ok(text::parse(text, &self.registry, &mut constant)?.into()))
+        shielded(|| Ok(text::parse(text, &self.registry, &mut constant)?.into()))
     }
 }
 

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use tenlift_core::files::Draft;
-use tenlift_core::{ErrorKind, Result, ensure, error};
+use tenlift_core::{Result, ensure, error};
 use tenlift_graph::text;
 use tenlift_onnx::Translations;
-use tenlift_runtime::catch_panic;
+use tenlift_runtime::shielded;
 
 use super::{GRAPH_KEY, has_extension, is_text_path, pair, weights};
 use crate::Model;
@@ -29,7 +29,7 @@ impl Model {
 
     /// The model as an ONNX file. Ops that neither `translations` nor tenlift can translate are decomposed.
     pub fn to_onnx(&self, translations: &Translations) -> Result<Vec<u8>> {
-        catch_panic(ErrorKind::Internal, || tenlift_onnx::export(&*self.graph()?, translations))
+        shielded(|| tenlift_onnx::export(&*self.graph()?, translations))
     }
 
     /// The graph and its constants in one piece, for sending to another process.

@@ -1,15 +1,19 @@
 //! The processor's floating-point mode. Every thread of a call runs in the same one, whatever the host had set, so
 //! that results do not depend on which thread computed them.
+//!
+//! Rust takes the standard mode for granted. So while subnormals are flushed, the only Rust code that runs is the loop
+//! over launches and the way into a callback, which do no arithmetic on floats. A callback that does any, as the scalar
+//! math functions do, enters the standard mode first.
 
 /// Holds a mode until it is dropped, and then restores the one that was there.
-pub(crate) struct FloatMode {
+pub struct FloatMode {
     restore: Option<Bits>,
 }
 
 impl FloatMode {
     /// Rounding to nearest with no traps. With `flush_subnormals`, subnormal operands and results are zero.
     #[inline]
-    pub(crate) fn enter(flush_subnormals: bool) -> FloatMode {
+    pub fn enter(flush_subnormals: bool) -> FloatMode {
         let before = read();
         let wanted = before & !CONTROL | STANDARD | if flush_subnormals { FLUSH } else { 0 };
         FloatMode {
@@ -18,6 +22,11 @@ impl FloatMode {
                 before
             }),
         }
+    }
+
+    /// Whether the mode that this one replaced flushes subnormals, where this one does not.
+    pub fn suspends_flushing(&self) -> bool {
+        self.restore.is_some_and(|bits| bits & FLUSH != 0)
     }
 }
 
@@ -51,8 +60,9 @@ mod register {
 
     #[inline]
     pub fn write(bits: Bits) {
-        // SAFETY: no reserved bit is set, and only generated code does arithmetic before the mode is restored.
-        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const bits, options(nostack, readonly)) };
+        // SAFETY: no reserved bit is set. The mode is the standard one, the host's own, or the flushing one, in which
+        // no Rust code computes on floats. The block may touch memory, so no load, store or call moves across it.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const bits, options(nostack)) };
     }
 }
 
@@ -75,7 +85,7 @@ mod register {
 
     #[inline]
     pub fn write(bits: Bits) {
-        // SAFETY: no reserved bit is changed, and only generated code does arithmetic before the mode is restored.
+        // SAFETY: as on x86-64.
         unsafe { asm!("msr fpcr, {}", in(reg) bits, options(nostack, preserves_flags)) };
     }
 }
