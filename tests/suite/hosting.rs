@@ -114,6 +114,34 @@ fn scratch_can_be_capped_and_released() {
 }
 
 #[test]
+fn a_call_is_cancelled_between_any_two_launches() {
+    let asked = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&asked);
+    let options = Options::new().interrupt(move || counter.fetch_add(1, Ordering::Relaxed) == 0);
+    let program = model(LAYERS).compile(&options).unwrap();
+    let inputs = random_inputs(program.model(), &[("N", 9)]);
+    assert_eq!(program.call(&views(&inputs)).unwrap_err().kind(), ErrorKind::Cancelled);
+    assert!(result(&program, 9) == result(&compile(LAYERS), 9));
+    let profile = compile(LAYERS).profile(&views(&inputs), std::time::Duration::ZERO).unwrap();
+    let launches: usize = profile.kernels.iter().map(|kernel| kernel.launches as usize).sum();
+    assert_eq!(asked.load(Ordering::Relaxed), 1 + (launches - 1));
+}
+
+#[test]
+fn large_scratch_moves_between_calls_and_programs() {
+    let (programs, mut context) = ([compile(LAYERS), compile(LAYERS)], compile(LAYERS).context());
+    // The second program outgrows the memory that the first was laid out in, and then `release` frees that too.
+    for (program, rows) in [(0, 3000), (1, 7000), (0, 3000), (0, 3000), (1, 5), (1, 7000)] {
+        let expected = context.call(&views(&random_inputs(programs[0].model(), &[("N", rows)]))).unwrap();
+        assert!(result(&programs[program], rows) == expected[0].bytes());
+        programs[0].release();
+        assert_eq!(programs[0].scratch_bytes(), 0);
+        assert!(result(&programs[0], 3000) == result(&programs[1], 3000));
+    }
+    assert!(context.scratch_bytes() > 2 << 20);
+}
+
+#[test]
 fn eight_threads_call_one_program() {
     let alone = model(LAYERS).compile(&Options::new().threads(1)).unwrap();
     let shared = Program::new(&model(LAYERS), &Options::new().threads(3)).unwrap();
@@ -236,6 +264,7 @@ fn specialisations_share_their_packed_weights() {
         program.release();
         (HELD.get() - before) as usize
     });
+    assert!((2..3).contains(&(program.constant_bytes() / weights.bytes().len())));
     assert!(growth[0] > weights.bytes().len() && growth[1] < weights.bytes().len() / 4, "{growth:?}");
 }
 

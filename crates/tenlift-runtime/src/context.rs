@@ -1,23 +1,27 @@
 //! One caller's state: the sizes of its last call, the arguments that follow from them, and its scratch memory.
 //!
-//! Nothing here shrinks by itself, so once a context has met its largest sizes it never allocates again.
+//! Nothing here shrinks by itself, so once a context has met its largest sizes it never allocates again. The exception
+//! is one made by [`Context::borrowing`], which holds large scratch only during a call.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
 use tenlift_core::abi::{ALIGNMENT, OK};
 use tenlift_core::limits::MAX_TENSOR_BYTES;
 use tenlift_core::{DType, Error, Result, Tensor, View, ViewMut, ensure, error};
 use tenlift_loops::BufferId;
-use tenlift_schedule::Home;
+use tenlift_schedule::{Home, buffer_bytes};
 
 use crate::executable::{Argument, Executable, Instruction};
-use crate::memory::{Recycler, Region};
+use crate::memory::{Recycler, Region, Scratch};
 use crate::services::Call;
 use crate::signature::{Sizes, negative_size};
 
 /// Threads' scratch is kept this far apart, so that prefetching one's does not take lines from the next.
 const THREAD_GAP: u64 = 256;
+/// Scratch of this size is borrowed. A call that touches so much does not notice the two locks that it takes.
+const BORROWED_FROM: usize = 1 << 20;
 
 /// What one kernel has cost.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,8 +45,13 @@ pub struct Context {
     output_sizes: Vec<usize>,
     outputs: Vec<(DType, std::ops::Range<usize>)>,
     output_addresses: Vec<u64>,
-    /// The arena, then the kernels' shared scratch, then each thread's.
+    /// The address of the arena, which the kernels' shared scratch and then each thread's follow. It is in `memory`,
+    /// unless there are `borrowed_bytes`.
+    base: u64,
     memory: Region,
+    lender: Option<Arc<Recycler>>,
+    borrowed_bytes: usize,
+    borrowed: Option<Scratch>,
     shared_scratch: usize,
     thread_scratch: (usize, usize),
     /// Where new state is written while the old is still being read.
@@ -92,6 +101,17 @@ fn describe(executable: &Executable, inputs: &[View<'_>], mut word: impl FnMut(u
 }
 
 impl Context {
+    /// A context that takes large scratch from what the process keeps for all programs, until [`Context::give_back`].
+    pub fn borrowing(lender: &Arc<Recycler>) -> Context {
+        Context { lender: Some(Arc::clone(lender)), ..Context::default() }
+    }
+
+    /// Gives back the scratch that the last call borrowed.
+    #[inline]
+    pub fn give_back(&mut self) {
+        self.borrowed = None;
+    }
+
     /// Makes ready to run `executable` on `inputs`, which are checked.
     pub fn bind<'a>(&'a mut self, executable: &Arc<Executable>, inputs: &'a [View<'a>]) -> Result<Bound<'a>> {
         self.fill(executable, inputs)?;
@@ -108,6 +128,8 @@ impl Context {
     ) -> Result<Bound<'a>> {
         if !(may_reuse && self.fits(inputs)) {
             self.fill(&executable()?, inputs)?;
+        } else if self.borrowed_bytes > 0 {
+            self.borrow_again()?;
         }
         Ok(Bound { context: self, inputs })
     }
@@ -148,17 +170,41 @@ impl Context {
         self.output_addresses.resize(self.outputs.len(), 0);
 
         self.lay_out(executable)?;
+        self.base = self.find_scratch()?;
+        self.fill_arguments(executable);
+        self.bound = Some(Arc::clone(executable));
+        Ok(())
+    }
+
+    /// The address of this call's scratch, which is borrowed if it has to be.
+    fn find_scratch(&mut self) -> Result<u64> {
+        self.borrowed = None;
+        let lender = self.lender.as_ref().filter(|_| self.borrowed_bytes > 0);
+        self.borrowed = lender.map(|lender| lender.scratch(self.borrowed_bytes)).transpose()?;
+        Ok(self.borrowed.as_ref().map_or(&self.memory, |borrowed| &borrowed.region).start() as u64)
+    }
+
+    /// Borrows scratch for a call like the last, which is usually given the same memory.
+    fn borrow_again(&mut self) -> Result<()> {
+        let base = self.find_scratch()?;
+        if std::mem::replace(&mut self.base, base) != base
+            && let Some(executable) = self.bound.clone()
+        {
+            self.fill_arguments(&executable);
+        }
+        Ok(())
+    }
+
+    fn fill_arguments(&mut self, Executable { tape, .. }: &Executable) {
         self.arguments.clear();
         self.arguments.extend(tape.arguments.iter().map(|&argument| match argument {
             Argument::Fixed(value) => value,
             Argument::Int(position) => self.ints[position] as u64,
             Argument::Block(block) => match self.guarded.get(block) {
                 Some(region) => region.start() as u64,
-                None => self.memory.start() as u64 + self.spans[block].0,
+                None => self.base + self.spans[block].0,
             },
         }));
-        self.bound = Some(Arc::clone(executable));
-        Ok(())
     }
 
     fn lay_out(&mut self, executable: &Executable) -> Result<()> {
@@ -177,7 +223,9 @@ impl Context {
             self.guarded = regions.collect::<Result<_>>()?;
         }
         (self.shared_scratch, self.thread_scratch) = (arena as usize, ((arena + shared) as usize, each as usize));
-        grow(&mut self.memory, total as usize, self.staging.len(), self.limit)
+        let total = total as usize;
+        self.borrowed_bytes = if self.lender.is_some() && total >= BORROWED_FROM { total } else { 0 };
+        grow(&mut self.memory, total - self.borrowed_bytes, self.staging.len(), self.limit)
     }
 
     #[inline]
@@ -209,7 +257,12 @@ impl Context {
 
     /// Frees the scratch memory.
     pub fn release(&mut self) {
-        *self = Context { limit: self.limit, profile: self.profile.take(), ..Context::default() };
+        *self = Context {
+            limit: self.limit,
+            profile: self.profile.take(),
+            lender: self.lender.take(),
+            ..Context::default()
+        };
     }
 
     /// Does now what a first call would: takes the page faults, and starts the threads. The first `state` outputs
@@ -302,15 +355,19 @@ impl Context {
         let Executable { compiled, tape, environment, .. } = self.bound.as_deref().expect("a `Bound` is bound");
         tape.input_slots.iter().for_each(|&(slot, input)| self.arguments[slot] = inputs[input].as_ptr() as u64);
         tape.output_slots.iter().for_each(|&(slot, output)| self.arguments[slot] = self.output_addresses[output]);
-        let scratch = |offset| self.memory.start().wrapping_add(offset);
+        let scratch = |offset| (self.base as *mut u8).wrapping_add(offset);
         let threads = (scratch(self.thread_scratch.0), self.thread_scratch.1);
         let call = Call::new(environment, &compiled.functions, scratch(self.shared_scratch), threads);
 
-        let mut next = 0;
+        // The host is asked whether to stop between any two launches, and at each turn of a loop that launches nothing.
+        let (mut next, mut has_launched) = (0, false);
         while let Some(&instruction) = tape.instructions.get(next) {
             next += 1;
             match instruction {
                 Instruction::Launch { entry, at, launch } => {
+                    if std::mem::replace(&mut has_launched, true) {
+                        call.check_interrupt()?;
+                    }
                     let started = self.profile.is_some().then(Instant::now);
                     // SAFETY: the inputs fit the signature, and every other buffer was sized from them.
                     let status = unsafe { call.launch(entry, self.arguments.as_ptr().add(at)) };
@@ -338,11 +395,21 @@ impl Context {
                 Instruction::Jump { to } => next = to,
                 Instruction::Repeat { to } => {
                     call.check_interrupt()?;
-                    next = to;
+                    (next, has_launched) = (to, false);
                 }
             }
         }
         Ok(())
+    }
+}
+
+impl Executable {
+    /// The bytes of what `init` made for calls to read, such as packed weights.
+    pub fn packed_bytes(&self) -> usize {
+        let (module, plan) = (&self.compiled.module, &self.compiled.plan);
+        let read: FxHashSet<BufferId> = self.tape.launches.iter().flat_map(|launch| launch.reads()).copied().collect();
+        let stored = read.into_iter().filter(|&buffer| matches!(plan.homes[buffer], Home::Stored));
+        stored.map(|buffer| buffer_bytes(&module.buffers[buffer]).offset() as usize).sum()
     }
 }
 

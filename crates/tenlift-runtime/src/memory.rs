@@ -3,6 +3,7 @@
 //! Large regions come straight from the system, on huge pages where it gives them: filling a fresh one then takes
 //! a five-hundredth of the page faults, and streaming through it misses the TLB as seldom.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
@@ -15,6 +16,11 @@ const HUGE_PAGE: usize = 2 << 20;
 const PAGE: usize = 64 << 10;
 /// Below this, the allocator reuses memory by itself; above, it may hand it back to the system at each free.
 const RECYCLED_FROM: usize = 32 << 10;
+/// The most that the process keeps of dropped outputs, and likewise of idle scratch.
+const KEPT_BYTES: usize = 128 << 20;
+/// The scratch of the latest call is kept up to this size, alone. A large model would otherwise page-fault on all of it
+/// at every call.
+const LATEST_SCRATCH_BYTES: usize = 1 << 30;
 
 /// Initialised bytes that start on a cache line, and are written through a raw pointer.
 pub(crate) struct Region {
@@ -88,43 +94,128 @@ impl Region {
     }
 }
 
-/// Keeps the memory of outputs that the caller has dropped, so that the next call's outputs do not page-fault.
+/// Regions that nothing is using, each with the program that allocated it. Any program may take one.
+#[derive(Default)]
+struct Idle {
+    /// The most recently used is last.
+    regions: VecDeque<(Region, Weak<Recycler>)>,
+    bytes: usize,
+}
+
+static OUTPUTS: Lock<Idle> = Lock::new(Idle { regions: VecDeque::new(), bytes: 0 });
+static SCRATCH: Lock<Idle> = Lock::new(Idle { regions: VecDeque::new(), bytes: 0 });
+
+impl Idle {
+    fn remove(&mut self, position: usize) -> Option<(Region, Weak<Recycler>)> {
+        self.regions.remove(position).inspect(|(region, _)| self.bytes -= region.len)
+    }
+
+    /// Takes the most recently used region whose length `fits`.
+    fn take(&mut self, fits: impl Fn(usize) -> bool) -> Option<(Region, Weak<Recycler>)> {
+        self.remove(self.regions.iter().rposition(|(region, _)| fits(region.len))?)
+    }
+
+    /// The positions of the regions that `owner` allocated, oldest first.
+    fn owned_by(&self, owner: &Recycler) -> impl Iterator<Item = usize> {
+        (0..self.regions.len()).filter(move |&position| std::ptr::eq(self.regions[position].1.as_ptr(), owner))
+    }
+
+    /// Adds a region, and gives those that it pushes out, to be freed once the lock is released.
+    fn put(&mut self, region: Region, owner: &Arc<Recycler>, most_owned: usize) -> Vec<(Region, Weak<Recycler>)> {
+        self.bytes += region.len;
+        self.regions.push_back((region, Arc::downgrade(owner)));
+        let oldest = self.owned_by(owner).next().filter(|_| self.owned_by(owner).count() > most_owned);
+        let mut surplus = Vec::from_iter(oldest.and_then(|position| self.remove(position)));
+        while self.bytes > KEPT_BYTES && self.regions.len() > 1 {
+            surplus.extend(self.remove(0));
+        }
+        surplus
+    }
+}
+
+/// One program's part in the memory that the process keeps between calls, so that they do not page-fault: that of
+/// dropped outputs, and large scratch. What the program allocated is freed when this is dropped.
 pub struct Recycler {
-    /// The most recently dropped is last.
-    spare: Lock<Vec<Region>>,
-    capacity: usize,
+    most_outputs: usize,
 }
 
 impl Recycler {
-    /// A recycler that keeps up to `capacity` allocations.
-    pub fn new(capacity: usize) -> Arc<Recycler> {
-        Arc::new(Recycler { spare: Lock::default(), capacity })
+    /// A recycler that keeps up to `most_outputs` of its program's dropped outputs.
+    pub fn new(most_outputs: usize) -> Arc<Recycler> {
+        Arc::new(Recycler { most_outputs })
     }
 
-    /// Frees what is kept.
+    /// Frees the idle memory that this program allocated.
     pub fn clear(&self) {
-        drop(std::mem::take(&mut *self.spare.lock()));
+        for idle in [&OUTPUTS, &SCRATCH] {
+            let mut idle = idle.lock();
+            let own: Vec<usize> = idle.owned_by(self).collect();
+            let freed: Vec<_> = own.into_iter().rev().map(|position| idle.remove(position)).collect();
+            // A library that is unloaded never drops its statics.
+            idle.regions.shrink_to_fit();
+            drop((idle, freed));
+        }
+    }
+
+    /// The bytes of idle scratch that this program allocated.
+    pub fn scratch_bytes(&self) -> usize {
+        let idle = SCRATCH.lock();
+        idle.owned_by(self).map(|position| idle.regions[position].0.len).sum()
+    }
+
+    /// At least `len` bytes of unspecified contents, for the length of one call.
+    pub(crate) fn scratch(self: &Arc<Self>, len: usize) -> Result<Scratch> {
+        let found = SCRATCH.lock().take(|found| found >= len);
+        let Some((region, owner)) = found else {
+            // The new region will serve whichever calls a smaller one did.
+            let outgrown = SCRATCH.lock().take(|_| true);
+            drop(outgrown);
+            return Ok(Scratch { region: Region::new(len)?, owner: Arc::downgrade(self) });
+        };
+        Ok(Scratch { region, owner })
     }
 
     /// A tensor of unspecified contents, and the address through which to fill it before anything reads it.
     pub(crate) fn tensor(self: &Arc<Self>, dtype: DType, shape: &[usize]) -> Result<(Tensor, *mut u8)> {
         let len = Tensor::byte_size(dtype, shape)?;
-        let (mut region, mut home) = (None, Weak::new());
-        if len >= RECYCLED_FROM {
-            let mut spare = self.spare.lock();
-            let fitting = spare.iter().rposition(|region| (len..=2 * len).contains(&region.len));
-            (region, home) = (fitting.map(|position| spare.remove(position)), Arc::downgrade(self));
-        }
-        let region = region.map_or_else(|| Region::new(len), Ok)?;
+        let (region, owner) = if (RECYCLED_FROM..=KEPT_BYTES).contains(&len) {
+            let found = OUTPUTS.lock().take(|found| (len..=2 * len).contains(&found));
+            // Whole pages, so that the region also serves an output that is a little larger.
+            let region = found.map_or_else(|| Region::new(len.next_multiple_of(4096)), |(region, _)| Ok(region))?;
+            (region, Arc::downgrade(self))
+        } else {
+            (Region::new(len)?, Weak::new())
+        };
         let start = region.start;
-        Ok((Tensor::from_storage(dtype, shape, Output { region, len, home })?, start))
+        Ok((Tensor::from_storage(dtype, shape, Output { region, len, owner })?, start))
+    }
+}
+
+impl Drop for Recycler {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// Scratch memory that goes back to the process's store when it is dropped.
+pub(crate) struct Scratch {
+    pub region: Region,
+    owner: Weak<Recycler>,
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Some(owner) = self.owner.upgrade().filter(|_| self.region.len <= LATEST_SCRATCH_BYTES) {
+            let surplus = SCRATCH.lock().put(std::mem::take(&mut self.region), &owner, usize::MAX);
+            drop(surplus);
+        }
     }
 }
 
 struct Output {
     region: Region,
     len: usize,
-    home: Weak<Recycler>,
+    owner: Weak<Recycler>,
 }
 
 impl AsRef<[u8]> for Output {
@@ -136,11 +227,9 @@ impl AsRef<[u8]> for Output {
 
 impl Drop for Output {
     fn drop(&mut self) {
-        if let Some(home) = self.home.upgrade() {
-            let mut spare = home.spare.lock();
-            spare.push(std::mem::take(&mut self.region));
-            let oldest = (spare.len() > home.capacity).then(|| spare.remove(0));
-            drop((spare, oldest));
+        if let Some(owner) = self.owner.upgrade().filter(|_| self.region.len <= KEPT_BYTES) {
+            let surplus = OUTPUTS.lock().put(std::mem::take(&mut self.region), &owner, owner.most_outputs);
+            drop(surplus);
         }
     }
 }

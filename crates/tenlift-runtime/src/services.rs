@@ -23,7 +23,7 @@ pub type HostFunction = Arc<dyn Fn(&[View<'_>], &mut [ViewMut<'_>]) -> Result<()
 pub struct Environment {
     pub threads: Threads,
     pub flush_subnormals: bool,
-    /// Asked on the calling thread before each iteration of a `while`; true cancels the call.
+    /// Asked on the calling thread between launches; true cancels the call.
     pub interrupt: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     /// Whether every intermediate buffer ends against a page that faults. For tests.
     pub guard_pages: bool,
@@ -80,6 +80,7 @@ impl<'a> Call<'a> {
         result
     }
 
+    #[inline]
     pub(crate) fn check_interrupt(&self) -> Result<()> {
         if let Some(interrupt) = &self.environment.interrupt {
             ensure!(!self.in_host(|| Ok(interrupt()))?, Cancelled, "the call was cancelled");

@@ -36,7 +36,7 @@ pub struct Context {
 /// A context without its program, so that the program can keep some.
 #[derive(Default)]
 pub(crate) struct Caller {
-    runner: tenlift_runtime::Context,
+    pub runner: tenlift_runtime::Context,
     known: Known,
 }
 
@@ -65,6 +65,11 @@ impl Known {
 }
 
 impl Caller {
+    /// A caller that holds large scratch only during a call.
+    pub fn borrowing(shared: &Shared) -> Caller {
+        Caller { runner: tenlift_runtime::Context::borrowing(&shared.recycler), known: Known::default() }
+    }
+
     /// The runner, ready for `inputs`.
     #[inline]
     pub fn bind<'a>(&'a mut self, shared: &Shared, inputs: &'a [View<'a>]) -> Result<Bound<'a>> {

@@ -1,18 +1,29 @@
 //! A compiled program: the part that callers share.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
 use tenlift_core::fork::Lock;
 use tenlift_core::{Result, Tensor, View, ViewMut, bail};
+use tenlift_graph::Definition;
 use tenlift_runtime::{Recycler, Sizes, Store};
 
 use crate::context::{Caller, Context};
 use crate::dump::Dump;
+use crate::model::Source;
 use crate::options::Settings;
 use crate::pipeline::Run;
 use crate::specialization::Specialization;
 use crate::{Model, Options, Port};
+
+/// The most callers' states that a program keeps. Each holds under a mebibyte of scratch.
+const MOST_IDLE_CALLERS: usize = 64;
+/// Specialisations are dropped while the constants that the newest does not share take more than this. An ONNX model
+/// that is imported for each shape folds its constants afresh each time.
+const OLDER_CONSTANT_BYTES: usize = 256 << 20;
+/// So many are kept whatever their size, or calls that alternate between a few would compile every time.
+const FEWEST_SPECIALIZATIONS: usize = 4;
 
 /// A model as native code. Any number of threads may call it at once, and clones share everything.
 ///
@@ -120,14 +131,44 @@ impl Program {
         self.shared.recycler.clear();
     }
 
+    /// The bytes of the program's constants, and of the packed forms that it has made of them.
+    pub fn constant_bytes(&self) -> usize {
+        let all = self.shared.specializations.lock().clone();
+        let graph = if let Source::Graph(graph) = &self.model().source { Some(graph) } else { None };
+        let values = graph.iter().flat_map(|graph| graph.walk()).flat_map(|graph| graph.values.values());
+        let own = values.filter_map(|it| if let Definition::Constant(it) = &it.definition { Some(it) } else { None });
+        // Specialisations share the weights that they pack alike.
+        let packed = all.iter().map(|each| each.executable.packed_bytes()).max();
+        distinct_bytes(own.chain(constants(&all))) + packed.unwrap_or(0)
+    }
+
+    /// The bytes of scratch memory that [`Program::release`] would free.
+    pub fn scratch_bytes(&self) -> usize {
+        let small: usize = self.shared.idle.lock().iter().map(|caller| caller.runner.scratch_bytes()).sum();
+        small + self.shared.recycler.scratch_bytes()
+    }
+
     #[inline]
     fn with_caller<T>(&self, work: impl FnOnce(&mut Caller) -> T) -> T {
         let idle = self.shared.idle.lock().pop();
-        let mut caller = idle.unwrap_or_default();
+        let mut caller = idle.unwrap_or_else(|| Caller::borrowing(&self.shared).into());
         let result = work(&mut caller);
-        self.shared.idle.lock().push(caller);
+        caller.runner.give_back();
+        let mut idle = self.shared.idle.lock();
+        if idle.len() < MOST_IDLE_CALLERS {
+            idle.push(caller);
+        }
         result
     }
+}
+
+fn constants(specializations: &[Arc<Specialization>]) -> impl Iterator<Item = &Tensor> {
+    specializations.iter().flat_map(|each| &each.executable.module().constants).map(|(_, tensor)| tensor)
+}
+
+/// The bytes of `tensors`, counting shared elements once.
+fn distinct_bytes<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> usize {
+    tensors.map(|tensor| (tensor.bytes().as_ptr(), tensor.bytes().len())).collect::<HashMap<_, _>>().values().sum()
 }
 
 impl Shared {
@@ -158,7 +199,12 @@ impl Shared {
         let new = Arc::new(Specialization::new(&self.model, inputs, &mut run, &mut store)?);
         let mut all = self.specializations.lock();
         all.push(Arc::clone(&new));
-        let oldest = (all.len() > self.settings.cache_capacity).then(|| all.remove(0));
+        let (own, mut oldest) = (distinct_bytes(constants(std::slice::from_ref(&new))), Vec::new());
+        while all.len() > self.settings.cache_capacity
+            || (all.len() > FEWEST_SPECIALIZATIONS && distinct_bytes(constants(&all)) > own + OLDER_CONSTANT_BYTES)
+        {
+            oldest.push(all.remove(0));
+        }
         drop((all, oldest));
         Ok(new)
     }
