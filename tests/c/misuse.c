@@ -69,6 +69,16 @@ static void calls(void) {
   OK(tenlift_program_call_into(program, &backwards, 1, &out, 1));
   HOLDS(y[0] == 8 && y[3] == 5);
 
+  DLTensor pinned = in, empty = in;
+  DLManagedTensor *nothing;
+  pinned.device.device_type = 3;
+  OK(tenlift_program_call_into(program, &pinned, 1, &out, 1));
+  empty.data = NULL;
+  empty.shape = &zero;
+  OK(tenlift_program_call(program, &empty, 1, &nothing, 1));
+  HOLDS(nothing->dl_tensor.data == NULL && nothing->dl_tensor.shape[0] == 0);
+  nothing->deleter(nothing);
+
   char bytes[17];
   DLTensor misaligned = in;
   misaligned.data = memcpy(bytes + 1, x, 16);
@@ -122,6 +132,23 @@ static void building(void) {
   tenlift_model_free(NULL);
 }
 
+// Since version 1.2, DLPack has a producer give strides even for a row-major tensor.
+static int needs_strides(void *user, const DLTensor *in, size_t in_count, const DLTensor *out, size_t out_count) {
+  return !(user == NULL && in_count == 1 && out_count == 1 && in->strides && out->strides && out->strides[0] == 3);
+}
+
+static void host_tensors(void) {
+  TenliftOptions *options;
+  DLManagedTensor *output;
+  OK(tenlift_options_new(&options));
+  OK(tenlift_options_add_host_function(options, "f", needs_strides, NULL));
+  TenliftProgram *program = compile("graph g() { %x = iota(4) %y = host \"f\"(%x) -> f32[2, 3] return %y }", options);
+  OK(tenlift_program_call(program, NULL, 0, &output, 1));
+  if (output) output->deleter(output);
+  tenlift_program_free(program);
+  tenlift_options_free(options);
+}
+
 static void callbacks(void) {
   TenliftOptions *options;
   DLManagedTensor *output;
@@ -144,6 +171,7 @@ static void callbacks(void) {
 int main(void) {
   calls();
   building();
+  host_tensors();
   callbacks();
   return failures;
 }

@@ -10,6 +10,8 @@ use crate::pointers::list;
 use crate::status::bad_argument;
 
 const CPU: DLDevice = DLDevice { device_type: 1, device_id: 0 };
+/// The device types whose memory is the CPU's: its own, and what CUDA or ROCm has pinned.
+const IN_HOST_MEMORY: [i32; 3] = [1, 3, 11];
 
 /// As many as a call can take without allocating.
 pub(crate) type Few<T> = SmallVec<[T; 32]>;
@@ -65,22 +67,24 @@ impl DLDataType {
 }
 
 impl DLTensor {
-    /// A description of `view`, which borrows its shape and strides.
-    pub(crate) fn of(view: &View<'_>) -> DLTensor {
+    /// A description of `view`, which borrows its shape and `strides`.
+    fn of(view: &View<'_>, strides: &[i64]) -> DLTensor {
+        // DLPack asks that a tensor with no elements have no address.
+        let data = if view.shape().contains(&0) { std::ptr::null() } else { view.as_ptr() };
         DLTensor {
-            data: view.as_ptr().cast_mut().cast(),
+            data: data.cast_mut().cast(),
             device: CPU,
             ndim: view.shape().len() as i32,
             dtype: DLDataType::of(view.dtype()),
             shape: view.shape().as_ptr().cast_mut().cast(),
-            strides: view.strides().map_or(std::ptr::null_mut(), |strides| strides.as_ptr().cast_mut().cast()),
+            strides: strides.as_ptr().cast_mut(),
             byte_offset: 0,
         }
     }
 
     /// The tensor must describe memory that can be read.
     pub(crate) unsafe fn view(&self) -> Result<View<'_>> {
-        if self.device.device_type != CPU.device_type {
+        if !IN_HOST_MEMORY.contains(&self.device.device_type) {
             return Err(bad_argument(format_args!("it is on device type {}, not the CPU", self.device.device_type)));
         }
         let dtype = self.dtype.dtype()?;
@@ -104,6 +108,17 @@ impl DLTensor {
         }
         Ok(view)
     }
+}
+
+/// Since version 1.2, DLPack does not let a producer leave these out, even of a row-major tensor.
+fn strides(view: &View<'_>) -> impl Iterator<Item = i64> {
+    (0..view.shape().len()).map(|axis| view.stride(axis) as i64)
+}
+
+/// Gives `work` descriptions of `views`.
+pub(crate) fn described<T>(views: &[View<'_>], work: impl FnOnce(&[DLTensor]) -> T) -> T {
+    let all: Few<SmallVec<[i64; 8]>> = views.iter().map(|view| strides(view).collect()).collect();
+    work(&views.iter().zip(&all).map(|(view, strides)| DLTensor::of(view, strides)).collect::<Few<_>>())
 }
 
 /// The addresses from a view's lowest byte to its highest.
@@ -159,9 +174,8 @@ pub(crate) fn export(tensor: Tensor) -> *mut DLManagedTensor {
         // SAFETY: this is the start of the box made below, and a deleter is called once.
         unsafe { crate::pointers::destroy(managed.cast::<Exported>()) }
     }
-    let view = tensor.view();
-    let mut strides: Vec<i64> = (0..view.shape().len()).map(|axis| view.stride(axis) as i64).collect();
-    let dl_tensor = DLTensor { strides: strides.as_mut_ptr(), ..DLTensor::of(&view) };
+    let strides: Vec<i64> = strides(&tensor.view()).collect();
+    let dl_tensor = DLTensor::of(&tensor.view(), &strides);
     let managed = DLManagedTensor { dl_tensor, manager_ctx: std::ptr::null_mut(), deleter };
     Box::into_raw(Box::new(Exported { managed, _tensor: tensor, _strides: strides })).cast()
 }

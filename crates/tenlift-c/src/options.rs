@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tenlift::{Error, ErrorKind, Executor, Options, Result};
 
-use crate::dlpack::{DLTensor, Few};
+use crate::dlpack::{DLTensor, Few, described};
 use crate::pointers::{create, destroy, exclusive, text};
 use crate::status::{TenliftStatus, bad_argument, status};
 
@@ -126,10 +126,13 @@ pub unsafe extern "C" fn tenlift_options_add_host_function(
         change(options, |options| {
             let callback = Callback::new(function, user)?;
             Ok(options.host_function(text(name, "name")?, move |inputs, outputs| {
-                let inputs: Few<_> = inputs.iter().map(DLTensor::of).collect();
-                let outputs: Few<_> = outputs.iter().map(|output| DLTensor::of(&output.view())).collect();
+                let views: Few<_> = inputs.iter().copied().chain(outputs.iter().map(|output| output.view())).collect();
                 let (function, user) = callback.parts();
-                match function(user, inputs.as_ptr(), inputs.len(), outputs.as_ptr(), outputs.len()) {
+                let call = |all: &[DLTensor]| {
+                    let (inputs, outputs) = all.split_at(inputs.len());
+                    function(user, inputs.as_ptr(), inputs.len(), outputs.as_ptr(), outputs.len())
+                };
+                match described(&views, call) {
                     0 => Ok(()),
                     code => Err(Error::new(ErrorKind::Host, format_args!("it returned {code}"))),
                 }
@@ -138,7 +141,7 @@ pub unsafe extern "C" fn tenlift_options_add_host_function(
     }
 }
 
-/// Has whichever threads call the program ask `function` after each iteration of a `while`.
+/// Has whichever threads call the program ask `function` between any two launches of kernels.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_options_set_interrupt(
     options: *mut TenliftOptions,
