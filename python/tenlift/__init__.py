@@ -1,7 +1,7 @@
 """tenlift compiles tensor programs to native CPU code inside your process, in milliseconds.
 
 `load` runs an ONNX model or a text graph. `jit` compiles a Python function over the ops of this module, and `grad` and
-`vmap` transform one. Inputs are NumPy arrays or any DLPack arrays, and are not copied. Results are NumPy arrays.
+`vmap` transform one. Inputs are NumPy arrays or any DLPack arrays, and are not copied. Tensors come back as NumPy's.
 """
 
 from . import _dtypes

@@ -1,9 +1,11 @@
 """Between NumPy's dtypes and tenlift's names for them."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._errors import Error
 
 _NUMPY_NAMES = {
@@ -14,7 +16,6 @@ _NUMPY_NAMES = {
     "bf16": "bfloat16",
 }
 _NAMES = {numpy_name: name for name, numpy_name in _NUMPY_NAMES.items()}
-_PYTHON_TYPES = {bool: "bool", int: "i64", float: "f32"}
 
 
 def from_name(name: str) -> np.dtype[Any]:
@@ -34,36 +35,56 @@ def native_name(dtype: np.dtype[Any]) -> str | None:
 
 
 def to_name(dtype: Any) -> str:
-    """tenlift's name for a NumPy dtype, a Python number type, or a name of either kind."""
-    if isinstance(dtype, str):
-        found = dtype if dtype in _NUMPY_NAMES else _NAMES.get(dtype)
-    elif isinstance(dtype, type) and dtype in _PYTHON_TYPES:
-        found = _PYTHON_TYPES[dtype]
-    else:
-        try:
-            found = None if dtype is None else _NAMES.get(np.dtype(dtype).name)
-        except TypeError:
-            found = None
+    """tenlift's name for anything that NumPy takes as a dtype, or for one of its own names."""
+    found = None
+    if isinstance(dtype, str) and (dtype in _NUMPY_NAMES or dtype in _NAMES):
+        found = _NAMES.get(dtype, dtype)
+    elif dtype is not None:
+        with contextlib.suppress(TypeError, ValueError):
+            found = _NAMES.get(np.dtype(dtype).name)
     if found is None:
         raise Error(f"the dtype {dtype} is not supported; the dtypes are {', '.join(_NAMES)}", "input")
     return found
 
 
+def from_numpy_argument(dtype: Any) -> str:
+    """As `to_name`, for a function that takes NumPy's arguments: NumPy counts bytes, so its "i8" is `int64`."""
+    return to_name(np.dtype(dtype) if isinstance(dtype, str) and dtype in ("i8", "u8") else dtype)
+
+
+def plain_view(array: Any) -> np.ndarray[Any, Any]:
+    """`array` as an `ndarray`. An instance of a subclass keeps its memory."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise Error("a masked array would lose its mask: fill it first", "input")
+    return np.asarray(array)
+
+
+def converted(value: Any, name: str | None) -> Any:
+    """Numbers in nested lists as NumPy converts them to the dtype `name`. With no name, `value` itself."""
+    if name is None:
+        return value
+    try:
+        return np.asarray(value, from_name("f32" if name == "bf16" else name))
+    except (OverflowError, TypeError, ValueError) as cause:
+        raise Error(f"the numbers given cannot be held in {name}: {cause}", "input") from cause
+
+
 def to_ndarray(value: Any, name: str | None) -> np.ndarray[Any, Any]:
     """`value` as an array that compiled code can read. Python's own numbers take the dtype `name`, or a default."""
-    if isinstance(value, np.ma.MaskedArray):
-        raise Error("a masked array would lose its mask: fill it first", "input")
     try:
-        array = np.asarray(value)
+        array = plain_view(value)
     except ValueError as cause:
         raise Error(f"a {type(value).__name__} cannot be read as an array: {cause}", "input") from cause
     own = to_name(array.dtype)
     if not hasattr(value, "dtype"):
-        wanted = name or ("f32" if own == "f64" else own)
-        converted = array.astype(from_name(wanted))
-        if "f" not in wanted and not np.array_equal(converted, array):
+        is_bare = own == "f64" and isinstance(value, float | list | tuple)
+        wanted = name or (
+            "f32" if is_bare and not any(hasattr(it, "dtype") for it in _native.flatten(value)[1]) else own
+        )
+        cast = array.astype(from_name(wanted))
+        if "f" not in wanted and not np.array_equal(cast, array):
             raise Error(f"the numbers given cannot be held in {wanted}", "input")
-        return converted
+        return cast
     if array.dtype.isnative and all(stride % array.itemsize == 0 for stride in array.strides):
         return array
     return array.astype(from_name(own), order="C")

@@ -1,10 +1,13 @@
-"""`jit`, and its policy: which sizes are fixed in a program, and which become symbolic.
+"""`jit`, and its policy: which sizes and numbers are fixed in a program, and which may vary.
 
-A call that some program serves never reaches this file: the extension finds the program and runs it.
+A call that some program serves never reaches this file: the extension finds the program and runs it. For any other, the
+function first runs on the call's real numbers, which says what it means. If some of them should vary, it runs again
+with stand-ins for those, and that trace is compiled only if it agrees with the first.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -13,30 +16,47 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, overload
 
-from . import _native
+from . import _native, _statics, _watching
 from ._errors import Error
-from ._tracing import Trace, output_names
+from ._numbers import SMALL
+from ._recording import Call, Run, Variables
 
 # A function is compiled for this many sets of fixed sizes. After that, the sizes that have varied are symbolic.
 _FIXED_COMPILATIONS = 2
 _MOST_HISTORIES = 64
-# In place of the position of a size: an integer argument that may have any value.
-_ANY = -1
-
-# The dtype and rank of an array, or "int" or "float" and 0.
-Kind = tuple[str, int]
+# What to let vary, best first. The later ones are for a function that can tell some stand-in from a real number.
+_CHOICES = ["size int float", "size float", "int float", "size int", "float", "size", "int"]
 
 
 @dataclass
 class _History:
-    """The calls with one structure and one set of dtypes. Sizes are those of every axis, with integers in between."""
+    """The `Call.numbers` of the compilations for one structure and one set of dtypes."""
 
     tree: _native.Tree
-    kinds: list[Kind]
-    sizes: list[list[int]] = field(default_factory=list)
-    # Whether the function has been found to need its sizes, or its integers, while it is traced.
-    needs_sizes: bool = False
-    needs_integers: bool = False
+    kinds: list[tuple[str, int]]
+    numbers: list[list[int]] = field(default_factory=list)
+
+
+@dataclass
+class _Compiled:
+    """A program and the calls that it serves, for the extension."""
+
+    program: _native.Program
+    arguments: _native.Tree
+    # For each of `Call.numbers`: its least value, its greatest, and a position that must hold the same.
+    needs: list[tuple[int, int, int]]
+    # As `Guard.finish` gives them.
+    guard: Callable[..., bool] | None
+    guarded_statics: list[int]
+    guarded_leaves: list[int]
+    guarded_sizes: list[int]
+    held_bytes: int
+    results: _native.Tree
+    # For each output, whether it is returned as one of Python's numbers.
+    are_bare: list[bool]
+    has_symbols: bool
+    # If the program relies on the extension to check some number, the variables that need no such check.
+    untested: Variables | None
 
 
 class Jitted(_native.Dispatcher):
@@ -58,90 +78,110 @@ class Jitted(_native.Dispatcher):
         self._histories: list[_History] = []
 
     def program(self, *args: Any, **keywords: Any) -> _native.Program:
-        """The program that serves these arguments. It has an input for each array and number in them."""
-        return self._lookup(*args, **keywords)[0]
+        """The program for these arguments. It has an input for each array and number in them.
+
+        A size or a number that the function needs or compares is fixed in it, and any other value is refused.
+        """
+        program, untested, described = self._lookup(*args, **keywords)
+        if untested is None:
+            return program
+        return self._trace(Call(*described), untested, may_test=False)[0].program(self._settings["options"], True)
 
     def dump(self, *args: Any, stage: str = "scheduled", format: str = "text", **keywords: Any) -> str:
         """A stage of the compiler for these arguments, as `Program.dump` gives it."""
-        program, inputs = self._lookup(*args, **keywords)
-        return program.dump(stage, format, inputs)
+        program, _, described = self._lookup(*args, **keywords)
+        return program.dump(stage, format, Call(*described).leaves)
 
-    def _compile(self, tree: _native.Tree, kinds: list[Kind], sizes: list[int]) -> tuple[Any, ...]:
-        """For each size, `None` if it is fixed or else the position of its symbol; the program; its results' tree."""
-        for static in tree.statics():
+    def _compile(self, described: Any, fixes_sizes: bool) -> _Compiled:
+        call = Call(*described)
+        statics = call.tree.statics()
+        for static in statics.values():
             if type(static).__hash__ is None:
                 raise Error(f"a {type(static).__name__} can change, so it cannot be a static argument", "input")
-        history = next((it for it in self._histories if it.kinds == kinds and it.tree == tree), None)
+        statics = {position: it for position, it in statics.items() if not _statics.is_constant(it)}
+        roles = call.roles()
+        wanted = {at: like for at, like in self._varying(call).items() if not (fixes_sizes and roles[at] == "size")}
+        run, reading = self._trace(call, wanted, reads=bool(statics))
+        _statics.watch(run.tape.guard, statics, reading)
+        variables, tested = run.variables, run.tape.tested
+        return _Compiled(
+            run.program(self._settings["options"], False),
+            call.tree.weakened(),
+            [
+                (*call.limits(at, roles[at]), variables[at]) if at in variables else (number, number, at)
+                for at, number in enumerate(call.numbers)
+            ],
+            *run.tape.guard.finish(),
+            held_bytes=run.tape.guard.held_bytes,
+            results=run.results,
+            are_bare=run.are_bare,
+            has_symbols=bool(run.tape.symbols),
+            untested=_without(variables, tested) if tested or run.fixed_inputs else None,
+        )
+
+    def _varying(self, call: Call) -> Variables:
+        """Adds the call to its history, and says what should vary in its program."""
+        history = next((it for it in self._histories if it.kinds == call.kinds and it.tree == call.tree), None)
         if history is None:
-            history = _History(tree, kinds)
+            history = _History(call.tree.weakened(), call.kinds)
             self._histories = [history, *self._histories[:_MOST_HISTORIES]]
-        history.sizes = [*history.sizes[:_FIXED_COMPILATIONS], *history.sizes[_FIXED_COMPILATIONS:][-8:], sizes]
-
-        fixed: list[int | None] = [None] * len(sizes)
-        tried = [fixed]
-        # Tracing fails where the function needs a value that is symbolic. Then less is made symbolic, and at last
-        # nothing, so that a failure of any other kind is raised as it would have been at the first call.
-        for axes, integers in [(True, True), (True, False), (False, True), (False, False)]:
-            symbols = self._symbols(history, axes and not history.needs_sizes, integers and not history.needs_integers)
-            if symbols in tried:
-                continue
-            tried.append(symbols)
-            try:
-                compiled = self._trace(history, sizes, symbols)
-            except Exception:
-                continue
-            history.needs_sizes, history.needs_integers = (
-                history.needs_sizes or not axes,
-                history.needs_integers or not integers,
-            )
-            return compiled
-        return self._trace(history, sizes, fixed)
-
-    def _symbols(self, history: _History, axes: bool, integers: bool) -> list[int | None]:
+        past = history.numbers
+        past = history.numbers = [*past[:_FIXED_COMPILATIONS], *past[_FIXED_COMPILATIONS:][-8:], call.numbers]
         dynamic = self._settings["dynamic"]
-        if dynamic is False or (dynamic is None and len(history.sizes) <= _FIXED_COMPILATIONS):
-            return [None] * len(history.sizes[-1])
-        are_integers = [dtype == "int" for dtype, rank in history.kinds for _ in range(1 if dtype == "int" else rank)]
-        symbols: list[int | None] = []
+        is_time = len(past) > _FIXED_COMPILATIONS if dynamic is None else dynamic
+        variables = {}
         # Axes that have always been equal share a symbol. Sizes 0 and 1 stay fixed, since ops treat them apart.
         first_with: dict[tuple[int, ...], int] = {}
-        for position, seen in enumerate(zip(*history.sizes, strict=True)):
-            varies = len(set(seen)) > 1
-            if are_integers[position]:
-                symbols.append(_ANY if integers and varies else None)
-            else:
-                symbols.append(
-                    first_with.setdefault(seen, position) if axes and (varies or dynamic) and seen[-1] > 1 else None
-                )
-        return symbols
+        for position, (role, seen) in enumerate(zip(call.roles(), zip(*past, strict=True), strict=True)):
+            has_varied = len(set(seen)) > 1
+            if role == "float" or (role == "int" and is_time and has_varied):
+                variables[position] = position
+            elif role == "size" and is_time and (has_varied or dynamic) and 1 < seen[-1] <= SMALL:
+                variables[position] = first_with.setdefault(seen, position)
+        return variables
 
-    def _trace(self, history: _History, sizes: list[int], symbols: list[int | None]) -> tuple[Any, ...]:
-        positions = iter(range(len(sizes)))
-        with Trace(getattr(self._function, "__name__", "main").strip("<>")) as trace:
-            trace._least_size = 2
+    def _trace(
+        self, call: Call, wanted: Variables, *, reads: bool = False, may_test: bool = True
+    ) -> tuple[Run, _watching.Reading]:
+        """The run that lets most of `wanted` vary. With `reads`, it is known too which code the function ran."""
+        function = self._function
+        name, names = getattr(function, "__name__", "main").strip("<>"), _input_names(function, call)
+        real, reading = Run(name, call, names, {}, bool(wanted)), _watching.Reading()
+        if wanted or reads:
+            reading = _watching.read(lambda: real.record(function))
+        else:
+            real.record(function)
 
-            def size(position: int) -> int | str:
-                if symbols[position] is None:
-                    return sizes[position]
-                trace._builder.hint(f"s{symbols[position]}", sizes[position])
-                return f"s{symbols[position]}"
+        def path(variables: Variables) -> int:
+            return _watching.path(lambda: Run(name, call, names, variables, True).record(function))
 
-            def placeholder(name: str, dtype: str, rank: int) -> Any:
-                if dtype not in ("int", "float"):
-                    return trace.input(name, dtype, [size(next(positions)) for _ in range(rank)])
-                number = trace._wrap(trace._builder.input(name, ("i64" if dtype == "int" else "f64", []), weak=True))
-                if dtype == "float":
-                    return number
-                position = next(positions)
-                return sizes[position] if symbols[position] is None else number
+        def is_faithful(run: Run) -> bool:
+            if run.tape.fixed or (run.tape.tested and not may_test) or not run.is_like(real):
+                return False
+            # In `type(n) is int and n > 9` a stand-in escapes the comparison, and the graphs may yet agree.
+            return not (reading.may_call_type or run.has_custom_ops()) or path(run.variables) == path({})
 
-            names = _input_names(self._function, history.tree, len(history.kinds))
-            args, keywords = history.tree.rebuild(
-                [placeholder(n, *it) for n, it in zip(names, history.kinds, strict=True)]
-            )
-            results_tree, results = _native.flatten(self._function(*args, **keywords))
-        outputs = dict(zip(output_names(len(results)), results, strict=True))
-        return symbols, trace.compile(outputs, **self._settings["options"]), results_tree
+        def attempt(variables: Variables) -> Run | None:
+            while variables:
+                run = Run(name, call, names, variables, True)
+                # The real run has succeeded, so a failure only says that the function cannot take these stand-ins.
+                with contextlib.suppress(Exception):
+                    run.record(function)
+                    if is_faithful(run):
+                        return run
+                variables = _without(variables, run.tape.fixed if may_test else run.tape.fixed | run.tape.tested)
+                if variables == run.variables:
+                    return None
+            return real
+
+        roles, tried = call.roles(), []
+        for choice in _CHOICES:
+            variables = {position: like for position, like in wanted.items() if roles[position] in choice.split()}
+            if variables and variables not in tried:
+                tried.append(variables)
+                if run := attempt(variables):
+                    return run, reading
+        return real, reading
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -177,6 +217,10 @@ def _find_undecorated(name: str) -> Any:
     return functools.reduce(getattr, [*name.split("."), "_function"], sys.modules["__main__"])
 
 
+def _without(variables: Variables, positions: frozenset[int]) -> Variables:
+    return {position: like for position, like in variables.items() if like not in positions}
+
+
 def _listed(items: Any) -> list[Any]:
     return [items] if isinstance(items, int | str) else list(items)
 
@@ -195,10 +239,10 @@ class _Mark:
     name = "x"
 
 
-def _input_names(function: Callable[..., Any], tree: _native.Tree, count: int) -> list[str]:
+def _input_names(function: Callable[..., Any], call: Call) -> list[str]:
     """A distinct name for each leaf of the arguments, such as `params.weight`."""
-    marks = [_Mark() for _ in range(count)]
-    args, keywords = tree.rebuild(marks)
+    marks = [_Mark() for _ in call.leaves]
+    args, keywords = call.tree.rebuild(marks)
     known = _positional_names(function)
     pending = [(known[at] if at < len(known) else f"arg{at}", it) for at, it in enumerate(args)] + list(
         keywords.items()
@@ -212,7 +256,7 @@ def _input_names(function: Callable[..., Any], tree: _native.Tree, count: int) -
                 (f"{name}.{key}", it) for key, it in (item.items() if isinstance(item, dict) else enumerate(item))
             ]
     names = [mark.name for mark in marks]
-    return names if len(set(names)) == count else [f"{name}.{position}" for position, name in enumerate(names)]
+    return names if len(set(names)) == len(names) else [f"{name}.{position}" for position, name in enumerate(names)]
 
 
 @overload
@@ -230,10 +274,11 @@ def jit(
 ) -> Any:
     """Compiles `function`, which takes NumPy or DLPack arrays in nested tuples, lists and dicts, and gives NumPy's.
 
-    The function runs in Python only when it is traced; what it closes over is fixed then. A float argument is an input
-    of the program. An integer is fixed in it at first, as shapes are; from the third compilation on, those that vary
-    are symbolic wherever the function allows. `dynamic=True` makes shapes symbolic at once, and `False` never. Any
-    other argument, and any in `static_argnums` or `static_argnames`, is traced again for each value.
+    The function runs in Python only when it is traced, which may take more than one run; what it closes over is fixed
+    then. Numbers mean what they do in Python. A float argument is an input of the program. An integer is fixed in it at
+    first, as shapes are; from the third compilation on, those that vary are inputs too. `dynamic=True` makes shapes
+    symbolic at once, and `False` never. A number whose value the function needs, any other argument, and any in
+    `static_argnums` or `static_argnames`, is traced again for each value.
 
     `options` are `threads`, `isa`, `flush_subnormals` and `winograd`, as for `load`.
     """

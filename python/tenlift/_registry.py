@@ -11,7 +11,7 @@ import numpy as np
 from . import _dtypes, _native
 from ._errors import Error, TracingError
 from ._size import Size
-from ._tracing import Trace, is_number, staged
+from ._tracing import Trace, is_number, is_traced, staged
 
 
 class Parameter(NamedTuple):
@@ -26,6 +26,8 @@ class Op(NamedTuple):
     name: str
     doc: str
     parameters: list[Parameter]
+    # Whether it turns integer operands into floats.
+    makes_floats: bool
 
 
 OPS: dict[str, Op] = {}
@@ -33,10 +35,12 @@ OPS: dict[str, Op] = {}
 
 def refresh() -> None:
     """Reads the definitions of the ops that are registered."""
-    OPS.update({name: Op(name, doc, [Parameter(*it) for it in each]) for name, doc, each in _native.ops()})
+    for name, doc, parameters, makes_floats in _native.ops():
+        OPS[name] = Op(name, doc, [Parameter(*it) for it in parameters], makes_floats)
 
 
 refresh()
+BUILT_IN = frozenset(OPS)
 
 
 def _arrange(op: Op, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
@@ -55,10 +59,22 @@ def _arrange(op: Op, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[An
     return [given.get(position) for position in range(len(op.parameters))]
 
 
-def _operand(trace: Trace, operand: Any) -> Any:
+def _operand(trace: Trace, operand: Any, floats: set[str]) -> Any:
+    """An operand as the builder takes it. `floats` has the dtypes of the floats that it meets."""
+    if floats and type(operand) is int and not -(2**63) <= operand < 2**64:
+        return float(operand)
+    if "f64" in floats and isinstance(operand, list | tuple):
+        leaves = _native.flatten(operand)[1]
+        if any(isinstance(leaf, float) for leaf in leaves) and not is_traced(leaves):
+            return trace._constant(operand, "f64")
     if operand is None or is_number(operand):
         return operand._int if isinstance(operand, Size) else operand
     return trace._value(operand)
+
+
+def _floats_among(op: Op, operands: dict[int, Any]) -> set[str]:
+    found = {getattr(it, "_dtype", "f32" if isinstance(it, float) else "") for it in operands.values()}
+    return {dtype for dtype in found if "f" in dtype} or ({"f32"} if op.makes_floats else set())
 
 
 def _attribute(op: Op, parameter: Parameter, value: Any) -> Any:
@@ -74,8 +90,7 @@ def _attribute(op: Op, parameter: Parameter, value: Any) -> Any:
         return value._int if isinstance(value, Size) else value
     if hasattr(value, "_trace"):
         raise TracingError(
-            f"{op.name}: `{parameter.name}` must be known when the function is traced, but it is {value}. "
-            "If it is an argument of a jitted function, name it in static_argnums or static_argnames"
+            f"{op.name}: `{parameter.name}` must be known when the function is traced, but it is {value}"
         )
     raise Error(f"{op.name}: `{parameter.name}` cannot be {value!r}")
 
@@ -86,14 +101,14 @@ def results(name: str, /, *args: Any, **keywords: Any) -> tuple[Any, ...]:
     arguments = _arrange(op, args, keywords)
 
     def record(trace: Trace, operands: dict[int, Any]) -> tuple[Any, ...]:
-        converted = []
+        converted, floats = [], _floats_among(op, operands)
         for position, parameter in enumerate(op.parameters):
             if position not in operands:
                 converted.append(_attribute(op, parameter, arguments[position]))
             elif parameter.kind == "Tensors" and isinstance(operands[position], tuple | list):
-                converted.append([_operand(trace, item) for item in operands[position]])
+                converted.append([_operand(trace, item, floats) for item in operands[position]])
             else:
-                converted.append(_operand(trace, operands[position]))
+                converted.append(_operand(trace, operands[position], floats))
         trace._note_source()
         return tuple(map(trace._wrap, trace._builder.apply(name, converted)))
 

@@ -24,6 +24,9 @@ def _arithmetic(sign: str, on_numbers: Callable[[Any, Any], Any]) -> tuple[Any, 
 
     def apply(a: Any, b: Any) -> Any:
         if all(isinstance(side, Size | int | np.integer) for side in (a, b)):
+            if sign == "**" and isinstance(b, Size) and b < 0:
+                a = _as_number(a) * 1.0 if isinstance(a, Size) else float(a)
+                return a ** _as_number(b)
             result = _native.Int.apply(sign, to_native(a), to_native(b))
             if result is not None:
                 return from_native(result)
@@ -32,6 +35,11 @@ def _arithmetic(sign: str, on_numbers: Callable[[Any, Any], Any]) -> tuple[Any, 
         return on_numbers(*(_as_number(side) if isinstance(side, Size) else side for side in (a, b)))
 
     return apply, lambda a, b: apply(b, a)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """As in Python, a negative power of an integer is a float."""
+    return base ** (float(exponent) if isinstance(exponent, int) and exponent < 0 else exponent)
 
 
 class Size:
@@ -53,7 +61,7 @@ class Size:
     __floordiv__, __rfloordiv__ = _arithmetic("//", operator.floordiv)
     __mod__, __rmod__ = _arithmetic("%", operator.mod)
     __truediv__, __rtruediv__ = _arithmetic("/", operator.truediv)
-    __pow__, __rpow__ = _arithmetic("**", operator.pow)
+    __pow__, __rpow__ = _arithmetic("**", _power)
 
     def __neg__(self) -> Size:
         return 0 - self
@@ -140,6 +148,8 @@ def to_native(size: Any) -> _native.Int | int:
     """A size as the extension takes it. A string is the name of a symbol."""
     if isinstance(size, Size):
         return size._int
+    if isinstance(size, _native.StandIn):
+        return size._step.as_size()
     if isinstance(size, str):
         return _native.Int(size)
     if not hasattr(size, "__index__"):

@@ -17,6 +17,8 @@ from ._tracing import Trace, current
 
 def _method(name: str) -> Callable[..., Tracer]:
     def method(self: Tracer, *args: Any, **keywords: Any) -> Tracer:
+        if len(args) > 2:
+            raise Error(f"{name}: NumPy orders its arguments differently, so give those after the first by name")
         return apply(name, self, *args, **keywords)
 
     method.__doc__ = f"`tenlift.{name}` of this."
@@ -71,9 +73,13 @@ class Tracer:
 
     def transpose(self, *axes: Any) -> Tracer:
         """This with its axes in the order `axes`, or by default reversed."""
-        return apply("permute_dims", self, axes[0] if len(axes) == 1 else axes or range(self.ndim)[::-1])
+        order = axes[0] if len(axes) == 1 else axes or None
+        return apply("permute_dims", self, range(self.ndim)[::-1] if order is None else order)
 
-    astype = _method("astype")
+    def astype(self, dtype: Any) -> Tracer:
+        """This, converted to `dtype`."""
+        return apply("astype", self, _dtypes.from_numpy_argument(dtype))
+
     flatten = _method("flatten")
     squeeze = _method("squeeze")
     clip = _method("clip")
@@ -150,9 +156,9 @@ class Tracer:
     def _refuse(self, attempt: str, advice: str) -> NoReturn:
         if self._trace is not current():
             raise TracingError(f"{self} has escaped from the function that it was traced in")
-        if self._value.weak:
-            advice += ". To trace again for each value of an argument, name it in static_argnums or static_argnames"
         raise TracingError(f"{self} has no contents while the function is traced, so Python cannot {attempt}. {advice}")
 
     def __repr__(self) -> str:
-        return f"Tracer({self._dtype}[{', '.join(map(str, self.shape))}])"
+        # Printing a stand-in for a size would fix it.
+        sizes = [it._step.size if isinstance(it, _native.StandIn) else it for it in self.shape]
+        return f"Tracer({self._dtype}[{', '.join(map(str, sizes))}])"

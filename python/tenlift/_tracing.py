@@ -10,12 +10,11 @@ import hashlib
 import os
 import sys
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _dtypes, _native
-from ._errors import Error, TracingError
+from ._errors import TracingError
 from ._size import Size, from_native, to_native, to_native_shape
 
 if TYPE_CHECKING:
@@ -25,12 +24,15 @@ NativeType = tuple[str, list[Any]]
 
 _PACKAGE = os.path.dirname(__file__)
 _MOST_EAGER_PROGRAMS = 256
+_MOST_EAGER_BYTES = 64 << 20
+
+# What has been compiled outside `jit`, by a hash of the graph, with the bytes that each holds. The latest is last.
+_eager_programs: dict[bytes, tuple[_native.Program, int]] = {}
 
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.traces: list[Trace] = []
-        self.programs: OrderedDict[bytes, _native.Program] = OrderedDict()
 
 
 _state = _ThreadState()
@@ -44,6 +46,13 @@ def current() -> Trace | None:
 def is_number(value: Any) -> bool:
     """Whether `value` is one of Python's own numbers, or a size. NumPy's scalars are arrays."""
     return isinstance(value, bool | int | float | Size) and not hasattr(value, "dtype")
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether some leaf of `tree` has no value until the program runs."""
+    from ._tracer import Tracer
+
+    return any(isinstance(leaf, Tracer | Size) for leaf in _native.flatten(tree)[1])
 
 
 class Trace:
@@ -106,7 +115,11 @@ class Trace:
         from ._tracer import Tracer
 
         dtype, shape = self._builder.type_of(value)
-        return Tracer(self, value, dtype, tuple(map(from_native, shape)))
+        return Tracer(self, value, dtype, tuple(map(self._size, shape)))
+
+    def _size(self, size: Any) -> Any:
+        """One of the extension's sizes, as a shape holds it."""
+        return from_native(size)
 
     def _value(self, operand: Any) -> _native.Value:
         """A traced value as it is, an array as a constant, and a number as a weak one."""
@@ -118,11 +131,13 @@ class Trace:
             return operand._value
         if is_number(operand):
             return self._builder.number(operand._int if isinstance(operand, Size) else operand)
-        if isinstance(operand, list | tuple) and any(
-            isinstance(it, Tracer | Size) for it in _native.flatten(operand)[1]
-        ):
+        if isinstance(operand, list | tuple) and is_traced(operand):
             return self._builder.apply("stack", [[self._value(item) for item in operand]])[0]
-        return self._builder.constant(operand)
+        return self._constant(operand, None)
+
+    def _constant(self, operand: Any, dtype: str | None) -> _native.Value:
+        """An array, or numbers in nested lists, as a constant. `dtype` is for the numbers."""
+        return self._builder.constant(_dtypes.converted(operand, dtype))
 
     def _tensor(self, operand: Any) -> _native.Value:
         """As `_value`, with a number made a tensor of its default dtype."""
@@ -173,32 +188,31 @@ def staged(function: Callable[..., Any], *arguments: Any) -> Any:
             return trace.input(f"x{len(arrays) - 1}", *_native.describe(leaf))
 
         results_tree, results = _native.flatten(function(trace, *tree.rebuild([placeholder(leaf) for leaf in leaves])))
-    model = trace._finish(dict(zip(output_names(len(results)), results, strict=True)))
+        values = [trace._value(result) for result in results]
+    model = trace._builder.finish(list(zip(output_names(len(values)), values, strict=True)))
     if trace._host_functions:
-        program = model.compile({"host_functions": trace._host_functions}, False)
+        outputs = model.compile({"host_functions": trace._host_functions}, False)(*arrays)
     else:
-        key = hashlib.blake2b(model.to_bytes()).digest()
-        program = _state.programs[key] = _state.programs.get(key) or model.compile({}, False)
-        _state.programs.move_to_end(key)
-        if len(_state.programs) > _MOST_EAGER_PROGRAMS:
-            _state.programs.popitem(last=False)
-    return results_tree.rebuild(program(*arrays))
+        outputs = _run_cached(model, arrays)
+    return results_tree.rebuild([it.item() if value.weak else it for it, value in zip(outputs, values, strict=True)])
 
 
-def leaves_like(tree: Any, like: Any, what: str, *, is_prefix: bool = False) -> list[Any]:
-    """What `tree` has at each leaf of `like`. With `is_prefix`, what it has higher up stands for every leaf below."""
-    count = len(_native.flatten(like)[1])
-    if isinstance(tree, dict) and isinstance(like, dict) and tree.keys() == like.keys():
-        pairs = [(tree[key], like[key]) for key in like]
-    elif isinstance(tree, tuple | list) and isinstance(like, tuple | list) and len(tree) == len(like):
-        pairs = list(zip(tree, like, strict=True))
-    elif not isinstance(tree, tuple | list | dict) and (is_prefix or not isinstance(like, tuple | list | dict)):
-        return [tree] * count
-    else:
-        raise Error(f"{what} must have the structure {_sketch(like)}, not {_sketch(tree)}")
-    return [leaf for own, other in pairs for leaf in leaves_like(own, other, what, is_prefix=is_prefix)]
-
-
-def _sketch(tree: Any) -> str:
-    structure, leaves = _native.flatten(tree)
-    return repr(structure.rebuild([...] * len(leaves))).replace("Ellipsis", "*")
+def _run_cached(model: _native.Model, arrays: list[Any]) -> list[Any]:
+    hasher = hashlib.blake2b()
+    model.digest(hasher)
+    key = hasher.digest()
+    program = known[0] if (known := _eager_programs.get(key)) else model.compile({}, False)
+    outputs = program(*arrays)
+    # Each step is atomic, so threads need no lock, which a `fork` could leave held.
+    _eager_programs.pop(key, None)
+    if (held := program._held_bytes) <= _MOST_EAGER_BYTES:
+        _eager_programs[key] = program, held
+    if known is None or held > known[1]:
+        entries = _eager_programs.copy()
+        count, total = len(entries), sum(size for _, size in entries.values())
+        for oldest, (_, size) in entries.items():
+            if count <= _MOST_EAGER_PROGRAMS and total <= _MOST_EAGER_BYTES:
+                break
+            _eager_programs.pop(oldest, None)
+            count, total = count - 1, total - size
+    return outputs

@@ -8,11 +8,12 @@ from types import MethodType
 from typing import Any
 
 from . import _native
-from ._array_api import asarray, zeros_like
+from ._array_api import converted, type_of, zeros_like
 from ._errors import Error
 from ._size import to_native_shape
 from ._tracer import Tracer
-from ._tracing import NativeType, Trace, current, is_number, leaves_like, staged
+from ._tracing import NativeType, Trace, current, is_number, output_names, staged
+from ._trees import leaves_like
 
 Function = Callable[..., Any]
 
@@ -44,9 +45,12 @@ class Traced:
 
 
 def fitted(trace: Trace, given: Any, like: Tracer) -> _native.Value:
-    """`given` as a tensor. A number takes the dtype of `like`."""
-    is_weak = is_number(given) or (isinstance(given, Tracer) and given._value.weak)
-    return trace._tensor(asarray(given, like._dtype) if is_weak else given)
+    """`given` as a tensor. A number takes the dtype of `like`, unless that would drop a fraction."""
+    if is_number(given):
+        fits = "f" in like._dtype or not isinstance(given, float) or given.is_integer()
+    else:
+        fits = isinstance(given, Tracer) and given._value.weak and ("f" in like._dtype or "f" not in given._dtype)
+    return trace._tensor(converted(given, like._dtype) if fits else given)
 
 
 class _Transformed:
@@ -130,12 +134,34 @@ def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tup
     return staged(record, args, tangents)
 
 
+def _frozen(function: Function, args: tuple[Any, ...]) -> Function:
+    """A function that adds to the present trace what `function` does now, for arguments like `args`."""
+    tree, leaves = _native.flatten(args)
+    with Trace() as own:
+        inputs = [own.input(f"x{position}", *type_of(leaf)) for position, leaf in enumerate(leaves)]
+        results_tree, results = _native.flatten(function(*tree.rebuild(inputs)))
+    model = own._finish(dict(zip(output_names(len(results)), results, strict=True)))
+
+    def record(trace: Trace, args: Any) -> Any:
+        for name, host_function in own._host_functions.items():
+            if trace._host_functions.setdefault(name, host_function) is not host_function:
+                raise Error(f"vjp: two host functions are named `{name}`, so call vjp inside the traced function")
+        outputs = trace._builder.inline(model, [trace._tensor(leaf) for leaf in _native.flatten(args)[1]])
+        return results_tree.rebuild([trace._wrap(output) for output in outputs])
+
+    return lambda *args: staged(record, args)
+
+
 def vjp(function: Function, *args: Any) -> tuple[Any, Function]:
     """The result of `function(*args)`, and a function from its cotangent to a tuple of those of `args`."""
     trace = current()
     if trace is None:
-        result = staged(lambda trace, args: vjp(function, *args)[0], args)
-        return result, lambda given: staged(lambda _, args, given: vjp(function, *args)[1](given), args, given)
+        # The way back may be asked for after the arguments, or what the function closes over, have changed.
+        tree, leaves = _native.flatten(args)
+        args = tree.rebuild([leaf if is_number(leaf) else _native.copy(leaf) for leaf in leaves])
+        frozen = _frozen(function, args)
+        result = staged(lambda _, args: frozen(*args), args)
+        return result, lambda given: staged(lambda _, args, given: vjp(frozen, *args)[1](given), args, given)
     traced = Traced(trace, function, args)
     results, pullback = trace._builder.vjp(traced.closure, traced.arguments)
     wrapped = [trace._wrap(result) for result in results]
@@ -193,7 +219,8 @@ def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function
     def record(trace: Trace, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         body = Traced(trace, functools.partial(function, **keywords), args)
         arguments = [trace._builder.type_of(it) for it in body.arguments]
-        results = [type_of(it) for it in _native.flatten(body.returned)[1]]
+        described = map(type_of, _native.flatten(body.returned)[1])
+        results = [(dtype, to_native_shape(shape)) for dtype, shape in described]
         given_tree, wanted = (body.arguments_tree, body.returned) if is_forward else (body.results_tree, args)
 
         def build(parameters: list[Tracer]) -> list[Any]:
@@ -213,13 +240,6 @@ def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function
         return body.like_results(trace._builder.custom_node(body.arguments, body.closure, closure, is_forward))
 
     return _Transformed(record, custom_jvp if is_forward else custom_vjp, function, rule)
-
-
-def type_of(leaf: Any) -> NativeType:
-    """The type that a leaf has as a tensor. A traced one may be from a subgraph that has ended."""
-    if is_number(leaf):
-        return "f32" if isinstance(leaf, float) else "i64", []
-    return (leaf._dtype, to_native_shape(leaf.shape)) if isinstance(leaf, Tracer) else _native.describe(leaf)
 
 
 def custom_jvp(function: Function, rule: Function) -> Function:

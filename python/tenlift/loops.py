@@ -60,7 +60,7 @@ class Expr:
         """`then` where this holds, and `otherwise` where not. Only that side is evaluated, so it can guard an index."""
         scope = self._scope
         if not isinstance(then, Expr) and not isinstance(otherwise, Expr):
-            then = scope.scalar(then, float if isinstance(otherwise, float) else None)
+            then = scope.scalar(then, "f32" if isinstance(otherwise, float) else None)
         return Expr(scope, scope._native.select(self._id, scope._operand(then), scope._operand(otherwise)))
 
     abs, floor, ceil, trunc, round, sqrt = map(_unary, ["abs", "floor", "ceil", "trunc", "round", "sqrt"])
@@ -156,7 +156,8 @@ class Scope:
     def scalar(self, number: Any, dtype: Any = None) -> Expr:
         """A number or a size as an expression: by default a `bool`, an `int64` or a `float32`."""
         if dtype is None:
-            dtype = getattr(number, "dtype", int if isinstance(number, Size) else type(number))
+            bare = "bool" if isinstance(number, bool) else "f32" if isinstance(number, float) else "i64"
+            dtype = getattr(number, "dtype", bare)
         return Expr(self, self._native.cast(self._operand(number), _dtypes.to_name(dtype), False))
 
     def compute(self, name: str, shape: Any, element: Callable[..., Any]) -> Array:

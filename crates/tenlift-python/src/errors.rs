@@ -16,7 +16,9 @@ pub(crate) fn raise(error: Error) -> PyErr {
     Python::attach(|py| {
         let cause = SET_ASIDE.take().filter(|(text, _)| error.message().contains(text)).map(|(_, cause)| cause);
         let cause = match cause {
-            Some(interrupt) if !interrupt.is_instance_of::<PyException>(py) => return interrupt,
+            Some(interrupt) if error.kind() == ErrorKind::Cancelled || !interrupt.is_instance_of::<PyException>(py) => {
+                return interrupt;
+            }
             cause => cause,
         };
         let kind = format!("{:?}", error.kind()).to_lowercase();

@@ -1,21 +1,29 @@
 //! The calls of a jitted function: find the program that was compiled for such arguments, and run it.
 
 use std::cell::Cell;
+use std::cmp::Reverse;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyInt, PyTuple};
-use pyo3::{PyTraverseError, PyTypeInfo, PyVisit, intern};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyTypeInfo, PyVisit, intern};
 use smallvec::SmallVec;
-use tenlift::DType;
+use tenlift::{DType, ErrorKind};
 
-use crate::arrays::{Borrowed, Inputs, to_ndarray};
-use crate::errors::throw;
+use crate::arrays::{Borrowed, Inputs, to_ndarray, to_number};
+use crate::errors::{OrRaise, throw};
+use crate::gil;
 use crate::program::Program;
 use crate::tree::{Node, Parts, Tree};
 
-/// A function keeps this many programs, and drops the oldest.
+/// A function keeps at most so many programs, and drops the least recently used.
 const MOST_VARIANTS: usize = 64;
+/// It also drops them while their constants take more than this...
+const MOST_BYTES: usize = 256 << 20;
+/// ...but keeps this many, or one that closes over large weights would compile whenever the batch size changed.
+const FEWEST_VARIANTS: usize = 4;
 
 thread_local! {
     static IS_TRACING: Cell<bool> = const { Cell::new(false) };
@@ -24,6 +32,7 @@ thread_local! {
 /// Says whether this thread is tracing, in which case a jitted function is traced in place.
 #[pyfunction]
 pub(crate) fn set_tracing(is_tracing: bool) {
+    gil::survive_exit();
     IS_TRACING.set(is_tracing);
 }
 
@@ -35,31 +44,77 @@ enum Kind {
     Int,
 }
 
-/// What a program needs of the size of an axis, or of the value of an integer argument.
-#[derive(Clone, Copy)]
-enum Need {
-    Exactly(i64),
-    /// At least 2, and the same as the one at this position.
-    Like(usize),
-    Nothing,
+/// The arguments of a call, taken apart.
+#[derive(Default)]
+struct Call<'py> {
+    parts: Parts<'py>,
+    inputs: Inputs<'py>,
+    kinds: SmallVec<[Kind; 4]>,
+    /// Leaf by leaf: the size of each axis of an array, the value of an `int`, or the bits of a `float`.
+    numbers: SmallVec<[i64; 16]>,
+}
+
+impl<'py> Call<'py> {
+    /// The tree, the dtype and rank of each leaf, the numbers and the leaves.
+    fn describe(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let describe = |kind: &Kind| match *kind {
+            Kind::Array(dtype, rank) => (dtype.name(), rank),
+            Kind::Float => ("float", 0),
+            Kind::Int => ("int", 0),
+        };
+        let tree = Tree(std::mem::take(&mut self.parts.nodes).into_vec());
+        let kinds: Vec<_> = self.kinds.iter().map(describe).collect();
+        (tree, kinds, &self.numbers[..], &self.parts.leaves[..]).into_pyobject(py)
+    }
+}
+
+/// A program, and the calls that it serves. `_jit.py` makes these, and describes the fields.
+#[derive(FromPyObject)]
+struct Compiled {
+    program: Py<Program>,
+    arguments: Py<Tree>,
+    needs: Vec<(i64, i64, usize)>,
+    guard: Option<Py<PyAny>>,
+    guarded_statics: Vec<usize>,
+    guarded_leaves: Vec<usize>,
+    guarded_sizes: Vec<usize>,
+    results: Py<Tree>,
+    are_bare: Vec<bool>,
+    has_symbols: bool,
+    held_bytes: usize,
+    untested: Py<PyAny>,
 }
 
 struct Variant {
-    arguments: Py<Tree>,
+    compiled: Compiled,
     kinds: Vec<Kind>,
-    needs: Vec<Need>,
-    program: Py<Program>,
-    results: Py<Tree>,
+    /// The function's clock at the last call.
+    used: AtomicU64,
 }
 
 impl Variant {
-    fn serves(&self, py: Python<'_>, nodes: &[Node], kinds: &[Kind], sizes: &[i64]) -> bool {
-        let is_met = |(need, &size): (&Need, &i64)| match *need {
-            Need::Exactly(value) => size == value,
-            Need::Like(position) => size >= 2 && sizes.get(position) == Some(&size),
-            Need::Nothing => true,
+    #[inline]
+    fn serves(&self, py: Python<'_>, call: &Call<'_>) -> PyResult<bool> {
+        let Compiled { arguments, needs, guard, .. } = &self.compiled;
+        let is_met = |(&(least, most, like), number): (&(i64, i64, usize), &i64)| {
+            (least..=most).contains(number) && call.numbers.get(like) == Some(number)
         };
-        self.kinds == kinds && self.needs.iter().zip(sizes).all(is_met) && self.arguments.get().matches(py, nodes)
+        let fits = self.kinds[..] == call.kinds[..]
+            && needs.iter().zip(&call.numbers).all(is_met)
+            && arguments.get().matches(py, &call.parts.nodes);
+        guard.as_ref().filter(|_| fits).map_or(Ok(fits), |guard| self.passes(guard.bind(py), call))
+    }
+
+    fn passes(&self, guard: &Bound<'_, PyAny>, call: &Call<'_>) -> PyResult<bool> {
+        let (py, Compiled { guarded_statics, guarded_leaves, guarded_sizes, .. }) = (guard.py(), &self.compiled);
+        let statics = guarded_statics.iter().filter_map(|&at| match &call.parts.nodes[at] {
+            Node::Static(object) => Some(Ok(object.bind(py).clone())),
+            _ => None,
+        });
+        let leaves = guarded_leaves.iter().map(|&at| Ok(call.parts.leaves[at].clone()));
+        let sizes = guarded_sizes.iter().map(|&at| call.numbers[at].into_bound_py_any(py));
+        let arguments = statics.chain(leaves).chain(sizes).collect::<PyResult<SmallVec<[_; 8]>>>()?;
+        guard.call1(PyTuple::new(py, arguments)?)?.is_truthy()
     }
 }
 
@@ -70,6 +125,7 @@ pub(crate) struct Dispatcher {
     static_names: Vec<String>,
     /// Newest first. The list is replaced whole, so that no lock is held while Python code runs.
     variants: Mutex<Arc<[Arc<Variant>]>>,
+    clock: AtomicU64,
 }
 
 impl Dispatcher {
@@ -77,9 +133,16 @@ impl Dispatcher {
         self.variants.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The parts of the tree `(args, keywords)`.
-    fn parts<'py>(&self, args: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Parts<'py>> {
-        let mut parts = Parts::default();
+    /// Fills `call` with the parts of the tree `(args, keywords)`.
+    #[inline]
+    fn take_apart<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        call: &mut Call<'py>,
+    ) -> PyResult<()> {
+        gil::survive_exit();
+        let Call { parts, inputs, kinds, numbers } = call;
         let add = |parts: &mut Parts<'py>, argument: Bound<'py, PyAny>, is_static: bool| {
             if !is_static {
                 return parts.add(argument, 0);
@@ -89,69 +152,77 @@ impl Dispatcher {
         };
         parts.nodes.extend([Node::Tuple(2), Node::Tuple(args.len())]);
         for (position, argument) in args.iter().enumerate() {
-            add(&mut parts, argument, self.static_positions.contains(&position))?;
+            add(parts, argument, self.static_positions.contains(&position))?;
         }
         parts.nodes.push(Node::Dict(keywords.map_or(0, |keywords| keywords.len())));
         for (name, argument) in keywords.into_iter().flatten() {
             let is_static = self.static_names.iter().any(|known| name.eq(known).unwrap_or(false));
             parts.nodes.push(Node::Static(name.unbind()));
-            add(&mut parts, argument, is_static)?;
+            add(parts, argument, is_static)?;
         }
-        Ok(parts)
-    }
-
-    /// The variant for these arguments, and the inputs of its program.
-    #[inline]
-    fn find<'py>(
-        this: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        keywords: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<(Arc<Variant>, Inputs<'py>)> {
-        let (py, Parts { nodes, leaves }) = (this.py(), this.get().parts(args, keywords)?);
-        let (mut inputs, mut kinds, mut sizes) =
-            (Inputs::new(), SmallVec::<[Kind; 4]>::new(), SmallVec::<[i64; 16]>::new());
-        for leaf in &leaves {
+        for leaf in &parts.leaves {
             let (input, kind) = if PyFloat::is_exact_type_of(leaf) {
-                (Borrowed::number(leaf, leaf.extract::<f64>()?.into()), Kind::Float)
+                let value = leaf.extract::<f64>()?;
+                numbers.push(value.to_bits() as i64);
+                (Borrowed::number(leaf, value.into()), Kind::Float)
             } else if PyInt::is_exact_type_of(leaf) {
-                let Ok(value) = leaf.extract::<i64>() else {
-                    throw!(Input, "the argument {leaf} does not fit in 64 bits")
-                };
-                sizes.push(value);
+                let value = leaf.extract::<i64>()?;
+                numbers.push(value);
                 (Borrowed::number(leaf, value.into()), Kind::Int)
             } else {
                 let array = Borrowed::new(leaf, None)?;
-                sizes.extend(array.shape.iter().map(|&size| size as i64));
+                numbers.extend(array.shape.iter().map(|&size| size as i64));
                 let kind = Kind::Array(array.dtype, array.shape.len());
                 (array, kind)
             };
             inputs.push(input);
             kinds.push(kind);
         }
-        let variants = Arc::clone(&this.get().variants());
-        let found = variants.iter().find(|variant| variant.serves(py, &nodes, &kinds, &sizes)).cloned();
-        Ok((found.map_or_else(|| Self::compile(this, Tree(nodes.into_vec()), &kinds, &sizes), Ok)?, inputs))
+        Ok(())
     }
 
+    #[inline]
+    fn find(&self, py: Python<'_>, call: &Call<'_>) -> PyResult<Option<Arc<Variant>>> {
+        let variants = Arc::clone(&self.variants());
+        for variant in variants.iter() {
+            if variant.serves(py, call)? {
+                // A tick that is lost in a race only changes which program is dropped first.
+                let now = self.clock.load(Relaxed) + 1;
+                self.clock.store(now, Relaxed);
+                variant.used.store(now, Relaxed);
+                return Ok(Some(Arc::clone(variant)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Has Python compile for the call that `described` describes. With `fixes_sizes`, no size is made symbolic.
     #[cold]
-    fn compile(this: &Bound<'_, Self>, arguments: Tree, kinds: &[Kind], sizes: &[i64]) -> PyResult<Arc<Variant>> {
-        let describe = |kind: &Kind| match *kind {
-            Kind::Array(dtype, rank) => (dtype.name(), rank),
-            Kind::Float => ("float", 0),
-            Kind::Int => ("int", 0),
-        };
-        let (arguments, described) = (Py::new(this.py(), arguments)?, kinds.iter().map(describe).collect::<Vec<_>>());
-        let compiled = this.call_method1("_compile", (&arguments, described, sizes))?;
-        let (likes, program, results): (Vec<Option<isize>>, _, _) = compiled.extract()?;
-        let need = |(like, &size): (Option<isize>, &i64)| match like {
-            None => Need::Exactly(size),
-            Some(position) => usize::try_from(position).map_or(Need::Nothing, Need::Like),
-        };
-        let needs = likes.into_iter().zip(sizes).map(need).collect();
-        let variant = Arc::new(Variant { arguments, kinds: kinds.to_vec(), needs, program, results });
-        let mut variants = this.get().variants();
-        let all = [&variant].into_iter().chain(variants.iter()).take(MOST_VARIANTS).cloned().collect();
-        let old = std::mem::replace(&mut *variants, all);
+    fn compile(
+        this: &Bound<'_, Self>,
+        described: &Bound<'_, PyTuple>,
+        kinds: &[Kind],
+        fixes_sizes: bool,
+    ) -> PyResult<Arc<Variant>> {
+        let (py, dispatcher) = (this.py(), this.get());
+        let compiled = this.call_method1("_compile", (described, fixes_sizes))?.extract()?;
+        let used = (dispatcher.clock.fetch_add(1, Relaxed) + 1).into();
+        let variant = Arc::new(Variant { compiled, kinds: kinds.to_vec(), used });
+
+        let mut variants = dispatcher.variants();
+        let alive = variants.iter().filter(|old| !old.compiled.arguments.get().is_dead(py));
+        let mut all: Vec<_> = [&variant].into_iter().chain(alive).cloned().collect();
+        all[1..].sort_by_cached_key(|old| Reverse(old.used.load(Relaxed)));
+        let totals = all.iter().scan(0, |total, each| {
+            *total += each.compiled.held_bytes + each.compiled.program.get().constant_bytes();
+            Some(*total)
+        });
+        let affordable = totals.take_while(|&total| total <= MOST_BYTES).count();
+        let kept = &all[..affordable.clamp(FEWEST_VARIANTS, MOST_VARIANTS).min(all.len())];
+        // The order of age stays, so that a program for one odd call comes before the general one that failed at it.
+        let is_kept = |each: &&Arc<Variant>| kept.iter().any(|kept| Arc::ptr_eq(kept, each));
+        let new = [&variant].into_iter().chain(variants.iter().filter(is_kept)).cloned().collect();
+        let old = std::mem::replace(&mut *variants, new);
         drop((variants, old));
         Ok(variant)
     }
@@ -161,7 +232,7 @@ impl Dispatcher {
 impl Dispatcher {
     #[new]
     fn new(static_positions: Vec<usize>, static_names: Vec<String>) -> Dispatcher {
-        Dispatcher { static_positions, static_names, variants: Mutex::default() }
+        Dispatcher { static_positions, static_names, variants: Mutex::default(), clock: 0.into() }
     }
 
     #[pyo3(signature = (*args, **keywords))]
@@ -170,26 +241,44 @@ impl Dispatcher {
         args: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let py = this.py();
+        let (py, dispatcher, mut call) = (this.py(), this.get(), Call::default());
         if IS_TRACING.get() {
             return this.getattr(intern!(py, "_function"))?.call(args, keywords);
         }
-        let (variant, inputs) = Self::find(this, args, keywords)?;
-        let mut outputs = variant.program.get().outputs_of(py, &inputs)?.into_iter();
-        let mut next =
-            || outputs.next().map_or_else(|| throw!(Internal, "an output is missing"), |it| to_ndarray(py, it));
-        variant.results.get().build(py, &mut next)
+        dispatcher.take_apart(args, keywords, &mut call)?;
+        let mut variant = match dispatcher.find(py, &call)? {
+            Some(variant) => variant,
+            None => Self::compile(this, &call.describe(py)?, &call.kinds, false)?,
+        };
+        let mut outputs = variant.compiled.program.get().outputs_of(py, &call.inputs);
+        // The sizes break an assumption of the graph, and nothing has run. Tracing with them either finds another way,
+        // or raises what it would have raised at a first call.
+        if variant.compiled.has_symbols && outputs.as_ref().is_err_and(|error| error.kind() == ErrorKind::Input) {
+            call = Call::default();
+            dispatcher.take_apart(args, keywords, &mut call)?;
+            variant = Self::compile(this, &call.describe(py)?, &call.kinds, true)?;
+            outputs = variant.compiled.program.get().outputs_of(py, &call.inputs);
+        }
+        let mut outputs = outputs.or_raise()?.into_iter().zip(&variant.compiled.are_bare);
+        variant.compiled.results.get().build(py, &mut || match outputs.next() {
+            Some((output, false)) => to_ndarray(py, output),
+            Some((output, true)) => to_number(py, &output),
+            None => throw!(Internal, "an output is missing"),
+        })
     }
 
-    /// The program for these arguments, and its inputs.
+    /// The program for these arguments, its `untested`, and a description of the call.
     #[pyo3(signature = (*args, **keywords))]
     fn _lookup<'py>(
         this: &Bound<'py, Self>,
         args: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<(Py<Program>, Vec<Bound<'py, PyAny>>)> {
-        let program = Self::find(this, args, keywords)?.0.program.clone_ref(this.py());
-        Ok((program, this.get().parts(args, keywords)?.leaves.into_vec()))
+    ) -> PyResult<(Py<Program>, Py<PyAny>, Bound<'py, PyTuple>)> {
+        let (py, dispatcher, mut call) = (this.py(), this.get(), Call::default());
+        dispatcher.take_apart(args, keywords, &mut call)?;
+        let (found, described) = (dispatcher.find(py, &call)?, call.describe(py)?);
+        let variant = found.map_or_else(|| Self::compile(this, &described, &call.kinds, false), Ok)?;
+        Ok((variant.compiled.program.clone_ref(py), variant.compiled.untested.clone_ref(py), described))
     }
 
     /// How many programs the function holds.
@@ -200,7 +289,11 @@ impl Dispatcher {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         let Ok(variants) = self.variants.try_lock() else { return Ok(()) };
-        variants.iter().try_for_each(|variant| visit.call(&variant.arguments).and(visit.call(&variant.results)))
+        variants.iter().try_for_each(|variant| {
+            let Compiled { program, arguments, guard, results, untested, .. } = &variant.compiled;
+            let held = [program.as_any(), arguments.as_any(), results.as_any(), untested];
+            held.into_iter().chain(guard).try_for_each(|object| visit.call(object))
+        })
     }
 
     fn __clear__(&self) {

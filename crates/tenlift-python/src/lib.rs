@@ -1,11 +1,12 @@
 //! `tenlift._native`, the compiled half of the Python package.
 //!
-//! All that a call goes through is here, so that it runs no Python code. Tracing, and the policy of `jit`, are in
-//! `python/tenlift`, over the thin classes of this module.
+//! All that a call goes through is here, so that it runs no Python code but a jitted function's guard. So is the rule
+//! for Python's numbers. Tracing, and the policy of `jit`, are in `python/tenlift`.
 
 mod arrays;
 mod builder;
 mod errors;
+mod gil;
 mod jit;
 mod loops;
 mod openmp;
@@ -33,11 +34,14 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<program::Model>()?;
     module.add_class::<program::Program>()?;
     module.add_class::<size::Int>()?;
+    module.add_class::<tree::StandIn>()?;
     module.add_class::<tree::Tree>()?;
+    module.add_function(wrap_pyfunction!(arrays::copy, module)?)?;
     module.add_function(wrap_pyfunction!(arrays::describe, module)?)?;
     module.add_function(wrap_pyfunction!(jit::set_tracing, module)?)?;
     module.add_function(wrap_pyfunction!(registry::ops, module)?)?;
     module.add_function(wrap_pyfunction!(registry::register_composite, module)?)?;
     module.add_function(wrap_pyfunction!(registry::register_primitive, module)?)?;
+    module.add_function(wrap_pyfunction!(tree::same, module)?)?;
     module.add_function(wrap_pyfunction!(tree::flatten, module)?)
 }

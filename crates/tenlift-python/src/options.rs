@@ -1,34 +1,33 @@
 //! Options from keyword arguments, and the calls back into Python that they set up.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use tenlift::{ErrorKind, Options, View, ViewMut};
 
 use crate::arrays::{Borrowed, to_ndarray};
-use crate::errors::{OrRaise, cancel_with, set_aside, throw};
+use crate::errors::{OrRaise, set_aside, throw};
+use crate::gil;
 use crate::openmp::OpenMp;
 
-/// How often a long `while` takes the GIL to look for Ctrl-C.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+/// The Python functions that some options call. Whoever keeps the options must show these to the garbage collector.
+pub(crate) type HostFunctions = Vec<Arc<Py<PyAny>>>;
 
-pub(crate) fn options(keywords: &Bound<'_, PyDict>) -> PyResult<Options> {
-    let mut options = Options::new().interrupt(is_interrupted);
+pub(crate) fn options(keywords: &Bound<'_, PyDict>) -> PyResult<(Options, HostFunctions)> {
+    let (mut options, mut functions) = (Options::new().interrupt(gil::is_interrupted), Vec::new());
     for (name, value) in keywords.iter().filter(|(_, value)| !value.is_none()) {
         let name: String = name.extract()?;
-        options = match set(options, &name, &value) {
+        options = match set(options, &name, &value, &mut functions) {
             Ok(options) => options,
             Err(cause) => throw!(Input, "the option {name}={value:?} is refused: {}", cause.value(keywords.py())),
         };
     }
-    Ok(options)
+    Ok((options, functions))
 }
 
-fn set(options: Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Options> {
+fn set(options: Options, name: &str, value: &Bound<'_, PyAny>, held: &mut HostFunctions) -> PyResult<Options> {
     Ok(match name {
         "threads" => options.threads(value.extract()?),
         "openmp_threads" => match (value.extract::<u16>()?, OpenMp::find(value.extract()?)) {
@@ -46,8 +45,10 @@ fn set(options: Options, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Optio
         "host_functions" => {
             let functions: HashMap<String, Py<PyAny>> = value.extract()?;
             functions.into_iter().fold(options, |options, (name, function)| {
+                let function = Arc::new(function);
+                held.push(Arc::clone(&function));
                 options.host_function(&name, move |operands, results| {
-                    Python::attach(|py| {
+                    gil::acquire(|py| {
                         call_host(function.bind(py), operands, results).map_err(|it| set_aside(py, it, ErrorKind::Host))
                     })
                 })
@@ -77,15 +78,4 @@ fn call_host(function: &Bound<'_, PyAny>, operands: &[View<'_>], results: &mut [
         result.copy_from(Borrowed::new(array, Some(result.dtype()))?.view()).or_raise()
     };
     results.iter_mut().zip(&returned).try_for_each(copy)
-}
-
-fn is_interrupted() -> bool {
-    thread_local! {
-        static LAST_LOOK: Cell<Instant> = Cell::new(Instant::now());
-    }
-    if LAST_LOOK.get().elapsed() < SIGNAL_INTERVAL {
-        return false;
-    }
-    LAST_LOOK.set(Instant::now());
-    Python::attach(|py| py.check_signals().map_err(cancel_with).is_err())
 }

@@ -7,11 +7,13 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
-use tenlift::{Format, Loader, Port, Stage, Tensor};
+use pyo3::{PyTraverseError, PyVisit};
+use tenlift::{Format, Loader, Options, Port, Stage, Tensor};
 
 use crate::arrays::{Borrowed, Inputs, to_ndarray, views, views_to_write};
 use crate::errors::{OrRaise, throw};
-use crate::options::options;
+use crate::gil;
+use crate::options::{HostFunctions, options};
 use crate::registry::current;
 
 /// A graph with its constants.
@@ -30,27 +32,44 @@ fn loader(external: External) -> Loader {
 impl Model {
     #[staticmethod]
     fn from_path(py: Python<'_>, path: PathBuf, external: External) -> PyResult<Model> {
-        py.detach(|| loader(external).load(path)).map(Model).or_raise()
+        gil::release(py, || loader(external).load(path)).map(Model).or_raise()
     }
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, bytes: PyBackedBytes, external: External) -> PyResult<Model> {
-        py.detach(|| loader(external).load_bytes(bytes)).map(Model).or_raise()
+        gil::release(py, || loader(external).load_bytes(bytes)).map(Model).or_raise()
     }
 
     fn with_sizes(&self, py: Python<'_>, sizes: HashMap<String, usize>) -> PyResult<Model> {
         let sizes: Vec<_> = sizes.iter().map(|(name, &size)| (name.as_str(), size)).collect();
-        py.detach(|| self.0.with_sizes(&sizes)).map(Model).or_raise()
+        gil::release(py, || self.0.with_sizes(&sizes)).map(Model).or_raise()
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &py.detach(|| self.0.to_bytes()).or_raise()?))
+        let bytes = gil::release(py, || self.0.to_bytes()).or_raise()?;
+        // Unlike `PyBytes::new`, this raises `MemoryError`.
+        PyBytes::new_with(py, bytes.len(), |room| {
+            room.copy_from_slice(&bytes);
+            Ok(())
+        })
+    }
+
+    /// Feeds the graph and its constants to one of `hashlib`'s hashers, a piece at a time.
+    fn digest(&self, hasher: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (text, tensors) = tenlift_graph::text::print(&*self.0.graph().or_raise()?, "weights");
+        hasher.call_method1("update", (text.as_bytes(),))?;
+        for (_, tensor) in tensors {
+            tensor.bytes().chunks(1 << 16).try_for_each(|piece| hasher.call_method1("update", (piece,)).map(drop))?;
+        }
+        Ok(())
     }
 
     /// With `now`, compiles for row-major inputs. Otherwise the first call compiles for the inputs that it is given.
     fn compile(&self, keywords: Bound<'_, PyDict>, now: bool) -> PyResult<Program> {
-        let options = options(&keywords)?;
-        Program::new(keywords, || if now { self.0.compile(&options) } else { tenlift::Program::new(&self.0, &options) })
+        Program::new(
+            keywords,
+            |options| if now { self.0.compile(options) } else { tenlift::Program::new(&self.0, options) },
+        )
     }
 }
 
@@ -61,6 +80,7 @@ pub(crate) struct Program {
     input_names: Vec<Py<PyString>>,
     output_names: Vec<Py<PyString>>,
     keywords: Py<PyDict>,
+    host_functions: HostFunctions,
     /// Whether the graph says all that the program does, as it does not for loops that were written by hand.
     has_graph: bool,
 }
@@ -68,13 +88,13 @@ pub(crate) struct Program {
 impl Program {
     pub fn new(
         keywords: Bound<'_, PyDict>,
-        make: impl FnOnce() -> tenlift::Result<tenlift::Program> + Send,
+        make: impl FnOnce(&Options) -> tenlift::Result<tenlift::Program> + Send,
     ) -> PyResult<Program> {
-        let py = keywords.py();
-        let program = py.detach(make).or_raise()?;
+        let (py, (options, host_functions)) = (keywords.py(), options(&keywords)?);
+        let program = gil::release(py, || make(&options)).or_raise()?;
         let names = |ports: &[Port]| ports.iter().map(|port| PyString::intern(py, port.name()).unbind()).collect();
         let (input_names, output_names) = (names(program.inputs()), names(program.outputs()));
-        Ok(Program { program, input_names, output_names, keywords: keywords.unbind(), has_graph: true })
+        Ok(Program { program, input_names, output_names, keywords: keywords.unbind(), host_functions, has_graph: true })
     }
 
     pub fn without_graph(self) -> Program {
@@ -92,9 +112,13 @@ impl Program {
     }
 
     #[inline]
-    pub fn outputs_of(&self, py: Python<'_>, inputs: &[Borrowed<'_>]) -> PyResult<Vec<Tensor>> {
+    pub fn outputs_of(&self, py: Python<'_>, inputs: &[Borrowed<'_>]) -> tenlift::Result<Vec<Tensor>> {
         let views = views(inputs);
-        py.detach(|| self.program.call(&views)).or_raise()
+        gil::release(py, || self.program.call(&views))
+    }
+
+    pub fn constant_bytes(&self) -> usize {
+        self.program.constant_bytes()
     }
 
     /// The inputs, from a mapping of their names or a sequence.
@@ -150,7 +174,7 @@ impl Program {
     /// the graph's outputs. Inputs are not copied.
     fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let (py, outputs) = (inputs.py(), PyDict::new(inputs.py()));
-        for (name, tensor) in self.output_names.iter().zip(self.outputs_of(py, &self.inputs_in(inputs)?)?) {
+        for (name, tensor) in self.output_names.iter().zip(self.outputs_of(py, &self.inputs_in(inputs)?).or_raise()?) {
             outputs.set_item(name, to_ndarray(py, tensor)?)?;
         }
         Ok(outputs)
@@ -160,7 +184,11 @@ impl Program {
     #[pyo3(signature = (*inputs))]
     fn __call__<'py>(&self, inputs: &Bound<'py, PyTuple>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let py = inputs.py();
-        self.outputs_of(py, &self.inputs_in(inputs)?)?.into_iter().map(|tensor| to_ndarray(py, tensor)).collect()
+        self.outputs_of(py, &self.inputs_in(inputs)?)
+            .or_raise()?
+            .into_iter()
+            .map(|tensor| to_ndarray(py, tensor))
+            .collect()
     }
 
     /// As `run`, into writable C-contiguous arrays of the caller's, which overlap nothing else in the call.
@@ -168,7 +196,7 @@ impl Program {
         let (py, inputs) = (inputs.py(), self.inputs_in(inputs)?);
         let mut outputs = outputs.iter().map(Borrowed::output).collect::<PyResult<Inputs<'_>>>()?;
         let (read, mut written) = (views(&inputs), views_to_write(&mut outputs, &inputs)?);
-        py.detach(|| self.program.call_into(&read, &mut written)).or_raise()
+        gil::release(py, || self.program.call_into(&read, &mut written)).or_raise()
     }
 
     /// The name, dtype and shape of each input.
@@ -192,7 +220,7 @@ impl Program {
     /// How many compiled forms the program holds: one for each pattern of strides or of broadcasting.
     #[getter]
     fn specializations(&self, py: Python<'_>) -> usize {
-        py.detach(|| self.program.specializations())
+        gil::release(py, || self.program.specializations())
     }
 
     /// A stage of the compiler (graph, optimized, loops, fused, scheduled, plan, clif, asm or all) as text, dot or html.
@@ -207,14 +235,17 @@ impl Program {
         };
         let inputs = inputs.map(|inputs| self.inputs_in(inputs)).transpose()?;
         let views = inputs.as_deref().map(views);
-        py.detach(|| self.program.dump(&stages, format, views.as_deref())).or_raise()
+        gil::release(py, || self.program.dump(&stages, format, views.as_deref())).or_raise()
     }
 
     /// Compares compiled code with the interpreter. Gives a description of the first value that differs, or `None`.
     fn check(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
         let (py, inputs) = (inputs.py(), self.inputs_in(inputs)?);
         let views = views(&inputs);
-        Ok(py.detach(|| self.program.check(&views)).or_raise()?.difference.map(|difference| difference.to_string()))
+        Ok(gil::release(py, || self.program.check(&views))
+            .or_raise()?
+            .difference
+            .map(|difference| difference.to_string()))
     }
 
     /// Calls the program for about `seconds`, and gives the time of each stage of the compiler and of each kernel.
@@ -223,7 +254,7 @@ impl Program {
         let (py, inputs) = (inputs.py(), self.inputs_in(inputs)?);
         let Ok(duration) = Duration::try_from_secs_f64(seconds) else { throw!(Input, "{seconds} is not a duration") };
         let views = views(&inputs);
-        let profile = py.detach(|| self.program.profile(&views, duration)).or_raise()?;
+        let profile = gil::release(py, || self.program.profile(&views, duration)).or_raise()?;
         let stages: Vec<_> = profile.stages.iter().map(|(name, time)| (*name, time.as_secs_f64())).collect();
         let kernels = profile
             .kernels
@@ -236,12 +267,24 @@ impl Program {
     /// Saves the graph and its constants as `.tl` or `.onnx`, by the extension of `path`.
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         let model = self.model()?;
-        py.detach(|| model.save(path)).or_raise()
+        gil::release(py, || model.save(path)).or_raise()
     }
 
     /// Frees the scratch memory that calls keep. The next call allocates it again.
     fn release(&self, py: Python<'_>) {
-        py.detach(|| self.program.release());
+        gil::release(py, || self.program.release());
+    }
+
+    /// The bytes of the constants and of the idle scratch.
+    #[getter]
+    fn _held_bytes(&self) -> usize {
+        self.program.constant_bytes() + self.program.scratch_bytes()
+    }
+
+    /// A host function may lead back to the program. The function's own references then break the cycle.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.host_functions.iter().try_for_each(|function| visit.call(&**function))?;
+        visit.call(&self.keywords)
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {

@@ -6,10 +6,11 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tenlift::{ErrorKind, OpDef, Param, ParamKind, Registry, Type};
 use tenlift_core::fork::Lock;
-use tenlift_graph::Call;
+use tenlift_graph::{Call, Promotion};
 
 use crate::builder::{Builder, Value, argument_from_python, argument_to_python};
 use crate::errors::{OrRaise, set_aside, throw};
+use crate::gil;
 use crate::loops::Function;
 use crate::size::type_to_python;
 
@@ -22,9 +23,12 @@ pub(crate) fn current() -> Arc<Registry> {
 /// A parameter's name, its former names, its kind, whether it has a default, and the default.
 type Parameter<'py> = (String, Vec<String>, String, bool, Option<Bound<'py, PyAny>>);
 
-/// The name, the line of documentation and the parameters of each op.
+/// An op's name, its line of documentation, its parameters, and whether it turns integers into floats.
+type Description<'py> = (String, String, Vec<Parameter<'py>>, bool);
+
+/// Every op.
 #[pyfunction]
-pub(crate) fn ops(py: Python<'_>) -> PyResult<Vec<(String, String, Vec<Parameter<'_>>)>> {
+pub(crate) fn ops(py: Python<'_>) -> PyResult<Vec<Description<'_>>> {
     let describe = |op: &OpDef| {
         let parameters = op.params.iter().map(|param| {
             let default =
@@ -32,7 +36,8 @@ pub(crate) fn ops(py: Python<'_>) -> PyResult<Vec<(String, String, Vec<Parameter
             let kind = format!("{:?}", param.kind);
             Ok((param.name.clone(), param.former_names.clone(), kind, default.is_some(), default.transpose()?))
         });
-        Ok((op.name.clone(), op.doc.clone(), parameters.collect::<PyResult<_>>()?))
+        let makes_floats = matches!(op.promotion, Promotion::Float | Promotion::Divide);
+        Ok((op.name.clone(), op.doc.clone(), parameters.collect::<PyResult<_>>()?, makes_floats))
     };
     current().iter().map(|(_, op)| describe(op)).collect()
 }
@@ -75,7 +80,7 @@ pub(crate) fn register_composite(
     decompose: Py<PyAny>,
 ) -> PyResult<()> {
     let rule = move |builder: &tenlift::Builder, call: &Call| {
-        Python::attach(|py| {
+        gil::acquire(|py| {
             let results = Builder::lend(py, builder, |lent| {
                 let mut tensor = |&value: &tenlift::Value| Value::from(value).into_bound_py_any(py);
                 let args = call.args.iter().map(|arg| argument_to_python(py, arg, &mut tensor));
@@ -92,7 +97,7 @@ pub(crate) fn register_composite(
 #[pyfunction]
 pub(crate) fn register_primitive(name: &str, doc: String, signature: Signature<'_>, define: Py<PyAny>) -> PyResult<()> {
     let rule = move |call: &Call<Type>| {
-        Python::attach(|py| {
+        gil::acquire(|py| {
             let function = || {
                 let mut tensor = |ty: &Type| type_to_python(py, ty)?.into_bound_py_any(py);
                 let args = call.args.iter().map(|arg| argument_to_python(py, arg, &mut tensor));

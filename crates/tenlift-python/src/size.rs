@@ -3,7 +3,8 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tenlift::{DType, Type};
-use tenlift_core::int::Ranges;
+use tenlift_core::int::{Atom, Operation, Ranges};
+use tenlift_graph::Sizes;
 
 use crate::errors::{OrRaise, throw};
 
@@ -37,6 +38,29 @@ pub(crate) fn type_from_python((dtype, shape): &PyType<'_>) -> PyResult<Type> {
 
 pub(crate) fn type_to_python<'py>(py: Python<'py>, ty: &Type) -> PyResult<PyType<'py>> {
     Ok((ty.dtype.name().into(), ty.shape.iter().map(|size| to_python(py, size)).collect::<PyResult<_>>()?))
+}
+
+/// `size` as a Python expression. It calls `broadcast` for the size that several broadcast to.
+pub(crate) fn formula(size: &tenlift::Int, sizes: &Sizes) -> String {
+    let factor = |atom: &Atom| match atom {
+        Atom::Symbol(symbol) => match sizes.broadcasts.iter().find(|(name, _)| name == symbol) {
+            Some((_, all)) => {
+                format!("broadcast({})", all.iter().map(|it| formula(it, sizes)).collect::<Vec<_>>().join(", "))
+            }
+            None => symbol.name().into(),
+        },
+        Atom::Apply(operation, a, b) => match (operation, formula(a, sizes), formula(b, sizes)) {
+            (Operation::Div, a, b) => format!("({a} // {b})"),
+            (Operation::Mod, a, b) => format!("({a} % {b})"),
+            (Operation::Min, a, b) => format!("min({a}, {b})"),
+            (Operation::Max, a, b) => format!("max({a}, {b})"),
+        },
+        Atom::Var(_) | Atom::Data(_) => unreachable!("the builder refuses these in a size"),
+    };
+    let terms = size.terms().iter().map(|term| {
+        term.factors.iter().fold(format!(" + {}", term.coefficient), |text, atom| text + " * " + &factor(atom))
+    });
+    format!("({}{})", size.offset(), terms.collect::<String>())
 }
 
 #[pymethods]

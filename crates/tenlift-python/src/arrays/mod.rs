@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyFloat, PyInt};
-use pyo3::{PyTypeInfo, intern};
+use pyo3::{IntoPyObjectExt, PyTypeInfo, intern};
 use smallvec::SmallVec;
 use tenlift::{DType, Scalar, Tensor, View, ViewMut};
 
@@ -45,8 +45,14 @@ impl<'py> Borrowed<'py> {
         }
     }
 
+    /// The elements of an `ndarray`, if they can be read where they are.
+    pub fn in_place(object: &Bound<'py, PyAny>) -> PyResult<Option<Borrowed<'py>>> {
+        numpy::borrow(object)
+    }
+
     fn convert(object: &Bound<'py, PyAny>, dtype: Option<DType>) -> PyResult<Borrowed<'py>> {
         let py = object.py();
+        crate::gil::survive_exit();
         if let Some(borrowed) = Self::foreign(object)? {
             return Ok(borrowed);
         }
@@ -66,21 +72,21 @@ impl<'py> Borrowed<'py> {
 
     fn foreign(object: &Bound<'py, PyAny>) -> PyResult<Option<Borrowed<'py>>> {
         if let Ok(capsule) = object.cast::<PyCapsule>() {
-            return dlpack::borrow(capsule).map(Some);
+            return dlpack::borrow(capsule, true).map(Some);
         }
-        let export = intern!(object.py(), "__dlpack__");
-        if is_ndarray(object, true)? || !object.hasattr(export)? {
-            return Ok(None);
-        }
-        match object.call_method0(export) {
-            Ok(capsule) => dlpack::borrow(capsule.cast()?).map(Some),
-            Err(cause) => throw!(Input, "the array cannot be exported: {}", cause.value(object.py())),
-        }
+        let is_foreign = !is_ndarray(object, true)? && object.hasattr(intern!(object.py(), "__dlpack__"))?;
+        is_foreign.then(|| dlpack::export(object)).transpose()
     }
 
     /// An array that a call is to write.
     pub fn output(object: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
-        let borrowed = numpy::borrow(object)?.map_or_else(|| Self::foreign(object), |borrowed| Ok(Some(borrowed)))?;
+        let borrowed = match numpy::borrow(object)? {
+            None if is_ndarray(object, true)? => {
+                numpy::borrow(&object.py().import("tenlift._dtypes")?.call_method1("plain_view", (object,))?)?
+            }
+            None => Self::foreign(object)?,
+            borrowed => borrowed,
+        };
         match borrowed {
             Some(borrowed) if borrowed.writable && borrowed.view().is_row_major() => Ok(borrowed),
             _ => throw!(Input, "an output must be a writable, C-contiguous array in this machine's byte order"),
@@ -154,6 +160,27 @@ pub(crate) fn views_to_write<'a>(
 /// A copy of an array's elements.
 pub(crate) fn to_tensor(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     Borrowed::new(object, None)?.view().to_tensor().or_raise()
+}
+
+/// A copy of an array, as NumPy's.
+#[pyfunction]
+pub(crate) fn copy<'py>(array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    to_ndarray(array.py(), to_tensor(array)?)
+}
+
+/// A `bool`, an `int` or a `float`.
+pub(crate) fn from_scalar(py: Python<'_>, number: Scalar) -> PyResult<Bound<'_, PyAny>> {
+    match number.dtype() {
+        DType::Bool => number.to::<bool>().into_bound_py_any(py),
+        dtype if dtype.is_float() => number.to::<f64>().into_bound_py_any(py),
+        dtype if dtype.is_signed() => number.to::<i64>().into_bound_py_any(py),
+        _ => number.to::<u64>().into_bound_py_any(py),
+    }
+}
+
+/// The element of a tensor with no axes, as one of Python's numbers.
+pub(crate) fn to_number<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+    tensor.scalars().next().map_or_else(|| throw!(Internal, "a number is empty"), |number| from_scalar(py, number))
 }
 
 /// The name of an array's dtype, and its shape.

@@ -1,24 +1,30 @@
-//! The arguments of an op, and the rule for traced Python numbers.
+//! The arguments of an op, and the rule for Python's numbers.
 //!
-//! A number that is an argument of a jitted function is an input of the graph, so that a new value compiles nothing.
-//! It is *weak*: held as `f64` or `i64`, and promoted as a literal would be when it meets a tensor.
+//! A number is *bare* until it meets a tensor. It is either a literal, or a *weak* value of the graph, such as an
+//! argument of a jitted function: one that is held as `f64`, `i64` or `bool`, and promoted as a literal would be. An op
+//! on bare numbers alone works in those dtypes, and gives a weak value.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString};
-use tenlift::{Arg, Builder, DType, Result, Scalar, Values};
+use tenlift::{Arg, Builder, DType, OpDef, Param, Result, Scalar, Values};
 use tenlift_core::{Priority, promote};
 use tenlift_graph::Promotion;
 
 use super::Value;
+use crate::arrays::from_scalar;
 use crate::errors::throw;
 use crate::size;
+use crate::tree::StandIn;
 
 pub(crate) fn argument_from_python(object: &Bound<'_, PyAny>, in_list: bool) -> PyResult<Arg<Value>> {
     Ok(if object.is_none() {
         Arg::None
     } else if let Ok(value) = object.cast::<Value>() {
         Arg::Value(*value.get())
+    } else if object.is_instance_of::<StandIn>() {
+        // It is from another trace than this one, which can only use its value.
+        argument_from_python(&object.getattr("_step")?.call_method0("fixed")?, in_list)?
     } else if let Ok(flag) = object.cast::<PyBool>() {
         Arg::Scalar(flag.is_true().into())
     } else if let Ok(number) = object.cast::<PyFloat>() {
@@ -44,10 +50,7 @@ pub(crate) fn argument_to_python<'py, V>(
         Arg::None => Ok(py.None().into_bound(py)),
         Arg::Value(value) => tensor(value),
         Arg::Int(int) => size::to_python(py, int),
-        Arg::Scalar(number) if number.dtype() == DType::Bool => number.to::<bool>().into_bound_py_any(py),
-        Arg::Scalar(number) if number.dtype().is_float() => number.to::<f64>().into_bound_py_any(py),
-        Arg::Scalar(number) if number.dtype().is_signed() => number.to::<i64>().into_bound_py_any(py),
-        Arg::Scalar(number) => number.to::<u64>().into_bound_py_any(py),
+        Arg::Scalar(number) => from_scalar(py, *number),
         Arg::Str(text) => (&**text).into_bound_py_any(py),
         Arg::DType(dtype) => dtype.name().into_bound_py_any(py),
         Arg::List(items) => items
@@ -59,57 +62,106 @@ pub(crate) fn argument_to_python<'py, V>(
     }
 }
 
-/// Applies the op `name`, given an argument for each parameter. Says too whether the results are weak.
-pub(super) fn apply(builder: &Builder, name: &str, args: &[Arg<Value>]) -> Result<(Values, bool)> {
+/// Applies the op `name`, given an argument for each parameter.
+pub(super) fn apply(builder: &Builder, name: &str, args: &[Arg<Value>]) -> Result<Vec<Value>> {
     let id = builder.registry().lookup(name)?;
-    let (op, operands) = (&builder.registry()[id], Arg::operands(args));
-    operands.iter().try_for_each(|operand| builder.check_usable(operand.value))?;
-    let mut plain: Vec<Arg> = args.iter().map(|arg| arg.map(&mut |operand| operand.value, &mut Clone::clone)).collect();
-    if !operands.iter().any(|operand| operand.weak) {
-        return Ok((builder.apply(id, plain)?, false));
+    let (op, values) = (&builder.registry()[id], Arg::operands(args));
+    values.iter().try_for_each(|operand| builder.check_usable(operand.value))?;
+    // `bitcast` reads the bits of the tensor that its operand would make.
+    if operands(op, args).next().is_some() && values.iter().all(|operand| operand.weak) && op.name != "bitcast" {
+        let results = as_numbers(builder, op, args).and_then(|args| builder.apply(id, args));
+        let is_number = |value| matches!(builder.dtype(value), DType::F64 | DType::I64 | DType::U64 | DType::Bool);
+        // An op that makes a tensor out of numbers, as `stack` does, makes one of the default dtype.
+        if let Some(results) = results.ok().filter(|results| results.iter().all(|&it| builder.rank(it) == 0)) {
+            let weak = |value| op.name != "astype" && is_number(value);
+            return Ok(results.into_iter().map(|value| Value { value, weak: weak(value) }).collect());
+        }
     }
-    let is_promoted = |param: &tenlift::Param| param.is_operand() && param.promoted && op.promotion != Promotion::None;
-    let promoted =
-        || op.params.iter().zip(args).filter(|(param, _)| is_promoted(param)).flat_map(|(_, arg)| arg.items());
-    let ranked = promoted().filter_map(|item| match item {
-        Arg::Value(it) if it.weak => Some((builder.dtype(it.value), Priority::Scalar)),
-        Arg::Value(it) if builder.rank(it.value) == 0 => Some((builder.dtype(it.value), Priority::ZeroDim)),
-        Arg::Value(it) => Some((builder.dtype(it.value), Priority::Tensor)),
-        Arg::Scalar(number) => Some((number.dtype(), Priority::Scalar)),
-        Arg::Int(_) => Some((DType::I64, Priority::Scalar)),
-        _ => None,
+    Ok(among_tensors(builder, op, args, |args| builder.apply(id, args))?.into_iter().map(Value::from).collect())
+}
+
+/// Each operand with its parameter.
+fn operands<'a, V>(op: &'a OpDef, args: &'a [Arg<V>]) -> impl Iterator<Item = (&'a Param, &'a Arg<V>)> {
+    let given = op.params.iter().zip(args).filter(|(param, _)| param.is_operand());
+    given.flat_map(|(param, arg)| arg.items().iter().map(move |item| (param, item)))
+}
+
+fn is_promoted(op: &OpDef, param: &Param) -> bool {
+    param.promoted && op.promotion != Promotion::None
+}
+
+fn standing(builder: &Builder, operand: &Arg<Value>) -> (DType, Priority) {
+    match operand {
+        Arg::Value(it) if it.weak => (builder.dtype(it.value), Priority::Scalar),
+        Arg::Value(it) if builder.rank(it.value) == 0 => (builder.dtype(it.value), Priority::ZeroDim),
+        Arg::Value(it) => (builder.dtype(it.value), Priority::Tensor),
+        Arg::Scalar(number) => (number.dtype(), Priority::Scalar),
+        _ => (DType::I64, Priority::Scalar),
+    }
+}
+
+/// The dtype that the builder would give the promoted operands, were the weak ones literals.
+fn common_dtype(builder: &Builder, op: &OpDef, args: &[Arg<Value>]) -> Option<DType> {
+    let promoted = operands(op, args).filter(|(param, _)| is_promoted(op, param));
+    let common = promote(promoted.map(|(_, operand)| standing(builder, operand))).ok()?;
+    Some(match op.promotion {
+        Promotion::Bool => DType::Bool,
+        Promotion::Float | Promotion::Divide if !common.is_float() => DType::F32,
+        _ => common,
+    })
+}
+
+/// `args`, with each operand for which `dtype_for` gives a dtype made a value of that.
+fn converted(
+    builder: &Builder,
+    op: &OpDef,
+    args: &[Arg<Value>],
+    dtype_for: impl Fn(&Param, &Arg<Value>) -> Option<DType>,
+) -> Result<Vec<Arg>> {
+    let convert = |param: &Param, item: &Arg<Value>| {
+        let plain = item.map(&mut |operand| operand.value, &mut Clone::clone);
+        match dtype_for(param, item).filter(|_| param.is_operand() && plain != Arg::None) {
+            Some(dtype) => builder.operand(&plain, dtype).map(Arg::from),
+            None => Ok(plain),
+        }
+    };
+    let each = op.params.iter().zip(args).map(|(param, arg)| match arg {
+        Arg::List(items) => items.iter().map(|item| convert(param, item)).collect::<Result<_>>().map(Arg::List),
+        _ => convert(param, arg),
     });
-    let mut common = promote(ranked).ok();
-    let stays_weak = common.is_some() && operands.iter().all(|operand| operand.weak);
-    let needs_floats = matches!(op.promotion, Promotion::Float | Promotion::Divide);
-    if stays_weak && (needs_floats || common == Some(DType::F32)) {
-        common = Some(DType::F64);
-    } else if needs_floats && common.is_some_and(|dtype| !dtype.is_float()) {
-        common = Some(DType::F32);
-    }
+    each.collect()
+}
+
+/// The arguments of an op on bare numbers alone, in which no float is narrowed.
+fn as_numbers(builder: &Builder, op: &OpDef, args: &[Arg<Value>]) -> Result<Vec<Arg>> {
+    let common = common_dtype(builder, op, args).map(|dtype| if dtype.is_float() { DType::F64 } else { dtype });
+    converted(builder, op, args, |param, operand| match is_promoted(op, param) {
+        true => common,
+        false => Some(standing(builder, operand).0),
+    })
+}
+
+/// The results of `apply`, once each weak value has the dtype that a literal in its place would be given.
+fn among_tensors(
+    builder: &Builder,
+    op: &OpDef,
+    args: &[Arg<Value>],
+    apply: impl FnOnce(Vec<Arg>) -> Result<Values>,
+) -> Result<Values> {
+    let has_weak = Arg::operands(args).iter().any(|operand| operand.weak);
+    let common = common_dtype(builder, op, args).filter(|_| has_weak);
     // A number that scales a half stays `f32`, as a literal does.
     let rounded =
         common.filter(|dtype| dtype.is_half() && matches!(op.promotion, Promotion::Multiply | Promotion::Divide));
-    for ((param, arg), plain) in op.params.iter().zip(args).zip(&mut plain) {
-        let items = if let Arg::List(items) = plain { &mut items[..] } else { std::slice::from_mut(plain) };
-        for (given, item) in arg.items().iter().zip(items) {
-            let Arg::Value(Value { value, weak }) = *given else { continue };
-            let dtype = match common.filter(|_| is_promoted(param)) {
-                Some(_) if rounded.is_some() => DType::F32,
-                Some(common) if weak => common,
-                None if weak && name != "astype" && builder.dtype(value).is_float() => DType::F32,
-                _ => continue,
-            };
-            *item = builder.convert(value, dtype)?.into();
+    let results = apply(converted(builder, op, args, |param, operand| {
+        let Arg::Value(Value { value, weak }) = *operand else { return None };
+        match common.filter(|_| is_promoted(op, param)) {
+            Some(_) if rounded.is_some() => Some(DType::F32),
+            Some(common) => weak.then_some(common),
+            None => (weak && builder.dtype(value).is_float()).then_some(DType::F32),
         }
-    }
-    let mut results = builder.apply(id, plain)?;
-    if let Some(half) = rounded {
-        results = results.into_iter().map(|result| builder.convert(result, half)).collect::<Result<_>>()?;
-    }
-    let is_weak =
-        stays_weak && results.iter().all(|&result| builder.rank(result) == 0 && builder.dtype(result) != DType::Bool);
-    Ok((results, is_weak))
+    })?)?;
+    results.into_iter().map(|result| rounded.map_or(Ok(result), |half| builder.convert(result, half))).collect()
 }
 
 /// A Python number as a constant of the dtype that holds it best.

@@ -3,13 +3,15 @@
 mod arguments;
 
 use std::cell::RefCell;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::thread::{self, ThreadId};
 
 use pyo3::prelude::*;
+use rustc_hash::FxBuildHasher;
 use tenlift::{Arg, DType, Result, Symbol, Type, Values};
 use tenlift_core::error;
-use tenlift_graph::Mode;
+use tenlift_graph::{Definition, Mode};
 
 use self::arguments::apply;
 pub(crate) use self::arguments::{argument_from_python, argument_to_python};
@@ -149,7 +151,7 @@ impl Builder {
         let number = arguments::number(number)?;
         self.with(|b| {
             let value = number.map_or_else(|size| b.size_value(size), |number| b.scalar(number));
-            Ok(Value { value, weak: b.dtype(value) != DType::Bool })
+            Ok(Value { value, weak: true })
         })
     }
 
@@ -190,8 +192,26 @@ impl Builder {
 
     fn apply(&self, name: &str, args: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<Value>> {
         let args: Vec<Arg<Value>> = args.iter().map(|arg| argument_from_python(arg, false)).collect::<PyResult<_>>()?;
-        let (results, weak) = self.with(|b| apply(b, name, &args))?;
-        Ok(results.into_iter().map(|value| Value { value, weak }).collect())
+        self.with(|b| apply(b, name, &args))
+    }
+
+    /// Adds the nodes of a model, with `inputs` in place of its inputs.
+    fn inline(&self, model: &Model, inputs: Vec<Value>) -> PyResult<Vec<Value>> {
+        self.with(|b| b.inline(&*model.0.graph()?, &plain(&inputs))).map(strong)
+    }
+
+    /// A hash of the elements of a constant.
+    fn digest(&self, value: Value) -> PyResult<u64> {
+        self.with(|b| match b.definition(value.value) {
+            Definition::Constant(tensor) => Ok(FxBuildHasher.hash_one(tensor.bytes())),
+            Definition::Scalar(scalar) => Ok(scalar.bits()),
+            _ => Err(error!(Internal, "only a constant has a digest")),
+        })
+    }
+
+    /// A size as a Python expression of the symbols that inputs bind.
+    fn formula(&self, size: &size::Int) -> PyResult<String> {
+        self.with(|b| Ok(b.inspect(|graph| size::formula(&size.0, &graph.sizes))))
     }
 
     fn host_call(&self, function: &str, operands: Vec<Value>, results: Vec<PyType<'_>>) -> PyResult<Vec<Value>> {

@@ -13,7 +13,6 @@ pub(crate) use self::schedule::{Buffer, Loop, Schedule};
 use crate::arrays::to_tensor;
 use crate::builder::argument_from_python;
 use crate::errors::{OrRaise, throw};
-use crate::options::options;
 use crate::program::Program;
 use crate::size::{PyType, shape_from_python, type_from_python, type_to_python};
 
@@ -70,6 +69,7 @@ impl Scope {
 impl Scope {
     #[new]
     fn new(name: &str) -> Scope {
+        crate::gil::survive_exit();
         Scope { thread: thread::current().id(), scope: tenlift::loops::Scope::new(name) }
     }
 
@@ -208,8 +208,7 @@ pub(crate) struct Function(pub tenlift::loops::Function);
 #[pymethods]
 impl Function {
     fn compile(&self, keywords: Bound<'_, PyDict>) -> PyResult<Program> {
-        let options = options(&keywords)?;
-        Program::new(keywords, || self.0.compile(&options)).map(Program::without_graph)
+        Program::new(keywords, |options| self.0.compile(options)).map(Program::without_graph)
     }
 
     fn schedule(&self) -> PyResult<Schedule> {

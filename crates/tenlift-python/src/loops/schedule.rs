@@ -5,7 +5,6 @@ use pyo3::types::PyDict;
 use tenlift::loops::{self, Tail};
 
 use crate::errors::{OrRaise, throw};
-use crate::options::options;
 use crate::program::Program;
 
 /// A loop of a schedule.
@@ -52,8 +51,7 @@ impl Schedule {
     #[pyo3(signature = (**keywords))]
     fn compile(&self, py: Python<'_>, keywords: Option<Bound<'_, PyDict>>) -> PyResult<Program> {
         let keywords = keywords.unwrap_or_else(|| PyDict::new(py));
-        let options = options(&keywords)?;
-        Program::new(keywords, || self.0.compile(&options)).map(Program::without_graph)
+        Program::new(keywords, |options| self.0.compile(options)).map(Program::without_graph)
     }
 
     /// A schedule that goes on from here by itself.

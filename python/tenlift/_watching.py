@@ -1,0 +1,100 @@
+"""Watching which code a traced function runs, for the two things that no stand-in can notice: a call of `type`, and the
+reading of an ordinary object's attribute."""
+
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
+
+# Code that has one of these names may read an attribute that it does not name.
+_INDIRECT = {
+    "getattr",
+    "hasattr",
+    "vars",
+    "dir",
+    "attrgetter",
+    "__dict__",
+    "__getattribute__",
+    "__reduce_ex__",
+    "dumps",
+}
+
+
+def is_library(module: Any) -> bool:
+    """Whether the module of this name is Python's or NumPy's."""
+    package = str(module).partition(".")[0]
+    return package == "numpy" or package in sys.stdlib_module_names or package.startswith("namedtuple_")
+
+
+def _is_ours(frame: FrameType) -> bool:
+    """Whether the frame is of this package, or of a library that this package has called."""
+    while frame.f_back is not None and is_library(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == __package__
+
+
+def _strings(constants: tuple[Any, ...]) -> list[str]:
+    return [text for it in constants for text in (_strings(it) if type(it) is tuple else [it]) if type(text) is str]
+
+
+@dataclass
+class Reading:
+    """What is known of the code that ran."""
+
+    # The globals and attributes that it names.
+    names: set[str] = field(default_factory=set)
+    # Whether it can have read no other attribute.
+    is_complete: bool = False
+    may_call_type: bool = True
+
+
+def read(run: Callable[[], object]) -> Reading:
+    """Calls `run`, and reads the code of each function that it enters."""
+    codes: dict[int, tuple[CodeType, dict[str, Any]]] = {}
+
+    def note(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and id(frame.f_code) not in codes and not _is_ours(frame):
+            codes[id(frame.f_code)] = frame.f_code, frame.f_globals
+
+    # A debugger or a profiler keeps its own hook.
+    hooks: list[tuple[Any, Any]] = [(sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile)]
+    present, install = next((hook for hook in hooks if hook[0]() is None), (lambda: None, lambda _: None))
+    install(note)
+    try:
+        run()
+    finally:
+        if saw_all := present() is note:
+            install(None)
+    names = {name for code, _ in codes.values() for name in code.co_names}
+    aliases = any(scope.get(name) is type for code, scope in codes.values() for name in code.co_names)
+    reading = Reading(names, saw_all and not names & _INDIRECT, not saw_all or "type" in names or aliases)
+    # A pattern of a `match` and a format string name attributes too.
+    for text in (text for code, _ in codes.values() for text in _strings(code.co_consts)):
+        names.update([text] if text.isidentifier() else re.findall(r"\.(\w+)", text) if "{" in text else [])
+    return reading
+
+
+def path(run: Callable[[], object]) -> int:
+    """Calls `run`, and gives a hash of the instructions that it executes outside this package and the libraries."""
+    digest = 0
+
+    def note(frame: FrameType, event: str, _: Any) -> Any:
+        nonlocal digest
+        if event == "call" and (is_library(frame.f_globals.get("__name__")) or _is_ours(frame)):
+            return None
+        frame.f_trace, frame.f_trace_opcodes = note, True
+        if event == "opcode":
+            digest = hash((digest, frame.f_code.co_firstlineno, frame.f_lasti))
+        return note
+
+    previous = sys.gettrace()
+    # Python 3.12 reports instructions only if some frame has asked before the hook is set.
+    sys._getframe().f_trace_opcodes = True
+    sys.settrace(note)
+    try:
+        run()
+    finally:
+        sys.settrace(previous)
+    return digest
