@@ -94,7 +94,7 @@ class Step:
 
 def step_of(value: Any) -> Step | None:
     """The step behind `value`, if it is a stand-in."""
-    return object.__getattribute__(value, "_step") if isinstance(value, _native.StandIn) else None
+    return object.__getattribute__(value, "_step") if issubclass(type(value), _native.StandIn) else None
 
 
 def present(value: Any) -> Any:
@@ -129,13 +129,18 @@ class Tape:
         self._builder = trace._builder
         self._sizes: dict[_native.Int, Any] = {}
 
+    def close(self) -> None:
+        """Lets go of the graph, whose constants a stored stand-in would otherwise keep."""
+        self.trace = None
+        del self._builder
+
     def argument(self, value: float, position: int, leaf: int, bound: float, lowered: _native.Value) -> Any:
         """A stand-in for the number that is this leaf of the arguments."""
         return _stand_in(Step(self, value, frozenset([position]), f"n{leaf}", bound, lowered=lowered))
 
     def size(self, size: Any, bound: float = _LARGEST_AXIS) -> Any:
         """A stand-in for one of the extension's sizes, unless it is a constant."""
-        if not isinstance(size, _native.Int):
+        if type(size) is not _native.Int:
             return size
         if size not in self._sizes:
             formula = self._builder.formula(size)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import itertools
+import math
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -46,23 +47,26 @@ class Call(NamedTuple):
 Variables = Mapping[int, int]
 
 
+_HANDLES = {_native.Value, _native.Closure, _native.Pullback, _native.Model}
+
+
 class _LoggedBuilder:
     """A builder that takes stand-ins, and logs each request."""
 
     def __init__(self, builder: _native.Builder, tape: Tape) -> None:
         self.log: list[Any] = []
-        self._builder, self._tape = builder, tape
+        self._builder, self._tape, self.set_source = builder, tape, builder.set_source
         # How the log writes each value or subgraph, which is kept so that no other takes its `id`.
         self._names: dict[int, tuple[Any, Any]] = {}
         self._counter = itertools.count()
 
     def _written(self, item: Any) -> Any:
-        item = present(self._tape.size(item) if type(item) is _native.Int else item)
-        if type(item) in (list, tuple):
-            return [self._written(each) for each in item]
-        if type(item) in (_native.Value, _native.Closure, _native.Pullback, _native.Model):
+        kind = type(item)
+        if kind is list or kind is tuple:
+            return [each if type(each) is int else self._written(each) for each in item]
+        if kind in _HANDLES:
             return self._names.setdefault(id(item), (("value", next(self._counter)), item))[0]
-        return item
+        return item if kind is str else present(self._tape.size(item))
 
     def _note(self, request: str, arguments: Any, result: Any) -> Any:
         self.log.append((request, self._written(arguments), self._written(result)))
@@ -164,7 +168,7 @@ class Run(Trace):
         return symbol
 
     def _size(self, size: Any) -> Any:
-        return self.tape.size(size)
+        return self.tape.size(size) if self.tape.trace else super()._size(size)
 
     def _constant(self, operand: Any, dtype: str | None) -> _native.Value:
         structure, leaves = _native.flatten(operand)
@@ -175,6 +179,7 @@ class Run(Trace):
     def record(self, function: Callable[..., Any]) -> None:
         """Runs the function."""
         args, keywords = self._arguments
+        del self._arguments
         try:
             with self:
                 self.results, leaves = _native.flatten(function(*args, **keywords))
@@ -185,7 +190,8 @@ class Run(Trace):
                 if self.variables:
                     _fix_all_within([self._host_functions, self.results.statics()])
         finally:
-            self.tape.trace, self._builder = None, self._plain
+            self.tape.close()
+            self._builder = self._plain
 
     def is_like(self, other: Run) -> bool:
         """Whether two logged runs have asked for the same graph, and returned the same structure."""
@@ -210,9 +216,11 @@ class Run(Trace):
         result = apply("astype", self._wrap(output), self._builder.type_of(output)[0])
         for name, number, value in self.fixed_inputs:
             self.set_source(f"the program holds only for {name} = {number!r}")
-            expected = np.asarray(number)
-            bits = apply("bitcast", apply("astype", self._wrap(value), expected.dtype), "i64")
-            holds = apply("take", np.array([True, False]), 2 * (bits != expected.view(np.int64)))
+            given = self._wrap(value)
+            differs = given != number if number == number else given == given
+            if number == 0 and isinstance(number, float):
+                differs |= 1 / given != math.copysign(math.inf, number)
+            holds = apply("take", np.array([True, False]), 2 * apply("astype", differs, "i64"))
             result = apply("where", holds, result, False)
         return self._value(result)
 

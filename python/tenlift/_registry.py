@@ -73,6 +73,9 @@ def _operand(trace: Trace, operand: Any, floats: set[str]) -> Any:
 
 
 def _floats_among(op: Op, operands: dict[int, Any]) -> set[str]:
+    """The dtypes of the floats that a list or a very large integer would meet, if there is one among the operands."""
+    if not any(type(it) in (list, tuple) or (type(it) is int and abs(it) >= 2**63) for it in operands.values()):
+        return set()
     found = {getattr(it, "_dtype", "f32" if isinstance(it, float) else "") for it in operands.values()}
     return {dtype for dtype in found if "f" in dtype} or ({"f32"} if op.makes_floats else set())
 

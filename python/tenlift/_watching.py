@@ -55,7 +55,10 @@ def read(run: Callable[[], object]) -> Reading:
     codes: dict[int, tuple[CodeType, dict[str, Any]]] = {}
 
     def note(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and id(frame.f_code) not in codes and not _is_ours(frame):
+        # This runs at every call, and nearly all are of this package.
+        if event != "call" or frame.f_globals.get("__package__") == __package__:
+            return
+        if id(frame.f_code) not in codes and not _is_ours(frame):
             codes[id(frame.f_code)] = frame.f_code, frame.f_globals
 
     # A debugger or a profiler keeps its own hook.

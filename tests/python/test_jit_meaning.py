@@ -39,7 +39,8 @@ def agree(function, calls, rtol=0.0, **settings):
         if isinstance(expected, int | str):
             assert found == expected, args
         else:
-            assert_allclose(found, expected, rtol=rtol, atol=0, err_msg=str(args), strict=True)
+            assert np.shape(found) == np.shape(expected) and np.result_type(found) == np.result_type(expected), args
+            assert_allclose(found, expected, rtol=rtol, atol=0, err_msg=str(args))
     return jitted
 
 
@@ -233,6 +234,10 @@ def test_a_program_refuses_another_value_for_a_number_that_is_fixed_in_it():
     for axis, floor, message in [(0, 1.0, "axis = -1"), (-1, -1.0, "floor = 1.0")]:
         with pytest.raises(tl.Error, match=message):
             program(TABLE, axis, 3.0, floor)
+    signed = tl.jit(lambda x, zero: x * math.copysign(1, zero)).program(X, -0.0)
+    assert signed(X, -0.0)[0][0] == -1
+    with pytest.raises(tl.Error, match="zero = -0.0"):
+        signed(X, 0.0)
     halved = tl.jit(lambda x: x / 2 if x.shape[0] > 4 else x, dynamic=True).program(np.ones(5))
     assert halved.inputs[0].shape == (5,)
 

@@ -114,14 +114,14 @@ fn scratch_can_be_capped_and_released() {
 }
 
 #[test]
-fn a_call_is_cancelled_between_any_two_launches() {
+fn a_call_is_cancelled_between_launches() {
     let asked = Arc::new(AtomicUsize::new(0));
     let counter = Arc::clone(&asked);
     let options = Options::new().interrupt(move || counter.fetch_add(1, Ordering::Relaxed) == 0);
     let program = model(LAYERS).compile(&options).unwrap();
-    let inputs = random_inputs(program.model(), &[("N", 9)]);
+    let inputs = random_inputs(program.model(), &[("N", 90)]);
     assert_eq!(program.call(&views(&inputs)).unwrap_err().kind(), ErrorKind::Cancelled);
-    assert!(result(&program, 9) == result(&compile(LAYERS), 9));
+    assert!(result(&program, 90) == result(&compile(LAYERS), 90));
     let profile = compile(LAYERS).profile(&views(&inputs), std::time::Duration::ZERO).unwrap();
     let launches: usize = profile.kernels.iter().map(|kernel| kernel.launches as usize).sum();
     assert_eq!(asked.load(Ordering::Relaxed), 1 + (launches - 1));

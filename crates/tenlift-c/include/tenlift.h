@@ -250,7 +250,7 @@ enum TenliftStatus tenlift_options_add_host_function(struct TenliftOptions *opti
                                                      TenliftHostFunction function,
                                                      void *user);
 
-// Has whichever threads call the program ask `function` between any two launches of kernels.
+// Has whichever threads call the program ask `function` between launches, and at each turn of a `while`.
 enum TenliftStatus tenlift_options_set_interrupt(struct TenliftOptions *options, TenliftInterrupt function, void *user);
 
 // Compiles and runs on up to `threads` of the host's threads, and starts none. Whichever threads call the program

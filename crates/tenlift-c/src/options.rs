@@ -141,7 +141,7 @@ pub unsafe extern "C" fn tenlift_options_add_host_function(
     }
 }
 
-/// Has whichever threads call the program ask `function` between any two launches of kernels.
+/// Has whichever threads call the program ask `function` between launches, and at each turn of a `while`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_options_set_interrupt(
     options: *mut TenliftOptions,

@@ -50,7 +50,7 @@ fn look_for_signals() -> bool {
     Python::try_attach(|py| look(py).map_err(cancel_with).is_err()).unwrap_or(false)
 }
 
-/// The time, to a few milliseconds. It is read between all launches, and this clock takes a fifth as long as `Instant`.
+/// The time, to a few milliseconds. It is read between launches, and this clock takes a fifth as long as `Instant`.
 #[cfg(target_os = "linux")]
 #[inline]
 fn now() -> Duration {

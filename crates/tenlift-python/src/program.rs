@@ -56,7 +56,8 @@ impl Model {
 
     /// Feeds the graph and its constants to one of `hashlib`'s hashers, a piece at a time.
     fn digest(&self, hasher: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (text, tensors) = tenlift_graph::text::print(&*self.0.graph().or_raise()?, "weights");
+        let (text, tensors) =
+            tenlift_graph::text::print(&*self.0.graph().or_raise()?, "weights", |name, _| name.into());
         hasher.call_method1("update", (text.as_bytes(),))?;
         for (_, tensor) in tensors {
             tensor.bytes().chunks(1 << 16).try_for_each(|piece| hasher.call_method1("update", (piece,)).map(drop))?;

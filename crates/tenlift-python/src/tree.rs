@@ -6,7 +6,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyT
 use pyo3::{PyTraverseError, PyTypeInfo, PyVisit, intern};
 use smallvec::SmallVec;
 
-use crate::arrays::{Borrowed, is_ndarray};
+use crate::arrays::{Borrowed, has, is_ndarray};
 use crate::errors::throw;
 use crate::gil;
 
@@ -140,7 +140,7 @@ impl<'py> Parts<'py> {
 fn is_array_like(object: &Bound<'_, PyAny>) -> PyResult<bool> {
     let py = object.py();
     let is_plain = object.is_none() || PyString::is_type_of(object) || PyType::is_type_of(object);
-    Ok(!is_plain && (object.hasattr(intern!(py, "__array__"))? || object.hasattr(intern!(py, "__dlpack__"))?))
+    Ok(!is_plain && (has(object, intern!(py, "__array__"))? || has(object, intern!(py, "__dlpack__"))?))
 }
 
 /// Whether two values are equal and of the same types at every depth. So `1`, `1.0` and `True` all differ, as do `0.0`
@@ -165,15 +165,13 @@ fn are_alike(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, depth: usize) -> PyResu
     } else if let (Ok(a), Ok(b)) = (a.cast_exact::<PyDict>(), b.cast_exact::<PyDict>()) {
         a.len() == b.len() && a.keys().iter().zip(b.keys()).chain(a.values().iter().zip(b.values())).all(items)
     } else if is_ndarray(a, false)? {
-        if !a.getattr(intern!(a.py(), "dtype"))?.eq(b.getattr(intern!(a.py(), "dtype"))?)? {
-            return Ok(false);
-        }
         if let (Some(a), Some(b)) = (Borrowed::in_place(a)?, Borrowed::in_place(b)?)
             && let (Some(left), Some(right)) = (a.view().as_bytes(), b.view().as_bytes())
         {
-            return Ok(a.shape == b.shape && left == right);
+            return Ok(a.dtype == b.dtype && a.shape == b.shape && left == right);
         }
-        a.getattr("shape")?.eq(b.getattr("shape")?)? && a.call_method0("tobytes")?.eq(b.call_method0("tobytes")?)?
+        let agree = |name: &str| a.getattr(name)?.eq(b.getattr(name)?);
+        agree("dtype")? && agree("shape")? && a.call_method0("tobytes")?.eq(b.call_method0("tobytes")?)?
     } else {
         a.eq(b)?
     })

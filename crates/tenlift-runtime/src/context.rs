@@ -22,6 +22,10 @@ use crate::signature::{Sizes, negative_size};
 const THREAD_GAP: u64 = 256;
 /// Scratch of this size is borrowed. A call that touches so much does not notice the two locks that it takes.
 const BORROWED_FROM: usize = 1 << 20;
+/// With less scratch than this, launches take about as long as asking the host whether to stop...
+const SHORT_LAUNCHES_BELOW: usize = 16 << 10;
+/// ...so it is asked after the first, and then only once in so many.
+const SHORT_LAUNCHES_PER_QUESTION: u32 = 16;
 
 /// What one kernel has cost.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,6 +56,7 @@ pub struct Context {
     lender: Option<Arc<Recycler>>,
     borrowed_bytes: usize,
     borrowed: Option<Scratch>,
+    launches_per_question: u32,
     shared_scratch: usize,
     thread_scratch: (usize, usize),
     /// Where new state is written while the old is still being read.
@@ -224,6 +229,7 @@ impl Context {
         }
         (self.shared_scratch, self.thread_scratch) = (arena as usize, ((arena + shared) as usize, each as usize));
         let total = total as usize;
+        self.launches_per_question = if total < SHORT_LAUNCHES_BELOW { SHORT_LAUNCHES_PER_QUESTION } else { 1 };
         self.borrowed_bytes = if self.lender.is_some() && total >= BORROWED_FROM { total } else { 0 };
         grow(&mut self.memory, total - self.borrowed_bytes, self.staging.len(), self.limit)
     }
@@ -359,15 +365,17 @@ impl Context {
         let threads = (scratch(self.thread_scratch.0), self.thread_scratch.1);
         let call = Call::new(environment, &compiled.functions, scratch(self.shared_scratch), threads);
 
-        // The host is asked whether to stop between any two launches, and at each turn of a loop that launches nothing.
-        let (mut next, mut has_launched) = (0, false);
+        // The host is asked whether to stop between launches, and at each turn of a loop.
+        let (mut next, mut until_question) = (0, 1);
         while let Some(&instruction) = tape.instructions.get(next) {
             next += 1;
             match instruction {
                 Instruction::Launch { entry, at, launch } => {
-                    if std::mem::replace(&mut has_launched, true) {
+                    if until_question == 0 {
                         call.check_interrupt()?;
+                        until_question = self.launches_per_question;
                     }
+                    until_question -= 1;
                     let started = self.profile.is_some().then(Instant::now);
                     // SAFETY: the inputs fit the signature, and every other buffer was sized from them.
                     let status = unsafe { call.launch(entry, self.arguments.as_ptr().add(at)) };
@@ -395,7 +403,7 @@ impl Context {
                 Instruction::Jump { to } => next = to,
                 Instruction::Repeat { to } => {
                     call.check_interrupt()?;
-                    (next, has_launched) = (to, false);
+                    (next, until_question) = (to, self.launches_per_question);
                 }
             }
         }

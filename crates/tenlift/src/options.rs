@@ -108,8 +108,8 @@ impl Options {
         self
     }
 
-    /// Has the calling thread ask `should_stop` between any two launches of kernels, so it must be quick. If it says
-    /// so, the call ends with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
+    /// Has the calling thread ask `should_stop` between launches of kernels and at each turn of a `while`, so it must
+    /// be quick. If it says so, the call ends with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
     pub fn interrupt(self, should_stop: impl Fn() -> bool + Send + Sync + 'static) -> Options {
         Options { interrupt: Some(Arc::new(should_stop)), ..self }
     }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use tenlift::DType;
 use tenlift_core::limits::MAX_RANK;
 
-use super::{Borrowed, Data};
+use super::{Borrowed, Data, has};
 use crate::errors::throw;
 
 /// The device types whose memory is the CPU's: its own, and what CUDA or ROCm has pinned.
@@ -58,7 +58,7 @@ fn code(dtype: DType) -> u8 {
 pub(super) fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
     let py = object.py();
     // PyTorch can negate a tensor by setting a bit, and leaves that bit out of what it exports.
-    if object.hasattr(intern!(py, "resolve_neg"))? && object.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+    if has(object, intern!(py, "resolve_neg"))? && object.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
         return Ok(Borrowed { writable: false, ..export(&object.call_method0("resolve_neg")?)? });
     }
     let (method, keywords) = (intern!(py, "__dlpack__"), PyDict::new(py));

@@ -6,7 +6,8 @@ mod numpy;
 use std::ops::Range;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyFloat, PyInt};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyCapsule, PyFloat, PyInt, PyString};
 use pyo3::{IntoPyObjectExt, PyTypeInfo, intern};
 use smallvec::SmallVec;
 use tenlift::{DType, Scalar, Tensor, View, ViewMut};
@@ -155,6 +156,12 @@ pub(crate) fn views_to_write<'a>(
     // SAFETY: each is writable and row-major, and nothing else that the call touches lies within it.
     let view = |it: &'a Borrowed<'_>| unsafe { ViewMut::from_raw(it.view().as_ptr().cast_mut(), it.dtype, &it.shape) };
     Ok(outputs.iter().map(view).collect())
+}
+
+/// Python's `hasattr`. PyO3's raises and catches an exception to say no, which takes longer than a small call does.
+pub(crate) fn has(object: &Bound<'_, PyAny>, name: &Bound<'_, PyString>) -> PyResult<bool> {
+    static HASATTR: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    HASATTR.import(object.py(), "builtins", "hasattr")?.call1((object, name))?.is_truthy()
 }
 
 /// A copy of an array's elements.
