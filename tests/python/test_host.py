@@ -67,7 +67,9 @@ def test_a_signal_stops_a_call_that_has_no_loop(exception):
     def chain(x):
         for _ in range(150):
             x = tl.softmax(x @ x, axis=0)
-        return x, tl.host_call(lambda it: finished.append(None) or it, x, x)
+        # A function that is written in C does not look for signals itself.
+        tl.host_call(finished.append, (), x)
+        return x
 
     def handler(*_):
         raise exception

@@ -88,7 +88,7 @@ USES = {
     "division by zero": lambda n: 1 / (n - 9) + 5 // (n - 70) + 5 % (n - 300),
     "either sign of power": lambda n: 2 ** (10 - n % 16),
     "negative power": lambda n: 10**-n + n**-1,
-    "sum of truths": lambda n: (n > 4) + (n > 8) + (not n % 2) + ~(n > 60),
+    "sum of truths": lambda n: (n > 4) + (n > 8) + (not n % 2) - (n > 60),
     "extremes": lambda n: min(n, 9) + max(n, 6.5) + abs(8 - n),
     "math": lambda n: math.sqrt(n) + math.ceil(n / 4) + math.gcd(n, 6) + round(n / 2) + n.bit_length(),
     "negative floors": lambda n: sum(divmod(-n, 7)) + n // -4 + n % -4 + (-n >> 1) + (-n & 5) + ~n,
