@@ -199,6 +199,18 @@ impl Tables {
         index.uses(var) || data_in(index).into_iter().any(|id| self.uses(id, var))
     }
 
+    /// `value`, which stands for an element at `indices`, such that it still raises the faults of those indices. It
+    /// may not use them all, as when it is the same for every element.
+    pub fn with_checks(&mut self, value: ExprId, indices: &[Int]) -> ExprId {
+        indices.iter().flat_map(data_in).fold(value, |value, index| {
+            if self.reachable([value]).contains(&index) {
+                return value;
+            }
+            let evaluated = self.intern(Expr::Binary(BinaryOp::Eq, index, index));
+            self.intern(Expr::Select(evaluated, value, value))
+        })
+    }
+
     /// Rebuilds `root` from the leaves up. `int` rewrites each index, and `replace` may give a substitute for each
     /// expression once its operands and indices are rewritten.
     pub fn rewrite(

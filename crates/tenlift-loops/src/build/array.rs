@@ -47,7 +47,10 @@ impl<'b> Array<'b> {
     pub fn at(self, indices: impl IntoIterator<Item = impl Into<Int>>) -> Value<'b> {
         let indices = self.indices(indices);
         let uniform = self.builder.state.borrow().uniform.get(&self.id).copied();
-        uniform.map_or_else(|| self.builder.intern(Expr::Load(self.id, indices)), |value| self.builder.value(value))
+        match uniform {
+            Some(value) => self.builder.value(self.builder.with_program(|it| it.tables.with_checks(value, &indices))),
+            None => self.builder.intern(Expr::Load(self.id, indices)),
+        }
     }
 
     /// The one element of a buffer with no axes.
