@@ -280,7 +280,7 @@ def jit(
     symbolic at once, and `False` never. A number whose value the function needs, any other argument, and any in
     `static_argnums` or `static_argnames`, is traced again for each value.
 
-    `options` are `threads`, `isa`, `flush_subnormals` and `winograd`, as for `load`.
+    `options` are `threads`, `isa`, `flush_subnormals`, `winograd` and `schedules`, as for `load`.
     """
     settings = {
         "static_argnums": _listed(static_argnums),

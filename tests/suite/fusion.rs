@@ -3,9 +3,12 @@
 //! A case is a graph in `tests/fusion`. Its comments give the launches that a call takes, and say `snapshot` if its
 //! schedule is pinned. `weight f32[..]` stands for a constant of random elements.
 
-use tenlift::{DType, Model, Options, Stage, Tensor};
+use tenlift::{DType, ErrorKind, Format, Model, Options, Program, Stage, Tensor};
 
-use crate::support::{assert_matches_interpreter, compile, model, random, random_inputs, repository, stage, views};
+use crate::support::{
+    assert_matches_interpreter, assert_steps_replay, compile, model, random, random_inputs, repository, stage,
+    steps_in, views,
+};
 
 struct Case {
     name: String,
@@ -81,6 +84,54 @@ fn schedules() {
     for case in cases().filter(|case| case.text.contains(", snapshot")) {
         settings.bind(|| insta::assert_snapshot!(case.name.as_str(), stage(&case.model, Stage::Scheduled)));
     }
+}
+
+#[test]
+fn the_printed_schedule_of_each_case_gives_its_loops() {
+    cases().for_each(|case| drop(assert_steps_replay(&case.model)));
+}
+
+#[test]
+fn a_printed_schedule_can_be_changed() {
+    let model = model("graph g(%a: f32[100, 300], %b: f32[300, 70]) { %y = matmul(%a, %b) return %y }");
+    let scheduled = |options: &Options| Program::new(&model, options)?.dump(&[Stage::Scheduled], Format::Text, None);
+    let automatic = scheduled(&Options::new()).unwrap();
+    let [(kernel, steps)] = steps_in(&automatic)[..] else { panic!("{automatic}") };
+    let (before, rest) = steps.rsplit_once("interleave(").unwrap();
+    let (rows, after) = rest.split_once(", ").map(|(rows, rest)| (rows, rest.split_once(')').unwrap().1)).unwrap();
+
+    let changed = Options::new().schedule(kernel, &format!("{before}interleave({rows}, 3){after}"));
+    assert!(scheduled(&changed).unwrap().contains("interleaved(3)") && !automatic.contains("interleaved(3)"));
+    let check = Program::new(&model, &changed).unwrap().check(&views(&random_inputs(&model, &[]))).unwrap();
+    assert!(check.difference.is_none(), "{check:?}");
+
+    for (kernel, steps, reason) in [
+        (kernel, "parallelize(k)", "can reduce into the same element"),
+        (kernel, "split(i9, 4)", "no loop named `i9`"),
+        (kernel, "split(k, Q)", "no size or loop named `Q`"),
+        (kernel, "splat(k)", "no primitive `splat`"),
+        ("k7", "", "the kernels are k0_matmul"),
+    ] {
+        let refusal = scheduled(&Options::new().schedule(kernel, steps)).unwrap_err();
+        assert!(refusal.kind() == ErrorKind::Schedule && refusal.message().contains(reason), "{refusal}");
+    }
+}
+
+#[test]
+fn an_operand_of_a_contraction_may_be_any_expression() {
+    let scope = tenlift::loops::Scope::new("dequantised");
+    let (x, codes) = (scope.placeholder("x", DType::F32, [40, 96]), scope.placeholder("codes", DType::U8, [96, 50]));
+    let scales = scope.placeholder("scales", DType::F32, [3, 50]);
+    let y = scope.reduce("y", [40, 50], tenlift::loops::Reducer::Sum, [96], |i, k| {
+        x.at([i[0], k[0]]).max(0.0) * ((codes.at([k[0], i[1]]).cast(DType::F32) - 8.0) * scales.at([k[0] / 32, i[1]]))
+    });
+    let model = scope.finish(&[y]).unwrap().model().unwrap();
+    let steps = assert_steps_replay(&model);
+    assert!(
+        ["pack(total, left", "pack(total, right", "interleave("].iter().all(|step| steps.contains(step)),
+        "{steps}"
+    );
+    assert_matches_interpreter(&model, &views(&random_inputs(&model, &[])));
 }
 
 #[test]

@@ -84,6 +84,9 @@ impl<'s> Writer<'s> {
             0..3 if reducer == Reducer::Sum || over.iter().all(|size| size.as_constant().is_some()) => {
                 scope.reduce(name, &own, reducer, &over, |i, k| self.value(&axes(i, k)))
             }
+            4 => scope.reduce(name, &own, Reducer::Sum, &over, |i, k| {
+                self.value(&axes(i, k)) * self.load(&axes(i, k)).min(9).max(-9)
+            }),
             // The order of these steps matters.
             3 => scope.fold(name, &own, &over, &[zero], |total, i, k| vec![self.value(&axes(i, k)) - total[0]])[0],
             _ => scope.compute(name, &own, |i| self.value(&axes(i, &[]))),
@@ -121,7 +124,25 @@ fn step(rng: &mut SmallRng, s: &mut Schedule) -> Result<()> {
     let nest = s.loops(buffer).ok().filter(|nest| !nest.is_empty()).unwrap_or(all.clone());
     let start = rng.random_range(0..nest.len().max(2) - 1);
     let mut band = nest[start..nest.len().min(start + rng.random_range(2..4))].to_vec();
-    match rng.random_range(0..27) {
+    let (loops, mut buffers) = (names(&text, "for "), names(&text, "local "));
+    buffers.extend(["a", "b", "c"].map(String::from));
+    let (name, total) = (pick(rng, &loops), pick(rng, &buffers));
+    match rng.random_range(0..35) {
+        27 => s.apply(&format!("slice({name}, {count}, {})", pick(rng, &["N - 2", "M", "5"]))),
+        28 => s.apply(&format!("distribute({name}, {})", count % 3)),
+        29 => s.apply(&format!("subtotal({name})")),
+        30 => s.apply(&format!("prefetch({name}, x, {name} + 9)")),
+        31 | 32 => s.apply(&format!("split({name}, {count}), widen({name}_inner)")),
+        33 | 34 => {
+            let axes: Vec<&str> = loops
+                .iter()
+                .skip_while(|it| **it != name)
+                .take(4)
+                .filter(|_| rng.random_ratio(3, 4))
+                .map(|it| &**it)
+                .collect();
+            s.apply(&format!("pack({total}, {}, {name}, {})", pick(rng, &["left", "right"]), axes.join(", ")))
+        }
         0..3 => s.split(any, count, pick(rng, &[Tail::Short, Tail::Mask, Tail::Peel])).map(drop),
         3 => s.slice_head(any, count).map(drop),
         4 => s.slice_tail(any, count).map(drop),
@@ -157,8 +178,7 @@ fn variable(name: &str, default: u64) -> u64 {
 fn accepted_schedules_keep_the_results() {
     let (first, count) = (variable("TENLIFT_TEST_SEED", 0), 250 * variable("TENLIFT_TEST_SCALE", 1));
     let (mut accepted, mut failures) = (BTreeMap::<String, usize>::new(), Vec::new());
-    // These three divide the variable of a vector loop in an index of a local, and so cannot overlap its last block.
-    for seed in (first..first + count).chain([17580, 40739, 66804]) {
+    for seed in first..first + count {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let (function, dtype, shapes) = function(rng);
         let mut schedule = function.schedule().unwrap();
@@ -182,7 +202,7 @@ fn accepted_schedules_keep_the_results() {
     }
     println!("{accepted:?}");
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");
-    assert_eq!(accepted.len(), 21, "some primitive was never accepted: {accepted:?}");
+    assert_eq!(accepted.len(), 26, "some primitive was never accepted: {accepted:?}");
 }
 
 fn compare(

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use tenlift::loops::{Array, NO_AXES, Reducer, Schedule, Scope, Tail};
-use tenlift::{DType, ErrorKind, Int, Options, Result};
+use tenlift::{DType, ErrorKind, Int, Options};
 
 use crate::support::{random, repository, views};
 
@@ -31,6 +31,21 @@ fn row_sums() -> Schedule {
     nest(&["M", "N"], |s, x| s.reduce("y", &x.shape()[..1], Reducer::Sum, &x.shape()[1..], |i, k| x.at([i[0], k[0]])))
 }
 
+/// `x` times its own transpose.
+fn gram() -> Schedule {
+    nest(&["6", "N"], |s, x| {
+        s.reduce("y", [6, 6], Reducer::Sum, &x.shape()[1..], |i, k| x.at([i[0], k[0]]) * x.at([i[1], k[0]]))
+    })
+}
+
+/// Two stages over the first 6 of 8 elements.
+fn first_six() -> Schedule {
+    nest(&["8"], |s, x| {
+        let t = s.compute("t", [6], |i| x.at(i).exp());
+        s.compute("y", [6], |i| t.at(i) + 1.0)
+    })
+}
+
 /// Two stages, of which the second reads the first at its own index and `offset` further on.
 fn chain(offset: i64) -> Schedule {
     nest(&["N"], |s, x| {
@@ -55,45 +70,10 @@ fn horner() -> Schedule {
     })
 }
 
-/// Applies a primitive as [`Schedule::steps`] spells it.
-fn apply(s: &mut Schedule, step: &str) -> Result<()> {
-    let (name, arguments) = step.trim_end_matches(')').split_once('(').unwrap();
-    let words: Vec<&str> = arguments.split(", ").collect();
-    let loops: Vec<_> = words.iter().filter_map(|word| s.find_loop(word).ok()).collect();
-    let numbers: Vec<usize> = words.iter().filter_map(|word| word.parse().ok()).collect();
-    let buffer = s.find_buffer(words[0]);
-    match (name, words[words.len() - 1]) {
-        ("split", "mask") => s.split(loops[0], numbers[0], Tail::Mask).map(drop),
-        ("split", "peel") => s.split(loops[0], numbers[0], Tail::Peel).map(drop),
-        ("split", _) => s.split(loops[0], numbers[0], Tail::Short).map(drop),
-        ("slice_head", _) => s.slice_head(loops[0], numbers[0]).map(drop),
-        ("slice_tail", _) => s.slice_tail(loops[0], numbers[0]).map(drop),
-        ("tile", _) => s.tile([loops[0], loops[1]], [numbers[0], numbers[1]]).map(drop),
-        ("reorder", _) => s.reorder(&loops),
-        ("fuse", _) => s.fuse(loops[0], loops[1]).map(drop),
-        ("distribute", _) => s.distribute(loops[0]).map(drop),
-        ("flatten", _) => s.flatten(&loops).map(drop),
-        ("unroll", _) => s.unroll(loops[0], numbers[0]),
-        ("interleave", _) => s.interleave(loops[0], numbers[0]),
-        ("vectorize", _) => s.vectorize(loops[0], numbers[0]),
-        ("parallelize", _) => s.parallelize(loops[0]),
-        ("inline", _) => s.inline(buffer?),
-        ("compute_at", _) => s.compute_at(buffer?, loops[0]),
-        ("cache_read", _) => s.cache_read(buffer?, loops[0]).map(drop),
-        ("cache_write", _) => s.cache_write(buffer?, loops[0]).map(drop),
-        ("shrink", _) => s.shrink(buffer?),
-        ("rfactor", _) => s.rfactor(loops[0]).map(drop),
-        ("keep_in_registers", _) => s.keep_in_registers(buffer?),
-        ("remove_dead_stores", _) => s.remove_dead_stores(buffer?),
-        ("simplify", _) => s.simplify(loops[0]),
-        _ => panic!("there is no primitive `{name}`"),
-    }
-}
-
 /// Applies all the steps but the last, and gives that.
 fn prepare<'a>(s: &mut Schedule, steps: &'a str) -> &'a str {
     let (earlier, last) = steps.rsplit_once("; ").unwrap_or(("", steps));
-    earlier.split_terminator("; ").for_each(|step| apply(s, step).unwrap());
+    earlier.split_terminator("; ").for_each(|step| s.apply(step).unwrap());
     last
 }
 
@@ -118,6 +98,11 @@ fn the_manual_shows_what_each_primitive_does() {
         (double(&["N"]), "split(i, 8, peel)"),
         (double(&["100"]), "slice_head(i, 4)"),
         (double(&["100"]), "slice_tail(i, 4)"),
+        (double(&["100"]), "slice(i, 4, 96)"),
+        (gram(), "pack(y, right, i, k, j)"),
+        (first_six(), "split(i, 4); widen(i_inner)"),
+        (double(&["N"]), "prefetch(i, x, i + 64)"),
+        (sum("4096"), "split(k, 1024); subtotal(k_inner)"),
         (double(&["64", "64"]), "tile(i, j, 4, 16)"),
         (double(&["M", "N"]), "reorder(j, i)"),
         (chain(0), "fuse(i, i_2)"),
@@ -142,7 +127,7 @@ fn the_manual_shows_what_each_primitive_does() {
     for (mut schedule, steps) in cases {
         let step = prepare(&mut schedule, steps);
         let before = body(&schedule);
-        apply(&mut schedule, step).unwrap();
+        schedule.apply(step).unwrap();
         assert_eq!(schedule.steps().last().unwrap(), step);
         let shown = format!("```text\n{before}\n# {step}\n{}```\n", body(&schedule));
         missing += if manual.contains(&shown) { "" } else { &shown };
@@ -155,7 +140,7 @@ fn each_primitive_refuses_with_a_reason_and_changes_nothing() {
     let mut refusals = String::new();
     for (mut schedule, steps) in [
         (double(&["N"]), "split(i, 0)"),
-        (double(&["N"]), "vectorize(i, 8); split(i, 64)"),
+        (double(&["N"]), "parallelize(i); split(i, 64)"),
         (double(&["N"]), "slice_head(i, 0)"),
         (double(&["N"]), "slice_tail(i, 1000000000)"),
         (horner(), "tile(k0, k1, 4, 4)"),
@@ -171,7 +156,7 @@ fn each_primitive_refuses_with_a_reason_and_changes_nothing() {
         (sum("N"), "interleave(k, 4)"),
         (horner(), "vectorize(k1, 8)"),
         (double(&["M", "N"]), "vectorize(i, 8); vectorize(j, 8)"),
-        (double(&["N"]), "vectorize(i, 6)"),
+        (double(&["N"]), "vectorize(i, 600)"),
         (sum("N"), "parallelize(k)"),
         (double(&["M", "N"]), "parallelize(i); parallelize(j)"),
         (chain(0), "inline(y)"),
@@ -186,10 +171,18 @@ fn each_primitive_refuses_with_a_reason_and_changes_nothing() {
         (chain(0), "keep_in_registers(t)"),
         (chain(1), "compute_at(t, i_2); keep_in_registers(t)"),
         (chain(0), "remove_dead_stores(t)"),
+        (double(&["M", "N"]), "slice(j, i)"),
+        (double(&["N"]), "split(i, N + 1)"),
+        (row_sums(), "pack(y, left, i, k)"),
+        (gram(), "pack(y, right, i, k)"),
+        (first_six(), "split(i_2, 4); widen(i_2_inner)"),
+        (double(&["N"]), "split(i, 8); widen(i_inner)"),
+        (horner(), "subtotal(k1)"),
+        (double(&["M", "N"]), "prefetch(i, x, i, j)"),
     ] {
         let step = prepare(&mut schedule, steps);
         let before = (schedule.to_string(), schedule.steps().len());
-        let refusal = apply(&mut schedule, step).expect_err(step);
+        let refusal = schedule.apply(step).expect_err(step);
         assert_eq!((refusal.kind(), (schedule.to_string(), schedule.steps().len())), (ErrorKind::Schedule, before));
         writeln!(refusals, "{refusal}").unwrap();
     }
@@ -210,4 +203,19 @@ fn the_example_s_schedule_is_right_and_is_the_one_in_the_manual() {
     }
     let text = matmul_by_hand::by_hand(&matmul_by_hand::matmul(1024).unwrap()).unwrap().to_string();
     assert!(std::fs::read_to_string(repository("docs/scheduling.md")).unwrap().contains(&text), "{text}");
+}
+
+/// A last block that overlapped the one before would start at an odd iteration, where the pattern of `i // 2` is another.
+#[test]
+fn a_vector_loop_that_divides_its_variable_in_a_local_keeps_its_blocks_aligned() {
+    let mut schedule = nest(&["N"], |s, x| {
+        let t = s.compute("t", [x.shape()[0].clone(), 2.into()], |i| x.at([i[0]]) + i[1].cast(DType::F32));
+        s.compute("y", x.shape(), |i| t.at([i[0], i[0] % 2]))
+    });
+    schedule.apply("compute_at(t, i_2), vectorize(i_2, 8)").unwrap();
+    let program = schedule.compile(&Options::new()).unwrap();
+    for size in 9..20 {
+        let check = program.check(&[random(DType::F32, &[size], 0).view()]).unwrap();
+        assert!(check.difference.is_none(), "{check:?}");
+    }
 }

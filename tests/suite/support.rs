@@ -29,11 +29,15 @@ pub fn compile(text: &str) -> Program {
     model(text).compile(&Options::new().threads(2)).unwrap()
 }
 
-/// A stage for a typical AVX2 processor, which reads the same on every machine.
+/// A typical AVX2 processor, whose dumps read the same on every machine.
+pub fn typical() -> Options {
+    Options::new().threads(1).target("x86_64").isa(Isa::Avx2)
+}
+
+/// A stage for a [`typical`] processor.
 #[track_caller]
 pub fn stage(model: &Model, stage: Stage) -> String {
-    let options = Options::new().threads(1).target("x86_64").isa(Isa::Avx2);
-    Program::new(model, &options).unwrap().dump(&[stage], Format::Text, None).unwrap()
+    Program::new(model, &typical()).unwrap().dump(&[stage], Format::Text, None).unwrap()
 }
 
 /// Floats in -1 to 1, integers in 0 to 7, or either `bool`.
@@ -72,4 +76,24 @@ pub fn assert_matches_interpreter(model: &Model, inputs: &[View<'_>]) {
             panic!("{isa:?}: {difference}");
         }
     }
+}
+
+/// Each kernel of a dump of the `scheduled` stage, with the steps that it shows.
+pub fn steps_in(dump: &str) -> Vec<(&str, &str)> {
+    let kernels = dump.split("# schedule: ").skip(1).map(|rest| rest.split_once("\nkernel ").unwrap());
+    kernels.map(|(steps, kernel)| (kernel.split('(').next().unwrap(), steps)).collect()
+}
+
+/// Asserts that the steps in the dump of `model`, given back as a user's own, make the same loops. Gives the dump.
+#[track_caller]
+pub fn assert_steps_replay(model: &Model) -> String {
+    let automatic = stage(model, Stage::Scheduled);
+    let kernels = steps_in(&automatic);
+    assert_eq!(kernels.len(), automatic.matches("\nkernel ").count());
+    let options = kernels.into_iter().fold(typical(), |options, (kernel, steps)| options.schedule(kernel, steps));
+    assert_eq!(
+        Program::new(model, &options).unwrap().dump(&[Stage::Scheduled], Format::Text, None).unwrap(),
+        automatic
+    );
+    automatic
 }

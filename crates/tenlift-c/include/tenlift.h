@@ -203,7 +203,7 @@ enum TenliftStatus tenlift_builder_finish(struct TenliftBuilder *builder, struct
 
 void tenlift_builder_free(struct TenliftBuilder *builder);
 
-// Loads a .tl or .onnx file. It is mapped, and must not be changed in place while the model or its programs live.
+// Loads a .tl or .onnx file. Everything is read now, so the files may then be changed or deleted.
 enum TenliftStatus tenlift_model_load(const char *path, struct TenliftModel **out);
 
 // Reads an ONNX model or a text graph from memory. The bytes are copied.
@@ -243,6 +243,10 @@ enum TenliftStatus tenlift_options_set_isa(struct TenliftOptions *options, const
 
 // Sets whether subnormal numbers are treated as zero. The caller's floating-point mode is restored after each call.
 enum TenliftStatus tenlift_options_set_flush_subnormals(struct TenliftOptions *options, bool flush);
+
+// Schedules the kernel of this name by `steps`, as a dump of the scheduled stage prints them, in place of the
+// automatic ones.
+enum TenliftStatus tenlift_options_set_schedule(struct TenliftOptions *options, const char *kernel, const char *steps);
 
 // Registers what host calls of this name run. It is called with `user` on whichever threads call the program.
 enum TenliftStatus tenlift_options_add_host_function(struct TenliftOptions *options,

@@ -52,7 +52,7 @@ impl TenliftModel {
     }
 }
 
-/// Loads a .tl or .onnx file. It is mapped, and must not be changed in place while the model or its programs live.
+/// Loads a .tl or .onnx file. Everything is read now, so the files may then be changed or deleted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_model_load(path: *const c_char, out: *mut *mut TenliftModel) -> TenliftStatus {
     // SAFETY: the crate's contract.

@@ -113,6 +113,18 @@ pub unsafe extern "C" fn tenlift_options_set_flush_subnormals(
     unsafe { change(options, |options| Ok(options.flush_subnormals(flush))) }
 }
 
+/// Schedules the kernel of this name by `steps`, as a dump of the scheduled stage prints them, in place of the
+/// automatic ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenlift_options_set_schedule(
+    options: *mut TenliftOptions,
+    kernel: *const c_char,
+    steps: *const c_char,
+) -> TenliftStatus {
+    // SAFETY: the crate's contract.
+    unsafe { change(options, |options| Ok(options.schedule(text(kernel, "kernel")?, text(steps, "steps")?))) }
+}
+
 /// Registers what host calls of this name run. It is called with `user` on whichever threads call the program.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_options_add_host_function(

@@ -121,6 +121,9 @@ pub struct Job {
     /// Compute convolutions directly, never by Winograd's method
     #[arg(long)]
     pub no_winograd: bool,
+    /// Schedule a kernel by these steps, written as `dump` shows its automatic ones
+    #[arg(long, value_name = "KERNEL=STEPS", value_parser = kernel_steps)]
+    pub schedule: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -155,4 +158,8 @@ fn named_file(text: &str) -> Result<String, String> {
 fn seconds(text: &str) -> Result<Duration, String> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or_else(|| "expected a number of seconds".into())
+}
+
+fn kernel_steps(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(kernel, steps)| (kernel.into(), steps.into())).ok_or("expected KERNEL=STEPS".into())
 }

@@ -2,15 +2,17 @@
 //! graphs or machine code, and holds no policy.
 
 pub mod analysis;
+mod band;
 mod build;
 mod expr;
+pub mod indices;
 mod interpret;
 mod kernel;
 pub mod print;
 mod program;
-pub mod rewrite;
 mod schedule;
 mod stmt;
+mod survey;
 mod tables;
 mod verify;
 
@@ -19,6 +21,7 @@ pub use expr::{BinaryOp, Expr, ExprId, FaultId, Indices, UnaryOp};
 pub use interpret::{Evaluation, Interpreter, interpret};
 pub use kernel::Kernel;
 pub use program::{Axis, Definition, Fault, Origin, OriginId, Program, Stage, Step};
-pub use schedule::{Schedule, Tail};
-pub use stmt::{Loop, LoopKind, ReduceOp, Stmt};
+pub use schedule::{Care, Factor, Schedule, Tail};
+pub use stmt::{Freedom, Loop, LoopKind, ReduceOp, Stmt};
+pub use survey::SumOfProducts;
 pub use tables::{Buffer, BufferId, Tables};

@@ -43,7 +43,23 @@ pub struct Loop {
     pub begin: Int,
     pub end: Int,
     pub kind: LoopKind,
+    pub freedom: Freedom,
     pub body: Vec<Stmt>,
+}
+
+/// What is known of how two iterations of a loop, within one iteration of the loops around it, bear on each other.
+///
+/// The axes of a lowering are free by definition, and fusion hands that on. Each primitive keeps it true, which spares
+/// proofs about the divided and flattened indices of a scheduled nest, where they often could not be found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Freedom {
+    /// Nothing, so a primitive has to prove what it needs.
+    #[default]
+    Unknown,
+    /// They share an element that is written only by reducing into it in one way.
+    Commuting,
+    /// They share no element that is written.
+    Independent,
 }
 
 /// How a loop's iterations are run. Every kind gives the results of `Serial`, up to the order within a reduction.
@@ -113,6 +129,17 @@ impl LoopKind {
 }
 
 impl Loop {
+    /// A serial loop over `0..end`, of which nothing is known.
+    pub fn serial(var: Var, end: Int, body: Vec<Stmt>) -> Loop {
+        Loop { var, begin: Int::ZERO, end, kind: LoopKind::Serial, freedom: Freedom::Unknown, body }
+    }
+
+    /// This loop with no body.
+    #[must_use]
+    pub fn header(&self) -> Loop {
+        Loop { begin: self.begin.clone(), end: self.end.clone(), kind: self.kind.clone(), body: Vec::new(), ..*self }
+    }
+
     /// The number of iterations, if that is not negative.
     pub fn extent(&self) -> Int {
         &self.end - &self.begin
@@ -122,7 +149,7 @@ impl Loop {
 impl Stmt {
     /// A serial loop over `0..end`.
     pub fn serial(var: Var, end: Int, body: Vec<Stmt>) -> Stmt {
-        Stmt::For(Loop { var, begin: Int::ZERO, end, kind: LoopKind::Serial, body })
+        Stmt::For(Loop::serial(var, end, body))
     }
 
     /// A plain store.

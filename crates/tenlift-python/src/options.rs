@@ -42,6 +42,10 @@ fn set(options: Options, name: &str, value: &Bound<'_, PyAny>, held: &mut HostFu
             let hints: HashMap<String, usize> = value.extract()?;
             hints.into_iter().fold(options, |options, (size, value)| options.hint(&size, value))
         }
+        "schedules" => {
+            let schedules: HashMap<String, String> = value.extract()?;
+            schedules.iter().fold(options, |options, (kernel, steps)| options.schedule(kernel, steps))
+        }
         "host_functions" => {
             let functions: HashMap<String, Py<PyAny>> = value.extract()?;
             functions.into_iter().fold(options, |options, (name, function)| {
@@ -55,7 +59,10 @@ fn set(options: Options, name: &str, value: &Bound<'_, PyAny>, held: &mut HostFu
             })
         }
         _ => {
-            throw!(Input, "the options are threads, isa, target, flush_subnormals, winograd, hints and host_functions")
+            throw!(
+                Input,
+                "the options are threads, isa, target, flush_subnormals, winograd, hints, schedules and host_functions"
+            )
         }
     })
 }

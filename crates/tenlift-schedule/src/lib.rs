@@ -1,4 +1,5 @@
-//! Fusion, layouts, the automatic schedule and the memory plan. All policy and every threshold is here.
+//! Fusion, layouts, the automatic schedule and the memory plan. This is policy: the loops change only
+//! through the checked primitives of `tenlift-loops`.
 
 mod auto;
 mod estimate;
@@ -8,7 +9,7 @@ mod plan;
 mod print;
 mod tuning;
 
-pub use auto::{operations, schedule_kernel};
+pub use auto::operations;
 pub use fuse::{Convolutions, fuse};
 pub use module::{KernelInfo, Launch, Module};
 pub use plan::{Block, Home, Plan, buffer_bytes, plan};

@@ -2,8 +2,8 @@
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
-use tenlift_core::{Int, Symbol, Tensor, Var};
-use tenlift_loops::{Buffer, BufferId, Fault, FaultId, Kernel, Origin, OriginId, Step};
+use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, Target, Tensor};
+use tenlift_loops::{Buffer, BufferId, Care, Fault, FaultId, Kernel, Origin, OriginId, Schedule, Step};
 
 /// Kernels, and the order in which they are launched. Buffers keep the ids that they had in the lowered program;
 /// those that were fused away are in no launch.
@@ -35,18 +35,43 @@ pub struct KernelInfo {
     pub primitives: Vec<String>,
     /// The arithmetic operations in one launch. A multiply-add is two, and a math function one.
     pub operations: Int,
-    pub(crate) roles: Roles,
+    pub(crate) findings: Findings,
+}
+
+impl KernelInfo {
+    /// Applies the primitives that `choose` picks to a kernel that fusion made.
+    pub fn schedule_with(&mut self, care: Care, choose: impl FnOnce(&mut Schedule) -> Result<()>) -> Result<()> {
+        let mut schedule = Schedule::of(std::mem::take(&mut self.kernel), care);
+        choose(&mut schedule).map_err(|refusal| refusal.context(&schedule.kernel().name))?;
+        (self.kernel, self.primitives) = schedule.finish();
+        Ok(())
+    }
+
+    /// Applies the automatic schedule.
+    pub fn schedule(&mut self, care: Care, hints: &FxHashMap<Symbol, i64>, target: &Target) -> Result<()> {
+        let findings = self.findings.clone();
+        let outcome = self.schedule_with(care, |schedule| crate::auto::choose(schedule, &findings, hints, target));
+        outcome.map_err(|refusal| Error::new(ErrorKind::Internal, refusal))
+    }
 }
 
 /// What fusion knows of a kernel that its statements do not show.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Roles {
+pub(crate) struct Findings {
     /// Whether the kernel is an opaque stage.
     pub opaque: bool,
-    /// The loops of an opaque stage that have to run in order.
-    pub ordered: Vec<Var>,
-    /// The accumulator of each contraction, and whether its vector operand is packed already.
-    pub contractions: Vec<(BufferId, bool)>,
+    pub contractions: Vec<Contraction>,
+}
+
+/// A contraction as fusion hands it to the schedule. Its loop over columns declares `total` and holds its loops over
+/// terms. The left factor of its product is broadcast, and the right one is read a vector at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Contraction {
+    pub total: BufferId,
+    /// The scalar that takes the finished total. Whatever follows that store is the consumer.
+    pub result: BufferId,
+    /// The columns of each panel, if the right factor is a constant that `init` has packed.
+    pub packed_width: Option<i64>,
 }
 
 /// One run of a kernel.

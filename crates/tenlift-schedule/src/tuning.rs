@@ -1,5 +1,7 @@
-//! Every threshold of fusion and scheduling, with its reason. None of them changes what a program computes, beyond
-//! the order within a reduction. Costs are in instructions unless they say otherwise.
+//! The thresholds of fusion and scheduling, each with its reason. None of them changes what a program computes, beyond
+//! its rounding. Costs are in instructions unless they say otherwise.
+
+use std::ops::RangeInclusive;
 
 use tenlift_core::{DType, Int, Target};
 
@@ -18,6 +20,8 @@ pub const MAX_GENERATED_CONSTANT: i64 = 1 << 18;
 pub const SMALL_ITERATIONS: i64 = 4096;
 /// Reads of each element that pay for a contiguous copy of a strided operand.
 pub const MIN_COPY_REUSE: i64 = 8;
+/// How many times larger than its source a copy of an operand may be. One of overlapping windows would be far larger.
+pub const MAX_COPY_GROWTH: i64 = 2;
 /// Rows that keep threads busy enough when the rows are all the parallelism that a reduction has.
 pub const MIN_PARALLEL_ROWS: i64 = 4;
 /// Iterations of shared loops that make up for the inner parallelism that merging gives away.
@@ -28,6 +32,8 @@ pub const SPREAD_ELEMENTS: i64 = 1 << 15;
 pub const SPREAD_COLUMN_ROWS: i64 = 128;
 /// Rows of such a block that are read side by side: no more streams than prefetchers follow, or a cache has ways.
 pub const SWEPT_ROWS: i64 = 4;
+/// Rows that are swept so: enough for a few sweeps, and few enough that the totals need no blocks of their own.
+pub const SWEPT_DEPTHS: RangeInclusive<i64> = 4 * SWEPT_ROWS..=SWEPT_ROWS * SUM_BLOCK;
 /// Columns whose totals are kept meanwhile: a page of `f32`.
 pub const SWEPT_COLUMNS: i64 = 1024;
 /// Columns below which rows lie close enough together to be read a few columns at a time.
@@ -45,6 +51,10 @@ pub const MIN_TERM_BLOCKS: i64 = 8;
 pub const PACK_CYCLES: f64 = 0.2;
 /// The further cycles for an element that is transposed on the way.
 pub const TRANSPOSE_CYCLES: f64 = 0.4;
+/// The share of that which counts for a result that can be laid out to suit. It only breaks ties.
+pub const FREE_LAYOUT_SHARE: f64 = 0.05;
+/// Registers' worth of small matrices that are better taken one to a lane than tiled.
+pub const MIN_BATCH_REGISTERS: f64 = 4.0;
 /// Rows of a register tile, each of which may need a general register for its address.
 pub const MAX_TILE_ROWS: i64 = 8;
 /// Accumulators that hide the latency of a multiply-add: four cycles on two ports.
@@ -61,6 +71,8 @@ pub const BLOCK_COLUMNS: i64 = 64;
 pub const ROWS_PER_PACK: i64 = 1024;
 /// Pieces of work that a contraction is cut into where it can be, so that threads finish together.
 pub const MIN_PIECES: i64 = 16;
+/// The same where each further piece packs the vector operand again.
+pub const MIN_REPACKED_PIECES: i64 = 8;
 /// Bytes that a vector operand may span and be read where it lies: half of any first-level cache.
 pub const MAX_UNPACKED_BYTES: i64 = 16 << 10;
 /// The cost of a consumer that runs on a tile still in registers. It is written out once for each register.
@@ -74,7 +86,7 @@ pub const MIN_COPY_COLUMNS: i64 = 128;
 /// A stride of several cache lines, of which such an operand then wastes most.
 pub const MIN_FAR_BYTES: i64 = 256;
 /// Terms of a contraction for each trip of its innermost loop.
-pub const TERM_UNROLL: u32 = 4;
+pub const TERM_UNROLL: i64 = 4;
 
 /// Channels in and out below which the transforms of Winograd's method cost more than the products that it saves.
 pub const MIN_WINOGRAD_CHANNELS: i64 = 32;
@@ -86,6 +98,8 @@ pub const MAX_WINOGRAD_CONTRAST: f32 = 32.0;
 
 /// Terms that one accumulator adds up before they are set aside, which bounds the rounding error of a long sum.
 pub const SUM_BLOCK: i64 = 256;
+/// An inner loop with at least this fraction of a block (one over this) is a block by itself.
+pub const MIN_SUBTOTAL_SHARE: i64 = 8;
 /// Elements in such a block below which blocks are gathered into larger ones, as a tensor can hold so many.
 pub const MIN_SUM_BLOCK_ELEMENTS: i64 = 2048;
 /// Terms in a block of a contraction, whose tile has to leave the registers to be set aside.
@@ -111,6 +125,10 @@ pub const TRANSPOSE_BLOCK: i64 = 64;
 pub const PIECE_COST: i64 = 4000;
 /// The least cost that is handed to another thread: a few times that of waking it.
 pub const TASK_COST: i64 = 24_000;
+/// The least cost of a parallel loop: a task for each of two threads.
+pub const MIN_PARALLEL_COST: i64 = 2 * TASK_COST;
+/// Pieces that an inner loop must give to be split for threads, as a short last piece is then a small part.
+pub const MIN_SPLIT_PIECES: i64 = 3;
 
 /// The cost of a math function.
 pub const MATH_COST: i64 = 16;
@@ -122,6 +140,21 @@ pub const LOOP_COST: f64 = 4.0;
 pub const HORIZONTAL_COST: f64 = 12.0;
 /// The longest stride that loads and shuffles handle better than a gather.
 pub const MAX_SHUFFLED_STRIDE: i64 = 4;
+/// The further cost of a register of such an access, for each element of its stride.
+pub const SHUFFLE_COST: f64 = 2.0;
+/// The further cost of a register that is transposed with its neighbours.
+pub const TRANSPOSE_COST: f64 = 4.0;
+/// The further cost of each lane of a gather.
+pub const GATHERED_LANE_COST: f64 = 3.0;
+/// The further registers' worth of work that a masked tail takes.
+pub const MASKED_TAIL_REGISTERS: f64 = 0.5;
+/// Loops are in the order of memory, so an outer one is vectorised only at under this share of an inner one's cost.
+pub const OUTER_AXIS_MARGIN: f64 = 0.8;
+
+/// Rows that are better kept as one block than cut into a block of `size` and a thin one.
+pub fn or_a_little_over(size: i64) -> i64 {
+    size + size / 2
+}
 
 /// The registers that a vector loop whose body has this cost works on at once. More hide the latency of long chains
 /// of arithmetic, until the values no longer fit the register file and the code grows slow to compile.

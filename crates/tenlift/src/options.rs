@@ -54,6 +54,7 @@ pub struct Options {
     isa: Option<Isa>,
     triple: Option<String>,
     hints: BTreeMap<Symbol, i64>,
+    schedules: BTreeMap<String, String>,
     functions: BTreeMap<String, HostFunction>,
     interrupt: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     flush_subnormals: bool,
@@ -94,6 +95,13 @@ impl Options {
     /// A likely value of a symbolic size, to tune for. The program still takes any.
     pub fn hint(mut self, size: &str, value: usize) -> Options {
         self.hints.insert(Symbol::new(size), value.try_into().unwrap_or(i64::MAX));
+        self
+    }
+
+    /// Schedules the kernel of this name by these `steps`, in place of the automatic ones. A dump of the `scheduled`
+    /// stage shows both, so its list can be taken and changed. A step that would change the results is an error.
+    pub fn schedule(mut self, kernel: &str, steps: &str) -> Options {
+        self.schedules.insert(kernel.into(), steps.into());
         self
     }
 
@@ -154,6 +162,8 @@ pub(crate) struct Settings {
     pub convolutions: Convolutions,
     pub environment: Environment,
     pub hints: BTreeMap<Symbol, i64>,
+    /// The steps for each kernel that is not scheduled automatically.
+    pub schedules: BTreeMap<String, String>,
     pub functions: BTreeMap<String, HostFunction>,
     pub cache_capacity: usize,
     /// The kernel that takes the place of fusion and the automatic schedule.
@@ -192,6 +202,7 @@ impl Settings {
             convolutions: if winograd { Convolutions::Winograd } else { Convolutions::Direct },
             environment: Environment { threads, flush_subnormals, interrupt, guard_pages },
             hints: options.hints,
+            schedules: options.schedules,
             functions: options.functions,
             hand_scheduled: options.hand_scheduled,
             cache_capacity: options.cache_capacity.unwrap_or(DEFAULT_CACHE_CAPACITY),

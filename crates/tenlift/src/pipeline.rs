@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use tenlift_codegen::{CompiledKernel, Listings};
 use tenlift_core::fork::Lock;
-use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, View, ensure, error};
+use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, View, bail, ensure, error};
 use tenlift_graph::{Graph, Relation};
+use tenlift_loops::Care;
 use tenlift_runtime::{Fit, Layout, Signature, Sizes, shielded};
 use tenlift_schedule::{Module, Plan};
 
@@ -118,7 +119,15 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
     };
     let module = run.stage(Stage::Fused, fuse, verify, list)?;
     run.dump.drawing = dataflow.map(|dataflow| dataflow.draw(&module));
-    let schedule = || if by_hand.is_some() { Ok(module) } else { schedule(module, settings) };
+    let shows_steps = [Stage::Scheduled, Stage::Clif, Stage::Asm].into_iter().any(|stage| run.dump.wants(stage));
+    let care = if settings.verifies() {
+        Care::Proved
+    } else if shows_steps {
+        Care::Named
+    } else {
+        Care::Quick
+    };
+    let schedule = || if by_hand.is_some() { Ok(module) } else { schedule(module, settings, care) };
     let module = run.stage(Stage::Scheduled, schedule, verify, list)?;
     let plan = run.stage(
         Stage::Plan,
@@ -197,11 +206,18 @@ pub(crate) fn may_need_inputs(graph: &Graph, error: &Error) -> bool {
     error.kind() == ErrorKind::Graph && graph.sizes.checks.iter().any(|check| check.relation == Relation::Broadcast)
 }
 
-fn schedule(mut module: Module, settings: &Settings) -> Result<Module> {
+fn schedule(mut module: Module, settings: &Settings, care: Care) -> Result<Module> {
+    let names: Vec<&str> = module.kernels.iter().map(|info| &*info.kernel.name).collect();
+    if let Some(unknown) = settings.schedules.keys().find(|name| !names.contains(&name.as_str())) {
+        bail!(Schedule, "there is no kernel `{unknown}` to schedule; the kernels are {}", names.join(", "));
+    }
     let unscheduled: Vec<_> = std::mem::take(&mut module.kernels).into_iter().map(Lock::new).collect();
     module.kernels = settings.environment.threads.map(unscheduled.len(), |position| {
         let mut info = std::mem::take(&mut *unscheduled[position].lock());
-        tenlift_schedule::schedule_kernel(&mut info, &module.hints, &settings.target);
+        match settings.schedules.get(&info.kernel.name) {
+            Some(steps) => info.schedule_with(Care::Proved, |schedule| crate::loops::apply(schedule, steps))?,
+            None => info.schedule(care, &module.hints, &settings.target)?,
+        }
         Ok(info)
     })?;
     Ok(module)

@@ -27,6 +27,11 @@ fn loops(graph: &Graph) -> Result<String> {
     Ok(program.to_string())
 }
 
+#[test]
+fn the_printed_schedule_of_each_op_gives_its_loops() {
+    Case::all().iter().for_each(|case| drop(crate::support::assert_steps_replay(&case.graph().into())));
+}
+
 /// The case of one op. Its inputs are all `f32` or all `i32`, and may have the size `N`.
 struct Case {
     op: String,

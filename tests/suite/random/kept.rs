@@ -103,3 +103,19 @@ fn the_order_of_a_sum_decides_whether_it_overflows() {
     let text = "graph f(%a: f32[8, 3], %b: f32[3, 8]) { %y = matmul(%a, %b) return %y }";
     is_allowed(text, |input, at| if input == 0 { [f64::INFINITY, -1e30, 2.0][at % 3] } else { 3e9 });
 }
+
+#[test]
+fn an_index_is_checked_though_the_element_does_not_depend_on_it() {
+    let tables = ["constant f32[1] [7.0]", "full([4], 7.0)", "broadcast_to(%x, [4])", "exp(%x)", "sum(%row, axis=1)"];
+    for table in tables {
+        let program = compile(&format!(
+            "graph f(%x: f32[1], %row: f32[1, 3], %i: i64[9]) {{ %t = {table} %y = gather(%t, %i, axis=0) return %y }}"
+        ));
+        let call = |last: i64| {
+            let indices = [0, 0, 0, 0, 0, 0, 0, 0, last];
+            program.call(&[View::new(&[1], &[1f32])?, View::new(&[1, 3], &[1f32; 3])?, View::new(&[9], &indices)?])
+        };
+        assert!(call(0).is_ok(), "{table}");
+        assert!(call(4).is_err_and(|error| error.message().contains("out of range")), "{table}");
+    }
+}

@@ -15,7 +15,7 @@ mod replay;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tenlift::{ErrorKind, Model, Options, Program, Result, Stage, Tensor, Type};
+use tenlift::{ErrorKind, Model, Options, Program, Result, Tensor, Type};
 
 use case::{Built, Case, Source, Supply, Transform, is_plain};
 use generate::Generator;
@@ -151,8 +151,7 @@ fn large_programs_agree_with_the_interpreter() {
 #[test]
 fn large_programs_reach_what_small_ones_do_not() {
     let cases = LARGE_SEEDS.filter_map(|seed| Generator::large(seed).graph().unwrap().build().ok());
-    let schedules: Vec<String> =
-        cases.map(|built| crate::support::stage(&built.graph.into(), Stage::Scheduled)).collect();
+    let schedules: Vec<String> = cases.map(|built| crate::support::assert_steps_replay(&built.graph.into())).collect();
     let signs =
         ["parallel(", "interleaved(", "packed once", "panels", "_tiles", "_blocks", "partial", "dot_pairs", "prefetch"];
     let counts = signs.map(|sign| (sign, schedules.iter().filter(|schedule| schedule.contains(sign)).count()));

@@ -66,6 +66,7 @@ fn program(job: &Job, mut options: Options) -> Result<Program> {
     if job.no_winograd {
         options = options.winograd(false);
     }
+    let options = job.schedule.iter().fold(options, |options, (kernel, steps)| options.schedule(kernel, steps));
     Program::new(&load(&job.source, job.symbolic)?, &options)
 }
 

@@ -194,6 +194,12 @@ impl Int {
         !self.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
     }
 
+    /// Whether this holds an index that is read from data.
+    #[doc(hidden)]
+    pub fn reads_data(&self) -> bool {
+        self.any(&mut |atom| matches!(atom, Atom::Data(_)))
+    }
+
     /// Whether `var` occurs. It does not look behind [`Atom::Data`].
     #[doc(hidden)]
     pub fn uses(&self, var: Var) -> bool {

@@ -9,7 +9,7 @@ mod print;
 
 use std::fmt;
 
-pub use parse::parse;
+pub use parse::{parse, parse_calls};
 pub use print::{lines, print};
 
 use crate::Graph;

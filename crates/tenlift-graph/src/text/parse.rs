@@ -36,6 +36,22 @@ pub fn parse(
     builder.finish()
 }
 
+/// Reads calls whose arguments are sizes, such as `split(i, 8), unroll(k, N // 2)`. Each name in those is a symbol.
+pub fn parse_calls(text: &str) -> Result<Vec<(String, Vec<Int>)>> {
+    let (lexer, builder, (values, symbols, defined)) =
+        (Lexer::new(text)?, &Builder::new("", Arc::default()), Default::default());
+    let load = &mut |_: &str, _: &str| unreachable!("a size holds no constant");
+    let mut parser = Parser { lexer, builder, load, values, defined, symbols, in_signature: true, depth: 0 };
+    let mut calls = Vec::new();
+    while parser.lexer.token != Token::End {
+        let name = parser.lexer.name("the name of a primitive")?;
+        parser.lexer.expect("(")?;
+        calls.push((name, parser.list(")", Parser::size)?));
+        parser.lexer.eat(",")?;
+    }
+    Ok(calls)
+}
+
 pub(super) struct Parser<'a> {
     pub(super) lexer: Lexer<'a>,
     pub(super) builder: &'a Builder,

@@ -2,10 +2,11 @@
 
 use tenlift_core::Int;
 
-use super::{Scope, Site};
+use super::{Site, Surroundings};
+use crate::band::Band;
 use crate::expr::data_in;
-use crate::rewrite::{Band, duplicate};
-use crate::{BinaryOp, Expr, Indices, Loop, LoopKind, Stmt, Tables};
+use crate::indices::duplicate;
+use crate::{BinaryOp, Expr, Freedom, Indices, Loop, LoopKind, Stmt, Tables};
 
 /// Loops and conditions under which `indices` take the values that they take at a site, and no others.
 #[derive(PartialEq)]
@@ -17,7 +18,7 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     /// That of `site` in one iteration of the loops of `scope`, which are its outermost. `None` if it depends on data.
-    pub fn of(site: &Site, scope: &Scope) -> Option<Footprint> {
+    pub fn of(site: &Site, scope: &Surroundings) -> Option<Footprint> {
         let depth = scope.loops.len();
         let indices = site.indices.clone().filter(|indices| indices.iter().all(|index| data_in(index).is_empty()))?;
         if site.scope.obscured >= Some(depth) {
@@ -36,7 +37,7 @@ impl Footprint {
                 conditions = at_first;
                 conditions.push(each.extent() - 1);
             } else {
-                loops.insert(0, Loop { kind: LoopKind::Serial, ..each.clone() });
+                loops.insert(0, Loop { kind: LoopKind::Serial, freedom: Freedom::Unknown, ..each.clone() });
             }
         }
         let inside = loops.iter().fold(scope.clone(), |scope, each| scope.inside(each));

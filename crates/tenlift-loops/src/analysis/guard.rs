@@ -6,14 +6,14 @@ use tenlift_core::Int;
 use tenlift_core::int::{Atom, Operation};
 use tenlift_core::limits::MAX_TENSOR_BYTES;
 
-use super::Scope;
+use super::Surroundings;
 use crate::{Definition, Expr, ExprId, Fault, FaultId, OriginId, Stage, Stmt, Tables};
 
 /// Checks at run time each index of a load in `stage` that cannot be proved in range. The stage has been verified,
 /// its stores are in range, and the bounds of its loops read no data.
 pub fn guard_loads(tables: &mut Tables, faults: &mut PrimaryMap<FaultId, Fault>, stage: &mut Stage) {
     let mut guard = Guard { tables, faults, origin: stage.origin };
-    let scope = stage.axes.iter().fold(Scope::default(), |scope, axis| scope.counting(axis.var, &axis.extent));
+    let scope = stage.axes.iter().fold(Surroundings::default(), |scope, axis| scope.counting(axis.var, &axis.extent));
     match &mut stage.definition {
         Definition::Compute { value, .. } => guard.expression(value, &scope),
         Definition::Reduce { over, value, .. } => {
@@ -30,7 +30,7 @@ struct Guard<'a> {
 }
 
 impl Guard<'_> {
-    fn block(&mut self, block: &mut [Stmt], scope: &Scope) {
+    fn block(&mut self, block: &mut [Stmt], scope: &Surroundings) {
         for stmt in block {
             if let Stmt::Store { value, .. } | Stmt::If { condition: value, .. } = stmt {
                 self.expression(value, scope);
@@ -40,7 +40,7 @@ impl Guard<'_> {
         }
     }
 
-    fn expression(&mut self, root: &mut ExprId, scope: &Scope) {
+    fn expression(&mut self, root: &mut ExprId, scope: &Surroundings) {
         let mut done: FxHashMap<ExprId, ExprId> = FxHashMap::default();
         for (id, mut known) in scope.of_expressions(self.tables, &[*root]) {
             let tables = &*self.tables;
@@ -75,7 +75,7 @@ const LARGEST: f64 = (1u64 << 60) as f64;
 
 /// Whether machine arithmetic gives `index` the value that a proof assumes. Sums and products may wrap on the way to
 /// a result that is in range; the operands of anything else may not.
-fn is_exact(index: &Int, scope: &Scope) -> bool {
+fn is_exact(index: &Int, scope: &Surroundings) -> bool {
     let modest = |number: i64| number.unsigned_abs() <= MAX_TENSOR_BYTES;
     modest(index.offset())
         && index.terms().iter().all(|term| {
@@ -84,14 +84,14 @@ fn is_exact(index: &Int, scope: &Scope) -> bool {
 }
 
 /// A bound on the absolute value of `int` and of every part of it. It is infinite where a divisor may be zero.
-fn magnitude(int: &Int, scope: &Scope) -> f64 {
+fn magnitude(int: &Int, scope: &Surroundings) -> f64 {
     let terms = int.terms().iter().map(|term| {
         term.factors.iter().map(|atom| atom_magnitude(atom, scope)).product::<f64>() * (term.coefficient as f64).abs()
     });
     terms.sum::<f64>() + (int.offset() as f64).abs()
 }
 
-fn atom_magnitude(atom: &Atom, scope: &Scope) -> f64 {
+fn atom_magnitude(atom: &Atom, scope: &Surroundings) -> f64 {
     let larger = |a, b| magnitude(a, scope).max(magnitude(b, scope)).max(1.0);
     match atom {
         Atom::Symbol(_) => MAX_TENSOR_BYTES as f64,

@@ -3,15 +3,15 @@
 mod dependence;
 mod footprint;
 mod guard;
-mod scope;
 mod sites;
 mod solver;
+mod surroundings;
 mod window;
 
 pub(crate) use dependence::Pair;
 pub(crate) use footprint::Footprint;
 pub use guard::guard_loads;
-pub(crate) use scope::Scope;
 pub(crate) use sites::{Site, Sites, Touch};
 pub use solver::System;
+pub(crate) use surroundings::Surroundings;
 pub(crate) use window::{Window, size_bound};

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tenlift_core::Var;
 
-use super::Scope;
+use super::Surroundings;
 use crate::{BufferId, Expr, Indices, Kernel, ReduceOp, Stmt, Tables};
 
 /// What an access does.
@@ -22,7 +22,7 @@ pub(crate) struct Site {
     /// `None` for a host call, which touches every element.
     pub indices: Option<Indices>,
     pub touch: Touch,
-    pub scope: Scope,
+    pub scope: Surroundings,
     /// The position of its statement among the children of each statement around it.
     pub path: Vec<usize>,
     /// The number of loops around the buffer's declaration. Each of their iterations has a buffer of its own.
@@ -48,7 +48,7 @@ impl Site {
 #[derive(Default)]
 pub(crate) struct Sites {
     pub all: Vec<Site>,
-    pub scopes: FxHashMap<Var, Scope>,
+    pub scopes: FxHashMap<Var, Surroundings>,
     /// For each loop, the position in a path of the choice among its children.
     pub nesting: FxHashMap<Var, usize>,
     declared: FxHashMap<BufferId, usize>,
@@ -57,7 +57,7 @@ pub(crate) struct Sites {
 impl Sites {
     pub fn of(kernel: &Kernel) -> Sites {
         let mut sites = Sites::default();
-        sites.block(&kernel.tables, &kernel.body, &Scope::default(), &[], 0);
+        sites.block(&kernel.tables, &kernel.body, &Surroundings::default(), &[], 0);
         sites
     }
 
@@ -77,10 +77,10 @@ impl Sites {
         self.all.iter().filter(move |site| site.is_inside(var) && site.declared <= depth)
     }
 
-    fn block(&mut self, tables: &Tables, block: &[Stmt], scope: &Scope, outer: &[usize], first: usize) {
+    fn block(&mut self, tables: &Tables, block: &[Stmt], scope: &Surroundings, outer: &[usize], first: usize) {
         for (position, stmt) in block.iter().enumerate() {
             let path = [outer, &[first + position]].concat();
-            let mut add = |buffer, indices: Option<&Indices>, touch, scope: Scope| {
+            let mut add = |buffer, indices: Option<&Indices>, touch, scope: Surroundings| {
                 let declared = self.declared.get(&buffer).copied().unwrap_or(0);
                 self.all.push(Site { buffer, indices: indices.cloned(), touch, scope, path: path.clone(), declared });
             };

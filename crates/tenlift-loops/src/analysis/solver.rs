@@ -39,6 +39,8 @@ impl System {
                 *int = int.with(var, &value);
             }
         }
+        // The last to be met belong to the innermost loops, which are the likeliest to matter.
+        cases.reverse();
         cases.truncate(MOST_CASES);
         may_hold_in_some_case(&mut non_negative, &cases)
     }

@@ -3,8 +3,8 @@
 use tenlift_core::int::{Atom, Operation, Term};
 use tenlift_core::{Int, Var};
 
-use super::{Scope, Site};
-use crate::{Buffer, Indices, Loop, LoopKind, Tables};
+use super::{Site, Surroundings};
+use crate::{Buffer, Indices, Loop, Tables};
 
 /// A box in a buffer. It may reach past the buffer's ends.
 pub(crate) struct Window {
@@ -23,7 +23,7 @@ struct Side {
 
 impl Window {
     /// A box around all that `sites` touch in one iteration of the loops of `scope`, which are their outermost.
-    pub fn around(buffer: &Buffer, scope: &Scope, sites: &[&Site]) -> Window {
+    pub fn around(buffer: &Buffer, scope: &Surroundings, sites: &[&Site]) -> Window {
         let side = |axis: usize, limit: &Int| {
             let mut ends = sites.iter().map(|site| {
                 let bounds = Bounds { loops: &site.scope.loops[scope.loops.len()..], prefers_constants: false };
@@ -60,7 +60,12 @@ impl Window {
     }
 
     /// Loops over the part of the box that is inside the buffer, and the indices of the element that they are at.
-    pub fn loops(&self, tables: &mut Tables, scope: &Scope, name: impl Fn(usize) -> String) -> (Vec<Loop>, Indices) {
+    pub fn loops(
+        &self,
+        tables: &mut Tables,
+        scope: &Surroundings,
+        name: impl Fn(usize) -> String,
+    ) -> (Vec<Loop>, Indices) {
         let (mut loops, mut indices) = (Vec::new(), Indices::new());
         for (axis, Side { first, count, limit, .. }) in self.sides.iter().enumerate() {
             let begin = if scope.proves(first) { Int::ZERO } else { (-first).maximum(0) };
@@ -70,7 +75,7 @@ impl Window {
             } else {
                 let var = tables.var(name(axis));
                 indices.push(first + var);
-                loops.push(Loop { var, begin, end, kind: LoopKind::Serial, body: Vec::new() });
+                loops.push(Loop { begin, ..Loop::serial(var, end, Vec::new()) });
             }
         }
         (loops, indices)
@@ -78,7 +83,7 @@ impl Window {
 }
 
 /// A size that is at least `value` throughout `scope`: a constant if one is evident.
-pub(crate) fn size_bound(scope: &Scope, value: &Int) -> Option<Int> {
+pub(crate) fn size_bound(scope: &Surroundings, value: &Int) -> Option<Int> {
     let bound = Bounds { loops: &scope.loops, prefers_constants: true }.of(value, true)?;
     bound.is_size().then(|| bound.maximum(0))
 }

@@ -3,7 +3,7 @@
 use tenlift_core::{DType, Int, error};
 
 use super::{Array, Builder, Value};
-use crate::{Definition, Loop, LoopKind, Stmt};
+use crate::{Definition, Loop, Stmt};
 
 impl Builder {
     /// Appends a stage whose statements `body` writes, for each index in `axes`. Those iterations must be independent,
@@ -56,7 +56,7 @@ impl Builder {
             self.with_program(|program| program.tables.var(name))
         };
         let body = self.block(|| body(&var.into()));
-        self.statement(Stmt::For(Loop { var, begin, end, kind: LoopKind::Serial, body }));
+        self.statement(Stmt::For(Loop { begin, ..Loop::serial(var, end, body) }));
     }
 
     /// A nest of loops over every index in `shape`, in row-major order.

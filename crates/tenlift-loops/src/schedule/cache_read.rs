@@ -4,15 +4,16 @@ use tenlift_core::{Result, Var, ensure};
 
 use super::{Schedule, axis_name};
 use crate::analysis::{Sites, Window};
-use crate::rewrite::Band;
+use crate::band::Band;
 use crate::{BufferId, Stmt};
 
 impl Schedule {
     /// Copies the part of `buffer` that an iteration of the loop over `var` reads. Gives the copy.
     pub fn cache_read(&mut self, buffer: BufferId, var: Var) -> Result<BufferId> {
         let (name, place) = (self.buffer_name(buffer).to_owned(), self.name(var).to_owned());
-        self.attempt(format!("cache_read({name}, {place})"), |draft| {
-            let (mut each, sites) = (draft.get(var)?, Sites::of(&draft.kernel));
+        self.attempt("cache_read", &[buffer.into(), var.into()], |draft| {
+            draft.forget_freedom();
+            let (mut each, sites) = (draft.get(var)?.clone(), Sites::of(&draft.kernel));
             let reads = draft.uses_in(&sites, buffer, var)?;
             ensure!(reads.iter().all(|site| !site.writes()), Schedule, "`{place}` writes `{name}`: use cache_write");
 

@@ -3,15 +3,16 @@
 use tenlift_core::{Result, Var, ensure, error};
 
 use super::Schedule;
-use crate::analysis::{Footprint, Scope, Site, Sites, Touch, Window};
+use crate::analysis::{Footprint, Site, Sites, Surroundings, Touch, Window};
 use crate::{BufferId, Indices, Stmt, Tables};
 
 impl Schedule {
     /// Keeps the part of `buffer` that an iteration of the loop over `var` writes in a local. Gives the local.
     pub fn cache_write(&mut self, buffer: BufferId, var: Var) -> Result<BufferId> {
         let (name, place) = (self.buffer_name(buffer).to_owned(), self.name(var).to_owned());
-        self.attempt(format!("cache_write({name}, {place})"), |draft| {
-            let (mut each, sites) = (draft.get(var)?, Sites::of(&draft.kernel));
+        self.attempt("cache_write", &[buffer.into(), var.into()], |draft| {
+            draft.forget_freedom();
+            let (mut each, sites) = (draft.get(var)?.clone(), Sites::of(&draft.kernel));
             let uses = draft.uses_in(&sites, buffer, var)?;
             let (stores, others): (Vec<&Site>, Vec<&Site>) = uses.iter().partition(|site| site.touch == Touch::Write);
             ensure!(uses.iter().any(|site| site.writes()), Schedule, "`{place}` only reads `{name}`: use cache_read");
@@ -54,7 +55,7 @@ impl Schedule {
     /// Nests that run `copy` at the very elements that `sites` touch in one iteration of the loops of `scope`.
     pub(super) fn copies(
         &mut self,
-        scope: &Scope,
+        scope: &Surroundings,
         sites: &[&Site],
         copy: impl Fn(&mut Tables, &Indices) -> Stmt,
     ) -> Result<Vec<Stmt>> {

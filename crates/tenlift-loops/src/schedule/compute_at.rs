@@ -4,7 +4,8 @@ use tenlift_core::{Result, Var, ensure};
 
 use super::Schedule;
 use crate::analysis::{Sites, Window};
-use crate::rewrite::{Band, substitute};
+use crate::band::Band;
+use crate::indices::substitute;
 use crate::{BufferId, Stmt};
 
 impl Schedule {
@@ -12,8 +13,9 @@ impl Schedule {
     /// reads. Elements that several iterations read are computed in each.
     pub fn compute_at(&mut self, buffer: BufferId, var: Var) -> Result<()> {
         let (name, place) = (self.buffer_name(buffer).to_owned(), self.name(var).to_owned());
-        self.attempt(format!("compute_at({name}, {place})"), |draft| {
-            let mut each = draft.get(var)?;
+        self.attempt("compute_at", &[buffer.into(), var.into()], |draft| {
+            draft.forget_freedom();
+            let mut each = draft.get(var)?.clone();
             let mut producer = draft.take_producer(buffer)?;
             let sites = Sites::of(&draft.kernel);
             let reads: Vec<_> = sites.to(buffer).collect();

@@ -10,7 +10,8 @@ impl Schedule {
     /// Removes each store to `buffer` whose elements are never read, and the buffer itself if that is all of them.
     pub fn remove_dead_stores(&mut self, buffer: BufferId) -> Result<()> {
         let name = self.buffer_name(buffer).to_owned();
-        self.attempt(format!("remove_dead_stores({name})"), |draft| {
+        self.attempt("remove_dead_stores", &[buffer.into()], |draft| {
+            draft.forget_freedom();
             draft.require_local(buffer)?;
             let sites = Sites::of(&draft.kernel);
             let mut dead: Vec<&Site> =

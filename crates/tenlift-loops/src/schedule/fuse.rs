@@ -4,14 +4,16 @@ use tenlift_core::{Int, Result, Var, bail, ensure, error};
 
 use super::{Schedule, is_loop, locate};
 use crate::analysis::Sites;
-use crate::{Stmt, rewrite};
+use crate::{LoopKind, Stmt, indices};
 
 impl Schedule {
     /// Moves the body of `second` to the end of `first`, which comes just before it. Gives the one loop.
     pub fn fuse(&mut self, first: Var, second: Var) -> Result<Var> {
-        self.attempt(format!("fuse({})", self.names(&[first, second])), |draft| {
-            let (mut fused, mut other) = (draft.get(first)?, draft.get_serial(second)?);
+        self.attempt("fuse", &[first.into(), second.into()], |draft| {
+            draft.forget_freedom();
+            let (mut fused, mut other) = (draft.get(first)?.clone(), draft.get(second)?.clone());
             let [name, other_name] = [first, second].map(|var| draft.name(var).to_owned());
+            ensure!(other.kind == LoopKind::Serial, Schedule, "`{other_name}` is no longer a plain loop");
             let [extent, other_extent] = [&fused, &other].map(|each| draft.kernel.tables.text(&each.extent()));
             let is_as_long = fused.extent() == other.extent();
             ensure!(is_as_long, Schedule, "`{name}` has {extent} iterations, and `{other_name}` has {other_extent}");
@@ -19,7 +21,7 @@ impl Schedule {
             ensure!(!(calls(&fused.body) && calls(&other.body)), Schedule, "it would change the order of host calls");
 
             let value = Int::from(first) - &fused.begin + &other.begin;
-            rewrite::substitute(&mut draft.kernel.tables, &mut other.body, &[(second, value)]);
+            indices::substitute(&mut draft.kernel.tables, &mut other.body, &[(second, value)]);
             let cut = fused.body.len();
             fused.body.extend(other.body);
             let apart = || error!(Schedule, "`{other_name}` does not come just after `{name}`");

@@ -1,22 +1,21 @@
 //! `inline`: each load of a buffer becomes the expression that the buffer was filled with.
 
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Result, bail, ensure};
+use tenlift_core::{Int, Result, bail};
 
 use super::Schedule;
-use crate::expr::data_in;
 use crate::{BufferId, Expr, Stmt};
 
 impl Schedule {
     /// Computes the elements of `buffer` where they are used, and removes it.
     pub fn inline(&mut self, buffer: BufferId) -> Result<()> {
         let name = self.buffer_name(buffer).to_owned();
-        self.attempt(format!("inline({name})"), |draft| {
+        self.attempt("inline", &[buffer.into()], |draft| {
+            draft.forget_freedom();
             let producer = draft.take_producer(buffer)?;
             let [Stmt::Store { reduce: None, value, .. }] = producer.body[..] else {
                 bail!(Schedule, "an element of `{name}` takes more than one expression: use compute_at")
             };
-            let mut keeps_checks = true;
             let kernel = &mut draft.kernel;
             Stmt::rewrite(&mut kernel.body, &mut kernel.tables, &mut Int::clone, &mut |tables, expr| {
                 let Expr::Load(loaded, indices) = expr else { return None };
@@ -25,12 +24,9 @@ impl Schedule {
                 };
                 (*loaded == buffer).then(|| {
                     let inlined = tables.rewrite(value, &mut |index| index.substitute(&mut at), &mut |_, _| None);
-                    keeps_checks &=
-                        indices.iter().flat_map(data_in).all(|id| tables.reachable([inlined]).contains(&id));
-                    inlined
+                    tables.with_checks(inlined, indices)
                 })
             });
-            ensure!(keeps_checks, Schedule, "it would lose the check of an index into `{name}`");
             Ok(())
         })
     }

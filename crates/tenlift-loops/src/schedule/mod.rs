@@ -1,8 +1,9 @@
-//! The checked scheduling primitives, a file each.
+//! The checked scheduling primitives, a file each. They are the only way to reorder the iterations of a kernel, for
+//! users and for the automatic schedule alike. `docs/scheduling.md` shows each on a small nest.
 //!
 //! A primitive works on a draft, and the draft is kept only if it passes every check, so a refusal changes nothing.
-//! Each primitive proves that its own rewrite keeps the results. What a loop's kind or a local in registers claims is
-//! proved again after every step, so no primitive needs to know what the others rely on.
+//! Each primitive shows that its own rewrite keeps the results, from the [`Freedom`] of its loops or else by analysing
+//! dependences. What a loop's kind or a local in registers claims is checked again after every step.
 //!
 //! If the program that a schedule starts from stays in bounds and reads only what it has written, so does every
 //! kernel that can be made of it.
@@ -16,6 +17,8 @@ mod flatten;
 mod fuse;
 mod inline;
 mod kinds;
+mod pack;
+mod prefetch;
 mod producer;
 mod registers;
 mod reorder;
@@ -25,19 +28,34 @@ mod simplify;
 mod slice;
 mod split;
 mod start;
+mod step;
+mod subtotal;
 mod tile;
+mod widen;
+
+use std::cell::LazyCell;
 
 use rustc_hash::FxHashSet;
-use tenlift_core::{Result, Var, ensure, error};
+use tenlift_core::int::{Atom, Operation, Ranges};
+use tenlift_core::{Error, Int, Result, Symbol, Var, bail, ensure, error};
 
+pub use pack::Factor;
 pub use split::Tail;
 
-use crate::analysis::Sites;
-use crate::print::Names;
-use crate::{BufferId, Kernel, Loop, LoopKind, Stmt, Tables};
+use self::step::Argument;
+use crate::analysis::{Sites, Surroundings, size_bound};
+use crate::{BufferId, Freedom, Kernel, Loop, Stmt};
 
-/// The deepest that loops may be nested. Analyses and back ends recurse over nesting.
-const MOST_DEPTH: usize = 64;
+/// How much is done at each step besides the rewrite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Care {
+    /// Nothing. This is for the automatic schedule, whose steps the tests prove.
+    Quick,
+    /// Loops and buffers get distinct names, and the step is written down.
+    Named,
+    /// That, and the step is proved legal.
+    Proved,
+}
 
 /// A kernel that changes only in ways that keep its results, up to the order within a reduction.
 #[derive(Clone, Debug)]
@@ -45,6 +63,9 @@ pub struct Schedule {
     kernel: Kernel,
     /// Buffers in which every element holds something once the last outermost statement that writes them is done.
     complete: FxHashSet<BufferId>,
+    /// The locals that `pack` made, in which the last axis is filled to its end.
+    padded: FxHashSet<BufferId>,
+    care: Care,
     steps: Vec<String>,
 }
 
@@ -52,6 +73,11 @@ impl Schedule {
     /// The kernel as it stands. Its parameters are the program's inputs, its constants, and then its outputs.
     pub fn kernel(&self) -> &Kernel {
         &self.kernel
+    }
+
+    /// The kernel, and the primitives that were applied to it.
+    pub fn finish(self) -> (Kernel, Vec<String>) {
+        (self.kernel, self.steps)
     }
 
     /// The primitives that have been applied, in order.
@@ -69,60 +95,73 @@ impl Schedule {
 
     /// The loop that has this name in the kernel's text.
     pub fn find_loop(&self, name: &str) -> Result<Var> {
-        let found = all_loops(&self.kernel.body).find(|each| self.name(each.var) == name);
+        let found = Stmt::loops(&self.kernel.body).find(|each| self.name(each.var) == name);
         found.map(|each| each.var).ok_or_else(|| error!(Schedule, "there is no loop named `{name}`"))
     }
 
     /// The buffer that has this name in the kernel's text.
     pub fn find_buffer(&self, name: &str) -> Result<BufferId> {
-        let found = self.buffers().into_iter().find(|&buffer| self.buffer_name(buffer) == name);
+        let found = self.kernel.buffers().into_iter().find(|&buffer| self.buffer_name(buffer) == name);
         found.ok_or_else(|| error!(Schedule, "there is no buffer named `{name}`"))
     }
 
     /// Keeps what `change` does, if it succeeds and every claim still holds.
-    fn attempt<T>(&mut self, step: String, change: impl FnOnce(&mut Schedule) -> Result<T>) -> Result<T> {
-        let mut draft = self.clone();
-        let outcome = change(&mut draft).and_then(|result| {
-            draft.settle_names(&self.kernel.tables);
-            draft.check().map(|()| result)
+    fn attempt<T>(
+        &mut self,
+        primitive: &str,
+        arguments: &[Argument],
+        change: impl FnOnce(&mut Schedule) -> Result<T>,
+    ) -> Result<T> {
+        if self.care == Care::Quick {
+            return change(self).map_err(|reason| refusal(primitive, &reason));
+        }
+        let (step, mut draft) = (self.text_of(primitive, arguments), self.clone());
+        let outcome = self.check_sizes(arguments).and_then(|()| change(&mut draft)).and_then(|result| {
+            draft.kernel.settle_names(&self.kernel.tables);
+            if draft.proves() { draft.check().map(|()| result) } else { Ok(result) }
         });
-        let result = outcome.map_err(|reason| error!(Schedule, "{step} is refused: {reason}"))?;
+        let result = outcome.map_err(|reason| refusal(&step, &reason))?;
         draft.steps.push(step);
         *self = draft;
         Ok(result)
     }
 
+    fn proves(&self) -> bool {
+        self.care == Care::Proved
+    }
+
+    /// Checks that `arguments` name no size that the kernel is not given.
+    fn check_sizes(&self, arguments: &[Argument]) -> Result<()> {
+        let (known, mut unknown) = (LazyCell::new(|| self.kernel.sizes()), None::<Symbol>);
+        for argument in arguments {
+            let Argument::Int(value) = argument else { continue };
+            value.visit(|atom| match atom {
+                Atom::Symbol(symbol) if !known.contains(symbol) => unknown = Some(symbol.clone()),
+                _ => {}
+            });
+        }
+        unknown.map_or(Ok(()), |symbol| Err(error!(Schedule, "there is no size or loop named `{}`", symbol.name())))
+    }
+
     fn check(&self) -> Result<()> {
         self.kernel.verify_body()?;
-        let sites = Sites::of(&self.kernel);
-        let fits = sites.scopes.values().all(|scope| scope.loops.len() <= MOST_DEPTH);
-        ensure!(fits, Schedule, "loops would be nested more than {MOST_DEPTH} deep");
-        self.check_kinds(&sites)?;
-        self.check_registers(&sites)
-    }
-
-    /// Gives each loop and buffer that is not in `old` a name of its own, so that messages agree with the text.
-    fn settle_names(&mut self, old: &Tables) {
-        let mut vars: Vec<Var> = all_loops(&self.kernel.body).map(|each| each.var).collect();
-        let mut buffers = self.buffers();
-        let mut names = Names::default();
-        self.kernel.sizes().iter().for_each(|symbol| names.reserve(symbol.name()));
-        let tables = &mut self.kernel.tables;
-        let new_vars: Vec<_> = vars.extract_if(.., |var| var.0 as usize >= old.var_count()).collect();
-        let new_buffers: Vec<_> = buffers.extract_if(.., |buffer| !old.buffers.is_valid(*buffer)).collect();
-        vars.into_iter().for_each(|var| names.reserve(tables.var_name(var)));
-        buffers.into_iter().for_each(|buffer| names.reserve(&tables[buffer].name));
-        for buffer in new_buffers {
-            tables.buffers[buffer].name = names.buffer(buffer, &tables[buffer].name);
-        }
-        for var in new_vars {
-            tables.rename(var, names.var(var, tables.var_name(var)));
+        let sites = LazyCell::new(|| Sites::of(&self.kernel));
+        self.check_kinds(&self.kernel.body, &|| &sites, (0, 1))?;
+        if self.kernel.tables.buffers.values().any(|buffer| buffer.in_registers) {
+            self.check_registers(&sites)
+        } else {
+            Ok(())
         }
     }
 
-    fn buffers(&self) -> Vec<BufferId> {
-        let declared = |stmt: &Stmt| if let Stmt::Declare(local) = stmt { Some(*local) } else { None };
-        self.kernel.parameters.iter().copied().chain(Stmt::walk(&self.kernel.body).filter_map(declared)).collect()
+    /// For a primitive that moves accesses between loops, after which only proofs can tell what a loop may do.
+    fn forget_freedom(&mut self) {
+        self.padded.clear();
+        Stmt::walk_mut(&mut self.kernel.body, &mut |stmt| {
+            if let Stmt::For(each) = stmt {
+                each.freedom = Freedom::Unknown;
+            }
+        });
     }
 
     fn name(&self, var: Var) -> &str {
@@ -137,31 +176,71 @@ impl Schedule {
         self.kernel.tables.buffers.get(buffer).map_or("?", |buffer| &buffer.name)
     }
 
-    /// A copy of the loop over `var`.
-    fn get(&self, var: Var) -> Result<Loop> {
-        self.kernel.find_loop(var).cloned().ok_or_else(|| error!(Schedule, "the loop `{}` is gone", self.name(var)))
+    /// The loop over `var`, whose bounds must not be read from data.
+    fn get(&self, var: Var) -> Result<&Loop> {
+        let Some(each) = self.kernel.find_loop(var) else { bail!(Schedule, "the loop `{}` is gone", self.name(var)) };
+        ensure!(!each.reads_data(), Schedule, "the bounds of `{}` are read from data", self.name(var));
+        Ok(each)
     }
 
-    /// As [`Schedule::get`], for a loop that is to be taken apart, which would lose its kind.
-    fn get_serial(&self, var: Var) -> Result<Loop> {
+    fn header(&self, var: Var) -> Result<Loop> {
+        self.get(var).map(Loop::header)
+    }
+
+    /// The loop over `var`. Its header stays behind, for [`Schedule::replace`] to find.
+    fn take(&mut self, var: Var) -> Result<Loop> {
+        let header = Stmt::For(self.header(var)?);
+        match locate(&mut self.kernel.body, &|stmt| is_loop(stmt, var))
+            .map(|(block, at)| std::mem::replace(&mut block[at], header))
+        {
+            Some(Stmt::For(each)) => Ok(each),
+            _ => bail!(Internal, "a loop was found and then lost"),
+        }
+    }
+
+    /// The loops around the body of the loop over `var`.
+    fn surroundings(&self, var: Var) -> Result<Surroundings> {
+        self.get(var)?;
+        let path = Stmt::path_to(&self.kernel.body, &|stmt| is_loop(stmt, var)).unwrap_or_default();
+        let loops = path.iter().rev().filter_map(|stmt| stmt.as_loop()).map(Loop::header).collect();
+        Ok(Surroundings { loops, ..Surroundings::default() })
+    }
+
+    /// A size with room for an element for each iteration of the loop over `var`.
+    fn capacity(&self, var: Var) -> Result<Int> {
         let each = self.get(var)?;
-        ensure!(each.kind == LoopKind::Serial, Schedule, "`{}` is no longer a plain loop", self.name(var));
-        Ok(each)
+        match each.most_iterations() {
+            Some(bound) => Ok(if self.is_never_negative(&bound) { bound } else { bound.maximum(0) }),
+            None => size_bound(&self.surroundings(var)?, &each.extent())
+                .ok_or_else(|| error!(Schedule, "the length of `{}` has no evident bound", self.name(var))),
+        }
+    }
+
+    /// Whether `size` is evidently not negative, or is the size of an axis or a divisor, which never are.
+    fn is_never_negative(&self, size: &Int) -> bool {
+        let mut divides =
+            |atom: &Atom| matches!(atom, Atom::Apply(Operation::Div | Operation::Mod, _, by) if by == size);
+        Ranges::default().non_negative(size)
+            || self.kernel.tables.buffers.values().any(|buffer| buffer.shape.contains(size))
+            || size.is_size() && self.kernel.ints().any(|int| int.any(&mut divides))
     }
 
     /// Checks that `buffer` is declared in the kernel.
     fn require_local(&self, buffer: BufferId) -> Result<()> {
         let name = self.buffer_name(buffer);
         ensure!(!self.kernel.parameters.contains(&buffer), Schedule, "`{name}` is the caller's memory");
-        ensure!(self.buffers().contains(&buffer), Schedule, "the buffer `{name}` is gone");
+        ensure!(self.kernel.buffers().contains(&buffer), Schedule, "the buffer `{name}` is gone");
         Ok(())
     }
 
-    /// Puts `new` in the place of the loop over `var`.
-    fn replace(&mut self, var: Var, new: impl IntoIterator<Item = Stmt>) {
+    /// Puts `new` in the place of the loop over `var`, and gives its outermost loops.
+    fn replace(&mut self, var: Var, new: impl IntoIterator<Item = Stmt>) -> Vec<Var> {
+        let new: Vec<Stmt> = new.into_iter().collect();
+        let loops = Stmt::outermost_loops(&new).map(|each| each.var).collect();
         if let Some((block, position)) = locate(&mut self.kernel.body, &|stmt| is_loop(stmt, var)) {
             block.splice(position..=position, new);
         }
+        loops
     }
 
     fn undeclare(&mut self, buffer: BufferId) {
@@ -176,8 +255,8 @@ fn is_loop(stmt: &Stmt, var: Var) -> bool {
     matches!(stmt, Stmt::For(each) if each.var == var)
 }
 
-fn all_loops(block: &[Stmt]) -> impl Iterator<Item = &Loop> {
-    Stmt::walk(block).filter_map(|stmt| if let Stmt::For(each) = stmt { Some(each) } else { None })
+fn refusal(step: &str, reason: &Error) -> Error {
+    error!(Schedule, "{step} is refused: {reason}")
 }
 
 /// The block that holds a statement that passes `test`, and its position there.

@@ -4,7 +4,7 @@ use tenlift_core::{Int, Result, Var, bail, ensure};
 
 use super::Schedule;
 use crate::analysis::{Site, Sites};
-use crate::rewrite::Band;
+use crate::band::Band;
 use crate::{BufferId, LoopKind, Stmt};
 
 /// Statements that compute the element at `axes` of a buffer. They give the same wherever they are run later on, and

@@ -13,7 +13,7 @@ const MOST_ELEMENTS: i64 = 64;
 impl Schedule {
     /// Keeps `buffer` in registers. Every loop that indexes it must be unrolled in full.
     pub fn keep_in_registers(&mut self, buffer: BufferId) -> Result<()> {
-        self.attempt(format!("keep_in_registers({})", self.buffer_name(buffer)), |draft| {
+        self.attempt("keep_in_registers", &[buffer.into()], |draft| {
             draft.require_local(buffer)?;
             let local = &mut draft.kernel.tables.buffers[buffer];
             let (name, elements) = (&local.name, local.elements());

@@ -3,66 +3,72 @@
 use tenlift_core::{Result, Var, bail, ensure};
 
 use super::Schedule;
-use crate::Stmt;
+use super::step::each_of;
 use crate::analysis::{Pair, Sites};
-use crate::rewrite::Band;
+use crate::band::Band;
+use crate::{Freedom, Loop, Stmt};
 
 impl Schedule {
     /// Puts loops in this order, outermost first, in the places that they held. Loops between them stay put.
     pub fn reorder(&mut self, order: &[Var]) -> Result<()> {
-        self.attempt(format!("reorder({})", self.names(order)), |draft| draft.reorder_loops(order))
+        self.attempt("reorder", &each_of(order), |draft| draft.reorder_loops(order))
     }
 
     pub(super) fn reorder_loops(&mut self, order: &[Var]) -> Result<()> {
-        let sites = Sites::of(&self.kernel);
-        let mut band = self.band(&sites, order)?;
-        let old = band.loops.clone();
+        let old = self.perfect_nest(order)?;
+        let mut loops = old.clone();
         let wanted = order.iter().filter_map(|var| old.iter().find(|each| each.var == *var));
-        let places = band.loops.iter_mut().filter(|each| order.contains(&each.var));
-        places.zip(wanted).for_each(|(place, each)| *place = each.clone());
-        for (position, each) in band.loops.iter().enumerate() {
-            let used =
-                band.loops[position..].iter().find(|inner| each.begin.uses(inner.var) || each.end.uses(inner.var));
-            if let Some(inner) = used {
-                bail!(Schedule, "the bounds of `{}` depend on `{}`", self.name(each.var), self.name(inner.var));
+        loops
+            .iter_mut()
+            .filter(|each| order.contains(&each.var))
+            .zip(wanted)
+            .for_each(|(place, each)| *place = each.clone());
+        let [old_vars, new_vars] = [&old, &loops].map(|loops| loops.iter().map(|each| each.var).collect::<Vec<_>>());
+        let least = old.iter().map(|each| each.freedom).min().unwrap_or_default();
+        for (position, each) in loops.iter_mut().enumerate() {
+            let inner = &new_vars[position..];
+            if let Some(&used) = inner.iter().find(|&&var| each.begin.uses(var) || each.end.uses(var)) {
+                bail!(Schedule, "the bounds of `{}` depend on `{}`", self.name(each.var), self.name(used));
+            }
+            // A loop takes on the dependences of those that move inside it.
+            let moved_in =
+                old.iter().take_while(|outer| outer.var != each.var).filter(|outer| inner.contains(&outer.var));
+            each.freedom = moved_in.map(|outer| outer.freedom).fold(each.freedom, Freedom::min);
+        }
+        if self.proves() && least == Freedom::Unknown {
+            let (sites, first) = (Sites::of(&self.kernel), old_vars[0]);
+            for (a, b) in sites.clashes(first).filter(|(a, b)| !a.commutes_with(b)) {
+                let is_kept =
+                    !is_reversed(Pair::new(&self.kernel.tables, a, b, sites.depth(first)), &old_vars, &new_vars);
+                let name = self.buffer_name(a.buffer);
+                ensure!(is_kept, Schedule, "it would change the order of accesses to an element of `{name}`");
             }
         }
-        let [old, new] = [&old, &band.loops].map(|loops| loops.iter().map(|each| each.var).collect::<Vec<_>>());
-        for (a, b) in sites.clashes(old[0]).filter(|(a, b)| !a.commutes_with(b)) {
-            if is_reversed(Pair::new(&self.kernel.tables, a, b, sites.depth(old[0])), &old, &new) {
-                bail!(
-                    Schedule,
-                    "it would change the order of accesses to an element of `{}`",
-                    self.buffer_name(a.buffer)
-                );
-            }
-        }
-        self.replace(old[0], band.wrap());
+        let body = self.take(old_vars[old.len() - 1])?.body;
+        self.replace(old_vars[0], Band { loops, body }.wrap());
         Ok(())
     }
 
-    /// The perfect nest from the outermost of `vars` to the innermost.
-    pub(super) fn band(&self, sites: &Sites, vars: &[Var]) -> Result<Band> {
+    /// The headers of the perfect nest from the outermost of `vars` to the innermost.
+    pub(super) fn perfect_nest(&self, vars: &[Var]) -> Result<Vec<Loop>> {
         for (position, &var) in vars.iter().enumerate() {
             self.get(var)?;
             ensure!(!vars[..position].contains(&var), Schedule, "`{}` is named twice", self.name(var));
         }
-        let Some(&outermost) = vars.iter().min_by_key(|&&var| sites.depth(var)) else {
+        let Some(mut each) = Stmt::loops(&self.kernel.body).find(|each| vars.contains(&each.var)) else {
             bail!(Schedule, "no loops are named")
         };
-        let mut missing = vars.to_vec();
-        let band = Band::peel(vec![Stmt::For(self.get(outermost)?)], |each| {
-            let wanted = !missing.is_empty();
-            missing.retain(|&var| var != each.var);
-            wanted
-        });
-        if let (Some(&var), Some(last)) = (missing.first(), band.loops.last()) {
-            let (name, outer) = (self.name(var), self.name(last.var));
-            let is_inside = sites.scopes[&var].loops.iter().any(|each| each.var == last.var);
-            ensure!(is_inside, Schedule, "`{name}` is not inside `{outer}`");
-            bail!(Schedule, "`{outer}` holds more than a single loop: distribute it first");
+        let mut nest = vec![each.header()];
+        while let Some(&missing) = vars.iter().find(|&&var| nest.iter().all(|each| each.var != var)) {
+            let (name, outer) = (self.name(missing), self.name(each.var));
+            ensure!(Stmt::loops(&each.body).any(|it| it.var == missing), Schedule, "`{name}` is not inside `{outer}`");
+            let [Stmt::For(inner)] = &each.body[..] else {
+                bail!(Schedule, "`{outer}` holds more than a single loop: distribute it first")
+            };
+            nest.push(self.header(inner.var)?);
+            each = inner;
         }
-        Ok(band)
+        Ok(nest)
     }
 }
 

@@ -3,16 +3,19 @@
 use tenlift_core::{Result, Var, bail, ensure};
 
 use super::Schedule;
+use super::subtotal::with_subtotals;
 use crate::analysis::{Footprint, Sites, Touch};
-use crate::{BufferId, Stmt, rewrite};
+use crate::{BufferId, LoopKind, Stmt};
 
 impl Schedule {
     /// Makes the iterations of the loop over `var`, which all reduce into one element, independent. Gives the buffer
     /// of partial results.
     pub fn rfactor(&mut self, var: Var) -> Result<BufferId> {
         let place = self.name(var).to_owned();
-        self.attempt(format!("rfactor({place})"), |draft| {
-            let (mut each, sites) = (draft.get_serial(var)?, Sites::of(&draft.kernel));
+        self.attempt("rfactor", &[var.into()], |draft| {
+            draft.forget_freedom();
+            let (mut each, sites) = (draft.get(var)?.clone(), Sites::of(&draft.kernel));
+            ensure!(each.kind == LoopKind::Serial, Schedule, "`{place}` is no longer a plain loop");
             let writes: Vec<_> = sites.shared_in(var).filter(|site| site.writes()).collect();
             let Some((site, Touch::Reduce(op))) = writes.first().map(|site| (*site, site.touch)) else {
                 bail!(Schedule, "`{place}` is not a reduction with a built-in reducer")
@@ -27,13 +30,13 @@ impl Schedule {
             };
 
             let tables = &mut draft.kernel.tables;
-            each.body = rewrite::rfactor(tables, each.body, &[(site.buffer, footprint.indices.clone(), op)]);
+            each.body = with_subtotals(tables, each.body, &[(site.buffer, footprint.indices.clone(), op)]);
             // The target is touched only where it was before: elsewhere it may not exist, or hold nothing yet.
             let combine = each.body.pop().map(|combine| footprint.nest(tables, combine));
             let cut = each.body.len();
             each.body.extend(combine.into_iter().flatten());
             draft.replace(var, [Stmt::For(each)]);
-            let Some(&Stmt::Declare(partial)) = draft.distribute_at(var, &[cut])?.first() else {
+            let Some(&partial) = draft.distribute_at(var, &[cut], false)?.1.first() else {
                 bail!(Schedule, "`{place}` never reduces into `{name}`")
             };
             draft.kernel.tables.buffers[partial].name = format!("{name}_partial");

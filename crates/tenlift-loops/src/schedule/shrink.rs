@@ -5,7 +5,7 @@ use tenlift_core::{Result, bail, ensure};
 use super::Schedule;
 use crate::analysis::{Sites, Window};
 use crate::expr::data_in;
-use crate::rewrite::{accesses, redirect};
+use crate::indices::{accesses, redirect};
 use crate::{BufferId, Stmt};
 
 impl Schedule {
@@ -13,7 +13,8 @@ impl Schedule {
     /// iteration to another, with the size that one iteration needs.
     pub fn shrink(&mut self, buffer: BufferId) -> Result<()> {
         let name = self.buffer_name(buffer).to_owned();
-        self.attempt(format!("shrink({name})"), |draft| {
+        self.attempt("shrink", &[buffer.into()], |draft| {
+            draft.forget_freedom();
             draft.require_local(buffer)?;
             let sites = Sites::of(&draft.kernel);
             let uses: Vec<_> = sites.to(buffer).collect();
@@ -31,7 +32,7 @@ impl Schedule {
                 )
             };
             let window = Window::around(&draft.kernel.tables[buffer], &sites.scopes[&var], &uses);
-            let mut each = draft.get(var)?;
+            let mut each = draft.get(var)?.clone();
             draft.undeclare(buffer);
             draft.narrow(buffer, &window, &mut each.body)?;
             draft.replace(var, [Stmt::For(each)]);

@@ -1,12 +1,15 @@
 //! `split`: one loop becomes a loop over blocks and a loop within a block. The order of iterations is kept.
 
-use tenlift_core::{Int, Result, Var, bail, ensure};
+use tenlift_core::{Int, Result, Var, ensure};
 
 use super::Schedule;
-use crate::{Expr, ExprId, Stmt, rewrite};
+use super::slice::cut_in_two;
+use super::step::Argument;
+use crate::indices::substitute;
+use crate::{Expr, ExprId, Loop, LoopKind, Stmt};
 
 /// Larger counts are refused, so that indices stay far from overflow.
-pub(super) const LARGEST_COUNT: usize = 1 << 24;
+pub(super) const LARGEST_COUNT: i64 = 1 << 24;
 
 /// What a split does about a last block that is not full.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,36 +25,58 @@ pub enum Tail {
 }
 
 impl Schedule {
-    /// Splits a loop into blocks of `factor` iterations. Gives the outer and the inner loop.
-    pub fn split(&mut self, var: Var, factor: usize, tail: Tail) -> Result<[Var; 2]> {
-        let suffix = if tail == Tail::Short { String::new() } else { format!(", {tail:?}").to_lowercase() };
-        self.attempt(format!("split({}, {factor}{suffix})", self.name(var)), |draft| {
-            draft.split_loop(var, factor, tail)
-        })
+    /// Splits a loop into blocks of `factor` iterations. Gives the outer loop, and the inner one, which keeps the kind.
+    pub fn split(&mut self, var: Var, factor: impl Into<Int>, tail: Tail) -> Result<[Var; 2]> {
+        let factor = factor.into();
+        let mut arguments = vec![var.into(), factor.clone().into()];
+        arguments.extend((tail != Tail::Short).then_some(Argument::Word(if tail == Tail::Mask {
+            "mask"
+        } else {
+            "peel"
+        })));
+        self.attempt("split", &arguments, |draft| draft.split_loop(var, &factor, tail))
     }
 
-    pub(super) fn split_loop(&mut self, var: Var, factor: usize, tail: Tail) -> Result<[Var; 2]> {
-        ensure!((1..=LARGEST_COUNT).contains(&factor), Schedule, "the factor must be from 1 to {LARGEST_COUNT}");
-        let mut each = self.get_serial(var)?;
-        let (tables, extent, factor) = (&mut self.kernel.tables, each.extent(), factor as i64);
-        let is_ragged = !(&extent % factor).is(0);
-        let mut left_over = None;
-        if tail == Tail::Peel && is_ragged {
-            let at = &each.begin + extent.maximum(0) / factor * factor;
-            let [head, rest] = rewrite::slice(tables, each, &at);
-            tables.rename(rest.var, format!("{}_tail", tables.var_name(var)));
-            (each, left_over) = (head, Some(Stmt::For(rest)));
+    /// Whether `factor` is one that `each` can be split by.
+    pub fn can_split(each: &Loop, factor: &Int) -> bool {
+        let divides = || factor.is_size() && each.extent().exact_div(factor).is_some();
+        factor.as_constant().map_or_else(divides, |size| (1..=LARGEST_COUNT).contains(&size))
+    }
+
+    pub(super) fn split_loop(&mut self, var: Var, factor: &Int, tail: Tail) -> Result<[Var; 2]> {
+        let header = self.header(var)?;
+        ensure!(!matches!(header.kind, LoopKind::Parallel { .. }), Schedule, "`{}` is parallel", self.name(var));
+        let whole_blocks = header.extent().exact_div(factor);
+        let fits = Schedule::can_split(&header, factor) && self.is_never_negative(factor);
+        ensure!(
+            fits,
+            Schedule,
+            "the factor must be from 1 to {LARGEST_COUNT}, or a size that divides the loop's length"
+        );
+        let mut each = self.take(var)?;
+        let (tables, mut left_over) = (&mut self.kernel.tables, None);
+        let name = tables.var_name(var).to_owned();
+        if tail == Tail::Peel && whole_blocks.is_none() {
+            let at = &each.begin + each.extent().maximum(0) / factor * factor;
+            let rest = cut_in_two(tables, &mut each, at);
+            tables.rename(rest.var, format!("{name}_tail"));
+            left_over = Some(Stmt::For(rest));
         }
-        let mut outer = rewrite::split(tables, each, factor);
-        let [Stmt::For(inner)] = &mut outer.body[..] else { bail!(Internal, "a split gave no inner loop") };
-        if tail == Tail::Mask && is_ragged {
-            let condition = tables.intern(Expr::NonNegative(extent - Int::from(outer.var) * factor - inner.var - 1));
-            inner.end = factor.into();
-            inner.body = masked(std::mem::take(&mut inner.body), condition, inner.var);
-        }
-        let vars = [outer.var, inner.var];
-        self.replace(var, [Stmt::For(outer)].into_iter().chain(left_over));
-        Ok(vars)
+        let (outer, inner) = (tables.var(format!("{name}_outer")), tables.var(format!("{name}_inner")));
+        let (extent, first) = (each.extent(), factor * outer);
+        substitute(tables, &mut each.body, &[(var, &each.begin + &first + inner)]);
+        let (blocks, end) = match extent.exact_div(factor) {
+            Some(blocks) => (blocks, factor.clone()),
+            None if tail == Tail::Mask => {
+                each.body = masked(each.body, tables.intern(Expr::NonNegative(&extent - first - inner - 1)), inner);
+                (extent.ceil_div(factor), factor.clone())
+            }
+            None => (extent.ceil_div(factor), (&extent - first).minimum(factor)),
+        };
+        let body = vec![Stmt::For(Loop { var: inner, begin: Int::ZERO, end, ..each })];
+        let blocks = Loop { freedom: header.freedom, ..Loop::serial(outer, blocks, body) };
+        self.replace(var, [Stmt::For(blocks)].into_iter().chain(left_over));
+        Ok([outer, inner])
     }
 }
 
@@ -59,7 +84,7 @@ impl Schedule {
 fn masked(block: Vec<Stmt>, condition: ExprId, var: Var) -> Vec<Stmt> {
     let mask = |mut stmt: Stmt| match &mut stmt {
         Stmt::Declare(_) => stmt,
-        Stmt::For(each) if !each.begin.uses(var) && !each.end.uses(var) => {
+        Stmt::For(each) if !each.begin.uses(var) && !each.end.uses(var) && !each.reads_data() => {
             each.body = masked(std::mem::take(&mut each.body), condition, var);
             stmt
         }

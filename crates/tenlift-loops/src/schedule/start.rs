@@ -1,13 +1,12 @@
-//! Where a schedule starts: a program's stages, one after another, as the plain loops of one kernel.
+//! Where a schedule starts: a kernel that fusion made, or a program's stages one after another.
 
 use tenlift_core::{Int, Result, Tensor, bail, ensure};
 
-use super::{Schedule, all_loops, axis_name};
-use crate::expr::data_in;
+use super::{Care, Schedule, axis_name};
 use crate::{Axis, Definition, Indices, Interpreter, Kernel, Program, Stage, Step, Stmt, Tables};
 
 impl Schedule {
-    /// The untouched loops of `program`, which has no control flow and no loop whose bounds are read from data.
+    /// The untouched loops of `program`, which has no control flow.
     pub fn new(program: &Program) -> Result<Schedule> {
         program.verify()?;
         let constants = program.constants.iter().map(|(buffer, _)| buffer);
@@ -21,12 +20,15 @@ impl Schedule {
             body.extend(statements(&mut tables, stage));
             complete.extend(stage.outputs());
         }
-        let steady = all_loops(&body).all(|each| data_in(&each.begin).is_empty() && data_in(&each.end).is_empty());
-        ensure!(steady, Unsupported, "a loop whose bounds are read from data cannot be scheduled by hand");
-        let kernel = Kernel { name: program.name.clone(), tables, parameters, body };
-        let mut schedule = Schedule { kernel, complete: complete.into_iter().collect(), steps: Vec::new() };
-        schedule.settle_names(&Tables::default());
-        Ok(schedule)
+        let mut kernel = Kernel { name: program.name.clone(), tables, parameters, body };
+        kernel.settle_names(&Tables::default());
+        Ok(Schedule { complete: complete.into_iter().collect(), ..Schedule::of(kernel, Care::Proved) })
+    }
+
+    /// A schedule that starts from `kernel`, in which each loop and buffer has a name of its own.
+    pub fn of(kernel: Kernel, care: Care) -> Schedule {
+        let complete = kernel.parameters.iter().copied().collect();
+        Schedule { kernel, complete, padded: Default::default(), care, steps: Vec::new() }
     }
 
     /// The outputs of the kernel as it stands, which was made from `program`.

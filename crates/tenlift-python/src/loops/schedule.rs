@@ -65,6 +65,11 @@ impl Schedule {
         self.0.steps().to_vec()
     }
 
+    /// Applies steps as `steps` and dumps spell them. If one is refused, none is applied.
+    fn apply(&mut self, steps: &str) -> PyResult<()> {
+        self.0.apply(steps).or_raise()
+    }
+
     /// The loops around the last store to `buffer`, outermost first.
     fn loops(&self, buffer: Any<'_, '_>) -> PyResult<Vec<Loop>> {
         handles(self.0.loops(self.buffer(buffer)?))

@@ -1,45 +1,49 @@
-//! Making one loop of two wherever every address runs straight on from the end of the inner one.
+//! Makes one loop of two wherever every address runs straight on from the end of the inner one, so that short rows do
+//! not each end in a part of a vector.
+//!
+//! ```text
+//! for i in 0..100                  ->     for i_j in 0..300
+//!   for j in 0..3                           y[i_j // 3, i_j % 3] = -x[i_j // 3, i_j % 3]
+//!     y[i, j] = -x[i, j]
+//! ```
 
-use tenlift_core::Int;
-use tenlift_loops::rewrite::Band;
-use tenlift_loops::{Expr, Loop, Stmt};
+use tenlift_core::{Int, Result, Var};
+use tenlift_loops::{Expr, Freedom, Stmt};
 
-use super::Scheduler;
+use super::{Scheduler, outermost};
 
 impl Scheduler<'_> {
-    pub(super) fn coalesce(&mut self, block: Vec<Stmt>) -> Vec<Stmt> {
-        let each = |stmt| match stmt {
-            Stmt::For(each) if !self.roles.ordered.contains(&each.var) => self.coalesce_nest(each),
-            other => vec![other],
-        };
-        block.into_iter().flat_map(each).collect()
-    }
-
-    fn coalesce_nest(&mut self, each: Loop) -> Vec<Stmt> {
-        let Band { loops, body } = self.peel(each);
-        let mut body = self.coalesce(body);
-        let ints = if loops.len() > 1 { self.addresses(&body) } else { Vec::new() };
-        let fixed = |one: &Loop| loops.iter().all(|each| !one.end.uses(each.var) && !each.end.uses(one.var));
-        let continues = |outer: &Loop, inner: &Loop| {
-            fixed(outer)
-                && fixed(inner)
-                && ints.iter().all(|int| match (int.linear_in(outer.var), int.linear_in(inner.var)) {
-                    (Some((long, _)), Some((short, _))) => long == short * inner.extent(),
-                    _ => false,
-                })
-        };
-        let groups: Vec<&[Loop]> = loops.chunk_by(continues).collect();
-        for group in groups.into_iter().rev() {
-            body = vec![Stmt::For(self.flatten(Band { loops: group.to_vec(), body }))];
+    pub(super) fn coalesce(&mut self, loops: Vec<Var>) -> Result<()> {
+        for var in loops {
+            if self.get(var).freedom == Freedom::Unknown {
+                continue;
+            }
+            let band = self.band(var);
+            self.coalesce(outermost(self.body(&band)))?;
+            let addresses = if band.len() > 1 { self.addresses(self.body(&band)) } else { Vec::new() };
+            let is_fixed =
+                |one: Var| band.iter().all(|&other| !self.get(one).end.uses(other) && !self.get(other).end.uses(one));
+            let continues = |&outer: &Var, &inner: &Var| {
+                is_fixed(outer)
+                    && is_fixed(inner)
+                    && addresses.iter().all(|address| match (address.linear_in(outer), address.linear_in(inner)) {
+                        (Some((long, _)), Some((short, _))) => long == short * self.get(inner).extent(),
+                        _ => false,
+                    })
+            };
+            let groups: Vec<&[Var]> = band.chunk_by(continues).filter(|group| group.len() > 1).collect();
+            for group in groups {
+                self.flatten(group)?;
+            }
         }
-        self.simplified(body)
+        Ok(())
     }
 
     /// The offset of each access in `block`, and every other integer that it computes.
     pub(super) fn addresses(&self, block: &[Stmt]) -> Vec<Int> {
         let mut ints = Vec::new();
-        for id in self.tables.reachable(Stmt::walk(block).flat_map(Stmt::exprs)) {
-            match &self.tables[id] {
+        for id in self.tables().reachable(Stmt::walk(block).flat_map(Stmt::exprs)) {
+            match &self.tables()[id] {
                 Expr::Load(buffer, indices) => ints.push(self.offset(*buffer, indices)),
                 other => ints.extend_from_slice(other.ints()),
             }

@@ -2,18 +2,18 @@
 
 use tenlift_core::int::Atom;
 use tenlift_core::{DType, Int, Var};
-use tenlift_loops::rewrite::{accesses, extent_bound};
+use tenlift_loops::indices::accesses;
 use tenlift_loops::{BinaryOp, BufferId, Expr, Indices, Loop, LoopKind, Stmt, Tables, UnaryOp};
 
 use super::Scheduler;
 use crate::estimate::Stride;
-use crate::tuning::{DIVISION_COST, MATH_COST, MAX_SHUFFLED_STRIDE};
+use crate::tuning::{DIVISION_COST, GATHERED_LANE_COST, MATH_COST, MAX_SHUFFLED_STRIDE, SHUFFLE_COST, TRANSPOSE_COST};
 
 /// The iterations of a loop in terms of symbols alone: a bound on them, or else their number at first.
 pub(super) fn trips(each: &Loop) -> Int {
     let at_first =
         || each.extent().substitute(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)).then_some(Int::ZERO));
-    extent_bound(each).unwrap_or_else(at_first)
+    each.most_iterations().unwrap_or_else(at_first)
 }
 
 /// The arithmetic operations of a kernel that is not yet scheduled.
@@ -56,15 +56,23 @@ pub(super) fn code_cost(tables: &Tables, block: &[Stmt]) -> i64 {
 }
 
 impl Scheduler<'_> {
+    /// The iterations of a band.
+    pub(super) fn iterations(&self, band: &[Var]) -> Int {
+        band.iter().map(|&var| trips(self.get(var))).product()
+    }
+
+    /// The cost of running a scheduled loop.
+    pub(super) fn loop_cost(&self, each: &Loop) -> Int {
+        let lanes = if matches!(each.kind, LoopKind::Vector(_)) { self.lanes(&each.body) } else { 1 };
+        trips(each).ceil_div(lanes) * self.run_cost(&each.body)
+    }
+
     /// The cost of running a scheduled block.
     pub(super) fn run_cost(&self, block: &[Stmt]) -> Int {
         let of = |stmt: &Stmt| match stmt {
-            Stmt::For(each) if matches!(each.kind, LoopKind::Vector(_)) => {
-                trips(each).ceil_div(self.lanes(&each.body)) * self.run_cost(&each.body)
-            }
-            Stmt::For(each) => trips(each) * self.run_cost(&each.body),
-            Stmt::If { then, .. } => self.run_cost(then) + own_cost(self.tables, stmt),
-            _ => own_cost(self.tables, stmt).into(),
+            Stmt::For(each) => self.loop_cost(each),
+            Stmt::If { then, .. } => self.run_cost(then) + own_cost(self.tables(), stmt),
+            _ => own_cost(self.tables(), stmt).into(),
         };
         block.iter().map(of).sum()
     }
@@ -73,21 +81,21 @@ impl Scheduler<'_> {
     pub(super) fn lanes(&self, block: &[Stmt]) -> i64 {
         let stored =
             Stmt::walk(block).filter_map(|s| if let Stmt::Store { buffer, .. } = s { Some(*buffer) } else { None });
-        let widest = stored.map(|buffer| self.tables[buffer].dtype).max_by_key(|dtype| dtype.size());
+        let widest = stored.map(|buffer| self.tables()[buffer].dtype).max_by_key(|dtype| dtype.size());
         self.target.lanes(widest.unwrap_or(DType::F32)) as i64
     }
 
     /// As [`Stride::of`], but an address that jumps at times, as a remainder does, counts as scattered.
     pub(super) fn stride(&self, buffer: BufferId, indices: &Indices, var: Var) -> Stride {
-        let stride = Stride::of(self.tables, buffer, indices, var);
+        let stride = Stride::of(self.tables(), buffer, indices, var);
         let plain = indices.iter().all(|index| index.linear_in(var).is_some());
         if plain || self.offset(buffer, indices).linear_in(var).is_some() { stride } else { Stride::Scattered }
     }
 
     /// The offset of an element, in which the digits of a flattened variable are together again.
     pub(super) fn offset(&self, buffer: BufferId, indices: &Indices) -> Int {
-        let offset = self.tables[buffer].offset(indices);
-        if offset.any(&mut |atom| matches!(atom, Atom::Apply(..))) { self.ranges.simplify(&offset) } else { offset }
+        let offset = self.tables()[buffer].offset(indices);
+        if offset.any(&mut |atom| matches!(atom, Atom::Apply(..))) { self.ranges().simplify(&offset) } else { offset }
     }
 
     /// The cost of one register's worth of iterations of the loop over `var` around `block`. An access that is
@@ -97,20 +105,19 @@ impl Scheduler<'_> {
         let of = |stmt: &Stmt| match stmt {
             Stmt::For(each) => self.hints.likely(&trips(each)) as f64 * self.lockstep_cost(&each.body, var, &[]),
             _ => {
-                let shuffling =
-                    accesses(self.tables, std::slice::from_ref(stmt)).map(|(buffer, indices, _)| {
-                        match self.stride(buffer, indices, var) {
-                            Stride::Invariant | Stride::Step(1) => 0.0,
-                            Stride::Step(step @ ..=MAX_SHUFFLED_STRIDE) => 2.0 * step as f64,
-                            Stride::Step(_)
-                                if others.iter().any(|&o| self.stride(buffer, indices, o) == Stride::Step(1)) =>
-                            {
-                                4.0
-                            }
-                            _ => 3.0 * lanes,
+                let shuffling = accesses(self.tables(), std::slice::from_ref(stmt)).map(|(buffer, indices, _)| {
+                    match self.stride(buffer, indices, var) {
+                        Stride::Invariant | Stride::Step(1) => 0.0,
+                        Stride::Step(step @ ..=MAX_SHUFFLED_STRIDE) => SHUFFLE_COST * step as f64,
+                        Stride::Step(_)
+                            if others.iter().any(|&o| self.stride(buffer, indices, o) == Stride::Step(1)) =>
+                        {
+                            TRANSPOSE_COST
                         }
-                    });
-                own_cost(self.tables, stmt) as f64 + shuffling.sum::<f64>()
+                        _ => GATHERED_LANE_COST * lanes,
+                    }
+                });
+                own_cost(self.tables(), stmt) as f64 + shuffling.sum::<f64>()
             }
         };
         block.iter().map(of).sum()

@@ -1,9 +1,19 @@
-//! The automatic schedule. It rewrites each kernel's nests from the outside in with the scheduling primitives, and
-//! needs no dependence analysis: fusion makes only loops that are independent or that reduce into a scalar.
+//! The automatic schedule: the policy that chooses which primitives to apply to each kernel. It reads loops and never
+//! edits them, so all that it does is a list of steps that a user could have written.
+//!
+//! It works from the outside in, on one perfect nest of independent loops at a time:
+//!
+//! | The nest holds | What happens to it | Where |
+//! |---|---|---|
+//! | A contraction | Blocks of rows and columns, then a register tile | `blocks`, `tile` |
+//! | Padding or a concatenation | It is cut at the edges, and each part starts again | `partition` |
+//! | Anything else | One loop is vectorised, or else the reductions inside are | `vectorise`, `reduction` |
+//!
+//! Last, the outer loops of an outermost nest become one parallel loop (`parallel`).
 
+mod blocks;
 mod coalesce;
 mod columns;
-mod contraction;
 mod cost;
 mod parallel;
 mod partition;
@@ -12,33 +22,30 @@ mod reduction;
 mod tile;
 mod vectorise;
 
+use std::cell::OnceCell;
+
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Ranges;
-use tenlift_core::{Int, Symbol, Target};
-use tenlift_loops::rewrite::{self, Band};
-use tenlift_loops::{BufferId, Loop, LoopKind, ReduceOp, Stmt, Tables};
+use tenlift_core::{Int, Result, Symbol, Target, Var};
+use tenlift_loops::{Freedom, Loop, Schedule, Stmt, Tables, Tail};
 
 pub use self::cost::operations;
-use crate::KernelInfo;
 use crate::estimate::Hints;
-use crate::module::Roles;
+use crate::module::Findings;
 use crate::tuning::MAX_SLICES;
 
 /// Tiles, vectorises, unrolls and parallelises a kernel that fusion made.
-pub fn schedule_kernel(info: &mut KernelInfo, hints: &FxHashMap<Symbol, i64>, target: &Target) {
-    let mut scheduler = Scheduler {
-        tables: &mut info.kernel.tables,
-        primitives: &mut info.primitives,
-        roles: &info.roles,
-        target,
-        hints: Hints(hints),
-        ranges: Ranges::default(),
-        slices_left: MAX_SLICES,
-    };
-    let body = scheduler.simplified(std::mem::take(&mut info.kernel.body));
-    let body = scheduler.coalesce(body);
-    let body = scheduler.block(body, Place::Outermost);
-    info.kernel.body = scheduler.simplified(body);
+pub(crate) fn choose(
+    schedule: &mut Schedule,
+    findings: &Findings,
+    hints: &FxHashMap<Symbol, i64>,
+    target: &Target,
+) -> Result<()> {
+    let mut scheduler =
+        Scheduler { schedule, findings, target, hints: Hints(hints), ranges: OnceCell::new(), slices_left: MAX_SLICES };
+    scheduler.coalesce(outermost(&scheduler.schedule.kernel().body))?;
+    scheduler.each_of(outermost(&scheduler.schedule.kernel().body), Place::Outermost)?;
+    schedule.simplify_all()
 }
 
 /// Whether a nest may still take a parallel loop.
@@ -48,126 +55,123 @@ enum Place {
     Inner,
 }
 
+/// A perfect nest, outermost loop first: each loop holds the next and nothing else.
+type Band = Vec<Var>;
+
 struct Scheduler<'a> {
-    tables: &'a mut Tables,
-    primitives: &'a mut Vec<String>,
-    roles: &'a Roles,
+    schedule: &'a mut Schedule,
+    findings: &'a Findings,
     target: &'a Target,
     hints: Hints<'a>,
-    /// The ranges of the loops around whatever is being scheduled.
-    ranges: Ranges,
+    /// The range of every loop, worked out when it is first needed after a step.
+    ranges: OnceCell<Ranges>,
     slices_left: usize,
 }
 
 impl Scheduler<'_> {
-    fn block(&mut self, block: Vec<Stmt>, place: Place) -> Vec<Stmt> {
-        let mut scheduled = Vec::new();
-        for stmt in block {
-            match stmt {
-                Stmt::For(each) if self.is_independent(&each) => scheduled.extend(self.nest(each, place)),
-                Stmt::For(each) if self.roles.opaque => {
-                    scheduled.push(Stmt::For(Loop { body: self.block(each.body, Place::Inner), ..each }));
-                }
-                Stmt::For(each) if self.parts(&each.body).is_some() => scheduled.extend(self.single_row(each)),
-                Stmt::For(each) => scheduled.extend(self.reduction(each)),
-                other => scheduled.push(other),
-            }
-        }
-        scheduled
-    }
-
-    fn nest(&mut self, each: Loop, place: Place) -> Vec<Stmt> {
-        let mut band = Band::peel(vec![Stmt::For(each)], |each| self.is_independent(each));
-        if !self.holds_contraction(&band.body) {
-            match self.partition(band) {
-                Ok(parts) => return self.block(parts, place),
-                Err(whole) => band = self.vectorise(whole),
-            }
-        } else {
-            match self.contraction(band, place) {
-                Ok(scheduled) => return scheduled,
-                Err(batch) => band = Band { body: self.block(batch.body, Place::Inner), ..batch },
-            }
-        }
-        if place == Place::Outermost { self.parallelise(band) } else { band.wrap() }
-    }
-
-    fn is_independent(&self, each: &Loop) -> bool {
-        if self.roles.opaque { !self.roles.ordered.contains(&each.var) } else { accumulators(&each.body).is_empty() }
-    }
-
-    /// `each` and the loops perfectly nested in it that reduce into the same scalars, or like it are independent.
-    fn peel(&self, each: Loop) -> Band {
-        let reduced = accumulators(&each.body);
-        Band::peel(vec![Stmt::For(each)], |each| {
-            if self.roles.opaque { self.is_independent(each) } else { accumulators(&each.body) == reduced }
+    fn each_of(&mut self, loops: Vec<Var>, place: Place) -> Result<()> {
+        loops.into_iter().try_for_each(|var| match self.get(var) {
+            each if is_independent(each) => self.nest(self.band(var), place),
+            each if self.findings.opaque => self.each_of(outermost(&each.body), Place::Inner),
+            // A contraction of one row, whose loop over columns also holds a reduction.
+            each if self.contraction_in(each).is_some() => self.block_rows(Vec::new(), None, &[var], Place::Inner),
+            _ => self.reduction(var),
         })
     }
 
-    fn simplified(&mut self, mut block: Vec<Stmt>) -> Vec<Stmt> {
-        rewrite::simplify(self.tables, &mut block, &mut self.ranges);
-        block
+    /// Schedules the loops inside `band`, each by itself.
+    fn inside(&mut self, band: &[Var]) -> Result<()> {
+        self.each_of(outermost(self.body(band)), Place::Inner)
     }
 
-    /// Records a primitive for the dump.
-    fn note(&mut self, primitive: &str, each: &Loop, amount: Option<i64>) {
-        let amount = amount.map_or(String::new(), |amount| format!(", {amount}"));
-        self.primitives.push(format!("{primitive}({}{amount})", self.tables.var_name(each.var)));
-    }
-
-    /// The outer loop of a split, with no body, and the inner one.
-    fn split(&mut self, each: Loop, factor: impl Into<Int>) -> (Loop, Loop) {
-        let factor = factor.into();
-        self.note("split", &each, factor.as_constant());
-        let mut outer = rewrite::split(self.tables, each, factor);
-        let Some(Stmt::For(mut inner)) = outer.body.pop() else { unreachable!("a split holds its inner loop") };
-        self.ranges.declare(outer.var, &outer.begin, &outer.end);
-        inner.end = self.ranges.simplify(&inner.end);
-        self.ranges.declare(inner.var, &inner.begin, &inner.end);
-        (outer, inner)
-    }
-
-    fn flatten(&mut self, band: Band) -> Loop {
-        let names: Vec<&str> = band.loops.iter().map(|each| self.tables.var_name(each.var)).collect();
-        if names.len() > 1 {
-            self.primitives.push(format!("flatten({})", names.join(", ")));
+    fn nest(&mut self, mut band: Band, place: Place) -> Result<()> {
+        if Stmt::loops(self.body(&band))
+            .chain([self.get(band[band.len() - 1])])
+            .any(|each| self.contraction_in(each).is_some())
+        {
+            if self.block_contractions(band.clone(), place)? {
+                return Ok(());
+            }
+            self.inside(&band)?;
+        } else if let Some(parts) = self.partition(&band)? {
+            return self.each_of(parts, place);
+        } else {
+            self.vectorise(&mut band)?;
         }
-        let each = rewrite::flatten(self.tables, band);
-        self.ranges.declare(each.var, &each.begin, &each.end);
-        each
+        if place == Place::Outermost { self.parallelise(band) } else { Ok(()) }
     }
 
-    fn mark(&mut self, each: &mut Loop, kind: LoopKind) {
-        match kind {
-            LoopKind::Serial => {}
-            LoopKind::Unrolled(count) => self.note("unroll", each, Some(count.into())),
-            LoopKind::Parallel { .. } => self.note("parallelise", each, None),
-            LoopKind::Vector(count) => self.note("vectorise", each, Some(count.into())),
-            LoopKind::Interleaved(count) => self.note("interleave", each, Some(count.into())),
+    /// The schedule, to apply a primitive to.
+    fn step(&mut self) -> &mut Schedule {
+        self.ranges.take();
+        self.schedule
+    }
+
+    fn split(&mut self, var: Var, factor: impl Into<Int>) -> Result<[Var; 2]> {
+        self.step().split(var, factor, Tail::Short)
+    }
+
+    fn flatten(&mut self, band: &[Var]) -> Result<Var> {
+        if let [only] = band { Ok(*only) } else { self.step().flatten(band) }
+    }
+
+    /// Makes the first loop of `band` its innermost.
+    fn sink(&mut self, band: &mut [Var]) -> Result<()> {
+        if band.len() < 2 {
+            return Ok(());
         }
-        each.kind = kind;
+        band.rotate_left(1);
+        self.step().reorder(band)
+    }
+
+    /// Whether no bound of the later loops of `band` depends on the first.
+    fn can_sink(&self, band: &[Var]) -> bool {
+        band[1..].iter().map(|&var| self.get(var)).all(|each| !each.begin.uses(band[0]) && !each.end.uses(band[0]))
+    }
+
+    fn tables(&self) -> &Tables {
+        &self.schedule.kernel().tables
+    }
+
+    fn get(&self, var: Var) -> &Loop {
+        self.schedule.kernel().find_loop(var).expect("the policy holds only loops that the last step left")
+    }
+
+    /// What the innermost loop of `band` holds.
+    fn body(&self, band: &[Var]) -> &[Stmt] {
+        &self.get(band[band.len() - 1]).body
+    }
+
+    /// The loop over `var` and those perfectly nested in it, for as long as they are independent, or reduce, as it does.
+    fn band(&self, var: Var) -> Band {
+        let kind = |each: &Loop| (is_independent(each), each.freedom == Freedom::Unknown);
+        let first = self.get(var);
+        let nest = std::iter::successors(Some(first), |each| {
+            if let [Stmt::For(inner)] = &each.body[..] { Some(inner) } else { None }
+        });
+        nest.take_while(|each| kind(each) == kind(first)).map(|each| each.var).collect()
+    }
+
+    fn ranges(&self) -> &Ranges {
+        self.ranges.get_or_init(|| {
+            let mut ranges = Ranges::default();
+            Stmt::loops(&self.schedule.kernel().body).for_each(|each| ranges.declare(each.var, &each.begin, &each.end));
+            ranges
+        })
     }
 }
 
-/// The scalars declared outside `block` that it reduces into.
-fn accumulators(block: &[Stmt]) -> Vec<(BufferId, ReduceOp)> {
-    let (mut declared, mut found) = (Vec::new(), Vec::new());
-    for stmt in Stmt::walk(block) {
-        match *stmt {
-            Stmt::Declare(local) => declared.push(local),
-            Stmt::Store { buffer, reduce: Some(op), .. }
-                if !declared.contains(&buffer) && !found.contains(&(buffer, op)) =>
-            {
-                found.push((buffer, op));
-            }
-            _ => {}
-        }
-    }
-    found
+/// A loop that reduced into something is independent once that part of its body has gone to another loop.
+fn is_independent(each: &Loop) -> bool {
+    each.freedom == Freedom::Independent || (each.freedom == Freedom::Commuting && Stmt::totals(&each.body).is_empty())
+}
+
+fn outermost(block: &[Stmt]) -> Vec<Var> {
+    Stmt::outermost_loops(block).map(|each| each.var).collect()
 }
 
 fn has_loops(block: &[Stmt]) -> bool {
-    Stmt::walk(block).any(|stmt| matches!(stmt, Stmt::For(_)))
+    Stmt::loops(block).next().is_some()
 }
 
 fn round_up(value: i64, multiple: i64) -> i64 {

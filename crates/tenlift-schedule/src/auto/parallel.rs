@@ -1,62 +1,63 @@
-//! Making one parallel loop of a band's outer loops. It reaches as far in as leaves each iteration enough work, so
+//! Makes one parallel loop of a band's outer loops. It reaches as far in as leaves each iteration enough work, so
 //! that a size which turns out to be 1 costs no parallelism.
+//!
+//! ```text
+//! for i in 0..B                    ->     parallel for i_j_outer in 0..B * 49
+//!   vector for j in 0..100000               vector for j_inner in 0..2048, or what is left
+//! ```
 
-use tenlift_core::Int;
-use tenlift_loops::rewrite::Band;
-use tenlift_loops::{Loop, LoopKind, Stmt};
+use tenlift_core::{Int, Result, Var};
+use tenlift_loops::{LoopKind, Stmt};
 
 use super::cost::trips;
-use super::{Scheduler, round_up};
-use crate::tuning::{PIECE_COST, TASK_COST};
+use super::{Band, Scheduler, round_up};
+use crate::tuning::{MIN_PARALLEL_COST, MIN_SPLIT_PIECES, PIECE_COST, TASK_COST};
 
 impl Scheduler<'_> {
-    /// Puts a scheduled band together, on several threads if it is enough work.
-    pub(super) fn parallelise(&mut self, band: Band) -> Vec<Stmt> {
-        let count = band.loops.len();
-        let nest = band.wrap();
-        let calls_host = Stmt::walk(&nest).any(|stmt| matches!(stmt, Stmt::Call { .. }));
-        if calls_host || self.run_cost(&nest).as_constant().is_some_and(|cost| cost < 2 * TASK_COST) {
-            return nest;
+    /// Shares a scheduled band among threads, if it is enough work.
+    pub(super) fn parallelise(&mut self, mut band: Band) -> Result<()> {
+        if band.is_empty() || Stmt::walk(self.body(&band)).any(|stmt| matches!(stmt, Stmt::Call { .. })) {
+            return Ok(());
         }
-        // The loops that can be flattened: up to the first that is in lockstep, or whose bounds vary.
-        let (mut outer, mut open) = (Vec::new(), true);
-        let mut band = Band::peel(nest, |each| {
-            let taken = open && outer.len() < count && outer.iter().all(|&var| !each.extent().uses(var));
-            open = each.kind == LoopKind::Serial;
-            outer.push(each.var);
-            taken
-        });
-        while let Some(header) = band.loops.pop() {
-            let (kind, step) = match header.kind {
-                LoopKind::Vector(width) | LoopKind::Interleaved(width) => (header.kind.clone(), i64::from(width)),
-                _ => (LoopKind::Serial, 1),
+        if self.loop_cost(self.get(band[0])).as_constant().is_some_and(|cost| cost < MIN_PARALLEL_COST) {
+            return Ok(());
+        }
+        // The loops that can be flattened: up to the first that is in lockstep, and before any whose bounds vary.
+        let joins = |at: usize| {
+            self.get(band[at - 1]).kind == LoopKind::Serial
+                && band[..at].iter().all(|&var| self.can_sink(&[var, band[at]]))
+        };
+        band.truncate(1 + (1..band.len()).take_while(|&at| joins(at)).count());
+        while let Some(var) = band.pop() {
+            let each = self.get(var);
+            let (lanes, step) = match each.kind {
+                LoopKind::Vector(width) => (self.lanes(&each.body), width.into()),
+                LoopKind::Interleaved(count) => (1, count.into()),
+                _ => (1, 1),
             };
-            let lanes = if matches!(kind, LoopKind::Vector(_)) { self.lanes(&band.body) } else { 1 };
-            let cost = self.hints.likely(&self.run_cost(&band.body)).max(1);
+            let cost = self.hints.likely(&self.run_cost(&each.body)).max(1);
             // A power of two is the likeliest to divide the extent.
             let piece = round_up(1 << (2 * PIECE_COST * lanes / cost).max(1).ilog2(), step);
-            if kind == LoopKind::Serial && (piece == 1 || band.loops.is_empty()) {
-                band.loops.push(header);
-            } else if trips(&header).as_constant().is_none_or(|trips| trips >= 3 * piece) || band.loops.is_empty() {
-                let (outer, inner) = self.split(Loop { body: band.body, ..header }, piece);
-                band.loops.push(outer);
-                band.body = vec![Stmt::For(Loop { kind, ..inner })];
+            if each.kind == LoopKind::Serial && (piece == 1 || band.is_empty()) {
+                band.push(var);
+            } else if band.is_empty() || trips(each).as_constant().is_none_or(|trips| trips >= MIN_SPLIT_PIECES * piece)
+            {
+                band.push(self.split(var, piece)?[0]);
             } else {
-                band.body = vec![Stmt::For(Loop { body: band.body, ..header })];
                 continue;
             }
-            return vec![self.in_parallel(band)];
+            return self.in_parallel(&band);
         }
-        band.body
+        Ok(())
     }
 
-    /// One parallel loop over all of `band`.
-    pub(super) fn in_parallel(&mut self, band: Band) -> Stmt {
-        let mut each = self.flatten(band);
-        let cost = self.run_cost(&each.body);
-        if (trips(&each) * &cost).as_constant().is_none_or(|total| total >= 2 * TASK_COST) {
-            self.mark(&mut each, LoopKind::Parallel { grain: Int::from(TASK_COST) / (cost + 1) + 1 });
+    /// Makes one parallel loop of all of `band`, if it is enough work.
+    pub(super) fn in_parallel(&mut self, band: &[Var]) -> Result<()> {
+        let cost = self.run_cost(self.body(band));
+        if (self.iterations(band) * &cost).as_constant().is_some_and(|total| total < MIN_PARALLEL_COST) {
+            return Ok(());
         }
-        Stmt::For(each)
+        let var = self.flatten(band)?;
+        self.step().parallelize(var, Int::from(TASK_COST) / (cost + 1) + 1)
     }
 }

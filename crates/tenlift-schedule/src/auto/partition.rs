@@ -1,86 +1,85 @@
-//! Cutting and splitting loops so that each part has plain addresses and no branch.
+//! Cuts and splits loops so that each part has plain addresses and no branch.
+//!
+//! ```text
+//! for i in 0..100                                 ->     for i in 0..2: y[i] = 0
+//!   y[i] = if i >= 2 { x[i - 2] } else { 0 }             for i in 0..98: y[i + 2] = x[i]
+//!
+//! for i in 0..100: y[i] = x[i // 4]               ->     for i in 0..25, j in 0..4: y[i * 4 + j] = x[i]
+//! ```
 
-use tenlift_core::Int;
 use tenlift_core::int::{Atom, Operation};
-use tenlift_loops::rewrite::{Band, duplicate, substitute};
-use tenlift_loops::{Expr, Loop, Stmt};
+use tenlift_core::{Int, Result, Var};
+use tenlift_loops::{Expr, Stmt};
 
 use super::Scheduler;
-use super::cost::trips;
 use crate::tuning::MIN_SLICED_ITERATIONS;
 
 impl Scheduler<'_> {
-    /// Simpler nests that do the work of `band`, or `band` itself if there are none.
-    pub(super) fn partition(&mut self, mut band: Band) -> Result<Vec<Stmt>, Band> {
-        if self.roles.opaque || self.slices_left == 0 {
-            return Err(band);
+    /// Replaces `band` by simpler nests if it can, and gives their outermost loops.
+    pub(super) fn partition(&mut self, band: &[Var]) -> Result<Option<Vec<Var>>> {
+        if self.findings.opaque || self.slices_left == 0 {
+            return Ok(None);
         }
-        let iterations = self.hints.likely(&band.loops.iter().map(trips).product());
-        if let Some((position, cuts)) = self.cuts(&band).filter(|_| iterations >= MIN_SLICED_ITERATIONS) {
-            self.slices_left = self.slices_left.saturating_sub(cuts.len());
-            self.note("slice", &band.loops[position], None);
-            let Loop { begin, end, .. } = band.loops[position].clone();
-            let edges: Vec<Int> = std::iter::once(begin).chain(cuts).chain([end]).collect();
-            let mut parts = Vec::new();
-            for edge in edges.windows(2) {
-                let mut part = band.clone();
-                let each = &mut part.loops[position];
-                each.end = &edge[1] - &edge[0];
-                substitute(self.tables, &mut part.body, &[(each.var, &edge[0] + each.var)]);
-                let part = duplicate(self.tables, &part.wrap());
-                parts.extend(self.simplified(part));
-            }
-            return Ok(parts);
-        }
-        let Some((position, divisor)) = self.divisor(&band) else { return Err(band) };
-        self.slices_left -= 1;
-        let inner = Band { loops: band.loops.split_off(position + 1), body: band.body }.wrap();
-        let each = Loop { body: inner, ..band.loops.remove(position) };
-        let (outer, inner) = self.split(each, divisor);
-        band.loops.push(outer);
-        Ok(self.simplified(Band { loops: band.loops, body: vec![Stmt::For(inner)] }.wrap()))
+        let is_large = self.hints.likely(&self.iterations(band)) >= MIN_SLICED_ITERATIONS;
+        let parts = if let Some((position, cuts)) = is_large.then(|| self.cuts(band)).flatten() {
+            self.slices_left -= cuts.len();
+            let parts = self.step().slice(band[position], &cuts)?;
+            band[..position].iter().rev().try_fold(parts, |_, &outer| self.step().distribute(outer, &[]))?
+        } else if let Some((position, divisor)) = self.divisor(band) {
+            self.slices_left -= 1;
+            let [outer, _] = self.split(band[position], divisor)?;
+            vec![if position == 0 { outer } else { band[0] }]
+        } else {
+            return Ok(None);
+        };
+        let simplified = parts.into_iter().map(|part| self.step().simplify(part)).collect::<Result<Vec<_>>>()?;
+        Ok(Some(simplified.concat()))
+    }
+
+    fn can_cut(&self, band: &[Var], position: usize) -> bool {
+        self.get(band[position]).begin.is(0) && self.can_sink(&band[position..])
     }
 
     /// The outermost loop at whose iterations conditions change, and those iterations in order.
-    fn cuts(&self, band: &Band) -> Option<(usize, Vec<Int>)> {
-        let exprs = self.tables.reachable(Stmt::walk(&band.body).flat_map(Stmt::exprs));
-        let conditions =
-            exprs.iter().filter_map(|&id| if let Expr::NonNegative(c) = &self.tables[id] { Some(c) } else { None });
-        let conditions: Vec<&Int> = conditions.collect();
-        let mut loops =
-            band.loops.iter().enumerate().filter(|(position, each)| each.begin.is(0) && band.can_sink(*position));
-        loops.find_map(|(position, each)| {
-            let mut cuts: Vec<Int> = Vec::new();
-            for (slope, rest) in conditions.iter().filter_map(|condition| condition.linear_in(each.var)) {
-                let cut = match slope.as_constant() {
-                    Some(1) => -rest,
-                    Some(-1) => rest + 1,
-                    _ => continue,
-                };
-                let at_most = |a: &Int, b: &Int| self.ranges.at_most(a, b);
-                let usable = !cut.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
-                    && [&each.begin, &each.end].into_iter().chain(&cuts).all(|other| *other != cut)
-                    && at_most(&each.begin, &cut)
-                    && at_most(&cut, &each.end);
-                let place = cuts.iter().take_while(|other| at_most(other, &cut)).count();
-                if usable && cuts.len() < self.slices_left && cuts.get(place).is_none_or(|next| at_most(&cut, next)) {
-                    cuts.insert(place, cut);
+    fn cuts(&self, band: &[Var]) -> Option<(usize, Vec<Int>)> {
+        let exprs = self.tables().reachable(Stmt::walk(self.body(band)).flat_map(Stmt::exprs)).into_iter();
+        let conditions: Vec<&Int> = exprs
+            .filter_map(|id| if let Expr::NonNegative(it) = &self.tables()[id] { Some(it) } else { None })
+            .collect();
+        (0..band.len()).filter(|&position| !conditions.is_empty() && self.can_cut(band, position)).find_map(
+            |position| {
+                let (each, mut cuts) = (self.get(band[position]), Vec::<Int>::new());
+                for (slope, rest) in conditions.iter().filter_map(|condition| condition.linear_in(each.var)) {
+                    let cut = match slope.as_constant() {
+                        Some(1) => -rest,
+                        Some(-1) => rest + 1,
+                        _ => continue,
+                    };
+                    let at_most = |a: &Int, b: &Int| self.ranges().at_most(a, b);
+                    let usable = cut.is_size()
+                        && [&each.begin, &each.end].into_iter().chain(&cuts).all(|other| *other != cut)
+                        && at_most(&each.begin, &cut)
+                        && at_most(&cut, &each.end);
+                    let place = cuts.iter().take_while(|other| at_most(other, &cut)).count();
+                    if usable && cuts.len() < self.slices_left && cuts.get(place).is_none_or(|next| at_most(&cut, next))
+                    {
+                        cuts.insert(place, cut);
+                    }
                 }
-            }
-            (!cuts.is_empty()).then_some((position, cuts))
-        })
+                (!cuts.is_empty()).then_some((position, cuts))
+            },
+        )
     }
 
     /// A loop whose variable an address divides, and the divisor.
-    fn divisor(&self, band: &Band) -> Option<(usize, Int)> {
+    fn divisor(&self, band: &[Var]) -> Option<(usize, Int)> {
         let mut found = None;
-        for address in self.addresses(&band.body) {
+        for address in self.addresses(self.body(band)) {
             address.visit(|atom| {
                 if let Atom::Apply(Operation::Div | Operation::Mod, dividend, divisor) = atom
-                    && let Some(position) = band.loops.iter().position(|each| dividend.as_var() == Some(each.var))
-                    && (divisor.as_constant().is_some() || band.loops[position].end.exact_div(divisor).is_some())
-                    && band.loops[position].begin.is(0)
-                    && band.can_sink(position)
+                    && let Some(position) = band.iter().position(|&var| dividend.as_var() == Some(var))
+                    && tenlift_loops::Schedule::can_split(self.get(band[position]), divisor)
+                    && self.can_cut(band, position)
                 {
                     found = Some((position, divisor.clone()));
                 }

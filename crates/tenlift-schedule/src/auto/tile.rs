@@ -1,202 +1,168 @@
-//! One contraction within a block of rows: its register tile, and the panels that the tile reads.
+//! The register tile of one contraction. `choose_tile` picks its shape, and `apply_tile` makes it with plain primitives:
+//!
+//! ```text
+//! for row                                 for panel, k, lane: panels[panel, k, lane] = b[k, panel * 16 + lane]
+//!   for column                            for panel
+//!     total = 0                    ->       interleaved(6) for row
+//!     for k                                   vector(16) for lane
+//!       total += a[row, k] * b[k, column]       total = 0
+//!     y[row, column] = total                    unrolled(4) for k: total += a[row, k] * panels[panel, k, lane]
+//!                                               y[row, panel * 16 + lane] = total
+//! ```
+//!
+//! The two marked loops run in lockstep through the loop over `k`, so there are 6 x 16 totals in 12 registers, and each
+//! term takes 6 broadcasts of the left factor, 2 vector loads of the right one and 12 multiply-adds.
 
-use tenlift_core::Int;
-use tenlift_loops::rewrite::{Band, accesses, cache, distribute, duplicate};
-use tenlift_loops::{BinaryOp, Buffer, BufferId, Expr, ExprId, Loop, LoopKind, ReduceOp, Stmt};
+use tenlift_core::{Int, Result, Var};
+use tenlift_loops::indices::accesses;
+use tenlift_loops::{BufferId, Expr, ExprId, Factor, Indices, Loop, Stmt, SumOfProducts};
 
 use super::cost::{code_cost, trips};
-use super::{Place, Scheduler, accumulators, has_loops};
+use super::{Band, Place, Scheduler, has_loops};
 use crate::estimate::Stride;
+use crate::module::Contraction;
 use crate::tuning::{
     CONTRACTION_BLOCK, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNROLL, TERM_UNROLL, panel_width, tile_rows,
 };
 
-/// What is decided of a contraction before its loops are cut.
-pub(super) struct Product {
+/// What is decided of a contraction, and the loops that it is in.
+pub(super) struct Tile {
+    pub contraction: Contraction,
+    pub column: Var,
+    /// The loop over rows, once it holds this contraction alone.
+    pub rows: Option<Var>,
     pub columns: Int,
     /// The bytes of the vector operand for each column.
     pub column_bytes: Int,
-    /// The columns of a register tile.
+    /// The columns of the register tile.
     pub width: i64,
-    /// The rows of a register tile.
-    pub rows: i64,
-    /// Whether the vector operand is packed at each call.
+    /// The rows of the register tile.
+    pub height: i64,
+    /// Whether the vector operand is packed into panels at each call.
     pub packs: bool,
-    /// Whether it is read from panels, whose padding lets a tile run past the last column.
-    panels: bool,
     /// Whether the consumer runs on the tile in its registers, not on a block of tiles after them.
-    in_registers: bool,
-}
-
-/// A contraction in the body of its loop over columns.
-pub(super) struct Parts {
-    /// The position of the loops over terms. Before them the accumulator is declared and cleared; after, it is stored.
-    position: usize,
-    terms: Band,
-    broadcast: ExprId,
-    vector: ExprId,
-    /// Whether fusion has packed the vector operand.
-    packed: bool,
+    pub in_registers: bool,
 }
 
 impl Scheduler<'_> {
-    /// If `stmt` declares the accumulator of a contraction, whether its vector operand is packed already.
-    pub(super) fn contraction_of(&self, stmt: &Stmt) -> Option<bool> {
-        let Stmt::Declare(local) = stmt else { return None };
-        self.roles.contractions.iter().find(|(accumulator, _)| accumulator == local).map(|&(_, packed)| packed)
+    /// The contraction whose loop over columns is `each`.
+    pub(super) fn contraction_in(&self, each: &Loop) -> Option<Contraction> {
+        let declared = |it: &&Contraction| each.body.contains(&Stmt::Declare(it.total));
+        let contraction = self.findings.contractions.iter().find(declared)?;
+        // With no terms there is nothing to tile.
+        Stmt::sum_of_products(self.tables(), each, contraction.total)
+            .filter(|sum| sum.loops.len() > 1)
+            .map(|_| *contraction)
     }
 
-    pub(super) fn parts(&self, body: &[Stmt]) -> Option<Parts> {
-        let (declared, packed) =
-            body.iter().enumerate().find_map(|(at, stmt)| Some((at, self.contraction_of(stmt)?)))?;
-        let terms = Band::peel(vec![body.get(declared + 2)?.clone()], |_| true);
-        let [Stmt::Store { value, reduce: Some(_), .. }] = terms.body[..] else { return None };
-        let Expr::Binary(BinaryOp::Mul | BinaryOp::DotPairs, broadcast, vector) = self.tables[value] else {
-            return None;
-        };
-        Some(Parts { position: declared + 2, terms, broadcast, vector, packed })
+    /// The product of the contraction in the loop `column`. Its loops are that one, and then those over terms.
+    pub(super) fn product(&self, column: Var) -> SumOfProducts<'_> {
+        let each = self.get(column);
+        let sum = self.contraction_in(each).and_then(|it| Stmt::sum_of_products(self.tables(), each, it.total));
+        sum.expect("this loop was found to hold a contraction")
     }
 
-    pub(super) fn load_in(&self, operand: ExprId) -> ExprId {
-        if let Expr::Cast(_, load) = self.tables[operand] { load } else { operand }
+    /// The position in the loop `column` of the first statement after the one that hands the total on.
+    pub(super) fn consumer_start(&self, column: &Loop, contraction: &Contraction) -> usize {
+        column.body.iter().position(|stmt| stmt.writes() == [contraction.result]).map_or(0, |at| at + 1)
     }
 
-    /// If `stmt` is a contraction's loop over columns, the buffer and the load of its vector operand.
-    pub(super) fn vector_operand(&self, stmt: &Stmt) -> Option<(BufferId, ExprId)> {
-        let Stmt::For(column) = stmt else { return None };
-        let load = self.load_in(self.parts(&column.body)?.vector);
-        if let Expr::Load(buffer, _) = self.tables[load] { Some((buffer, load)) } else { None }
+    pub(super) fn loads(&self, values: &[ExprId]) -> impl Iterator<Item = (BufferId, &Indices)> + use<'_> {
+        let tables = self.tables();
+        let all = tables.reachable(values.iter().copied()).into_iter();
+        all.filter_map(|id| if let Expr::Load(buffer, indices) = &tables[id] { Some((*buffer, indices)) } else { None })
     }
 
-    pub(super) fn product(&self, stmt: &Stmt, rows: &Int) -> Option<Product> {
-        let (Stmt::For(column), (buffer, load)) = (stmt, self.vector_operand(stmt)?) else { return None };
-        let parts = self.parts(&column.body)?;
-        let (dtype, indices) = (self.tables.dtype(parts.vector), self.tables[load].ints().iter().cloned().collect());
-        let packed_width = self.tables[buffer].shape.last().and_then(Int::as_constant).filter(|_| parts.packed);
-        let width = packed_width.unwrap_or_else(|| panel_width(self.target, dtype, rows, &column.end));
+    /// Decides the tile of the contraction in the loop `column`, which has so many `rows`.
+    pub(super) fn choose_tile(&self, column: Var, rows: &Int) -> Tile {
+        let (each, product) = (self.get(column), self.product(column));
+        let contraction = self.contraction_in(each).expect("this loop was found to hold a contraction");
+        let (vector, terms, columns) = (product.factors[1], &product.loops[1..], each.extent());
+        let dtype = self.tables().dtype(vector);
+        let width = contraction.packed_width.unwrap_or_else(|| panel_width(self.target, dtype, rows, &columns));
         let height = tile_rows(self.target, dtype, (width / self.target.lanes(dtype) as i64).max(1), rows);
 
-        let span = |each: &Loop| {
-            let step = self.stride(buffer, &indices, each.var).distance().unwrap_or(0);
-            trips(each).as_constant().unwrap_or(i64::MAX).saturating_mul(step).saturating_mul(dtype.size() as i64)
-        };
-        let near = parts.terms.loops.iter().all(|each| span(each) <= MAX_UNPACKED_BYTES);
+        // The vector operand is read where it lies if it is contiguous, and either is read once or is cheap to read again.
         let read_once = rows.as_constant().is_some_and(|rows| rows <= height);
-        let packs =
-            !parts.packed && !(self.stride(buffer, &indices, column.var) == Stride::Step(1) && (near || read_once));
-        let panels = packs || parts.packed;
+        let is_handy = |(buffer, indices)| {
+            let span = |each: &&Loop| {
+                let step = self.stride(buffer, indices, each.var).distance().unwrap_or(0);
+                trips(each).as_constant().unwrap_or(i64::MAX).saturating_mul(step).saturating_mul(dtype.size() as i64)
+            };
+            matches!(self.stride(buffer, indices, column), Stride::Invariant | Stride::Step(1))
+                && (read_once || terms.iter().all(|each| span(each) <= MAX_UNPACKED_BYTES))
+        };
+        let is_cheap = read_once || crate::fuse::is_view(self.tables(), vector);
+        let packs = contraction.packed_width.is_none() && !(is_cheap && self.loads(&[vector]).all(is_handy));
 
-        let consumer = &column.body[parts.position + 1..];
-        let in_registers = (!panels || (&column.end % width).is(0))
+        // Panels are padded, so a tile runs past the last column, where a consumer must not.
+        let overruns = (packs || contraction.packed_width.is_some()) && !(&columns % width).is(0);
+        let consumer = &each.body[self.consumer_start(each, &contraction)..];
+        let in_registers = !overruns
             && !has_loops(consumer)
-            && accumulators(consumer).is_empty()
-            && code_cost(self.tables, consumer) <= MAX_REGISTER_EPILOGUE
-            && accesses(self.tables, consumer).all(|(buffer, indices, _)| {
-                matches!(self.stride(buffer, indices, column.var), Stride::Invariant | Stride::Step(1))
+            && Stmt::totals(consumer).is_empty()
+            && code_cost(self.tables(), consumer) <= MAX_REGISTER_EPILOGUE
+            && accesses(self.tables(), consumer).all(|(buffer, indices, _)| {
+                matches!(self.stride(buffer, indices, column), Stride::Invariant | Stride::Step(1))
             });
-        let column_bytes = parts.terms.loops.iter().map(trips).product::<Int>() * dtype.size();
-        Some(Product { columns: column.end.clone(), column_bytes, width, rows: height, packs, panels, in_registers })
+        let column_bytes = terms.iter().map(|each| trips(each)).product::<Int>() * dtype.size();
+        Tile { contraction, column, rows: None, columns, column_bytes, width, height, packs, in_registers }
     }
 
-    /// The loop over columns, with its consumer moved to a loop of its own unless that runs in registers.
-    pub(super) fn isolate(&mut self, mut column: Loop, product: &Product) -> Vec<Stmt> {
-        let Some(parts) = self.parts(&column.body).filter(|_| !product.in_registers) else {
-            return vec![Stmt::For(column)];
-        };
-        let result = self.tables.buffers.push(Buffer::new("tile", self.tables.dtype(parts.vector), Vec::new()));
-        let first_store = |stmt: &mut Stmt| {
-            if let Stmt::Store { value, .. } = stmt {
-                Some(std::mem::replace(value, self.tables.load(result, [])))
-            } else {
-                None
-            }
-        };
-        let total = column.body[parts.position + 1..]
-            .iter_mut()
-            .find_map(first_store)
-            .expect("an accumulator is stored after its loops");
-        column.body.insert(parts.position + 1, Stmt::store(result, [], total));
-        column.body.insert(0, Stmt::Declare(result));
-        self.note("distribute", &column, None);
-        let size = trips(&column).ceil_div(product.width) * product.width;
-        distribute(self.tables, column, &[parts.position + 3], &size)
+    /// Makes the tile. Its panels are packed once for all iterations of `row_block`.
+    pub(super) fn apply_tile(&mut self, tile: &Tile, row_block: Option<Var>) -> Result<()> {
+        let (total, is_packed) = (tile.contraction.total, tile.contraction.packed_width.is_some());
+        let terms: Band = self.product(tile.column).loops[1..].iter().map(|each| each.var).collect();
+        let [panel, lane] = self.split(tile.column, tile.width)?;
+        self.sink(&mut tile.rows.into_iter().chain([panel]).collect::<Band>())?;
+
+        if tile.packs {
+            let axes = [&[panel], &terms[..], &[lane]].concat();
+            let (_, fills) = self.step().pack(total, Factor::Right, row_block.unwrap_or(panel), &axes)?;
+            self.fill_panels(fills)?;
+        }
+        // A broadcast is one instruction only from memory that holds the very value.
+        if !matches!(self.tables()[self.product(lane).factors[0]], Expr::Load(..)) {
+            let axes: Band = tile.rows.into_iter().chain(terms.iter().copied()).collect();
+            let (_, fills) = self.step().pack(total, Factor::Left, panel, &axes)?;
+            self.schedule_fills(fills)?;
+        }
+        if (tile.packs || is_packed) && !self.get(lane).extent().is(tile.width) {
+            self.step().widen(lane)?;
+        }
+        if let Some(rows) = tile.rows.filter(|_| is_packed) {
+            self.prefetch_next_panel(tile, rows, lane)?;
+        }
+
+        let innermost = terms[terms.len() - 1];
+        let whole = self.get(innermost).extent().as_constant().filter(|count| (1..=MAX_UNROLL).contains(count));
+        self.step().unroll(innermost, whole.unwrap_or(TERM_UNROLL))?;
+        self.sum_in_blocks(&terms, CONTRACTION_BLOCK)?;
+        if let Some(rows) = tile.rows.filter(|_| tile.height > 1) {
+            self.step().interleave(rows, tile.height)?;
+        }
+        self.step().vectorize(lane, tile.width)
     }
 
-    /// Tiles `rows`, which holds a loop over columns alone. What packs the vector operand is added to `packing`.
-    pub(super) fn tile(&mut self, mut rows: Loop, product: &Product, packing: &mut Vec<Stmt>) -> Vec<Stmt> {
-        let Some(Stmt::For(column)) = rows.body.pop() else { unreachable!("a row loop holds its loop over columns") };
-        let mut block = std::mem::take(&mut rows.body);
-        self.ranges.declare(rows.var, &rows.begin, &rows.end);
-        let columns = column.end.clone();
-        let (panel, mut lane) = self.split(column, product.width);
-        let mut body = std::mem::take(&mut lane.body);
-        let parts = self.parts(&body).expect("splitting keeps a contraction");
-        let terms: Vec<(Loop, Int)> = parts.terms.loops.iter().map(|each| (each.clone(), trips(each))).collect();
-
-        if product.packs {
-            let loops =
-                [&[(panel.clone(), trips(&panel))][..], &terms, &[(lane.clone(), product.width.into())]].concat();
-            packing.extend(self.pack(&mut body, parts.vector, &loops, &columns));
-        }
-        // A broadcast is one instruction only from memory that holds the very type.
-        if self.load_in(parts.broadcast) != parts.broadcast {
-            self.note("cache_read", &rows, None);
-            let loops = [&[(rows.clone(), trips(&rows))][..], &terms].concat();
-            let (local, fill) = cache(self.tables, &mut body, parts.broadcast, "rows", &loops);
-            let fill = self.simplified(fill);
-            block.push(Stmt::Declare(local));
-            block.extend(self.block(fill, Place::Inner));
-        }
-        if product.panels {
-            lane.end = product.width.into();
-        }
-
-        let mut terms = Band::peel(vec![body.remove(parts.position)], |_| true);
-        if parts.packed {
-            terms.body.extend(self.prefetch_next_panel(parts.vector, &rows, &lane, &terms.loops, product));
-        }
-        if let Some(innermost) = terms.loops.last_mut() {
-            let whole = innermost.extent().as_constant().filter(|count| (1..=MAX_UNROLL).contains(count));
-            self.mark(innermost, LoopKind::Unrolled(whole.map_or(TERM_UNROLL, |count| count as u32)));
-        }
-        body.splice(parts.position..parts.position, self.cascade(terms, CONTRACTION_BLOCK));
-        self.note("reorder", &rows, None);
-        if product.rows > 1 {
-            self.mark(&mut rows, LoopKind::Interleaved(product.rows as u32));
-        }
-        self.mark(&mut lane, LoopKind::Vector(product.width as u32));
-        block.extend(Band { loops: vec![panel, rows, lane], body }.wrap());
-        block
-    }
-
-    /// Has `body` read `operand` from panels, and returns what declares and fills them. `loops` are those over
-    /// panels, terms and lanes.
-    fn pack(&mut self, body: &mut [Stmt], operand: ExprId, loops: &[(Loop, Int)], columns: &Int) -> Vec<Stmt> {
-        self.note("cache_read", &loops[0].0, None);
-        let (local, fill) = cache(self.tables, body, operand, "panels", loops);
-        let (last, width) = (loops.len() - 1, &loops[loops.len() - 1].1);
-        let mut block = Vec::new();
-        if !self.ranges.simplify(&(columns % width)).is(0) {
-            // Whatever lies in the lanes past the last column is multiplied, and subnormals would make that slow.
-            let mut clear: Vec<Loop> = loops.iter().map(|(each, _)| each.clone()).collect();
-            let whole = columns / width;
-            (clear[0].end, clear[last].end) = (&clear[0].end - &whole, width.clone());
-            let indices = std::iter::once(whole + clear[0].var).chain(clear[1..].iter().map(|each| each.var.into()));
-            let zero = self.tables.constant(ReduceOp::Add.identity(self.tables.dtype(operand)));
-            let body = vec![Stmt::store(local, indices, zero)];
-            block = duplicate(self.tables, &Band { loops: clear, body }.wrap());
-        }
-        // Where the operand is contiguous along its columns, each of its rows is read once, into all the panels.
-        let mut fill = Band::peel(fill, |_| true);
-        let lane = fill.loops[last].var;
-        if accesses(self.tables, &fill.body)
-            .all(|(buffer, at, _)| Stride::of(self.tables, buffer, at, lane) == Stride::Step(1))
+    /// Where the operand is contiguous along its columns, has each of its rows read once, into all the panels.
+    fn fill_panels(&mut self, mut fills: Vec<Var>) -> Result<()> {
+        let last = fills.len() - 1;
+        let mut copy = self.band(fills[last]);
+        let (lane, body) = (copy.pop().expect("a band has a loop"), self.body(&self.band(fills[last])));
+        if accesses(self.tables(), body)
+            .all(|(buffer, at, _)| Stride::of(self.tables(), buffer, at, lane) == Stride::Step(1))
         {
-            fill.loops[..last].rotate_left(1);
-            fill.body.extend(self.prefetch_later_row(&fill.body, fill.loops[last - 2].var));
+            self.sink(&mut copy)?;
+            self.prefetch_later_row(lane, copy[copy.len() - 2])?;
+            fills[last] = copy[0];
         }
-        block.extend(fill.wrap());
-        let block = self.simplified(block);
-        std::iter::once(Stmt::Declare(local)).chain(self.block(block, Place::Inner)).collect()
+        self.schedule_fills(fills)
+    }
+
+    fn schedule_fills(&mut self, fills: Vec<Var>) -> Result<()> {
+        fills.into_iter().try_for_each(|fill| {
+            let loops = self.step().simplify(fill)?;
+            self.each_of(loops, Place::Inner)
+        })
     }
 }

@@ -1,37 +1,24 @@
-//! Finding contractions, and choosing which axis of each runs along the vector lanes.
+//! Lays a contraction out for its register tile. One axis, the columns, goes along the vector lanes. The operand that
+//! uses it is read a vector at a time, and if it is constant it is packed before the first call. The other is broadcast.
+//!
+//! ```text
+//! y[j, i] = sum over k of w[j, k] * x[i, k]
+//!   ->   w_packed[panel, k, lane] = w[panel * 16 + lane, k], once
+//!        for i, j: y[j, i] = sum over k of x[i, k] * w_packed[j // 16, k, j % 16]
+//! ```
 
 use tenlift_core::{DType, Int};
-use tenlift_loops::{Axis, BinaryOp, BufferId, Expr, ExprId, Indices, ReduceOp, Tables};
+use tenlift_loops::{Axis, BinaryOp, Expr, ExprId, ReduceOp};
 
 use super::copies::{Copies, is_fixed, is_whole_read};
 use super::layout::follow;
 use super::network::{INIT, Kind, Network, Node, count};
+use super::product::{Operand, Product};
 use crate::estimate::Stride;
 use crate::tuning::{
-    MIN_COLUMNS, MIN_COPY_COLUMNS, MIN_FAR_BYTES, MIN_ROWS, MIN_TERM_BLOCK, MIN_TERM_BLOCKS, PACK_CYCLES,
-    TRANSPOSE_CYCLES, panel_width, resident_bytes,
+    FREE_LAYOUT_SHARE, MIN_BATCH_REGISTERS, MIN_COLUMNS, MIN_COPY_COLUMNS, MIN_FAR_BYTES, MIN_ROWS, MIN_TERM_BLOCK,
+    MIN_TERM_BLOCKS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width, resident_bytes,
 };
-
-/// One side of the product: a load, perhaps cast.
-#[derive(Clone)]
-struct Operand {
-    value: ExprId,
-    load: ExprId,
-    buffer: BufferId,
-    indices: Indices,
-}
-
-impl Operand {
-    fn of(tables: &Tables, value: ExprId) -> Option<Operand> {
-        let load = if let Expr::Cast(_, source) = tables[value] { source } else { value };
-        let Expr::Load(buffer, indices) = &tables[load] else { return None };
-        tables[load].operands().is_empty().then(|| Operand { value, load, buffer: *buffer, indices: indices.clone() })
-    }
-
-    fn uses(&self, axis: &Axis) -> bool {
-        self.indices.iter().any(|index| index.uses(axis.var))
-    }
-}
 
 /// The roles of the axes, with one operand broadcast and the other read a vector at a time.
 struct Roles<'a> {
@@ -44,17 +31,12 @@ struct Roles<'a> {
     constant: bool,
 }
 
-/// If `node` is a sum of products with reuse, orders its loops as [`Kind::Contraction`] says and packs its constant.
-pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut Copies) -> bool {
-    let tables = network.tables();
-    let (_, Some(ReduceOp::Add), value) = node.store() else { return false };
-    let Expr::Binary(multiply @ (BinaryOp::Mul | BinaryOp::DotPairs), x, y) = tables[value] else { return false };
-    let (Some(x), Some(y)) = (Operand::of(tables, x), Operand::of(tables, y)) else { return false };
-    let dtype = tables.dtype(value);
-    let choices = [(&x, &y), (&y, &x)].into_iter().flat_map(|(broadcast, vector)| {
-        let columns = node.axes.iter().rev().filter(|axis| vector.uses(axis) && !broadcast.uses(axis));
-        columns.map(|column| roles(network, node, broadcast, vector, column)).collect::<Vec<_>>()
-    });
+/// If `product`, which `node` computes, has reuse, orders its loops as [`Kind::Contraction`] says and packs its constant.
+pub(super) fn arrange(network: &mut Network, node: &mut Node, product: &Product, copies: &mut Copies) -> bool {
+    let (tables, &Product { multiply, dtype, .. }) = (network.tables(), product);
+    let choices = [1, 0].into_iter().flat_map(|side| product.own_axes(side).rev().map(move |column| (side, column)));
+    let choices = choices
+        .map(|(side, column)| roles(network, node, &product.operands[1 - side], &product.operands[side], column));
     let costs = choices.filter_map(|roles| Some((cycles(network, node, &roles, dtype)?, roles)));
     let Some((_, mut roles)) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) else { return false };
 
@@ -66,40 +48,37 @@ pub(super) fn arrange(network: &mut Network, node: &mut Node, copies: &mut Copie
     {
         node.over.rotate_right(1);
     }
-    let mut vector = roles.vector.value;
+    let (mut vector, mut packed_width) = (roles.vector.value, None);
     if roles.constant {
-        let packed = pack(network, node, &roles, dtype, copies);
-        vector = network.program.tables.intern(Expr::Cast(dtype, packed));
+        let width = panel_width(&network.target, dtype, &count(&roles.rows), &roles.column.extent);
+        let packed = pack(network, node, &roles, width, copies);
+        (vector, packed_width) = (network.program.tables.intern(Expr::Cast(dtype, packed)), Some(width));
     }
     let broadcast = along_terms(network, node, &roles, copies).unwrap_or(roles.broadcast.value);
     let product = network.program.tables.intern(Expr::Binary(multiply, broadcast, vector));
     node.set_store(node.store().0.clone(), Some(ReduceOp::Add), product);
-    node.kind = Kind::Contraction { batch: roles.batch.len(), packed: roles.constant };
+    node.kind = Kind::Contraction { batch: roles.batch.len(), packed_width };
     node.axes = roles.batch.into_iter().chain(roles.rows).chain([roles.column]).collect();
     true
 }
 
-/// If `node` is a contraction with far more terms than results, as the gradient of a weight is, the terms to sum at
-/// a time. The blocks are then a batch, whose operands stay in cache and whose results are smaller than those.
-pub(super) fn term_block(network: &Network, node: &Node) -> Option<i64> {
-    let tables = network.tables();
-    let (_, Some(ReduceOp::Add), value) = node.store() else { return None };
-    let Expr::Binary(BinaryOp::Mul, x, y) = tables[value] else { return None };
-    let (x, y) = (Operand::of(tables, x)?, Operand::of(tables, y)?);
-    let own = |one: &Operand, other: &Operand| {
-        let axes = node.axes.iter().filter(|axis| one.uses(axis) && !other.uses(axis));
-        Some(network.likely(&count(axes))).filter(|&size| size >= MIN_ROWS && !network.constant.contains(&one.buffer))
+/// If `product` has far more terms than results, as the gradient of a weight has, the terms to sum at a time. The blocks
+/// are then a batch, whose operands stay in cache and whose results are smaller than those.
+pub(super) fn term_block(network: &Network, product: &Product) -> Option<i64> {
+    let own = |side: usize| {
+        let is_constant = network.constant.contains(&product.operands[side].buffer);
+        Some(network.likely(&count(product.own_axes(side)))).filter(|&size| size >= MIN_ROWS && !is_constant)
     };
-    let terms = own(&x, &y)?.min(own(&y, &x)?).max(MIN_TERM_BLOCK);
-    (network.likely(&count(&node.over)) / MIN_TERM_BLOCKS >= terms).then_some(terms)
+    let terms = own(0)?.min(own(1)?).max(MIN_TERM_BLOCK);
+    (product.multiply == BinaryOp::Mul && network.likely(&count(&product.terms)) / MIN_TERM_BLOCKS >= terms)
+        .then_some(terms)
 }
 
 fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a Operand, column: &Axis) -> Roles<'a> {
     let (batch, rows) = node.axes.iter().filter(|axis| *axis != column).cloned().partition(|axis| vector.uses(axis));
     let read: Vec<Axis> = node.loops().filter(|axis| vector.uses(axis) || node.over.contains(axis)).cloned().collect();
-    let constant = node.run != INIT
-        && is_fixed(network, vector.buffer, vector.load, &read)
-        && is_whole_read(network, vector.buffer, &vector.indices, &read);
+    let constant =
+        node.run != INIT && is_fixed(network, vector.value, &read) && is_whole_read(network, vector.value, &read);
     Roles { broadcast, vector, batch, rows, column: column.clone(), constant }
 }
 
@@ -113,7 +92,11 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType) -> Option
     }
     let lanes = network.target.lanes(dtype) as f64;
     // Matrices that leave lanes empty are better taken one to a lane.
-    if (columns as f64) < lanes && rows.max(depth) <= lanes && !roles.constant && size(&roles.batch) >= 4.0 * lanes {
+    if (columns as f64) < lanes
+        && rows.max(depth) <= lanes
+        && !roles.constant
+        && size(&roles.batch) >= MIN_BATCH_REGISTERS * lanes
+    {
         return None;
     }
     let products = rows * depth * (columns as f64 / lanes).ceil() / 2.0;
@@ -122,9 +105,8 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType) -> Option
         _ => TRANSPOSE_CYCLES,
     };
     let packing = if roles.constant { 0.0 } else { PACK_CYCLES + copying(roles.vector.buffer, &roles.vector.indices) };
-    // A result that is not pinned is laid out to suit, and the order in which it was written only breaks a tie.
-    let storing =
-        copying(node.outputs[0], node.store().0) * if network.pinned.contains(&node.outputs[0]) { 1.0 } else { 0.05 };
+    let storing = copying(node.outputs[0], node.store().0)
+        * if network.pinned.contains(&node.outputs[0]) { 1.0 } else { FREE_LAYOUT_SHARE };
     // A large broadcast operand that is strided along all its terms misses the cache at each of them.
     let along = |axis: &Axis| Stride::of(network.tables(), roles.broadcast.buffer, &roles.broadcast.indices, axis.var);
     let strided = !roles.constant && node.over.iter().all(|axis| along(axis) != Stride::Step(1));
@@ -145,24 +127,22 @@ fn along_terms(network: &mut Network, node: &Node, roles: &Roles, copies: &mut C
     let pays = step >= MIN_FAR_BYTES
         && span > resident_bytes(&network.target)
         && network.likely(&roles.column.extent) >= MIN_COPY_COLUMNS
-        && is_whole_read(network, *buffer, indices, &axes);
+        && is_whole_read(network, *value, &axes);
     let copy = pays.then(|| copies.get(network, node, *buffer, &axes, *value))?;
     Some(network.program.tables.load(copy, axes.iter().map(|axis| axis.var.into())))
 }
 
 /// A load of the vector operand from panels as wide as a register tile, the last one padded with zeros.
-fn pack(network: &mut Network, node: &Node, roles: &Roles, dtype: DType, copies: &mut Copies) -> ExprId {
+fn pack(network: &mut Network, node: &Node, roles: &Roles, width: i64, copies: &mut Copies) -> ExprId {
     let column = &roles.column;
-    let width = panel_width(&network.target, dtype, &count(&roles.rows), &column.extent);
     let (panel, lane) =
         (network.axis(column.var, column.extent.ceil_div(width)), network.axis(column.var, width.into()));
     let position = Int::from(panel.var) * width + lane.var;
+    let mut value = network.instance(roles.vector.narrow, &[(column.var, position.clone())]);
     let tables = &mut network.program.tables;
-    let mut value =
-        tables.load(roles.vector.buffer, roles.vector.indices.iter().map(|index| index.with(column.var, &position)));
     if !(&column.extent % width).is(0) {
         let inside = tables.intern(Expr::NonNegative(&column.extent - position - 1));
-        let zero = tables.constant(ReduceOp::Add.identity(tables.dtype(roles.vector.load)));
+        let zero = tables.constant(ReduceOp::Add.identity(tables.dtype(roles.vector.narrow)));
         value = tables.intern(Expr::Branch(inside, value, zero));
     }
     let axes: Vec<Axis> = roles.batch.iter().chain([&panel]).chain(&node.over).chain([&lane]).cloned().collect();

@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
-use tenlift_loops::rewrite::redirect;
-use tenlift_loops::{Axis, BufferId, ExprId, Indices};
+use tenlift_loops::indices::redirect;
+use tenlift_loops::{Axis, BufferId, Expr, ExprId, Indices};
 
 use super::network::{INIT, Network, Node, count};
 use crate::estimate::Stride;
-use crate::tuning::{MIN_COPY_REUSE, SMALL_ITERATIONS};
+use crate::tuning::{MAX_COPY_GROWTH, MIN_COPY_REUSE, SMALL_ITERATIONS};
 
 /// The copies made so far. Readers that want the same one share it.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Copies {
         }
         let renaming =
             |vars: &[Var]| -> Vec<_> { axes.iter().zip(vars).map(|(old, &new)| (old.var, new.into())).collect() };
-        let run = if is_fixed(network, source, value, axes) { INIT } else { reader.run };
+        let run = if is_fixed(network, value, axes) { INIT } else { reader.run };
         let extents = axes.iter().map(|axis| axis.extent.clone()).collect();
         *self.known.entry((run, network.instance(value, &renaming(&self.vars)), extents)).or_insert_with(|| {
             let fresh: Vec<Axis> = axes.iter().map(|axis| network.axis(axis.var, axis.extent.clone())).collect();
@@ -70,17 +70,16 @@ impl Copies {
         let mut strided = Vec::new();
         for (buffer, indices) in node.loads(network.tables()) {
             if let Stride::Step(2..) = Stride::of(network.tables(), buffer, &indices, innermost.var) {
-                let axes = used(&indices);
+                let (axes, value) = (used(&indices), network.program.tables.load(buffer, indices.clone()));
                 let reused = network.likely(&count(&axes)) <= iterations / MIN_COPY_REUSE;
                 // With one strided operand left, another axis is likely to be the one to vectorise.
-                if !reused || !is_whole_read(network, buffer, &indices, &axes) {
+                if !reused || !is_whole_read(network, value, &axes) {
                     return;
                 }
-                strided.push((buffer, indices, axes));
+                strided.push((buffer, indices, axes, value));
             }
         }
-        for (buffer, indices, axes) in strided {
-            let value = network.program.tables.load(buffer, indices.clone());
+        for (buffer, indices, axes, value) in strided {
             let copy = self.get(network, node, buffer, &axes, value);
             redirect(&mut network.program.tables, &mut node.body, &|other, at| {
                 (other == buffer && *at == indices).then(|| (copy, axes.iter().map(|axis| axis.var.into()).collect()))
@@ -89,16 +88,25 @@ impl Copies {
     }
 }
 
-/// Whether `value`, which is read from `source`, is known at each point of `axes` before the first call.
-pub(super) fn is_fixed(network: &Network, source: BufferId, value: ExprId, axes: &[Axis]) -> bool {
-    let ints = network.tables()[value].ints().iter().chain(axes.iter().map(|axis| &axis.extent));
-    network.constant.contains(&source)
-        && !ints.into_iter().any(|int| int.any(&mut |atom| matches!(atom, Atom::Symbol(_))))
+/// Whether `value` is known at each point of `axes` before the first call.
+pub(super) fn is_fixed(network: &Network, value: ExprId, axes: &[Axis]) -> bool {
+    let is_known = |int: &Int| !int.any(&mut |atom| matches!(atom, Atom::Symbol(_)));
+    let is_constant = |expr: &Expr| match expr {
+        Expr::Load(buffer, _) => network.constant.contains(buffer),
+        _ => !matches!(expr, Expr::Checked(..) | Expr::NonZero(..)),
+    };
+    let mut exprs = network.tables().reachable([value]).into_iter().map(|id| &network.tables()[id]);
+    axes.iter().all(|axis| is_known(&axis.extent))
+        && exprs.all(|expr| is_constant(expr) && expr.ints().iter().all(is_known))
 }
 
-/// Whether a load is in bounds at every point of `axes`, and reads no element many times.
-pub(super) fn is_whole_read(network: &Network, buffer: BufferId, indices: &[Int], axes: &[Axis]) -> bool {
-    let buffer = &network.tables()[buffer];
-    network.likely(&count(axes)) <= network.likely(&buffer.elements()).saturating_mul(2)
-        && indices.iter().zip(&buffer.shape).all(|(index, size)| network.ranges.within(index, size))
+/// Whether the loads of `value` are in bounds at every point of `axes`, and a copy would be little larger than they read.
+pub(super) fn is_whole_read(network: &Network, value: ExprId, axes: &[Axis]) -> bool {
+    let (tables, mut largest) = (network.tables(), 0);
+    let in_bounds = tables.reachable([value]).into_iter().all(|id| {
+        let Expr::Load(buffer, indices) = &tables[id] else { return true };
+        largest = largest.max(network.likely(&tables[*buffer].elements()));
+        indices.iter().zip(&tables[*buffer].shape).all(|(index, size)| network.ranges.within(index, size))
+    });
+    in_bounds && network.likely(&count(axes)) <= largest.saturating_mul(MAX_COPY_GROWTH)
 }

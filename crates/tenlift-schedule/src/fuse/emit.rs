@@ -3,22 +3,26 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::Var;
-use tenlift_loops::rewrite::{accesses, redirect};
-use tenlift_loops::{Buffer, BufferId, Stmt, Tables};
+use tenlift_loops::indices::{accesses, redirect};
+use tenlift_loops::{Buffer, BufferId, Freedom, Loop, Stmt, Tables};
 
 use super::extract::Kernels;
 use super::merge::{Child, Tree};
 use super::network::{Kind, Network, Node};
-use super::stage::ordered_loops;
-use crate::module::Roles;
+use super::stage::mark_independent_loops;
+use crate::module::{Contraction, Findings};
 use crate::{KernelInfo, Launch};
 
 /// The distinct kernels of `nodes`, and the launches of each of the `runs`.
 pub(super) fn kernels(network: &mut Network, nodes: Vec<Node>, runs: usize) -> (Vec<KernelInfo>, Vec<Vec<Launch>>) {
     let mut tree = Tree::default();
     nodes.into_iter().for_each(|node| tree.add(network, node));
-    let mut writer =
-        Writer { tree: &tree, locals: FxHashMap::default(), kept_axes: FxHashMap::default(), roles: Roles::default() };
+    let mut writer = Writer {
+        tree: &tree,
+        locals: FxHashMap::default(),
+        kept_axes: FxHashMap::default(),
+        findings: Findings::default(),
+    };
     writer.find_locals(network);
 
     let (mut kernels, mut launches) = (Kernels::default(), vec![Vec::new(); runs]);
@@ -34,7 +38,7 @@ pub(super) fn kernels(network: &mut Network, nodes: Vec<Node>, runs: usize) -> (
         origins.dedup();
         let outputs = members().flat_map(|node| &node.outputs).filter(|output| !writer.kept_axes.contains_key(output));
         let outputs = outputs.copied().collect();
-        let launch = kernels.launch(&network.program, body, outputs, std::mem::take(&mut writer.roles), origins);
+        let launch = kernels.launch(&network.program, body, outputs, std::mem::take(&mut writer.findings), origins);
         launches[tree.nodes[tree.scopes[kernel].members[0]].node.run].push(launch);
     }
     (kernels.finish(), launches)
@@ -46,7 +50,7 @@ struct Writer<'a> {
     locals: FxHashMap<usize, Vec<BufferId>>,
     /// For each local, which of its axes remain.
     kept_axes: FxHashMap<BufferId, Vec<usize>>,
-    roles: Roles,
+    findings: Findings,
 }
 
 impl Writer<'_> {
@@ -106,11 +110,24 @@ impl Writer<'_> {
                     block.push(Stmt::store(accumulator, indices.clone(), identity));
                 } else {
                     block.extend([Stmt::Declare(accumulator), Stmt::store(accumulator, [], identity)]);
-                    after.push(Stmt::store(node.outputs[0], indices.clone(), tables.load(accumulator, [])));
+                    let mut value = tables.load(accumulator, []);
+                    if let Kind::Contraction { packed_width, .. } = node.kind {
+                        // A tile can be parted from its consumer only at a scalar, which then grows into a block.
+                        let mut result = node.outputs[0];
+                        if !self.kept_axes.get(&result).is_some_and(Vec::is_empty) {
+                            result = tables.buffers.push(Buffer::new("tile", tables[result].dtype, Vec::new()));
+                            after.extend([Stmt::Declare(result), Stmt::store(result, [], value)]);
+                            value = tables.load(result, []);
+                        }
+                        self.findings.contractions.push(Contraction { total: accumulator, result, packed_width });
+                    }
+                    after.push(Stmt::store(node.outputs[0], indices.clone(), value));
                 }
             }
             let axis = tree.scopes[inner].axis.clone().expect("a scope below a kernel is a loop");
-            block.push(Stmt::serial(axis.var, axis.extent, body));
+            // This is what merging guarantees: a node shares a loop only if it reads what the same iteration wrote.
+            let freedom = if tree.scopes[inner].reducing { Freedom::Commuting } else { Freedom::Independent };
+            block.push(Stmt::For(Loop { freedom, ..Loop::serial(axis.var, axis.extent, body) }));
             block.append(&mut after);
         }
         self.forward_stores(tables, block)
@@ -122,7 +139,7 @@ impl Writer<'_> {
         while !rest.is_empty() {
             let mut stmt = rest.remove(0);
             if let Stmt::Store { buffer, indices, reduce: None, value } = &mut stmt
-                && !self.roles.opaque
+                && !self.findings.opaque
                 && !self.kept_axes.get(buffer).map_or(indices.is_empty(), Vec::is_empty)
                 && accesses(tables, &rest).any(|(other, at, _)| other == *buffer && at == indices)
             {
@@ -143,8 +160,8 @@ impl Writer<'_> {
     fn statements(&mut self, tables: &mut Tables, number: usize, open: &mut Vec<(usize, BufferId)>) -> Vec<Stmt> {
         let node = &self.tree.nodes[number].node;
         if node.kind == Kind::Opaque {
-            self.roles.ordered = ordered_loops(tables, &node.body);
-            self.roles.opaque = true;
+            self.findings.opaque = true;
+            return mark_independent_loops(tables, node.body.clone());
         }
         if node.over.is_empty() {
             return node.body.clone();
@@ -155,9 +172,6 @@ impl Writer<'_> {
             return node.body.clone();
         }
         let accumulator = tables.buffers.push(Buffer::new("total", tables[output].dtype, Vec::new()));
-        if let Kind::Contraction { packed, .. } = node.kind {
-            self.roles.contractions.push((accumulator, packed));
-        }
         open.push((number, accumulator));
         let (_, reduce, value) = node.store();
         vec![Stmt::Store { buffer: accumulator, indices: Default::default(), reduce, value }]

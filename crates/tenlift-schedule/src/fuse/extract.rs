@@ -5,9 +5,10 @@ use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{DType, Int, Var};
+use tenlift_loops::indices::simplify;
 use tenlift_loops::{BufferId, Expr, ExprId, FaultId, Kernel, OriginId, Program, Stmt};
 
-use crate::module::Roles;
+use crate::module::{Contraction, Findings};
 use crate::{KernelInfo, Launch};
 
 /// All of a kernel but its names.
@@ -17,7 +18,7 @@ struct Key {
     parameters: Vec<BufferId>,
     exprs: Vec<Expr>,
     body: Vec<Stmt>,
-    roles: Roles,
+    findings: Findings,
 }
 
 /// The distinct kernels so far.
@@ -34,7 +35,7 @@ impl Kernels {
         program: &Program,
         mut body: Vec<Stmt>,
         outputs: Vec<BufferId>,
-        roles: Roles,
+        findings: Findings,
         origins: Vec<OriginId>,
     ) -> Launch {
         let source = &program.tables;
@@ -93,24 +94,23 @@ impl Kernels {
             }
         });
         kernel.parameters = read.iter().chain(&outputs).map(|buffer| buffers[buffer]).collect();
-        let roles = Roles {
-            ordered: roles.ordered.iter().map(|var| vars[var]).collect(),
-            contractions: roles.contractions.iter().map(|(buffer, packed)| (buffers[buffer], *packed)).collect(),
-            ..roles
-        };
+        let renamed = |it: &Contraction| Contraction { total: buffers[&it.total], result: buffers[&it.result], ..*it };
+        let findings = Findings { contractions: findings.contractions.iter().map(renamed).collect(), ..findings };
 
         let key = Key {
             buffers: kernel.tables.buffers.values().map(|b| (b.dtype, b.shape.clone(), b.strides.clone())).collect(),
             parameters: kernel.parameters.clone(),
             exprs: key_exprs,
             body: body.clone(),
-            roles: roles.clone(),
+            findings: findings.clone(),
         };
         let number = *self.numbers.entry(key).or_insert_with(|| {
             kernel.name = name(program, &origins, self.kernels.len());
             kernel.body = body;
+            simplify(&mut kernel.tables, &mut kernel.body, &mut Default::default());
+            kernel.settle_names(&Default::default());
             let operations = crate::auto::operations(&kernel.tables, &kernel.body);
-            self.kernels.push(KernelInfo { kernel, primitives: Vec::new(), operations, roles });
+            self.kernels.push(KernelInfo { kernel, primitives: Vec::new(), operations, findings });
             self.kernels.len() - 1
         });
         Launch { kernel: number, read_count: read.len(), buffers: [read, outputs].concat(), faults, origins }

@@ -70,9 +70,10 @@ impl Inliner<'_> {
         };
         if let (None, &Definition::Compute { output, value }) = (obstacle, &stage.definition) {
             for (node, load) in std::mem::take(&mut self.uses[output]) {
-                let indices = self.network.tables()[load].ints();
+                let indices = self.network.tables()[load].ints().to_vec();
                 let values: Vec<_> = stage.axes.iter().map(|axis| axis.var).zip(indices.iter().cloned()).collect();
                 let expansion = self.network.instance(value, &values);
+                let expansion = self.network.program.tables.with_checks(expansion, &indices);
                 self.expansions.insert(load, expansion);
                 self.nodes[node].0.origins.push(stage.origin);
                 self.record(node, vec![expansion]);

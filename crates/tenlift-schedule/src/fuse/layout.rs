@@ -7,11 +7,12 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
-use tenlift_loops::rewrite::{redirect, simplify};
+use tenlift_loops::indices::{redirect, simplify};
 use tenlift_loops::{Axis, Buffer, BufferId, Indices, Tables};
 
 use super::copies::Copies;
 use super::network::{Kind, Network, Node, count};
+use super::product::Product;
 use super::{contraction, reindex, spread};
 use crate::estimate::Stride;
 
@@ -52,7 +53,8 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
             arranged.push(node);
             continue;
         }
-        if let Some(terms) = contraction::term_block(network, &node)
+        if let Some(terms) =
+            Product::of_node(network.tables(), &node).and_then(|it| contraction::term_block(network, &it))
             && let Some(blocks) = spread::in_blocks(network, &mut node, terms)
         {
             pending.push_front(std::mem::replace(&mut node, blocks));
@@ -60,7 +62,8 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
         let old: Vec<Option<Var>> = node.store().0.iter().map(Int::as_var).collect();
         let mut values: FxHashMap<Var, Int> = node.axes.iter().map(|axis| (axis.var, axis.var.into())).collect();
         reindex::split_reduction_axes(network, &mut node);
-        if !contraction::arrange(network, &mut node, &mut copies) {
+        let product = Product::of_node(network.tables(), &node);
+        if !product.is_some_and(|product| contraction::arrange(network, &mut node, &product, &mut copies)) {
             // The main operand is the largest, and of those the latest.
             let main = |network: &Network, node: &Node| {
                 node.loads(network.tables()).into_iter().max_by_key(|(buffer, indices)| {

@@ -4,7 +4,7 @@
 use cranelift_entity::SecondaryMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
-use tenlift_loops::rewrite::substitute;
+use tenlift_loops::indices::substitute;
 use tenlift_loops::{Axis, BinaryOp, BufferId, Expr, Indices};
 
 use super::network::{INIT, Kind, Network, Node, count};
@@ -16,7 +16,7 @@ pub(super) struct Scope {
     pub axis: Option<Axis>,
     pub children: Vec<Child>,
     /// Whether some node reduces over this loop.
-    reducing: bool,
+    pub reducing: bool,
     /// For a kernel or one of its outermost loops, the nodes in it.
     pub members: Vec<usize>,
     /// For an outermost loop, how many loops all of its nodes share.

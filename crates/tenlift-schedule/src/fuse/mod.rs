@@ -11,15 +11,18 @@ mod layout;
 mod merge;
 mod network;
 mod pairs;
+mod product;
 mod reindex;
 mod spread;
 mod stage;
 mod winograd;
 
-use tenlift_core::Target;
-use tenlift_loops::{Program, Step, Stmt};
+use tenlift_core::{DType, Target};
+use tenlift_loops::{Program, Stage, Step, Stmt};
 
 use self::network::{INIT, Network};
+use self::product::Product;
+pub(crate) use self::stage::is_view;
 use crate::{Launch, Module};
 
 /// How convolutions with constant weights may be computed.
@@ -45,10 +48,7 @@ pub fn fuse(mut program: Program, target: &Target, convolutions: Convolutions) -
     }
 
     constants::move_constant_work(&mut network, &mut stages);
-    if convolutions == Convolutions::Winograd {
-        stages = winograd::rewrite(&mut network, stages);
-    }
-    let stages = pairs::rewrite(&mut network, stages);
+    let stages = rewrite_products(&mut network, stages, convolutions);
     let nodes = inline::inline(&mut network, stages);
     let nodes = layout::arrange(&mut network, nodes);
     let (kernels, mut launches) = emit::kernels(&mut network, nodes, runs);
@@ -68,6 +68,28 @@ pub fn fuse(mut program: Program, target: &Target, convolutions: Convolutions) -
         faults: program.faults,
         hints: program.hints,
     }
+}
+
+/// `stages` with each sum of products that has a cheaper form replaced by the stages that compute that.
+fn rewrite_products(
+    network: &mut Network,
+    stages: Vec<(usize, Stage)>,
+    convolutions: Convolutions,
+) -> Vec<(usize, Stage)> {
+    let (mut rewritten, mut pairs) = (Vec::with_capacity(stages.len()), pairs::Packer::default());
+    for (run, mut stage) in stages {
+        match Product::of_stage(network.tables(), &stage) {
+            Some(product) if product.dtype == DType::I32 => {
+                pairs.rewrite(network, &product, (run, &mut stage), &mut rewritten)
+            }
+            Some(product) if convolutions == Convolutions::Winograd && run != INIT => {
+                winograd::rewrite(network, &product, (run, &mut stage), &mut rewritten);
+            }
+            _ => {}
+        }
+        rewritten.push((run, stage));
+    }
+    rewritten
 }
 
 /// The control flow of `steps`, with a number in place of each unbroken run of work, which is handed to `take`.

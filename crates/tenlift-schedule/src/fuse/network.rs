@@ -4,7 +4,7 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 use tenlift_core::int::{Atom, Ranges};
 use tenlift_core::{Int, Target, Var};
-use tenlift_loops::rewrite::{accesses, simplify, simplify_expr, substitute};
+use tenlift_loops::indices::{accesses, simplify, simplify_expr, substitute};
 use tenlift_loops::{Axis, Buffer, BufferId, ExprId, Indices, OriginId, Program, ReduceOp, Step, Stmt, Tables};
 
 use crate::estimate::Hints;
@@ -37,8 +37,8 @@ pub(super) enum Kind {
     /// last one of columns that only the second uses.
     Contraction {
         batch: usize,
-        /// Whether the second operand is a constant in panels.
-        packed: bool,
+        /// The columns of each panel, if the second operand is a constant in panels.
+        packed_width: Option<i64>,
     },
 }
 

@@ -1,9 +1,8 @@
 //! Questions about a single stage.
 
-use tenlift_core::Var;
-use tenlift_core::int::{Atom, Ranges};
-use tenlift_loops::rewrite::accesses;
-use tenlift_loops::{Definition, Expr, ExprId, Loop, Stage, Stmt, Tables};
+use tenlift_core::int::Ranges;
+use tenlift_loops::indices::accesses;
+use tenlift_loops::{Definition, Expr, ExprId, Freedom, Loop, Stage, Stmt, Tables};
 
 pub(super) fn opaque_body(stage: &Stage) -> &[Stmt] {
     if let Definition::Opaque { body, .. } = &stage.definition { body } else { &[] }
@@ -14,7 +13,7 @@ pub(super) fn calls_host(stage: &Stage) -> bool {
 }
 
 /// Whether `value` costs no more than a load of it would.
-pub(super) fn is_view(tables: &Tables, value: ExprId) -> bool {
+pub(crate) fn is_view(tables: &Tables, value: ExprId) -> bool {
     match &tables[value] {
         Expr::Constant(_) | Expr::Index(_) | Expr::Load(..) => tables[value].operands().is_empty(),
         &Expr::Cast(dtype, source) => {
@@ -26,17 +25,19 @@ pub(super) fn is_view(tables: &Tables, value: ExprId) -> bool {
     }
 }
 
-/// The loops in the body of an opaque stage whose iterations are not plainly independent.
-pub(super) fn ordered_loops(tables: &Tables, body: &[Stmt]) -> Vec<Var> {
-    let loops = Stmt::walk(body).filter_map(|stmt| if let Stmt::For(each) = stmt { Some(each) } else { None });
-    loops.filter(|each| !fills_own_slices(tables, each)).map(|each| each.var).collect()
+/// The body of an opaque stage, with those loops marked whose iterations are plainly independent.
+pub(super) fn mark_independent_loops(tables: &Tables, mut body: Vec<Stmt>) -> Vec<Stmt> {
+    Stmt::walk_mut(&mut body, &mut |stmt| match stmt {
+        Stmt::For(each) if fills_own_slices(tables, each) => each.freedom = Freedom::Independent,
+        _ => {}
+    });
+    body
 }
 
 /// Whether `each` runs over a size, and whatever it writes has an axis that every access indexes by its variable.
 fn fills_own_slices(tables: &Tables, each: &Loop) -> bool {
-    let is_size = !each.end.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)));
     let calls = Stmt::walk(&each.body).any(|stmt| matches!(stmt, Stmt::Call { .. }));
-    if calls || !each.begin.is(0) || !is_size || !Ranges::default().non_negative(&each.end) {
+    if calls || !each.begin.is(0) || !each.end.is_size() || !Ranges::default().non_negative(&each.end) {
         return false;
     }
     let all: Vec<_> = accesses(tables, &each.body).collect();

@@ -32,6 +32,7 @@ mod scope;
 pub use expr::{Expr, Operand};
 pub use function::{Function, lowering, op};
 pub(crate) use launch::HandScheduled;
+pub(crate) use schedule::apply;
 pub use schedule::{Buffer, Loop, Schedule};
 pub use scope::{Array, NO_AXES, Reducer, Scope};
 pub use tenlift_loops::Tail;

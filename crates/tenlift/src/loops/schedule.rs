@@ -39,6 +39,16 @@ fn vars(loops: &[Loop]) -> Vec<Var> {
     loops.iter().map(|each| each.0).collect()
 }
 
+fn number(count: usize) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+/// Applies each step of `text`, as [`Schedule::apply`] does.
+pub(crate) fn apply(schedule: &mut tenlift_loops::Schedule, text: &str) -> Result<()> {
+    let steps = tenlift_graph::text::parse_calls(text)?;
+    steps.iter().try_for_each(|(primitive, arguments)| schedule.apply(primitive, arguments))
+}
+
 impl Schedule {
     pub(super) fn new(function: &Function) -> Result<Schedule> {
         let checked = tenlift_loops::Schedule::new(&function.program)?;
@@ -68,6 +78,13 @@ impl Schedule {
         self.checked.steps()
     }
 
+    /// Applies steps as [`Schedule::steps`] and dumps spell them, with commas or spaces between. This reaches every
+    /// primitive, and those forms of them that have no method. If one is refused, none is applied.
+    pub fn apply(&mut self, steps: &str) -> Result<()> {
+        let mut draft = self.checked.clone();
+        apply(&mut draft, steps).map(|()| self.checked = draft)
+    }
+
     /// The loops around the last store to `buffer`, outermost first.
     pub fn loops(&self, buffer: impl Into<Buffer>) -> Result<Vec<Loop>> {
         Ok(self.checked.loops(buffer.into().0)?.into_iter().map(Loop).collect())
@@ -90,17 +107,17 @@ impl Schedule {
 
     /// Gives a loop over the first `count` iterations, and a loop over the rest.
     pub fn slice_head(&mut self, each: Loop, count: usize) -> Result<[Loop; 2]> {
-        Ok(self.checked.slice_head(each.0, count)?.map(Loop))
+        Ok(self.checked.slice_head(each.0, number(count))?.map(Loop))
     }
 
     /// Gives a loop over all but the last `count` iterations, and a loop over those.
     pub fn slice_tail(&mut self, each: Loop, count: usize) -> Result<[Loop; 2]> {
-        Ok(self.checked.slice_tail(each.0, count)?.map(Loop))
+        Ok(self.checked.slice_tail(each.0, number(count))?.map(Loop))
     }
 
     /// Tiles two nested loops. Gives the two loops over tiles, and then the two within a tile.
     pub fn tile(&mut self, loops: [Loop; 2], factors: [usize; 2]) -> Result<[Loop; 4]> {
-        Ok(self.checked.tile(loops.map(|each| each.0), factors)?.map(Loop))
+        Ok(self.checked.tile(loops.map(|each| each.0), factors.map(number))?.map(Loop))
     }
 
     /// Puts loops of a perfect nest in this order, outermost first, in the places that they held.
@@ -115,7 +132,7 @@ impl Schedule {
 
     /// Gives each statement of a loop a loop of its own. A local that several of them use gains an axis.
     pub fn distribute(&mut self, each: Loop) -> Result<Vec<Loop>> {
-        Ok(self.checked.distribute(each.0)?.into_iter().map(Loop).collect())
+        Ok(self.checked.distribute(each.0, &[])?.into_iter().map(Loop).collect())
     }
 
     /// Makes one loop of a perfect nest.
@@ -125,22 +142,22 @@ impl Schedule {
 
     /// Writes the body of a loop out `count` times.
     pub fn unroll(&mut self, each: Loop, count: usize) -> Result<()> {
-        self.checked.unroll(each.0, count)
+        self.checked.unroll(each.0, number(count))
     }
 
     /// Runs `count` independent iterations at a time, through their inner loops too (unroll and jam).
     pub fn interleave(&mut self, each: Loop, count: usize) -> Result<()> {
-        self.checked.interleave(each.0, count)
+        self.checked.interleave(each.0, number(count))
     }
 
     /// Runs `lanes` iterations at a time in vector registers. They must be independent, or reduce into one element.
     pub fn vectorize(&mut self, each: Loop, lanes: usize) -> Result<()> {
-        self.checked.vectorize(each.0, lanes)
+        self.checked.vectorize(each.0, number(lanes))
     }
 
     /// Shares the iterations of a loop, which must be independent, among threads.
     pub fn parallelize(&mut self, each: Loop) -> Result<()> {
-        self.checked.parallelize(each.0)
+        self.checked.parallelize(each.0, Int::ONE)
     }
 
     /// Computes the elements of `buffer` where they are used, and removes it.
@@ -186,7 +203,7 @@ impl Schedule {
 
     /// Simplifies the indices, bounds and conditions in a loop. Loops that run once or never are gone afterwards.
     pub fn simplify(&mut self, each: Loop) -> Result<()> {
-        self.checked.simplify(each.0)
+        self.checked.simplify(each.0).map(drop)
     }
 }
 

@@ -1,6 +1,14 @@
 //! Winograd's minimal filtering, for any `f32` sum of products that slides a constant 3x3 window one step at a time.
 //! Input tiles and weights are evaluated as polynomials at a few points, multiplied there by one batched contraction,
 //! and interpolated back. Tiles of 4x4 results take a quarter of the products, and those of 2x2 four ninths.
+//!
+//! ```text
+//! y[o, i, j] = sum over c, di, dj of x[c, i + di, j + dj] * w[o, c, di, dj]
+//!   ->   tiles[tile, point, c]    = a fixed sum of the 6x6 inputs of the tile
+//!        weights[o, point, c]     = a fixed sum of the 3x3 weights, computed once
+//!        products[tile, point, o] = sum over c of tiles[tile, point, c] * weights[o, point, c]
+//!        y[o, i, j]               = a fixed sum of the 36 products of its tile
+//! ```
 
 mod guard;
 
@@ -10,6 +18,7 @@ use tenlift_loops::{
 };
 
 use super::network::{INIT, Network, count};
+use super::product::Product;
 use crate::tuning::{MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_TILES};
 
 const WINDOW: usize = 3;
@@ -32,49 +41,36 @@ struct Convolution {
     units: Vec<(Var, Int)>,
 }
 
-/// `stages` with each convolution that gains by it replaced.
-pub(super) fn rewrite(network: &mut Network, stages: Vec<(usize, Stage)>) -> Vec<(usize, Stage)> {
-    let mut rewritten = Vec::with_capacity(stages.len());
-    for (run, stage) in stages {
-        let chosen = recognise(network, &stage).filter(|_| run != INIT).and_then(|convolution| {
-            let tiles = |side: usize| {
-                let along = convolution.spatial.iter().map(|axis| network.likely(&axis.extent.ceil_div(side)));
-                along.fold(network.hints().least(&count(&convolution.batch)), i64::saturating_mul)
-            };
-            let points = POINTS.into_iter().find(|points| tiles(points.len() + 2 - WINDOW) >= MIN_WINOGRAD_TILES)?;
-            Some((convolution, points))
-        });
-        match chosen {
-            Some((convolution, points)) => {
-                Writer { network, origin: stage.origin, run, stages: &mut rewritten }.write(
-                    stage,
-                    &convolution,
-                    points,
-                );
-            }
-            None => rewritten.push((run, stage)),
-        }
+/// If `stage` is a convolution that gains by the method, adds the stages that compute it to `before`, and makes `stage`
+/// a view of their result.
+pub(super) fn rewrite(
+    network: &mut Network,
+    product: &Product,
+    (run, stage): (usize, &mut Stage),
+    before: &mut Vec<(usize, Stage)>,
+) {
+    let Some(convolution) = as_convolution(network, product, stage) else { return };
+    let tiles = |side: usize| {
+        let along = convolution.spatial.iter().map(|axis| network.likely(&axis.extent.ceil_div(side)));
+        along.fold(network.hints().least(&count(&convolution.batch)), i64::saturating_mul)
+    };
+    if let Some(points) = POINTS.into_iter().find(|points| tiles(points.len() + 2 - WINDOW) >= MIN_WINOGRAD_TILES) {
+        let value = Writer { network, origin: stage.origin, run, stages: before }.write(&convolution, points);
+        stage.definition = Definition::Compute { output: convolution.output, value };
     }
-    rewritten
 }
 
-fn recognise(network: &Network, stage: &Stage) -> Option<Convolution> {
-    let tables = network.tables();
-    let Definition::Reduce { output, op: ReduceOp::Add, ref over, value } = stage.definition else { return None };
-    let Expr::Binary(BinaryOp::Mul, a, b) = tables[value] else { return None };
-    let constant = |id: ExprId| matches!(tables[id], Expr::Load(buffer, _) if network.constant.contains(&buffer));
-    let (input, weight) = if constant(b) { (a, b) } else { (b, a) };
-    let Expr::Load(_, indices) = &tables[input] else { return None };
-    if tables.dtype(value) != DType::F32
-        || !constant(weight)
-        || [a, b].iter().any(|&id| !tables[id].operands().is_empty())
+fn as_convolution(network: &Network, product: &Product, stage: &Stage) -> Option<Convolution> {
+    let Definition::Reduce { output, ref over, .. } = stage.definition else { return None };
+    let [a, b] = &product.operands;
+    let (input, weight) = if network.constant.contains(&b.buffer) { (a, b) } else { (b, a) };
+    if product.dtype != DType::F32 || !input.is_plain || !weight.is_plain || !network.constant.contains(&weight.buffer)
     {
         return None;
     }
-    let real = |axes: &[Axis]| axes.iter().filter(|axis| !axis.extent.is(1)).cloned().collect::<Vec<_>>();
     let units =
         stage.axes.iter().chain(over).filter(|axis| axis.extent.is(1)).map(|axis| (axis.var, Int::ZERO)).collect();
-    let (mut axes, mut over) = (real(&stage.axes), real(over));
+    let (mut axes, mut over, indices) = (product.axes.clone(), product.terms.clone(), &input.indices);
     let uses = |axis: &Axis| indices.iter().filter(|index| index.uses(axis.var)).count();
     let mut slide = || {
         let pairs = (0..axes.len()).flat_map(|axis| (0..over.len()).map(move |step| (axis, step)));
@@ -83,19 +79,19 @@ fn recognise(network: &Network, stage: &Stage) -> Option<Convolution> {
             step.extent.is(WINDOW as i64)
                 && indices.contains(&(Int::from(axis.var) + step.var))
                 && (uses(axis), uses(step)) == (1, 1)
-                && !tables.uses(weight, axis.var)
+                && !weight.uses(axis)
         })?;
         Some((axes.remove(axis), over.remove(step)))
     };
     let ((rows, down), (columns, across)) = (slide()?, slide()?);
-    let (channels, batch): (Vec<_>, Vec<_>) = axes.into_iter().partition(|axis| tables.uses(weight, axis.var));
+    let (channels, batch): (Vec<_>, Vec<_>) = axes.into_iter().partition(|axis| weight.uses(axis));
     let ([channel_in], [channel_out]) = (<[Axis; 1]>::try_from(over).ok()?, <[Axis; 1]>::try_from(channels).ok()?);
     let wide = |axis: &Axis| axis.extent.as_constant().is_some_and(|size| size >= MIN_WINOGRAD_CHANNELS);
     let (spatial, window) = ([rows, columns], [down, across]);
     (wide(&channel_in) && wide(&channel_out) && uses(&channel_out) == 0).then_some(Convolution {
         output,
-        input,
-        weight,
+        input: input.value,
+        weight: weight.value,
         batch,
         spatial,
         window,
@@ -135,7 +131,8 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn write(mut self, mut stage: Stage, convolution: &Convolution, points: &[f64]) {
+    /// Adds the stages, and gives an element of their result in terms of the convolution's own axes.
+    fn write(mut self, convolution: &Convolution, points: &[f64]) -> ExprId {
         let Convolution { batch, spatial, window, channel_in, channel_out, .. } = convolution;
         let [into_points, weights_into_points, from_points] = matrices(points);
         let (side, size) = (from_points.len(), into_points.len());
@@ -232,9 +229,7 @@ impl Writer<'_> {
         let body = vec![Stmt::If { condition: self.tables().load(even, tile.to_vec()), then, otherwise }];
         self.push(self.run, axes, Definition::Opaque { outputs: vec![results], body });
 
-        let value = self.tables().load(results, target.iter().map(|axis| axis.var.into()));
-        stage.definition = Definition::Compute { output: convolution.output, value };
-        self.stages.push((self.run, stage));
+        self.tables().load(results, target.iter().map(|axis| axis.var.into()))
     }
 
     /// The weight of an output channel, an input channel, and a row and a column of the window.

@@ -6,14 +6,14 @@ use tenlift_core::{Int, Var};
 
 use super::System;
 use crate::expr::data_in;
-use crate::{BinaryOp, Expr, ExprId, Loop, LoopKind, Tables, UnaryOp};
+use crate::{BinaryOp, Expr, ExprId, Loop, Tables, UnaryOp};
 
 /// More conditions than this are not kept, so that a long chain of branches is analysed in linear time.
 const MOST_CONDITIONS: usize = 32;
 
-/// The loops and conditions around a place. No bound and no condition in it reads data.
+/// The loops and conditions around a place. What is read from data may change at any time, and so is no fact.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Scope {
+pub(crate) struct Surroundings {
     /// Outermost first, with empty bodies.
     pub loops: Vec<Loop>,
     /// Integers that are at least zero, each with the number of loops around the test.
@@ -22,28 +22,30 @@ pub(crate) struct Scope {
     pub obscured: Option<usize>,
 }
 
-impl Scope {
+impl Surroundings {
     /// The scope inside a serial loop over `0..end`.
-    pub fn counting(&self, var: Var, end: &Int) -> Scope {
-        self.inside(&Loop { var, begin: Int::ZERO, end: end.clone(), kind: LoopKind::Serial, body: Vec::new() })
+    pub fn counting(&self, var: Var, end: &Int) -> Surroundings {
+        self.inside(&Loop::serial(var, end.clone(), Vec::new()))
     }
 
     /// The scope inside `each`.
-    pub fn inside(&self, each: &Loop) -> Scope {
+    pub fn inside(&self, each: &Loop) -> Surroundings {
         let mut inner = self.clone();
-        let Loop { var, begin, end, kind, .. } = each;
-        inner.loops.push(Loop {
-            var: *var,
-            begin: begin.clone(),
-            end: end.clone(),
-            kind: kind.clone(),
-            body: Vec::new(),
-        });
+        if each.reads_data() {
+            inner.obscured = Some(self.loops.len());
+        }
+        inner.loops.push(each.header());
         inner
     }
 
+    /// The scope around the innermost loop, if no condition lies inside that.
+    pub fn outside(mut self) -> Surroundings {
+        self.loops.pop();
+        self
+    }
+
     /// The scope in which `condition` is known to be `truth`.
-    pub fn assuming(&self, tables: &Tables, condition: ExprId, truth: bool) -> Scope {
+    pub fn assuming(&self, tables: &Tables, condition: ExprId, truth: bool) -> Surroundings {
         let (mut inner, depth) = (self.clone(), self.loops.len());
         let (mut pending, mut budget) = (vec![(condition, truth)], 4 * MOST_CONDITIONS);
         while let Some((id, truth)) = pending.pop() {
@@ -64,8 +66,8 @@ impl Scope {
     }
 
     /// Every expression that `roots` use, operands first, with what is known wherever it is evaluated.
-    pub fn of_expressions(&self, tables: &Tables, roots: &[ExprId]) -> Vec<(ExprId, Scope)> {
-        let mut scopes: FxHashMap<ExprId, Scope> = roots.iter().map(|&root| (root, self.clone())).collect();
+    pub fn of_expressions(&self, tables: &Tables, roots: &[ExprId]) -> Vec<(ExprId, Surroundings)> {
+        let mut scopes: FxHashMap<ExprId, Surroundings> = roots.iter().map(|&root| (root, self.clone())).collect();
         let mut result = Vec::new();
         for id in tables.reachable(roots.iter().copied()).into_iter().rev() {
             let own = scopes.remove(&id).unwrap_or_default();
@@ -83,7 +85,7 @@ impl Scope {
     }
 
     /// Keeps what `other`, a scope in the same loops, also knows.
-    fn meet(&mut self, other: &Scope) {
+    fn meet(&mut self, other: &Surroundings) {
         self.obscured = self.obscured.max(other.obscured);
         if self.conditions != other.conditions {
             self.obscured = Some(self.loops.len());
@@ -94,13 +96,16 @@ impl Scope {
     /// Integers that are at least zero here.
     pub fn facts(&self) -> impl Iterator<Item = Int> + '_ {
         let ranges = self.loops.iter().flat_map(|each| [Int::from(each.var) - &each.begin, &each.end - each.var - 1]);
-        ranges.chain(self.conditions.iter().map(|(_, condition)| condition.clone()))
+        ranges.filter(|fact| !fact.reads_data()).chain(self.conditions.iter().map(|(_, condition)| condition.clone()))
     }
 
     /// The ranges of the loops.
     pub fn ranges(&self) -> Ranges {
         let mut ranges = Ranges::default();
-        self.loops.iter().for_each(|each| ranges.declare(each.var, &each.begin, &each.end));
+        self.loops
+            .iter()
+            .filter(|each| !each.reads_data())
+            .for_each(|each| ranges.declare(each.var, &each.begin, &each.end));
         ranges
     }
 

@@ -1,10 +1,10 @@
-//! Renaming and replacing, which the other rewrites are made of.
+//! Renaming variables and buffers, and listing accesses.
 
 use rustc_hash::FxHashMap;
-use tenlift_core::int::{Atom, Operation};
+use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
 
-use crate::{BufferId, Expr, Indices, Loop, Stmt, Tables};
+use crate::{BufferId, Expr, Indices, Stmt, Tables};
 
 /// Replaces variables with values, all at once.
 pub fn substitute(tables: &mut Tables, block: &mut [Stmt], values: &[(Var, Int)]) {
@@ -21,7 +21,8 @@ pub fn redirect(
     Stmt::walk_mut(block, &mut |stmt| {
         stmt.rewrite_own(tables, &mut Int::clone, &mut |tables, expr| {
             let Expr::Load(buffer, indices) = expr else { return None };
-            place(*buffer, indices).map(|(buffer, indices)| tables.load(buffer, indices))
+            let load = place(*buffer, indices).map(|(buffer, indices)| tables.load(buffer, indices))?;
+            Some(tables.with_checks(load, indices))
         });
         if let Stmt::Store { buffer, indices, .. } | Stmt::Prefetch(buffer, indices) = stmt
             && let Some(new) = place(*buffer, indices)
@@ -32,7 +33,7 @@ pub fn redirect(
 }
 
 /// A copy of `block` with loop variables and locals of its own.
-pub fn duplicate(tables: &mut Tables, block: &[Stmt]) -> Vec<Stmt> {
+pub(crate) fn duplicate(tables: &mut Tables, block: &[Stmt]) -> Vec<Stmt> {
     let mut copy = block.to_vec();
     let (mut vars, mut locals) = (Vec::new(), FxHashMap::default());
     Stmt::walk_mut(&mut copy, &mut |stmt| match stmt {
@@ -69,26 +70,4 @@ pub fn accesses<'a>(tables: &'a Tables, block: &'a [Stmt]) -> impl Iterator<Item
         Stmt::Store { buffer, indices, .. } => Some((*buffer, indices, true)),
         _ => None,
     }))
-}
-
-/// A bound on the iterations of a loop in terms of symbols alone, if one is evident, as it is after any split.
-pub fn extent_bound(each: &Loop) -> Option<Int> {
-    upper_bound(&each.extent())
-}
-
-fn upper_bound(value: &Int) -> Option<Int> {
-    if let Some(Atom::Apply(Operation::Min, a, b)) = value.as_atom() {
-        // A constant is preferred, since it gives a buffer of that size constant strides.
-        return [a, b].into_iter().filter_map(upper_bound).min_by_key(|bound| (bound.terms().len(), bound.offset()));
-    }
-    if !value.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_))) {
-        return Some(value.clone());
-    }
-    let [term] = value.terms() else { return None };
-    let bound = match &term.factors[..] {
-        [Atom::Apply(Operation::Div, a, divisor)] => upper_bound(a)? / divisor.as_constant()?,
-        [atom @ Atom::Apply(Operation::Min, ..)] => upper_bound(&atom.clone().into())?,
-        _ => return None,
-    };
-    (term.coefficient > 0).then(|| bound * term.coefficient + value.offset())
 }

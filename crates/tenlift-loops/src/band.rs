@@ -4,7 +4,7 @@ use crate::{Loop, Stmt};
 
 /// Loops of which each holds only the next, and what the last one holds.
 #[derive(Clone, Debug, Default)]
-pub struct Band {
+pub(crate) struct Band {
     /// The loops, outermost first, with empty bodies.
     pub loops: Vec<Loop>,
     pub body: Vec<Stmt>,
@@ -26,11 +26,5 @@ impl Band {
     /// Puts the nest back together.
     pub fn wrap(self) -> Vec<Stmt> {
         self.loops.into_iter().rev().fold(self.body, |body, each| vec![Stmt::For(Loop { body, ..each })])
-    }
-
-    /// Whether the loop at `position` can move inside all the later ones: none of their bounds depends on it.
-    pub fn can_sink(&self, position: usize) -> bool {
-        let var = self.loops[position].var;
-        self.loops[position + 1..].iter().all(|each| !each.begin.uses(var) && !each.end.uses(var))
     }
 }
