@@ -1,5 +1,6 @@
 """Exported graphs pass the standard's full check, and give our results in ONNX Runtime."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -52,3 +53,48 @@ def test_translated_ops_stay_whole_and_sizes_stay_symbolic(tmp_path: Path) -> No
     graph = check(tl.load(text), tmp_path).graph
     assert {"LayerNormalization", "Gelu", "Softmax"} <= {node.op_type for node in graph.node}
     assert [port.type.tensor_type.shape.dim[0].dim_param for port in [*graph.input, *graph.output]] == ["N", "N"]
+
+
+def exported(text: str, folder: Path, x: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """What ONNX Runtime makes of the exported graph, and what we make of the original."""
+    program, path = tl.load(text.encode()), folder / "model.onnx"
+    program.save(path)
+    return session(path).run(None, {"x": x}), list(program(x))
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("f32", 1e-6), ("f64", 1e-12)])
+def test_erfc_is_accurate_far_into_its_tail(dtype: str, rtol: float, tmp_path: Path) -> None:
+    x = np.array([*np.linspace(-7, 26, 400), 0, np.inf, -np.inf, np.nan], dtype.replace("f", "float"))
+    (found,), _ = exported(f"graph(%x: {dtype}[N]) {{ %y = erfc(%x) return %y }}", tmp_path, x)
+    np.testing.assert_allclose(found, [math.erfc(value) for value in x], rtol, atol=np.finfo(x.dtype).tiny)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "max(%x, axis=-1)",
+        "min(%x, axis=[0, 1])",
+        "argmin(%x, axis=-1)",
+        "maximum(%x, 0.5)",
+        "relu(%x)",
+        "max_pool(%x, [2])",
+        "argsort(%x)",
+        "argsort(%x, descending=true, count=5)",
+        "astype(%x, i32)",
+        "astype(%x, i64)",
+        "astype(%x, u8)",
+    ],
+)
+def test_nan_and_infinity_keep_their_meaning(call: str, dtype: str, tmp_path: Path) -> None:
+    values = [np.nan, np.inf, -np.inf, -np.inf, -2.5, 0.25, 300, 6e4]
+    x = np.random.default_rng(3).choice(values, (2, 3, 12)).astype(dtype.replace("f", "float"))
+    x[0, 0] = np.arange(12)
+    found, expected = exported(f"graph(%x: {dtype}[2, 3, N]) {{ %y = {call} return %y }}", tmp_path, x)
+    np.testing.assert_array_equal(found[0], expected[0], strict=True)
+
+
+def test_an_empty_axis_of_a_narrow_dtype(tmp_path: Path) -> None:
+    text = "graph(%x: i8[2, N]) { %a = any(%x, axis=1) %m = min(%x, axis=1, allow_empty=true) return %a, %m }"
+    found, _ = exported(text, tmp_path, np.zeros((2, 0), np.int8))
+    assert [result.tolist() for result in found] == [[False, False], [127, 127]]

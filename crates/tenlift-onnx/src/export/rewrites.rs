@@ -19,7 +19,7 @@ pub fn find(op: &str) -> Option<Rewrite> {
         "exp2" => |b, call| b.general_pow(2, call.operand(0)),
         "log2" => |b, call| b.divide(b.log(wide(b, call, 0)?)?, LN_2),
         "log10" => |b, call| b.divide(b.log(wide(b, call, 0)?)?, LN_10),
-        "erfc" => |b, call| b.subtract(1, b.erf(wide(b, call, 0)?)?),
+        "erfc" => erfc,
         "tan" => |b, call| b.divide(b.sin(call.operand(0))?, b.cos(call.operand(0))?),
         "expm1" => expm1,
         "log1p" => log1p,
@@ -61,6 +61,26 @@ fn log1p(b: &Builder, call: &Call) -> Result<Value> {
     let sum = b.add(x, 1)?;
     let correction = b.divide(b.subtract(x, b.subtract(sum, 1)?)?, sum)?;
     b.add(b.log(sum)?, b.where_(b.less(b.abs(x)?, 1)?, correction, 0)?)
+}
+
+/// `1 - erf` would lose the whole tail. This is the midpoint rule on `erfc(x) = 2x/π ∫ e^(-x² - t²) / (x² + t²) dt`,
+/// with a term for the integrand's pole. Its relative error is about `e^(-π² / STEP²)`.
+fn erfc(b: &Builder, call: &Call) -> Result<Value> {
+    const STEP: f64 = 0.5;
+    const POINTS: u8 = 13;
+    /// Past this, the result is 0 in every dtype.
+    const END: f64 = 30.0;
+    let signed = b.convert(call.operand(0), DType::F64)?;
+    let x = b.clip(b.abs(signed)?, None::<f64>, END)?;
+    let square = b.multiply(x, x)?;
+    let sum = (0..POINTS).rev().try_fold(b.scalar(0.0), |sum, point| {
+        let t = (f64::from(point) + 0.5) * STEP;
+        b.add(sum, b.divide((-t * t).exp(), b.add(square, t * t)?)?)
+    })?;
+    let integral = b.multiply(b.multiply(b.multiply(x, 2.0 * STEP / PI)?, sum)?, b.exp(b.negative(square)?)?)?;
+    let pole = b.divide(2, b.add(b.exp(b.multiply(x, TAU / STEP)?)?, 1)?)?;
+    let tail = b.add(integral, b.where_(b.less(x, PI / STEP)?, pole, 0)?)?;
+    b.where_(b.less(signed, 0)?, b.subtract(2, tail)?, tail)
 }
 
 /// Stirling's series, `SHIFT` further along, with the reflection formula below one half.

@@ -1,6 +1,6 @@
 //! The ops that leave as ONNX nodes. A translation turns down the calls that its node cannot express.
 
-use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_core::{DType, Int, Result, Scalar, bail, ensure};
 use tenlift_graph::{Arg, Call, Type};
 
 use super::{Wire, Writer};
@@ -89,17 +89,17 @@ pub fn find(op: &str) -> Option<Entry> {
         "pad" => written(pad),
         "gather" => moving(gather),
         "scatter_along_axis" => written(scatter_along_axis),
-        "sum" => written(|w, call, _| Ok(reduced(w, "ReduceSum", call))),
-        "prod" => written(|w, call, _| Ok(reduced(w, "ReduceProd", call))),
-        "max" => written(|w, call, _| Ok(reduced(w, "ReduceMax", call))),
-        "min" => written(|w, call, _| Ok(reduced(w, "ReduceMin", call))),
+        "sum" => written(|w, call, _| Ok(reduced(w, "ReduceSum", call, call.operand(0)))),
+        "prod" => written(|w, call, _| Ok(reduced(w, "ReduceProd", call, call.operand(0)))),
+        "max" => moving(|w, call, ty| Ok(extreme(w, "Max", call, ty))),
+        "min" => moving(|w, call, ty| Ok(extreme(w, "Min", call, ty))),
         "cumulative_sum" => written(cumulative_sum),
         "argsort" => Entry(OperandsWidened, Written(argsort)),
         "matmul" => written(matmul),
         "contract" => written(contract),
         "correlate" | "convolution" => written(convolution),
-        "max_pool" => written(|w, call, ty| pool(w, "MaxPool", call, ty)),
-        "avg_pool" => written(|w, call, ty| pool(w, "AveragePool", call, ty)),
+        "max_pool" => written(max_pool),
+        "avg_pool" => written(|w, call, ty| pool(w, "AveragePool", call, ty, call.operand(0))),
         "relu" => written(|w, call, ty| only_if(ty.dtype.is_float(), || w.op("Relu", call.operands()))),
         "gelu" => written(|w, call, _| {
             Ok(w.node("Gelu", call.operands()).attribute("approximate", call.string("approximate")).output())
@@ -177,10 +177,23 @@ fn bitwise(w: &Writer, logical: &str, call: &Call<Wire>, ty: &Type) -> Wire {
     w.op(&format!("{}{logical}", if ty.dtype == DType::Bool { "" } else { "Bitwise" }), call.operands())
 }
 
+/// ONNX leaves a float that no integer holds undefined, so the saturation is written out.
 fn astype(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
     let (x, from) = (call.operand(0), w.type_of(call.operand(0)).dtype);
-    let through = if from.is_float() && ty.dtype.is_integer() && ty.dtype.bits() < 32 { DType::I32 } else { from };
-    Ok(w.cast(w.cast(x, from, through), through, ty.dtype))
+    if !from.is_float() || !ty.dtype.is_integer() {
+        return Ok(w.cast(x, from, ty.dtype));
+    }
+    let (float, integer) = (from.computed_as(), if ty.dtype.bits() < 32 { DType::I32 } else { ty.dtype });
+    let (x, number) = (converted(w, x, float), |value: f64| w.scalar(Scalar::of(float, value)));
+    // The greatest integer may be no float. `last` is the greatest float that fits, and `beyond` is the next integer.
+    let (greatest, least) = (Scalar::highest(integer).to::<u64>(), Scalar::lowest(integer).to::<f64>());
+    let beyond = (u128::from(greatest) + 1) as f64;
+    let last = if float == DType::F32 { (beyond as f32).next_down().into() } else { beyond.next_down().floor() };
+    let known = w.op("Where", [w.op("IsNaN", [x]), number(0.0), x]);
+    let limited = w.cast(w.op("Min", [w.op("Max", [known, number(least)]), number(last)]), float, integer);
+    let overflows = w.cast(w.op("GreaterOrEqual", [x, number(beyond)]), DType::Bool, integer);
+    let rest = w.op("Mul", [overflows, w.scalar(Scalar::of(integer, greatest - last as u64))]);
+    Ok(w.cast(w.op("Add", [limited, rest]), integer, ty.dtype))
 }
 
 fn reshape(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
@@ -244,11 +257,37 @@ fn scatter_along_axis(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> 
     })
 }
 
-fn reduced(w: &Writer, op_type: &str, call: &Call<Wire>) -> Wire {
+/// `x` reduced over the call's axes.
+fn reduced(w: &Writer, op_type: &str, call: &Call<Wire>, x: Wire) -> Wire {
     match &call.ints("axis")[..] {
-        [] => call.operand(0),
-        axes => w.node(op_type, [call.operand(0), w.ints(axes)]).attribute("keepdims", call.flag("keepdims")).output(),
+        [] => x,
+        axes => w.node(op_type, [x, w.ints(axes)]).attribute("keepdims", call.flag("keepdims")).output(),
     }
+}
+
+/// 1 where the float `x` is NaN and else 0, as an `f32`, which every kernel takes.
+fn nan_flags(w: &Writer, x: Wire) -> Wire {
+    w.cast(w.op("IsNaN", [x]), DType::Bool, DType::F32)
+}
+
+/// `x`, with `special` wherever `flags` is above zero.
+fn overridden(w: &Writer, x: Wire, flags: Wire, special: Scalar) -> Wire {
+    w.op("Where", [w.op("Greater", [flags, w.scalar(0f32)]), w.scalar(special), x])
+}
+
+/// The greatest or least element. ONNX does not say what a NaN does to it, and ONNX Runtime skips most.
+fn extreme(w: &Writer, which: &str, call: &Call<Wire>, ty: &Type) -> Wire {
+    let dtype = wide(ty.dtype);
+    let x = converted(w, call.operand(0), dtype);
+    let mut result = reduced(w, &format!("Reduce{which}"), call, x);
+    if dtype.is_float() {
+        result = overridden(w, result, reduced(w, "ReduceMax", call, nan_flags(w, x)), Scalar::of(dtype, f64::NAN));
+    } else if dtype != ty.dtype && call.flag("allow_empty") {
+        // An empty axis gives the end of the wider dtype's range, which would wrap.
+        let end = if which == "Max" { Scalar::lowest(ty.dtype) } else { Scalar::highest(ty.dtype) };
+        result = w.op(which, [result, w.scalar(Scalar::of(dtype, end.to::<i64>()))]);
+    }
+    w.cast(result, dtype, ty.dtype)
 }
 
 fn cumulative_sum(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
@@ -258,10 +297,27 @@ fn cumulative_sum(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
     })
 }
 
+/// `TopK` is stable, but has no place for NaN, which ours puts above infinity.
 fn argsort(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
-    let Some(size) = ty.shape.get(call.axis("axis")) else { return Ok(w.scalar(0i64)) };
-    let node = w.node("TopK", [call.operand(0), w.sizes(std::slice::from_ref(size))?]);
-    Ok(node.attribute("axis", call.int("axis")).attribute("largest", call.flag("descending")).outputs(2)[1])
+    let (x, axis) = (call.operand(0), call.axis("axis"));
+    let Some(count) = ty.shape.get(axis) else { return Ok(w.scalar(0i64)) };
+    let order = |keys, count: &Int| {
+        let node = w.node("TopK", [keys, w.sizes(std::slice::from_ref(count))?]);
+        Ok(node.attribute("axis", axis).attribute("largest", call.flag("descending")).outputs(2)[1])
+    };
+    let nan_as_infinity = |keys| w.op("Where", [w.op("IsNaN", [x]), w.scalar(f64::INFINITY), keys]);
+    let Type { dtype, shape } = w.type_of(x);
+    match dtype {
+        // In `f64` there is room for infinity to move down.
+        DType::F32 => order(nan_as_infinity(w.op("Min", [converted(w, x, DType::F64), w.scalar(f64::MAX)])), count),
+        // A second sort parts the NaNs from the infinities.
+        DType::F64 => {
+            let pick = |from, positions| w.node("GatherElements", [from, positions]).attribute("axis", axis).output();
+            let first = order(nan_as_infinity(x), &shape[axis])?;
+            Ok(pick(first, order(pick(nan_flags(w, x), first), count)?))
+        }
+        _ => order(x, count),
+    }
 }
 
 fn matmul(w: &Writer, call: &Call<Wire>, _: &Type) -> Result<Wire> {
@@ -305,7 +361,17 @@ fn convolution(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
     Ok(node.attribute("dilations", numbers(call, "dilation", count)?).output())
 }
 
-fn pool(w: &Writer, op_type: &str, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+/// Runtimes pass over a NaN, and give the least finite number for a window of minus infinities.
+fn max_pool(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let (x, pooled) = (call.operand(0), |x| pool(w, "MaxPool", call, ty, x));
+    let (greatest, bottom) = (pooled(x)?, w.scalar(f32::NEG_INFINITY));
+    // 1 for a NaN, -1 for minus infinity and 0 for the rest.
+    let kinds = pooled(w.op("Sub", [nan_flags(w, x), w.cast(w.op("Equal", [x, bottom]), DType::Bool, DType::F32)]))?;
+    let greatest = w.op("Where", [w.op("Less", [kinds, w.scalar(0f32)]), bottom, greatest]);
+    Ok(overridden(w, greatest, kinds, f32::NAN.into()))
+}
+
+fn pool(w: &Writer, op_type: &str, call: &Call<Wire>, ty: &Type, x: Wire) -> Result<Wire> {
     let (count, averages) = (spatial_axes(ty)?, op_type == "AveragePool");
     let (window, pads) = (numbers(call, "window", count)?, numbers(call, "padding", 2 * count)?);
     let inside = pads.iter().zip(window.iter().cycle()).all(|(pad, size)| pad < size);
@@ -313,7 +379,7 @@ fn pool(w: &Writer, op_type: &str, call: &Call<Wire>, ty: &Type) -> Result<Wire>
     ensure!(plain && !(averages && call.has("divisor")), Unsupported, "{NO_FORM}");
     let strides =
         if matches!(call.arg("stride"), Arg::None) { window.clone() } else { numbers(call, "stride", count)? };
-    let node = w.node(op_type, call.operands()).attribute("kernel_shape", window).attribute("strides", strides);
+    let node = w.node(op_type, [x]).attribute("kernel_shape", window).attribute("strides", strides);
     let node = node.attribute("pads", pads).attribute("dilations", numbers(call, "dilation", count)?);
     Ok(if averages { node.attribute("count_include_pad", call.flag("count_include_pad")) } else { node }.output())
 }
