@@ -34,6 +34,10 @@ pub(crate) fn resize(b: &Builder, call: &Call) -> Result<Value> {
         let (position, scale) = (shape.len() - count + entry, scales.get(entry).copied());
         let region = if roi.is_empty() { (0.0, 1.0) } else { (roi[entry], roi[count + entry]) };
         let axis = Axis { position, from: shape[position].clone(), to, scale, region };
+        if axis.to.is(0) {
+            x = narrowed(b, x, position, 0, &Int::ZERO)?;
+            continue;
+        }
         if let Some(copies) = copies(call, &axis) {
             x = b.repeat(x, copies, position)?;
             continue;
@@ -58,7 +62,7 @@ pub(crate) fn resize(b: &Builder, call: &Call) -> Result<Value> {
 fn copies(call: &Call, axis: &Axis) -> Option<i64> {
     let copies = axis.to.exact_div(&axis.from)?.as_constant()?;
     let repeats = match (call.string("coordinates"), call.string("rounding")) {
-        ("asymmetric", rounding) => rounding == "floor",
+        ("asymmetric" | "tf_half_pixel_for_nn", rounding) => rounding == "floor",
         (coordinates, rounding) => coordinates.contains("half_pixel") && rounding.starts_with("round"),
     };
     let plain = axis.scale.is_none_or(|scale| scale == copies as f64) && axis.region == (0.0, 1.0);
@@ -84,10 +88,20 @@ fn exact_length(b: &Builder, axis: &Axis) -> Result<Value> {
     axis.scale.map_or_else(|| real(b, &axis.to), |scale| b.multiply(real(b, &axis.from)?, scale))
 }
 
+/// Whether `scale` is an `f32` that stands for a number which it does not quite equal, as in an ONNX file.
+fn was_rounded(scale: f64) -> bool {
+    f64::from(scale as f32) == scale && (scale * 256.0).fract() != 0.0
+}
+
 /// The place in the input that each result samples. Dividing last keeps whole numbers and halves exact.
 fn coordinates(b: &Builder, call: &Call, axis: &Axis) -> Result<Value> {
     let (index, length) = (b.convert(b.iota(&axis.to)?, DType::F64)?, real(b, &axis.to)?);
     let unscaled = |x| match axis.scale {
+        Some(scale) if call.string("mode") == "nearest" && was_rounded(scale) => {
+            // 6 / 1.2 must pick element 5, though the `f32` for 1.2 is a little more. Past 2^23 an `f32` has no halves.
+            let exact = b.divide(x, scale)?;
+            b.where_(b.less(exact, 1 << 23)?, b.convert(b.convert(exact, DType::F32)?, DType::F64)?, exact)
+        }
         Some(scale) => b.divide(x, scale),
         None => b.divide(b.multiply(x, &axis.from)?, &axis.to),
     };
@@ -97,6 +111,7 @@ fn coordinates(b: &Builder, call: &Call, axis: &Axis) -> Result<Value> {
     match call.string("coordinates") {
         "asymmetric" => unscaled(index),
         "half_pixel" => centred(),
+        "tf_half_pixel_for_nn" => unscaled(b.add(index, 0.5)?),
         "pytorch_half_pixel" => b.where_(several, centred()?, 0),
         "half_pixel_symmetric" => {
             let unused = b.subtract(1, b.divide(length, exact_length(b, axis)?)?)?;
@@ -157,7 +172,9 @@ fn interpolate(b: &Builder, call: &Call, x: Value, axis: &Axis, source: Value) -
         weights = b.divide(weights, b.sum(weights, 0, true)?)?;
     }
     let weights = with_trailing_axes(b, b.convert(weights, b.dtype(x))?, b.rank(x) - 1 - axis.position)?;
-    b.sum(b.multiply(sample(b, x, axis, places)?, weights)?, axis.position, false)
+    let terms = b.multiply(sample(b, x, axis, places)?, weights)?;
+    // The taps are rounded up to a whole radius, and those beyond the filter's reach must not bring in a NaN.
+    b.sum(if antialias { b.where_(b.equal(weights, 0)?, 0, terms)? } else { terms }, axis.position, false)
 }
 
 /// Keys' cubic convolution kernel, whose slope at a distance of 1 is `slope`.
