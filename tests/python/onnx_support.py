@@ -3,9 +3,19 @@
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 
 onnxruntime.set_default_logger_severity(4)
+
+
+def model(opset: int, text: str) -> bytes:
+    """A file from a graph in the standard's text format. The types of its outputs are left open."""
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
+    parsed = onnx.parser.parse_model(f"{header} main {text}")
+    for output in parsed.graph.output:
+        output.ClearField("type")
+    return bytes(parsed.SerializeToString())
 
 
 def session(model: bytes | Path | str) -> onnxruntime.InferenceSession:

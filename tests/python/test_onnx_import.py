@@ -7,17 +7,9 @@ import onnx
 import onnx.parser
 import pytest
 import tenlift as tl
-from onnx_support import assert_same, session
+from onnx_support import assert_same, model, session
 
 SIZES = [{"B": 2, "S": 7, "T": 7}, {"B": 3, "S": 12, "T": 1}, {"B": 1, "S": 5, "T": 5}]
-
-
-def model(opset: int, text: str) -> bytes:
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
-    parsed = onnx.parser.parse_model(f"{header} main {text}")
-    for output in parsed.graph.output:
-        output.ClearField("type")
-    return parsed.SerializeToString()
 
 
 def feed(program: tl.Program, sizes: dict[str, int]) -> dict[str, np.ndarray]:
@@ -46,6 +38,9 @@ SYMBOLIC = {
         int64[1] end = {9223372036854775807}, int64[1] start = {-9223372036854775807}> {
         y = Slice(x, a, end, one) z = Slice(x, a, start, one, back)
         s = Shape(x) n = Gather(s, one) m = Sub(n, one) w = Slice(x, m, n, one) }"""),
+    "slices_of_either_sign": (13, """(float[B,S] x, float[T] t) => (y, z, w) <int64[1] one = {1}, int64[1] six = {6},
+        int64[1] zero = {0}, int64[1] far = {99}> { s = Shape(x) n = Gather(s, one) m = Shape(t) e = Sub(n, six)
+        d = Sub(m, n) y = Slice(x, zero, e, one) z = Slice(x, d, far, one) w = Slice(t, e, d) }"""),
     "slice_9": (9, IMAGE + "{ y = Slice<starts=[1,-4], ends=[1000,-1], axes=[2,3]>(x) }"),
     "range": (13, """(float[B,S] x) => (y) <int64 one = {1}, int64 back = {-3}> {
         s = Shape(x) n = Gather(s, one) y = Range(n, back, back) }"""),

@@ -1,5 +1,6 @@
 """The node tests of the ONNX standard. Each passes, or uses only ops that the docs list as refused."""
 
+import copy
 import os
 import re
 import warnings
@@ -54,11 +55,15 @@ def check(case: Any) -> None:
             np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, atol)
 
 
-def test_the_node_tests_pass() -> None:
-    """Of the cases that spell an op out as its function body, a run without `TENLIFT_LONG` takes every third."""
+@pytest.fixture(scope="module")
+def cases() -> list[Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = [case for case in load_model_tests(kind="node") if in_scope(case)]
+        return [case for case in load_model_tests(kind="node") if in_scope(case)]
+
+
+def test_the_node_tests_pass(cases: list[Any]) -> None:
+    """Of the cases that spell an op out as its function body, a run without `TENLIFT_LONG` takes every third."""
     assert len(cases) > 1500
     expanded = [case for case in cases if "_expanded" in case.name]
     failures = {}
@@ -68,6 +73,38 @@ def test_the_node_tests_pass() -> None:
         except (AssertionError, tl.Error) as error:
             failures[case.name] = str(error)
     assert not failures
+
+
+def lone_nodes(cases: list[Any]) -> list[Any]:
+    """Copies of the cases that are one imported node: one for each op and set of attributes and inputs."""
+    forms = {}
+    for case in cases:
+        node, *others = case.model.graph.node
+        if not others and node.op_type in IMPORTED and "_expanded" not in case.name:
+            form = (node.op_type, *map(bool, node.input), *(attribute.name for attribute in node.attribute))
+            forms[form] = case
+    return [copy.deepcopy(case) for case in forms.values()]
+
+
+def test_defaults_may_be_spelt_out(cases: list[Any]) -> None:
+    for case in lone_nodes(cases):
+        (node,) = case.model.graph.node
+        given = {attribute.name for attribute in node.attribute}
+        schema = onnx.defs.get_schema(node.op_type, case.model.opset_import[0].version)
+        absent = [attribute.default_value for name, attribute in schema.attributes.items() if name not in given]
+        if defaults := [default for default in absent if default.type]:
+            node.attribute.extend(defaults)
+            check(case)
+
+
+def test_every_op_refuses_an_attribute_that_it_does_not_know(cases: list[Any]) -> None:
+    by_op = {case.model.graph.node[0].op_type: case for case in lone_nodes(cases)}
+    assert len(by_op) > 150
+    for case in by_op.values():
+        case.model.graph.node[0].attribute.append(onnx.helper.make_attribute("sideways", 1))
+        with pytest.raises(tl.Error, match="`sideways` is not supported") as refusal:
+            check(case)
+        assert refusal.value.kind == "unsupported"
 
 
 def test_every_op_of_the_standard_is_imported_or_listed_as_refused() -> None:

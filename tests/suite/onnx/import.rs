@@ -30,7 +30,10 @@ fn shape_arithmetic_becomes_sizes_and_leaves_no_nodes() {
     let constants = [ints("zero", &[0]), ints("two", &[2]), ints("last", &[-1])];
     let graph = graph(model(&[input("x", FLOAT, "B S 6")], &constants, &nodes)).unwrap();
     assert_eq!(graph.output_types()[0].to_string(), "f32[B * S, 3, 2]");
-    assert_eq!((graph.nodes.len(), graph.sizes.checks.len()), (1, 0));
+    assert_eq!(graph.nodes.len(), 1);
+    // If only `S` is 0, the first size stands for `B`.
+    let checks = graph.sizes.checks.iter().map(|check| format!("{} {} {}", check.left, check.relation, check.right));
+    assert_eq!(checks.collect::<Vec<_>>(), ["min(B, 1) <= B * S"]);
 }
 
 #[test]
@@ -89,6 +92,60 @@ fn a_registered_importer_serves_its_own_table_alone() {
     importers.register("", "Relu", |n| Ok([n.negative(n.input(0)?)?].into_iter().collect()));
     assert_eq!(outputs(&importers), [3.0, -6.0]);
     assert!(model.import(&Importers::default(), &Given::default()).is_err());
+}
+
+#[test]
+fn a_registered_importer_chooses_whether_to_refuse_what_it_does_not_read() {
+    let nodes = [node("y = acme:Pass x x").bytes(5, int_attribute("note", 1))];
+    let model = Model::from_bytes(model(&[input("x", FLOAT, "2")], &[], &nodes)).unwrap();
+    let refusal = |ignored: Option<&'static [&'static str]>| {
+        let mut importers = Importers::default();
+        importers.register("acme", "Pass", move |n| {
+            let x = n.input(0)?;
+            ignored.map_or(Ok(()), |ignored| n.refuse_unread(ignored))?;
+            Ok([x].into_iter().collect())
+        });
+        graph_with(&model, &importers, &Given::default()).err().map(|error| error.message().to_owned())
+    };
+    assert_eq!(refusal(None), None);
+    assert_eq!(refusal(Some(&[])).unwrap(), "Pass `y`: the attribute `note` is not supported");
+    assert_eq!(refusal(Some(&["note"])).unwrap(), "Pass `y`: input 1, `x`, is not supported");
+}
+
+#[test]
+fn a_call_may_give_only_the_attributes_that_its_function_declares() {
+    let import = |name| {
+        let file = model(&[input("x", FLOAT, "1")], &[], &[node("y = local:F x").bytes(5, int_attribute(name, 1))]);
+        graph(file.bytes(25, function("F", &[node("b = Neg a")]).bytes(6, "spare")))
+    };
+    import("spare").unwrap();
+    assert_eq!(import("other").unwrap_err().message(), "F `y`: the attribute `other` is not supported");
+}
+
+#[test]
+fn the_pieces_of_an_axis_add_up_to_it_wherever_it_is_cut() {
+    let nodes = [
+        node("s = Shape x"),
+        node("cut = Sub s nine"),
+        node("head = Slice x zero cut"),
+        node("tail = Slice x cut end"),
+        node("y = Concat tail head").bytes(5, int_attribute("axis", 0)),
+    ];
+    let constants = [ints("zero", &[0]), ints("nine", &[9]), ints("end", &[i64::MAX])];
+    let graph = graph(model(&[input("x", FLOAT, "N")], &constants, &nodes)).unwrap();
+    assert_eq!(graph.output_types()[0].to_string(), "f32[N]");
+}
+
+#[test]
+fn a_size_that_would_grow_without_bound_is_specialised_on() {
+    let mut nodes = vec![node("y = Neg x40")];
+    for step in 0..40 {
+        nodes.push(node(&format!("s{step} = Shape x{step}")));
+        nodes.push(node(&format!("cut{step} = Sub s{step} three")));
+        nodes.push(node(&format!("x{} = Slice x{step} three cut{step}", step + 1)));
+    }
+    let model = Model::from_bytes(model(&[input("x0", FLOAT, "N")], &[ints("three", &[3])], &nodes)).unwrap();
+    assert_eq!(needs(&model, &Given::default()), [Need::Shape("x0".into())]);
 }
 
 #[test]

@@ -6,17 +6,55 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::limits::MAX_NESTING;
 use tenlift_core::{Result, bail, ensure};
 
-use super::proto::{Function, Graph, Node};
+use super::proto::{Function, Graph, Node, ValueInfo};
+
+/// Replaces the name of a result that nothing uses. An empty name would say that the model left the result out, which
+/// changes what some ops do.
+const UNUSED: &str = "\0";
+
+/// Whether anything uses the result of this name.
+pub fn is_used(name: &str) -> bool {
+    !name.is_empty() && name != UNUSED
+}
 
 /// How errors and profiles refer to a node.
 pub fn label(node: &Node) -> &str {
     let mut names = std::iter::once(&node.name).chain(&node.output);
-    names.find(|name| !name.is_empty()).unwrap_or(&node.op_type)
+    names.find(|name| is_used(name)).unwrap_or(&node.op_type)
 }
 
-/// Sorts the model's main graph and those inside it.
+/// Sorts the model's main graph and those inside it, and names the sizes that its inputs leave open.
 pub fn sort_main(graph: &mut Graph) -> Result<()> {
+    name_open_sizes(&mut graph.input);
     closed(sort_graph(graph, 0)?)
+}
+
+/// Names each input size that has neither a value nor a name after its input and axis. Sizes of one name must be
+/// equal, so a new name avoids all others. A name with `|` is replaced too: the builder gives those to broadcast sizes.
+fn name_open_sizes(inputs: &mut [ValueInfo]) {
+    let (mut taken, mut open) = (FxHashSet::default(), Vec::new());
+    for ValueInfo { name: input, value_type } in inputs {
+        let shape = value_type.as_mut().and_then(|declared| declared.tensor_type.as_mut()?.shape.as_mut());
+        for (axis, size) in shape.into_iter().flat_map(|shape| &mut shape.dim).enumerate() {
+            match (size.dim_value, size.dim_param.as_deref()) {
+                (Some(0..), _) => {}
+                (_, None | Some("" | "?" | "-1" | "None")) => open.push((format!("{input}_{axis}"), false, size)),
+                (_, Some(name)) if name.contains('|') => open.push((name.to_owned(), true, size)),
+                (_, Some(name)) => drop(taken.insert(name.to_owned())),
+            }
+        }
+    }
+    let mut chosen = FxHashMap::default();
+    for (stem, declared, size) in open {
+        let mut name = stem.replace('|', "_");
+        let name = chosen.entry((stem, declared)).or_insert_with(|| {
+            while !taken.insert(name.clone()) {
+                name.push('_');
+            }
+            name
+        });
+        size.dim_param = Some(name.clone());
+    }
 }
 
 /// Sorts the body of a model-local function.
@@ -45,11 +83,11 @@ fn sort_graph(graph: &mut Graph, depth: usize) -> Result<Vec<String>> {
     sort(node, given, output.iter().map(|output| output.name.as_str()), depth)
 }
 
-/// Also drops the nodes that no output needs.
+/// Also drops the nodes that no output needs, and renames the results that nothing uses to [`UNUSED`].
 fn sort<'a>(
     nodes: &mut Vec<Node>,
     given: FxHashSet<&str>,
-    outputs: impl Iterator<Item = &'a str>,
+    outputs: impl Iterator<Item = &'a str> + Clone,
     depth: usize,
 ) -> Result<Vec<String>> {
     let mut captured = vec![Vec::new(); nodes.len()];
@@ -74,13 +112,23 @@ fn sort<'a>(
         }
         found
     };
-    let roots: Vec<usize> = outputs.filter_map(&mut producer).collect();
+    let roots: Vec<usize> = outputs.clone().filter_map(&mut producer).collect();
     let operands = nodes.iter().zip(&captured).map(|(node, captured)| {
         node.input.iter().chain(captured).filter(|name| !name.is_empty()).filter_map(|name| producer(name)).collect()
     });
     let order = needed_in_order(&operands.collect::<Vec<_>>(), roots).map_err(|position| {
         tenlift_core::error!(Parse, "the graph has a cycle through node `{}`", label(&nodes[position]))
     })?;
+    let mut used: FxHashSet<&str> = outputs.chain([""]).collect();
+    used.extend(
+        order.iter().flat_map(|&position| nodes[position].input.iter().chain(&captured[position])).map(String::as_str),
+    );
+    let results = order.iter().flat_map(|&position| (0..nodes[position].output.len()).map(move |at| (position, at)));
+    let unused: Vec<_> =
+        results.filter(|&(position, at)| !used.contains(nodes[position].output[at].as_str())).collect();
+    for (position, at) in unused {
+        nodes[position].output[at] = UNUSED.into();
+    }
     let mut unsorted: Vec<_> = std::mem::take(nodes).into_iter().map(Some).collect();
     nodes.extend(order.into_iter().filter_map(|position| unsorted[position].take()));
     Ok(free)

@@ -54,6 +54,9 @@ pub struct Function {
     pub input: Vec<String>,
     #[prost(string, repeated, tag = "5")]
     pub output: Vec<String>,
+    /// The names of the attributes that have no defaults.
+    #[prost(string, repeated, tag = "6")]
+    pub attribute: Vec<String>,
     #[prost(message, repeated, tag = "7")]
     pub node: Vec<Node>,
     #[prost(message, repeated, tag = "9")]

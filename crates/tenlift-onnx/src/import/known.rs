@@ -52,6 +52,11 @@ impl Known {
         match self {
             Known::Table(table) => Some(table.clone()),
             Known::Constant(tensor) if tensor.dtype().is_float() || tensor.len() > MAX_ELEMENTS => None,
+            Known::Constant(tensor)
+                if tensor.dtype() == DType::U64 && tensor.scalars().any(|it| it.to::<i64>() < 0) =>
+            {
+                None
+            }
             Known::Constant(tensor) => {
                 Some(Rc::new(Table { shape: tensor.shape().to_vec(), elements: self.elements().into_owned() }))
             }

@@ -1,8 +1,9 @@
 //! An ONNX node, as an importer sees it.
 
+use std::cell::Cell;
 use std::ops::Deref;
 
-use tenlift_core::int::Ranges;
+use smallvec::{SmallVec, smallvec};
 use tenlift_core::{DType, Error, Int, Result, Tensor, bail, ensure, error};
 use tenlift_graph::{Builder, Value, Values};
 
@@ -17,6 +18,9 @@ use crate::file::{external::External, order, proto, tensors};
 pub struct Node<'a> {
     pub(super) scope: &'a Scope<'a>,
     pub(super) message: &'a proto::Node,
+    /// Whether each attribute and each input has been asked for, by position.
+    attributes_read: SmallVec<[Cell<bool>; 16]>,
+    inputs_read: SmallVec<[Cell<bool>; 16]>,
 }
 
 impl Deref for Node<'_> {
@@ -28,7 +32,29 @@ impl Deref for Node<'_> {
 
 impl<'a> Node<'a> {
     pub(super) fn new(scope: &'a Scope<'a>, message: &'a proto::Node) -> Self {
-        Self { scope, message }
+        let unread = |count| smallvec![Cell::new(false); count];
+        let (attributes_read, inputs_read) = (unread(message.attribute.len()), unread(message.input.len()));
+        Self { scope, message, attributes_read, inputs_read }
+    }
+
+    /// Refuses the node if it has an input that has not been asked for, or such an attribute other than those in
+    /// `ignored`. Either may change what the node means. This follows every built-in importer.
+    pub fn refuse_unread(&self, ignored: &[&str]) -> Result<()> {
+        for (attribute, read) in self.message.attribute.iter().zip(&self.attributes_read) {
+            let name = attribute.name.as_str();
+            // The standard leaves names that start with `__` to tools, and `consumed_inputs` was a hint about memory.
+            let inert = ignored.contains(&name) || name.starts_with("__") || name == "consumed_inputs";
+            let known = read.get() || inert || self.resolve(attribute).is_none();
+            ensure!(known, Unsupported, "the attribute `{name}` is not supported");
+        }
+        for (position, (name, read)) in self.message.input.iter().zip(&self.inputs_read).enumerate() {
+            ensure!(
+                read.get() || self.item(position).is_none(),
+                Unsupported,
+                "input {position}, `{name}`, is not supported"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn set_as_source(&self) {
@@ -55,12 +81,13 @@ impl<'a> Node<'a> {
         self.message.output.len()
     }
 
-    /// Whether the model asks for this output.
+    /// Whether anything in the model uses this output.
     pub fn wants(&self, position: usize) -> bool {
-        self.message.output.get(position).is_some_and(|name| !name.is_empty())
+        self.message.output.get(position).is_some_and(|name| order::is_used(name))
     }
 
     pub(super) fn item(&self, position: usize) -> Option<&'a Item> {
+        self.inputs_read.get(position)?.set(true);
         self.scope.find(self.message.input.get(position).filter(|name| !name.is_empty())?)
     }
 
@@ -103,7 +130,7 @@ impl<'a> Node<'a> {
     /// The two inputs of an op that broadcasts. Before opset 7, an attribute could say where the second lines up.
     pub(super) fn broadcast_pair(&self) -> Result<(Value, Value)> {
         let (a, b) = (self.input(0)?, self.input(1)?);
-        if !self.flag("broadcast", false)? || !self.has("axis") {
+        if self.opset() >= 7 || !self.flag("broadcast", false)? || !self.has("axis") {
             return Ok((a, b));
         }
         let (mut shape, axis) = (self.shape(b), self.axis("axis", 0, self.rank(a))?);
@@ -116,7 +143,13 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
-        let attribute = self.message.attribute.iter().find(|attribute| attribute.name == name)?;
+        let position = self.message.attribute.iter().position(|attribute| attribute.name == name)?;
+        self.attributes_read[position].set(true);
+        self.resolve(&self.message.attribute[position])
+    }
+
+    /// In the body of a function, an attribute may stand for one of the call, which may be absent.
+    fn resolve(&self, attribute: &'a proto::Attribute) -> Option<&'a proto::Attribute> {
         match (attribute.ref_attr_name.as_str(), self.scope.call) {
             ("", _) | (_, None) => Some(attribute),
             (name, Some((caller, function))) => {
@@ -125,9 +158,9 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Whether the attribute is present.
+    /// Whether the attribute is present. This does not count as asking for it.
     pub fn has(&self, name: &str) -> bool {
-        self.attribute(name).is_some()
+        self.message.attribute.iter().any(|attribute| attribute.name == name && self.resolve(attribute).is_some())
     }
 
     /// The attribute, if present. Files written by proto3 leave out a zero and give only the kind; old ones give none.
@@ -160,6 +193,24 @@ impl<'a> Node<'a> {
         Ok(self.int(name, i64::from(default))? != 0)
     }
 
+    /// An integer attribute that picks one of `count` options, and by default the first.
+    pub(super) fn option(&self, name: &str, count: usize) -> Result<usize> {
+        let found = self.int(name, 0)?;
+        let known = usize::try_from(found).ok().filter(|&option| option < count);
+        known.ok_or_else(|| unknown_value(name, found))
+    }
+
+    /// An integer attribute that is 0 or 1. Runtimes disagree on whether other values are true.
+    pub(super) fn switch(&self, name: &str, default: bool) -> Result<bool> {
+        Ok(if self.has(name) { self.option(name, 2)? == 1 } else { default })
+    }
+
+    /// Refuses an integer attribute unless it is absent or `value`.
+    pub(super) fn only(&self, name: &str, value: i64) -> Result<()> {
+        let found = self.int(name, value)?;
+        if found == value { Ok(()) } else { Err(unknown_value(name, found)) }
+    }
+
     /// An attribute that names one of `rank` axes, counted from the front.
     pub fn axis(&self, name: &str, default: impl Into<Option<i64>>, rank: usize) -> Result<usize> {
         wrap_axis(self.int(name, default)?, rank)
@@ -184,9 +235,7 @@ impl<'a> Node<'a> {
     pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
         let found = self.string(name, choices.first().copied())?;
         let choice = choices.iter().find(|choice| **choice == found).copied();
-        choice.ok_or_else(|| {
-            error!(Graph, "the attribute `{name}` is `{found}`, but must be one of {}", choices.join(", "))
-        })
+        choice.ok_or_else(|| unknown_value(name, found))
     }
 
     /// An attribute that names an element type. Zero counts as absent.
@@ -304,22 +353,11 @@ impl<'a> Node<'a> {
     pub(super) fn ints_from(&self, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
         self.sizes_from(position, name)?.map(|sizes| sizes.iter().map(|size| self.fixed(size)).collect()).transpose()
     }
-
-    /// Whether `value` is below zero. If that cannot be proved either way, the answer is the one for sizes that are
-    /// not tiny, and each call checks it.
-    pub(super) fn is_negative(&self, value: &Int) -> Result<bool> {
-        if Ranges::default().non_negative(value) {
-            return Ok(false);
-        }
-        let negative = typical(value).is_some_and(|typical| typical < 0);
-        if negative { self.require_at_most(value, &(-1).into()) } else { self.require_at_most(&Int::ZERO, value) }?;
-        Ok(negative)
-    }
 }
 
-/// `value` for sizes that are all alike, and not tiny.
-pub fn typical(value: &Int) -> Option<i64> {
-    value.evaluate(&mut |_| Some(64))
+/// The error for an attribute whose value picks something that no importer computes.
+pub fn unknown_value(name: &str, value: impl std::fmt::Display) -> Error {
+    error!(Unsupported, "the value `{value}` of the attribute `{name}` is not supported")
 }
 
 fn missing(name: &str) -> Error {

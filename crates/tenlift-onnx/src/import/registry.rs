@@ -45,15 +45,21 @@ pub struct Entry {
     pub rule: Rule,
     /// What of the op is not supported, for the coverage table.
     pub limits: &'static str,
+    /// The attributes that cannot change a result beyond its rounding. The rule must read all others.
+    pub ignored: &'static [&'static str],
 }
 
 impl Entry {
     pub const fn new(op_type: &'static str, rule: Rule) -> Entry {
-        Entry { op_type, rule, limits: "" }
+        Entry { op_type, rule, limits: "", ignored: &[] }
     }
 
     pub const fn but(self, limits: &'static str) -> Entry {
         Entry { limits, ..self }
+    }
+
+    pub const fn ignoring(self, ignored: &'static [&'static str]) -> Entry {
+        Entry { ignored, ..self }
     }
 }
 
@@ -81,6 +87,8 @@ pub fn built_in(domain: &str, op_type: &str) -> Option<Entry> {
 
 impl Importers {
     /// Imports the op `op_type` of `domain` with `importer`, in place of a built-in one or a model-local function.
+    ///
+    /// The importer defines the op, and so decides what matters. It can end with [`Node::refuse_unread`].
     pub fn register(
         &mut self,
         domain: &str,

@@ -74,11 +74,11 @@ impl<'a> Scope<'a> {
             let node = Node::new(self, message);
             node.set_as_source();
             let results = self.apply(&node).map_err(|error| name_the_node(error, message))?;
-            if let Some(name) = message.output.iter().skip(results.len()).find(|name| !name.is_empty()) {
+            if let Some(name) = message.output.iter().skip(results.len()).find(|name| order::is_used(name)) {
                 let error = error!(Unsupported, "the output `{name}` is not one that tenlift computes for this op");
                 return Err(name_the_node(error, message));
             }
-            for (name, item) in message.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
+            for (name, item) in message.output.iter().zip(results).filter(|(name, _)| order::is_used(name)) {
                 self.define(name, item);
             }
         }
@@ -96,17 +96,21 @@ impl<'a> Scope<'a> {
         if let Some(function) = self.import.functions.get(&(domain.as_str(), op_type.as_str(), overload.as_str())) {
             return self.call_function(node, function);
         }
-        Ok(match super::registry::built_in(domain, op_type).map(|entry| entry.rule) {
-            Some(Rule::Unary(op)) => vec![Item::Tensor(node.op(op, vec![node.input(0)?.into()])?)],
-            Some(Rule::Binary(op)) => {
+        let Some(entry) = super::registry::built_in(domain, op_type) else {
+            bail!(Unsupported, "this op is not supported")
+        };
+        let results = match entry.rule {
+            Rule::Unary(op) => vec![Item::Tensor(node.op(op, vec![node.input(0)?.into()])?)],
+            Rule::Binary(op) => {
                 let (a, b) = node.broadcast_pair()?;
                 vec![Item::Tensor(node.op(op, vec![a.into(), b.into()])?)]
             }
-            Some(Rule::One(rule)) => vec![Item::Tensor(rule(node)?)],
-            Some(Rule::Many(rule)) => tensors(rule(node)?),
-            Some(Rule::Items(rule)) => rule(node)?,
-            None => bail!(Unsupported, "this op is not supported"),
-        })
+            Rule::One(rule) => vec![Item::Tensor(rule(node)?)],
+            Rule::Many(rule) => tensors(rule(node)?),
+            Rule::Items(rule) => rule(node)?,
+        };
+        node.refuse_unread(entry.ignored)?;
+        Ok(results)
     }
 
     fn call_function(&self, node: &Node, function: &proto::Function) -> Result<Vec<Item>> {
@@ -118,6 +122,8 @@ impl<'a> Scope<'a> {
             }
         }
         body.run(&function.node)?;
+        let declared = function.attribute.iter().chain(function.attribute_proto.iter().map(|default| &default.name));
+        node.refuse_unread(&declared.map(String::as_str).collect::<Vec<_>>())?;
         body.results(function.output.iter())
     }
 

@@ -4,13 +4,13 @@ use tenlift_core::{DType, Int, Result, ensure};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
-use super::{cast_like, positions, rounded_once, widen};
+use super::{along, cast_like, positions, rounded_once, widen};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
     Entry::new("Celu", One(|n| n.celu(n.input(0)?, n.float("alpha", 1.0)?))),
-    Entry::new("Dropout", Many(dropout)).but("Refused in training mode, unless the ratio is 0."),
+    Entry::new("Dropout", Many(dropout)).ignoring(&["seed"]).but("Refused in training mode, unless the ratio is 0."),
     Entry::new("Elu", One(|n| n.elu(n.input(0)?, n.float("alpha", 1.0)?, 1.0, 1.0))),
     Entry::new("GeGLU", One(|n| gated(n, gelu))),
     Entry::new("Gelu", One(|n| gelu(n, n.input(0)?))),
@@ -20,7 +20,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("LeakyRelu", One(|n| n.leaky_relu(n.input(0)?, n.float("alpha", 0.01)?))),
     Entry::new("LogSoftmax", One(|n| by_rows(n, |x, axis| n.log_softmax(x, axis)))),
     Entry::new("Mish", Unary("mish")),
-    Entry::new("PRelu", Binary("prelu")),
+    Entry::new("PRelu", One(prelu)),
     Entry::new("Relu", Unary("relu")),
     Entry::new("Selu", One(selu)),
     Entry::new("Shrink", One(shrink)),
@@ -51,6 +51,12 @@ fn gated(n: &Node, activation: fn(&Node, Value) -> Result<Value>) -> Result<Valu
     rounded_once(n, gate, |gate| n.multiply(activation(n, gate)?, widen(n, linear)?))
 }
 
+/// Before opset 7, a vector of slopes has one for each channel.
+fn prelu(n: &Node) -> Result<Value> {
+    let (x, slope) = (n.input(0)?, n.input(1)?);
+    n.prelu(x, if n.opset() < 7 && n.rank(slope) == 1 { along(n, slope, 1, n.rank(x))? } else { slope })
+}
+
 fn selu(n: &Node) -> Result<Value> {
     n.elu(n.input(0)?, n.float("alpha", 1.673_263_192_176_818_8)?, n.float("gamma", 1.050_701_022_148_132_3)?, 1.0)
 }
@@ -72,20 +78,22 @@ fn by_rows(n: &Node, op: impl Fn(Value, usize) -> Result<Value>) -> Result<Value
     n.reshape(op(n.reshape(x, rows)?, axis)?, shape)
 }
 
+/// This is `argmax` written out, since the axis may be empty.
 fn hardmax(n: &Node, x: Value, axis: usize) -> Result<Value> {
     let shape = n.shape(x);
-    if shape[axis].is(0) {
-        return Ok(x);
-    }
-    cast_like(n, n.equal(positions(n, &shape[axis], axis, shape.len())?, n.argmax(x, axis, true)?)?, x)
+    let places = positions(n, &shape[axis], axis, shape.len())?;
+    let greatest = n.logical_or(n.equal(x, n.max(x, [axis], true, true)?)?, n.isnan(x)?)?;
+    cast_like(n, n.equal(places, n.min(n.where_(greatest, places, i64::MAX)?, [axis], true, true)?)?, x)
 }
 
 fn dropout(n: &Node) -> Result<Values> {
-    let x = n.input(0)?;
-    if let Some(training) = n.optional(2)?
-        && n.int_of(training)? != 0
-    {
-        let ratio = n.optional(1)?.map_or(Ok(0.5), |ratio| n.float_of(ratio))?;
+    let (x, ratio, default) = (n.input(0)?, n.optional(1)?, n.float("ratio", 0.5)?);
+    let trains = match n.optional(2)? {
+        Some(training) => n.int_of(training)? != 0,
+        None => n.opset() < 7 && !n.flag("is_test", false)?,
+    };
+    if trains {
+        let ratio = ratio.map_or(Ok(default), |ratio| n.float_of(ratio))?;
         ensure!(ratio == 0.0, Unsupported, "training mode needs random numbers, which are not supported");
     }
     let mask = n.wants(1).then(|| n.full(n.shape(x), 1, if n.opset() < 10 { n.dtype(x) } else { DType::Bool }));

@@ -1,6 +1,6 @@
 //! Pointwise arithmetic, math functions, comparisons and logic.
 
-use tenlift_core::{DType, Result};
+use tenlift_core::{DType, Result, Scalar};
 use tenlift_graph::{Value, args};
 use tenlift_ops::Ops;
 
@@ -42,7 +42,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("Log", Unary("log")),
     Entry::new("Log1p", Unary("log1p")),
     Entry::new("Max", One(|n| combine(n, "maximum"))),
-    Entry::new("Mean", One(|n| n.divide(combine(n, "add")?, n.input_count()))),
+    Entry::new("Mean", One(|n| cast_like(n, n.divide(total(n)?, n.input_count())?, n.input(0)?))),
     Entry::new("Min", One(|n| combine(n, "minimum"))),
     Entry::new("Mod", One(modulo)),
     Entry::new("Mul", Binary("multiply")),
@@ -57,7 +57,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("Sinh", Unary("sinh")),
     Entry::new("Sqrt", Unary("sqrt")),
     Entry::new("Sub", Binary("subtract")),
-    Entry::new("Sum", One(|n| combine(n, "add"))),
+    Entry::new("Sum", One(|n| cast_like(n, total(n)?, n.input(0)?))),
     Entry::new("Tan", Unary("tan")),
     Entry::new("Where", One(|n| n.where_(n.input(0)?, n.input(1)?, n.input(2)?))),
     Entry::new("Xor", Binary("logical_xor")),
@@ -68,6 +68,12 @@ fn combine(n: &Node, op: &str) -> Result<Value> {
     inputs[1..].iter().try_fold(inputs[0], |total, next| n.op(op, args![total, next]))
 }
 
+/// The sum of the inputs, not yet rounded to a half.
+fn total(n: &Node) -> Result<Value> {
+    let inputs = n.inputs()?;
+    inputs[1..].iter().try_fold(widen(n, inputs[0])?, |total, &next| n.add(total, widen(n, next)?))
+}
+
 fn div(n: &Node) -> Result<Value> {
     let (a, b) = n.broadcast_pair()?;
     if n.dtype(a).is_float() { n.divide(a, b) } else { n.trunc_divide(a, b) }
@@ -75,7 +81,7 @@ fn div(n: &Node) -> Result<Value> {
 
 fn modulo(n: &Node) -> Result<Value> {
     let (a, b) = n.broadcast_pair()?;
-    if n.flag("fmod", false)? { n.fmod(a, b) } else { n.remainder(a, b) }
+    if n.switch("fmod", false)? { n.fmod(a, b) } else { n.remainder(a, b) }
 }
 
 /// The result has the dtype of the base, whatever that of the exponent.
@@ -83,11 +89,19 @@ fn pow(n: &Node) -> Result<Value> {
     let (base, exponent) = n.broadcast_pair()?;
     let dtype = match (n.dtype(base), n.dtype(exponent)) {
         (first, second) if first == second => first,
-        (first, _) if first.is_float() => n.dtype(widen(n, base)?),
+        (first, second) if first.is_float() && second != DType::F64 => first.computed_as(),
         (_, second) if second.is_float() => DType::F64,
         _ => DType::I64,
     };
-    cast_like(n, n.pow(n.convert(base, dtype)?, n.convert(exponent, dtype)?)?, base)
+    let wide = n.convert(base, dtype)?;
+    let mut power = n.pow(wide, n.convert(exponent, dtype)?)?;
+    // A large odd exponent becomes even as a float, which would lose the sign of a negative base.
+    let small = n.as_scalar(exponent).is_some_and(|exponent| exponent.to::<f64>().abs() < f64::from(1 << 24));
+    if dtype.is_float() && n.dtype(exponent).is_integer() && !small {
+        let odd = n.not_equal(n.bitwise_and(exponent, 1)?, 0)?;
+        power = n.where_(odd, n.copysign(power, wide)?, power)?;
+    }
+    cast_like(n, power, base)
 }
 
 fn sign(n: &Node) -> Result<Value> {
@@ -113,13 +127,21 @@ fn is_inf(n: &Node) -> Result<Value> {
     }
 }
 
+/// A bound that is left out is the last finite number, so an infinity does not pass. While the bounds were attributes,
+/// it was that of `f32` for every dtype.
 fn clip(n: &Node) -> Result<Value> {
-    let bound = |position, name| match n.optional(position)? {
+    let x = n.input(0)?;
+    let dtype = n.dtype(x);
+    let limited = if n.opset() < 11 { DType::F32 } else { dtype };
+    let greatest =
+        dtype.is_float().then(|| Scalar::from_bits(limited, Scalar::highest(limited).bits() - 1).to::<f64>());
+    let bound = |position, name, default: Option<f64>| match n.optional(position)? {
         Some(bound) => as_scalar(n, bound).map(Some),
-        None => n.has(name).then(|| cast_like(n, n.scalar(n.float(name, None)?), n.input(0)?)).transpose(),
+        None if default.is_none() && !n.has(name) => Ok(None),
+        None => cast_like(n, n.scalar(n.float(name, default)?), x).map(Some),
     };
-    match (bound(1, "min")?, bound(2, "max")?) {
-        (None, None) => n.input(0),
-        (least, greatest) => n.clip(n.input(0)?, least, greatest),
+    match (bound(1, "min", greatest.map(|greatest| -greatest))?, bound(2, "max", greatest)?) {
+        (None, None) => Ok(x),
+        (least, greatest) => n.clip(x, least, greatest),
     }
 }

@@ -10,8 +10,8 @@ use crate::import::registry::{Entry, Rule::*};
 use crate::scan::scan;
 
 pub const OPS: &[Entry] = &[
-    Entry::new("Attention", Many(attention)),
-    Entry::new("LinearAttention", Many(linear_attention)),
+    Entry::new("Attention", Many(attention)).ignoring(&["softmax_precision"]),
+    Entry::new("LinearAttention", Many(linear_attention)).ignoring(&["chunk_size"]),
     Entry::new("RotaryEmbedding", One(rotary_embedding)),
 ];
 
@@ -29,7 +29,12 @@ pub fn merge_heads(n: &Node, x: Value) -> Result<Value> {
 /// An input with its heads on axis 1. If it has them merged, the attribute `heads` counts them.
 pub fn with_heads(n: &Node, position: usize, heads: &str) -> Result<Value> {
     let x = n.input(position)?;
-    if n.rank(x) == 3 { split_heads(n, x, n.positive(heads, None)?) } else { Ok(n.ranked::<4>(position)?.0) }
+    if n.rank(x) == 3 {
+        return split_heads(n, x, n.positive(heads, None)?);
+    }
+    // The shape says how many heads there are.
+    n.int(heads, 0)?;
+    Ok(n.ranked::<4>(position)?.0)
 }
 
 /// `x` with each of its heads repeated, so that there are `heads`.
@@ -38,13 +43,20 @@ fn repeat_heads(n: &Node, x: Value, heads: &Int) -> Result<Value> {
     if own == *heads { Ok(x) } else { n.repeat(x, heads / own, 1) }
 }
 
+/// `cache` with zeros after each item's count of `filled` rows. The rest may hold anything, and a NaN there would
+/// survive a weight of zero.
+pub fn filled_rows(n: &Node, cache: Value, filled: Value) -> Result<Value> {
+    n.where_(n.less(positions(n, &n.shape(cache)[2], 2, 4)?, along(n, filled, 0, 4)?)?, cache, 0)
+}
+
 /// What is added to the scores: the mask, with minus infinity wherever a query may not see a key.
 fn score_bias(n: &Node, queries: &Int, keys: &Int, dtype: DType) -> Result<Option<Value>> {
     let (zero, hidden) = (n.convert(n.scalar(0.0), dtype)?, n.convert(n.scalar(f64::NEG_INFINITY), dtype)?);
     let mut bias = None;
     if let Some(mask) = n.optional(3)? {
         let mask = if n.dtype(mask) == DType::Bool { n.where_(mask, zero, hidden)? } else { n.convert(mask, dtype)? };
-        bias = Some(match n.shape(mask).pop().filter(|covered| covered != keys) {
+        // From opset 24, a mask that is too short hides the keys past its end. Before, it can only broadcast.
+        bias = Some(match n.shape(mask).pop().filter(|covered| covered != keys && n.opset() >= 24) {
             Some(covered) => n.pad(mask, hidden, [0], [(keys - covered).maximum(0)], "constant")?,
             None => mask,
         });
@@ -80,7 +92,13 @@ fn attention(n: &Node) -> Result<Values> {
     let (shape, dtype) = (n.shape(query), n.dtype(query));
     let bias = score_bias(n, &shape[2], &n.shape(key)[2], dtype)?;
     let scale = if n.has("scale") { n.float("scale", None)? } else { (n.fixed(&shape[3])? as f64).sqrt().recip() };
-    let (cap, keys, values) = (n.float("softcap", 0.0)?, n.convert(key, dtype)?, n.convert(value, dtype)?);
+    let (cap, stage) = (n.float("softcap", 0.0)?, n.option("qk_matmul_output_mode", 4)?);
+    let (mut keys, mut values) = (n.convert(key, dtype)?, n.convert(value, dtype)?);
+    if let Some(filled) = n.optional(6)? {
+        values = filled_rows(n, values, filled)?;
+        // The first two stages show the scores of every key.
+        keys = if n.wants(3) && stage < 2 { keys } else { filled_rows(n, keys, filled)? };
+    }
     let (output, shown) = if cap <= 0.0 && !n.wants(3) {
         (n.attention(query, keys, values, bias, scale, false)?, None)
     } else {
@@ -89,7 +107,7 @@ fn attention(n: &Node) -> Result<Values> {
         let biased = plus(n, capped, bias)?;
         let blind = n.equal(n.max(biased, [-1], true, false)?, f64::NEG_INFINITY)?;
         let weights = n.where_(blind, 0, n.softmax(biased, -1)?)?;
-        let shown = [scores, capped, biased, weights][n.axis("qk_matmul_output_mode", 0, 4)?];
+        let shown = [scores, capped, biased, weights][stage];
         (n.matmul(weights, repeat_heads(n, values, &shape[1])?, false, false)?, Some(cast_like(n, shown, input)?))
     };
     let output = if n.rank(input) == 3 { merge_heads(n, output)? } else { output };
@@ -108,6 +126,8 @@ fn linear_attention(n: &Node) -> Result<Values> {
     let (key, value) =
         (repeat_heads(n, split(n.input(1)?, key_heads)?, &state_heads.into())?, split(n.input(2)?, state_heads)?);
     let rule = n.choice("update_rule", &["gated_delta", "gated", "delta", "linear"])?;
+    // A rule has no use for the inputs of the others.
+    n.optional(4).and(n.optional(5))?;
     let decay = rule.starts_with("gated").then(|| n.exp(split(n.input(4)?, state_heads)?)).transpose()?;
     let rate =
         rule.ends_with("delta").then(|| split(n.input(5)?, n.fixed(&n.ranked::<3>(5)?.1[2])?.max(1))).transpose()?;

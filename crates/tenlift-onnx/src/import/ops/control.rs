@@ -8,9 +8,10 @@ use tenlift_graph::{Definition, Type, Value, Values};
 use tenlift_ops::Ops;
 
 use super::as_scalar;
+use super::sized::is_sum_of_products;
 use crate::import::Node;
 use crate::import::known::Unknown;
-use crate::import::node::{typical, wrap_axis};
+use crate::import::node::{unknown_value, wrap_axis};
 use crate::import::registry::{Entry, Rule::*};
 use crate::import::scope::Item;
 use crate::scan::{self, scan};
@@ -36,13 +37,16 @@ fn items(values: &[Value]) -> Vec<Item> {
     values.iter().copied().map(Item::Tensor).collect()
 }
 
-/// Refuses types that differ. Where only the names of their sizes do, it asks for the sizes instead.
+/// Whether `a` and `b` differ whenever no symbol is 0, as a size does from what it grows to.
+fn plainly_differ((a, b): (&Int, &Int)) -> bool {
+    is_sum_of_products(&(a - b)) || is_sum_of_products(&(b - a))
+}
+
+/// Refuses types that differ. Where their sizes may be equal at a call, it asks for the sizes instead.
 fn same_types(n: &Node, found: &[Type], wanted: &[Type], what: &str) -> Result<()> {
     let sizes = |types| <[Type]>::iter(types).flat_map(|ty| &ty.shape);
     let differing = sizes(found).zip(sizes(wanted)).filter(|(found, wanted)| found != wanted);
-    let may_be_equal =
-        |(a, b): (&Int, &Int)| a.as_constant().is_some() != b.as_constant().is_some() || typical(a) == typical(b);
-    if found.iter().map(Type::rank).eq(wanted.iter().map(Type::rank)) && differing.clone().all(may_be_equal) {
+    if found.iter().map(Type::rank).eq(wanted.iter().map(Type::rank)) && !differing.clone().any(plainly_differ) {
         differing.flat_map(|(a, b)| [a, b]).try_for_each(|size| n.fixed(size).map(drop))?;
     }
     scan::same_types(found, wanted, what)
@@ -55,6 +59,7 @@ fn decided(n: &Node, condition: Value) -> Result<Result<bool, Unknown>> {
 
 fn branch(n: &Node) -> Result<Vec<Item>> {
     let condition = as_scalar(n, n.convert(n.input(0)?, DType::Bool)?)?;
+    n.graph("then_branch").and(n.graph("else_branch"))?;
     let unknown = match decided(n, condition)? {
         Ok(holds) => return n.inline(if holds { "then_branch" } else { "else_branch" }, &[]),
         Err(unknown) => unknown,
@@ -185,7 +190,11 @@ fn scan_once(n: &Node, inputs: &[Value], scanned: usize, directions: &str) -> Re
     let setting = |name, position: usize| {
         Ok::<_, tenlift_core::Error>(n.ints(name)?.and_then(|all| all.get(position).copied()).unwrap_or(0))
     };
-    let turned = |x, name, position| if setting(name, position)? == 0 { Ok(x) } else { n.flip(x, [0]) };
+    let turned = |x, name, position| match setting(name, position)? {
+        0 => Ok(x),
+        1 => n.flip(x, [0]),
+        other => Err(unknown_value(name, other)),
+    };
     let (initial, sources) = inputs.split_at(inputs.len() - scanned);
     let sources = sources.iter().enumerate().map(|(position, &source)| {
         let axis = wrap_axis(setting("scan_input_axes", position)?, n.rank(source))?;
@@ -206,6 +215,8 @@ fn scan_once(n: &Node, inputs: &[Value], scanned: usize, directions: &str) -> Re
         }
         Ok((next, slices))
     })?;
+    // With no scan outputs, these lists say nothing.
+    n.ints("scan_output_directions").and(n.ints("scan_output_axes"))?;
     for (position, stack) in stacks.into_iter().enumerate() {
         let stack = turned(stack, "scan_output_directions", position)?;
         results.push(n.moveaxis(stack, 0, setting("scan_output_axes", position)?)?);

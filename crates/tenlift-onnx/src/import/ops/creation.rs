@@ -9,15 +9,18 @@ use crate::file::tensors;
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
+/// These say how to round to dtypes that are refused.
+const FOR_8_BIT_FLOATS: &[&str] = &["saturate", "round_mode"];
+
 pub const OPS: &[Entry] = &[
     Entry::new("BitCast", One(bit_cast)),
-    Entry::new("Cast", One(|n| n.convert(n.input(0)?, n.element_type("to", None)?))),
-    Entry::new("CastLike", One(|n| cast_like(n, n.input(0)?, n.input(1)?))),
+    Entry::new("Cast", One(|n| n.convert(n.input(0)?, n.element_type("to", None)?))).ignoring(FOR_8_BIT_FLOATS),
+    Entry::new("CastLike", One(|n| cast_like(n, n.input(0)?, n.input(1)?))).ignoring(FOR_8_BIT_FLOATS),
     Entry::new("Constant", One(|n| Ok(n.constant(constant(n)?)))),
     Entry::new("ConstantOfShape", One(constant_of_shape)),
     Entry::new("EyeLike", One(eye_like)),
     Entry::new("OneHot", One(one_hot)),
-    Entry::new("Range", One(range)),
+    Entry::new("Range", One(range)).ignoring(&["stash_type"]),
     Entry::new("Trilu", One(trilu)),
 ];
 

@@ -19,7 +19,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("ScatterElements", One(scatter_elements)),
     Entry::new("ScatterND", One(scatter_nd)),
     Entry::new("TensorScatter", One(tensor_scatter)),
-    Entry::new("TopK", Many(top_k)),
+    Entry::new("TopK", Many(top_k)).ignoring(&["sorted"]),
 ];
 
 /// One constant index makes a view, which costs no check at run time.

@@ -11,7 +11,7 @@ use crate::import::registry::{Entry, Rule::*};
 pub const OPS: &[Entry] = &[
     Entry::new("Det", One(determinant)),
     Entry::new("Einsum", One(|n| n.einsum(n.inputs()?, &n.string("equation", None)?.replace(' ', "")))),
-    Entry::new("Gemm", One(gemm)),
+    Entry::new("Gemm", One(gemm)).ignoring(&["broadcast"]),
     Entry::new("GroupedMatMul", One(grouped_mat_mul)),
     Entry::new("MatMul", One(|n| n.matmul(n.input(0)?, n.input(1)?, false, false))),
 ];

@@ -18,6 +18,7 @@ mod sampling;
 mod sequence;
 mod shape;
 mod signal;
+mod sized;
 mod window;
 
 use tenlift_core::{DType, Int, Result};

@@ -7,6 +7,7 @@ use tenlift_ops::Ops;
 use super::window::convolve;
 use super::{along, as_scalar, narrow, plus, widen};
 use crate::import::Node;
+use crate::import::node::wrap_axis;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
@@ -16,16 +17,16 @@ pub const OPS: &[Entry] = &[
     Entry::new("MatMulInteger", One(|n| product(n, [0, 2, 1, 3]))),
     Entry::new("QLinearConv", One(q_linear_conv)),
     Entry::new("QLinearMatMul", One(q_linear_mat_mul)),
-    Entry::new("QuantizeLinear", One(quantize_linear)),
+    Entry::new("QuantizeLinear", One(quantize_linear)).ignoring(&["saturate"]),
 ];
 
 /// A scale or zero point, shaped to broadcast with input 0: it is for the whole tensor, an axis, or blocks of one.
 fn spread(n: &Node, parameter: Value) -> Result<Value> {
-    let (shape, block) = (n.shape(n.input(0)?), n.int("block_size", 0)?);
+    let (shape, block, axis) = (n.shape(n.input(0)?), n.int("block_size", 0)?, n.int("axis", 1)?);
     if n.type_of(parameter).elements().is(1) {
         return as_scalar(n, parameter);
     }
-    let axis = n.axis("axis", 1, shape.len())?;
+    let axis = wrap_axis(axis, shape.len())?;
     if block > 0 {
         narrow(n, n.repeat(parameter, block, axis)?, axis, 0, &shape[axis])
     } else {
@@ -62,7 +63,7 @@ fn zero_point(n: &Node) -> Result<Option<Value>> {
 
 pub fn quantize_linear(n: &Node) -> Result<Value> {
     let (scale, zero) = (spread(n, n.input(1)?)?, zero_point(n)?);
-    let dtype = zero.map_or_else(|| n.element_type("output_dtype", DType::U8), |zero| Ok(n.dtype(zero)))?;
+    let dtype = n.element_type("output_dtype", zero.map_or(DType::U8, |zero| n.dtype(zero)))?;
     let precision = n.element_type("precision", n.dtype(scale))?;
     quantize(n, n.divide(n.convert(n.input(0)?, precision)?, n.convert(scale, precision)?)?, zero, dtype)
 }
@@ -77,7 +78,7 @@ pub fn dequantize_linear(n: &Node) -> Result<Value> {
 pub fn dynamic_quantize_linear(n: &Node) -> Result<Values> {
     let x = n.input(0)?;
     let (least, greatest) =
-        (n.minimum(n.min(x, None::<i64>, false, false)?, 0)?, n.maximum(n.max(x, None::<i64>, false, false)?, 0)?);
+        (n.minimum(n.min(x, None::<i64>, false, true)?, 0)?, n.maximum(n.max(x, None::<i64>, false, true)?, 0)?);
     let scale = n.where_(n.equal(least, greatest)?, 1, n.divide(n.subtract(greatest, least)?, 255)?)?;
     let zero = quantize(n, n.negative(n.divide(least, scale)?)?, None, DType::U8)?;
     Ok([quantize(n, n.divide(x, scale)?, Some(zero), DType::U8)?, scale, zero].into_iter().collect())

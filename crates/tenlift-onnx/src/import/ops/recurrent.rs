@@ -1,18 +1,22 @@
 //! `RNN`, `GRU` and `LSTM`. The inputs of all steps are projected in one product, and only the rest is in the loop.
 
-use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_core::{DType, Int, Result, ensure};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
 use super::{along, cast_like, narrow, plus, widen, zeros};
 use crate::import::Node;
+use crate::import::node::unknown_value;
 use crate::import::registry::{Entry, Rule::*};
 use crate::scan::scan;
 
+/// Before opset 7, this said whether the first output is present.
+const OUTPUT_HINT: &[&str] = &["output_sequence"];
+
 pub const OPS: &[Entry] = &[
-    Entry::new("GRU", Many(|n| layer(n, 3, 1, &["Sigmoid", "Tanh"], gru))),
-    Entry::new("LSTM", Many(|n| layer(n, 4, 2, &["Sigmoid", "Tanh", "Tanh"], lstm))),
-    Entry::new("RNN", Many(|n| layer(n, 1, 1, &["Tanh"], rnn))),
+    Entry::new("GRU", Many(|n| layer(n, 3, 1, &["Sigmoid", "Tanh"], gru))).ignoring(OUTPUT_HINT),
+    Entry::new("LSTM", Many(|n| layer(n, 4, 2, &["Sigmoid", "Tanh", "Tanh"], lstm))).ignoring(OUTPUT_HINT),
+    Entry::new("RNN", Many(|n| layer(n, 1, 1, &["Tanh"], rnn))).ignoring(OUTPUT_HINT),
 ];
 
 struct Activation {
@@ -65,7 +69,7 @@ impl Cell<'_> {
             "elu" => n.elu(x, alpha, 1.0, 1.0),
             "softsign" => n.softsign(x),
             "softplus" => n.logaddexp(x, 0.0),
-            _ => bail!(Graph, "unknown activation `{name}`"),
+            _ => Err(unknown_value("activations", name)),
         }
     }
 }
@@ -95,7 +99,7 @@ fn lstm(cell: &Cell, input: Value, states: &[Value]) -> Result<Vec<Value>> {
         cell.activate(0, cell.clipped(plus(n, cell.gates(gates, 1, position, 1)?, peephole)?)?)
     };
     let admit = gate(0, memory)?;
-    let keep = if n.flag("input_forget", false)? { n.subtract(1, admit)? } else { gate(2, memory)? };
+    let keep = if n.switch("input_forget", false)? { n.subtract(1, admit)? } else { gate(2, memory)? };
     let candidate = cell.activate(1, cell.clipped(cell.gates(gates, 1, 3, 1)?)?)?;
     let memory = n.add(n.multiply(keep, memory)?, n.multiply(admit, candidate)?)?;
     Ok(vec![n.multiply(gate(1, memory)?, cell.activate(2, memory)?)?, memory])
@@ -129,10 +133,15 @@ fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Act
 }
 
 fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], step: Step) -> Result<Values> {
-    let (input, batch_first) = (n.ranked::<3>(0)?.0, n.flag("layout", false)?);
+    let (input, batch_first) = (n.ranked::<3>(0)?.0, n.switch("layout", false)?);
     let swapped = |x| if batch_first { n.permute_dims(x, [1, 0, 2]) } else { Ok(x) };
     let x = widen(n, swapped(input)?)?;
     let (shape, (_, [_, _, hidden])) = (n.shape(x), n.ranked(2)?);
+    if n.has("hidden_size") {
+        n.require_equal(&hidden, &n.int("hidden_size", None)?.into())?;
+    }
+    // Only an `LSTM` has these.
+    let peepholes = if state_count == 2 { n.optional(7)? } else { None };
     let directions: &[bool] = match n.choice("direction", &["forward", "reverse", "bidirectional"])? {
         "forward" => &[false],
         "reverse" => &[true],
@@ -152,7 +161,7 @@ fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], ste
             hidden: &hidden,
             recurrence: weights(2)?,
             recurrence_bias: bias(1)?,
-            peepholes: own(n.optional(7)?)?,
+            peepholes: own(peepholes)?,
             activations: &activations[direction * defaults.len()..],
         };
         let projected = plus(n, n.matmul(x, weights(1)?, false, true)?, bias(0)?)?;
@@ -175,6 +184,9 @@ fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], ste
             let next = next.into_iter().map(|state| n.reshape(state, &state_shape[..]));
             Ok((next.collect::<Result<_>>()?, vec![output]))
         })?;
+        // As in ONNX Runtime, an item with no steps ends with zeros, whatever it started with.
+        let ended = |state| lengths.map_or(Ok(state), |lengths| n.where_(n.less(0, lengths)?, state, 0));
+        let last: Vec<Value> = last.into_iter().map(ended).collect::<Result<_>>()?;
         results.iter_mut().zip(stacks.into_iter().chain(last)).for_each(|(all, own)| all.push(own));
     }
     let output = n.stack(results.remove(0), 1)?;

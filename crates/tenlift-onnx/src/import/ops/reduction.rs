@@ -37,9 +37,10 @@ type Over<'a> = &'a dyn Fn(&str, Value) -> Result<Value>;
 
 fn reduce(n: &Node, body: impl Fn(Value, Over) -> Result<Value>) -> Result<Value> {
     let (x, shape) = n.at_least(0, 0)?;
+    let none_by_default = n.flag("noop_with_empty_axes", false)?;
     let axes = match n.ints_from(1, "axes")?.filter(|axes| !axes.is_empty()) {
         Some(axes) => listed_axes(Some(&axes), axes.len(), shape.len())?,
-        None if n.flag("noop_with_empty_axes", false)? => Vec::new(),
+        None if none_by_default => Vec::new(),
         None => (0..shape.len()).collect(),
     };
     let keep = n.flag("keepdims", true)?;

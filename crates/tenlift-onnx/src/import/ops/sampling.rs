@@ -26,10 +26,13 @@ fn filled(n: &Node, position: usize) -> Result<Option<Value>> {
 
 /// For each axis that the node names, its new size; and the scales, unless they are the ratios of the sizes.
 fn resized(n: &Node, old: &[&Int]) -> Result<(Vec<Int>, Option<Vec<f64>>)> {
-    let scales: Vec<f64> = match (filled(n, if n.opset() < 11 { 1 } else { 2 })?, filled(n, 3)?) {
-        (_, Some(sizes)) => {
+    let policy = n.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
+    let inputs = if n.opset() < 11 { (filled(n, 1)?, None) } else { (filled(n, 2)?, filled(n, 3)?) };
+    let scales: Vec<f64> = match inputs {
+        (Some(_), Some(_)) => bail!(Graph, "both `scales` and `sizes` are given"),
+        (None, Some(sizes)) => {
             let sizes = n.sizes_of(sizes)?;
-            let pick = match n.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])? {
+            let pick = match policy {
                 "stretch" => return Ok((sizes, None)),
                 "not_larger" => f64::min,
                 _ => f64::max,
@@ -48,23 +51,40 @@ fn resized(n: &Node, old: &[&Int]) -> Result<(Vec<Int>, Option<Vec<f64>>)> {
         Graph,
         "the scales {scales:?} must be positive"
     );
-    // A symbolic size stays symbolic if its scale is a whole number of 256ths, as nearly all are.
+    // A symbolic size stays symbolic if its scale is a whole number of 256ths, as nearly all are. Any other scale was
+    // rounded when it was stored: 0.7 is a little less. Exporters rely on the product being rounded to `f32` too.
     let size = |(&old, &scale): (&&Int, &f64)| match scale * 256.0 {
         steps if steps.fract() == 0.0 => Ok(old * steps as i64 / 256),
-        _ => Ok(((n.fixed(old)? as f64 * scale) as i64).into()),
+        _ => Ok(((n.fixed(old)? as f32 * scale as f32) as i64).into()),
     };
     Ok((old.iter().zip(&scales).map(size).collect::<Result<_>>()?, Some(scales)))
 }
+
+const COORDINATES: &[&str] = &[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+];
 
 fn resize(n: &Node) -> Result<Value> {
     let (x, shape) = n.at_least(0, 1)?;
     let axes = listed_axes(n.ints("axes")?, n.ints("axes")?.map_or(shape.len(), <[i64]>::len), shape.len())?;
     let (sizes, scales) = resized(n, &axes.iter().map(|&axis| &shape[axis]).collect::<Vec<_>>())?;
     ensure!(sizes.len() == axes.len(), Graph, "{} sizes are given for {} axes", sizes.len(), axes.len());
-    let (coordinates, rounding) =
-        if n.opset() < 11 { ("asymmetric", "floor") } else { ("half_pixel", "round_prefer_floor") };
-    let coordinates = n.string("coordinate_transformation_mode", coordinates)?;
-    let region: Option<Vec<f64>> = match filled(n, 1)?.filter(|_| coordinates == "tf_crop_and_resize") {
+    let mode = n.choice("mode", &["nearest", "linear", "cubic", "bilinear"])?.trim_start_matches("bi");
+    let (coordinates, rounding, region) = if n.opset() < 11 {
+        ("asymmetric", "floor", None)
+    } else {
+        let roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"];
+        (n.choice("coordinate_transformation_mode", COORDINATES)?, n.choice("nearest_mode", &roundings)?, filled(n, 1)?)
+    };
+    let (slope, extrapolation) = (n.float("cubic_coeff_a", -0.75)?, n.float("extrapolation_value", 0.0)?);
+    let (exclude_outside, antialias) = (n.flag("exclude_outside", false)?, n.flag("antialias", false)?);
+    let region: Option<Vec<f64>> = match region.filter(|_| coordinates == "tf_crop_and_resize") {
         Some(region) => Some(n.tensor_of(region)?.to_vec()),
         None => None,
     };
@@ -73,6 +93,10 @@ fn resize(n: &Node) -> Result<Value> {
         Graph,
         "`roi` needs two values an axis"
     );
+    // The old opsets give no formula for coordinates, and ONNX Runtime copies a tensor that keeps its shape.
+    if n.opset() < 11 && sizes == shape {
+        return Ok(x);
+    }
     // Our op takes every axis from the first that changes.
     let changes = |at: &usize| {
         sizes[*at] != shape[axes[*at]]
@@ -85,19 +109,35 @@ fn resize(n: &Node) -> Result<Value> {
         |values: &[f64], rest: f64| places.iter().map(|at| at.map_or(rest, |at| values[at])).collect::<Vec<_>>();
     let sizes: Vec<&Int> =
         places.iter().zip(&shape[first..]).map(|(at, old)| at.map_or(old, |at| &sizes[at])).collect();
-    n.resize(
-        x,
-        sizes,
-        n.string("mode", "nearest")?.trim_start_matches("bi"),
-        coordinates,
-        n.string("nearest_mode", rounding)?,
-        scales.map(|scales| spread(&scales, 1.0)),
-        n.float("cubic_coeff_a", -0.75)?,
-        n.flag("exclude_outside", false)?,
-        n.flag("antialias", false)?,
-        region.map(|region| [spread(&region, 0.0), spread(&region[axes.len()..], 1.0)].concat()),
-        n.float("extrapolation_value", 0.0)?,
-    )
+    let scales = scales.map(|scales| spread(&scales, 1.0));
+    let region = region.map(|region| [spread(&region, 0.0), spread(&region[axes.len()..], 1.0)].concat());
+    let resize = |x, sizes: &[&Int], rounding, scales: Option<&[f64]>| {
+        let region = region.as_deref();
+        n.resize(
+            x,
+            sizes,
+            mode,
+            coordinates,
+            rounding,
+            scales,
+            slope,
+            exclude_outside,
+            antialias,
+            region,
+            extrapolation,
+        )
+    };
+    match scales {
+        // Before opset 11, the nearest element is found by rounding up on the axes that shrink, and down on the others.
+        Some(scales) if n.opset() < 11 && mode == "nearest" && scales.iter().any(|&scale| scale < 1.0) => {
+            let limited =
+                |limit: fn(f64, f64) -> f64| scales.iter().map(|&scale| limit(scale, 1.0)).collect::<Vec<_>>();
+            let shrunk: Vec<&Int> =
+                (0..sizes.len()).map(|at| if scales[at] < 1.0 { sizes[at] } else { &shape[first + at] }).collect();
+            resize(resize(x, &shrunk, "ceil", Some(&limited(f64::min)))?, &sizes, "floor", Some(&limited(f64::max)))
+        }
+        scales => resize(x, &sizes, rounding, scales.as_deref()),
+    }
 }
 
 fn affine_grid(n: &Node) -> Result<Value> {
@@ -115,11 +155,25 @@ fn affine_grid(n: &Node) -> Result<Value> {
     cast_like(n, grid, theta)
 }
 
-/// The pixels that a sample reads along one axis: for each, its position and its weight.
-type Taps = Vec<(Value, Value)>;
+/// A pixel that a sample reads.
+#[derive(Clone, Copy)]
+struct Tap {
+    position: Value,
+    weight: Value,
+    /// Whether it is in the image, if it counts as zero otherwise.
+    inside: Option<Value>,
+}
+
+/// The pixels that a sample reads along one axis.
+type Taps = Vec<Tap>;
+
+fn both(n: &Node, a: Option<Value>, b: Option<Value>) -> Result<Option<Value>> {
+    a.zip(b).map_or(Ok(a.or(b)), |(a, b)| n.logical_and(a, b).map(Some))
+}
 
 /// The taps that interpolate at `place`. Their positions are floats, and may lie outside the image.
 fn taps(n: &Node, place: Value, mode: &str) -> Result<Taps> {
+    let tap = |position, weight| Tap { position, weight, inside: None };
     let below = n.floor(place)?;
     let past = n.subtract(place, below)?;
     let short = n.subtract(1, past)?;
@@ -131,19 +185,19 @@ fn taps(n: &Node, place: Value, mode: &str) -> Result<Taps> {
     // Keys's cubic kernel with a = -0.75, in terms of the distance less its whole part.
     let (near, far) = (|x| polynomial(x, [1.25, -2.25, 0.0, 1.0]), |x| polynomial(x, [-0.75, 1.5, -0.75, 0.0]));
     let (first, weights) = match mode {
-        "nearest" => return Ok(vec![(n.round(place)?, cast_like(n, n.scalar(1.0), place)?)]),
+        "nearest" => return Ok(vec![tap(n.round(place)?, cast_like(n, n.scalar(1.0), place)?)]),
         "linear" => (0, vec![short, past]),
         _ => (-1, vec![far(past)?, near(past)?, near(short)?, far(short)?]),
     };
-    (first..).zip(weights).map(|(offset, weight): (i64, _)| Ok((n.add(below, offset)?, weight))).collect()
+    (first..).zip(weights).map(|(offset, weight): (i64, _)| Ok(tap(n.add(below, offset)?, weight))).collect()
 }
 
-/// `taps` with integer positions inside an axis of `size`. With `zero_outside`, those that were not weigh nothing.
+/// `taps` with integer positions inside an axis of `size`. With `zero_outside`, those that were not count as zero.
 fn confine(n: &Node, taps: Taps, size: &Int, zero_outside: bool) -> Result<Taps> {
-    let confined = |(position, weight)| {
+    let confined = |Tap { position, weight, .. }| {
         let index = n.clip(n.convert(position, DType::I64)?, 0, size - 1)?;
-        let inside = n.equal(cast_like(n, index, position)?, position)?;
-        Ok((index, if zero_outside { n.where_(inside, weight, 0)? } else { weight }))
+        let inside = zero_outside.then(|| n.equal(cast_like(n, index, position)?, position)).transpose()?;
+        Ok(Tap { position: index, weight, inside })
     };
     taps.into_iter().map(confined).collect()
 }
@@ -155,13 +209,21 @@ fn weighted_pixels(n: &Node, image: Value, batch: usize, axes: &[Taps]) -> Resul
     let mut corners = axes[0].clone();
     for (taps, size) in axes.iter().zip(&shape[batch + 1..]).skip(1) {
         let pairs = corners.iter().flat_map(|corner| taps.iter().map(move |tap| (corner, tap)));
-        let joined = pairs
-            .map(|(outer, inner)| Ok((n.add(n.multiply(outer.0, size)?, inner.0)?, n.multiply(outer.1, inner.1)?)));
+        let joined = pairs.map(|(outer, inner)| {
+            let position = n.add(n.multiply(outer.position, size)?, inner.position)?;
+            Ok(Tap {
+                position,
+                weight: n.multiply(outer.weight, inner.weight)?,
+                inside: both(n, outer.inside, inner.inside)?,
+            })
+        });
         corners = joined.collect::<Result<_>>()?;
     }
-    let weighted = |(index, weight)| {
-        let weight = n.expand_dims(n.broadcast_to(weight, n.shape(index))?, [batch])?;
-        n.multiply(n.gather(pixels, index, batch + 1, batch)?, weight)
+    let weighted = |Tap { position, weight, inside }| {
+        let per_channel = |x| n.expand_dims(n.broadcast_to(x, n.shape(position))?, [batch]);
+        let term = n.multiply(n.gather(pixels, position, batch + 1, batch)?, per_channel(weight)?)?;
+        // A weight of zero would not do: a tap outside the image reads the pixel at its edge, which may be NaN.
+        inside.map_or(Ok(term), |inside| n.where_(per_channel(inside)?, term, 0))
     };
     corners.into_iter().map(weighted).collect()
 }
@@ -194,7 +256,7 @@ fn grid_sample(n: &Node) -> Result<Value> {
             _ => {}
         }
         let mut taps = taps(n, place, mode)?;
-        for (position, _) in taps.iter_mut().filter(|_| padding == "reflection") {
+        for Tap { position, .. } in taps.iter_mut().filter(|_| padding == "reflection") {
             *position = reflect(*position)?;
         }
         confine(n, taps, size, padding == "zeros")
@@ -208,8 +270,8 @@ fn roi_align(n: &Node) -> Result<Value> {
     let samples @ 1.. = n.int("sampling_ratio", 0)? else {
         bail!(Unsupported, "a `sampling_ratio` of 0 makes the number of samples depend on the data");
     };
-    let default = if n.opset() < 16 { "output_half_pixel" } else { "half_pixel" };
-    let centred = n.string("coordinate_transformation_mode", default)? == "half_pixel";
+    let modes = if n.opset() < 16 { ["output_half_pixel", "half_pixel"] } else { ["half_pixel", "output_half_pixel"] };
+    let centred = n.choice("coordinate_transformation_mode", &modes)? == "half_pixel";
     let regions = n.multiply(widen(n, regions)?, n.float("spatial_scale", 1.0)?)?;
     // The samples have the axes region, row, sample within the row, column, sample within the column.
     let axis_taps = |axis: usize, name| {
@@ -225,7 +287,7 @@ fn roi_align(n: &Node) -> Result<Value> {
             n.add(start, n.multiply(n.add(cast_like(n, steps, start)?, 0.5)?, n.divide(extent, bins * samples)?)?)?;
         let inside = n.equal(n.clip(place, -1, size)?, place)?;
         let taps = confine(n, taps(n, n.clip(place, 0, size - 1)?, "linear")?, size, false)?;
-        taps.into_iter().map(|(index, weight)| Ok((index, n.where_(inside, weight, 0)?))).collect::<Result<Taps>>()
+        Ok::<Taps, tenlift_core::Error>(taps.into_iter().map(|tap| Tap { inside: Some(inside), ..tap }).collect())
     };
     let images = widen(n, n.gather(x, n.ranked::<1>(2)?.0, 0, 0)?)?;
     let terms = weighted_pixels(n, images, 1, &[axis_taps(0, "output_height")?, axis_taps(1, "output_width")?])?;

@@ -11,12 +11,12 @@ use crate::import::scope::Item;
 pub const OPS: &[Entry] = &[
     Entry::new("ConcatFromSequence", One(concat_from_sequence)),
     Entry::new("Identity", Items(identity)),
-    Entry::new("Optional", Items(identity)).but("It must hold a value."),
+    Entry::new("Optional", Items(identity)).ignoring(&["type"]).but("It must hold a value."),
     Entry::new("OptionalGetElement", Items(identity)),
     Entry::new("OptionalHasElement", One(|n| Ok(n.scalar(n.item(0).is_some())))),
     Entry::new("SequenceAt", One(|n| Ok(sequence(n, 0)?[existing(n, 1)?]))),
     Entry::new("SequenceConstruct", Items(|n| Ok(of(&n.inputs()?)))),
-    Entry::new("SequenceEmpty", Items(|_| Ok(of(&[])))),
+    Entry::new("SequenceEmpty", Items(|_| Ok(of(&[])))).ignoring(&["dtype"]),
     Entry::new("SequenceErase", Items(sequence_erase)),
     Entry::new("SequenceInsert", Items(sequence_insert)),
     Entry::new("SequenceLength", One(|n| Ok(n.size_value(sequence(n, 0)?.len())))),
@@ -73,9 +73,15 @@ fn sequence_insert(n: &Node) -> Result<Vec<Item>> {
 
 fn sequence_map(n: &Node) -> Result<Vec<Item>> {
     let mut results = vec![Vec::new(); n.graph("body")?.output.len()];
-    for place in 0..sequence(n, 0)?.len() {
+    let length = sequence(n, 0)?.len();
+    for position in 1..n.input_count() {
+        if let Some(Item::Sequence(values)) = n.item(position) {
+            ensure!(values.len() == length, Graph, "sequences of {length} and {} are mapped together", values.len());
+        }
+    }
+    for place in 0..length {
         let input = |position| match n.item(position) {
-            Some(Item::Sequence(values)) if place < values.len() => Ok(Item::Tensor(values[place])),
+            Some(Item::Sequence(values)) => Ok(Item::Tensor(values[place])),
             _ => n.input(position).map(Item::Tensor),
         };
         let inputs: Vec<Item> = (0..n.input_count()).map(input).collect::<Result<_>>()?;
@@ -99,7 +105,7 @@ fn split_to_sequence(n: &Node) -> Result<Vec<Item>> {
         }
     };
     let mut pieces = n.split(x, sizes, axis)?;
-    if split.is_none() && !n.flag("keepdims", true)? {
+    if !n.flag("keepdims", true)? && split.is_none() {
         pieces = pieces.into_iter().map(|piece| n.squeeze(piece, [axis])).collect::<Result<_>>()?;
     }
     Ok(of(&pieces))

@@ -5,6 +5,7 @@ use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
 use super::as_scalar;
+use super::sized::{reshape, slice};
 use crate::import::Node;
 use crate::import::node::wrap_axis;
 use crate::import::registry::{Entry, Rule::*};
@@ -28,7 +29,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("Unsqueeze", One(|n| n.expand_dims(n.input(0)?, required(n.ints_from(1, "axes")?, "axes")?))),
 ];
 
-fn required<T>(given: Option<T>, name: &str) -> Result<T> {
+pub fn required<T>(given: Option<T>, name: &str) -> Result<T> {
     given.ok_or_else(|| tenlift_core::error!(Parse, "`{name}` is missing"))
 }
 
@@ -50,18 +51,6 @@ fn shape(n: &Node) -> Result<Value> {
         Some(sizes) => Ok(n.constant(Tensor::from_slice(&[sizes.len()], &sizes)?)),
         None => n.stack(sizes.iter().map(|size| n.size_value(size)).collect::<Values>(), 0),
     }
-}
-
-fn reshape(n: &Node) -> Result<Value> {
-    let (x, old) = n.at_least(0, 0)?;
-    let mut shape = required(n.sizes_from(1, "shape")?, "shape")?;
-    if !n.flag("allowzero", false)? {
-        for (axis, size) in shape.iter_mut().enumerate().filter(|(_, size)| size.is(0)) {
-            ensure!(axis < old.len(), Graph, "size {axis} is to be copied from {old:?}, which has none");
-            *size = old[axis].clone();
-        }
-    }
-    n.reshape(x, shape)
 }
 
 fn flatten(n: &Node) -> Result<Value> {
@@ -91,51 +80,10 @@ fn expand(n: &Node) -> Result<Value> {
     n.broadcast_to(x, n.broadcast_shapes(&shape, &n.sizes_of(n.input(1)?)?)?)
 }
 
-fn slice(n: &Node) -> Result<Value> {
-    let (x, mut shape) = n.at_least(0, 0)?;
-    let (starts, ends) = (required(n.sizes_from(1, "starts")?, "starts")?, required(n.sizes_from(2, "ends")?, "ends")?);
-    let axes = listed_axes(n.ints_from(3, "axes")?.as_deref(), starts.len(), shape.len())?;
-    let given_steps = n.ints_from(4, "steps")?.unwrap_or_else(|| vec![1; axes.len()]);
-    ensure!(
-        ends.len() == axes.len() && given_steps.len() == axes.len(),
-        Graph,
-        "each start needs one end and one step"
-    );
-    let (mut firsts, mut steps) = (vec![Int::ZERO; shape.len()], vec![1; shape.len()]);
-    for (position, axis) in axes.into_iter().enumerate() {
-        let (size, step) = (&shape[axis], given_steps[position].clamp(-FAR, FAR));
-        ensure!(step != 0, Graph, "a step is 0");
-        let bound = |bound, least: i64, greatest: &Int| slice_bound(n, bound, size, least.into(), greatest);
-        let (first, span) = if step > 0 {
-            let first = bound(&starts[position], 0, size)?;
-            (first.clone(), bound(&ends[position], 0, size)? - first)
-        } else {
-            let last = size - 1;
-            let first = bound(&starts[position], 0, &last)?;
-            (first.clone(), first - bound(&ends[position], -1, &last)?)
-        };
-        shape[axis] = span.maximum(0).ceil_div(step.abs());
-        (firsts[axis], steps[axis]) = (if shape[axis].is(0) { Int::ZERO } else { first }, step);
-    }
-    n.strided_slice(x, firsts, shape, steps)
-}
-
-/// Exporters write "to the end" as this or more. No symbolic size is taken to be as large.
-const FAR: i64 = i32::MAX as i64;
-
-/// `bound` counted from the front of an axis of `size`, and limited to `least..=greatest`.
-fn slice_bound(n: &Node, bound: &Int, size: &Int, least: Int, greatest: &Int) -> Result<Int> {
-    Ok(match bound.as_constant().filter(|_| size.as_constant().is_none()) {
-        Some(FAR..) => greatest.clone(),
-        Some(bound) if bound <= -FAR => least.minimum(greatest),
-        _ if n.is_negative(bound)? => (bound + size).maximum(least).minimum(greatest),
-        _ => bound.minimum(greatest),
-    })
-}
-
 fn split(n: &Node) -> Result<Values> {
     let (x, shape) = n.at_least(0, 1)?;
     let (axis, count) = (n.axis("axis", 0, shape.len())?, n.output_count());
+    n.only("num_outputs", count as i64)?;
     let sizes = match n.sizes_from(1, "split")?.filter(|sizes| !sizes.is_empty()) {
         Some(sizes) => sizes,
         None if n.has("num_outputs") => {

@@ -10,8 +10,8 @@ use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
-    Entry::new("AveragePool", One(|n| average_pool(n, n.input(0)?)))
-        .but("With `ceil_mode`, `count_include_pad` counts the overhang of a last window only if `pads` is absent."),
+    Entry::new("AveragePool", One(|n| average_pool(n, n.input(0)?, false)))
+        .but("With `ceil_mode`, `count_include_pad` counts the overhang of a last window only if it is dilated."),
     Entry::new("CausalConvWithState", Many(causal_conv_with_state)),
     Entry::new("Col2Im", One(col2im)),
     Entry::new("Conv", One(|n| convolve(n, n.input(0)?, n.input(1)?, n.optional(2)?))),
@@ -44,13 +44,20 @@ fn listed(n: &Node, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
 impl Window {
     /// Reads the attributes for a window of these sizes, leaving the pads as they are given.
     fn declared(n: &Node, sizes: &[Int]) -> Result<Window> {
-        Ok(Window {
+        if let Some(stated) = n.ints("kernel_shape")?.filter(|stated| !stated.is_empty()) {
+            n.require_same_shape(sizes, &stated.iter().map(|&size| size.into()).collect::<Vec<_>>())?;
+        }
+        let mut window = Window {
             sizes: sizes.to_vec(),
             strides: listed(n, "strides", sizes.len(), 1)?,
             dilations: listed(n, "dilations", sizes.len(), 1)?,
             pads: listed(n, "pads", 2 * sizes.len(), 0)?.into_iter().map(Int::from).collect(),
             auto_pad: n.choice("auto_pad", &["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"])?,
-        })
+        };
+        if window.auto_pad == "VALID" {
+            window.pads.fill(Int::ZERO);
+        }
+        Ok(window)
     }
 
     /// The window of these sizes that moves over axes of the sizes `image`.
@@ -59,16 +66,32 @@ impl Window {
         let mut window = Window::declared(n, sizes)?;
         if window.keeps_size() {
             for (axis, size) in image.iter().enumerate() {
-                let stride = window.strides[axis];
-                window.share(axis, ((size.ceil_div(stride) - 1) * stride + window.extent(axis) - size).maximum(0));
+                window.share(axis, window.shortfall(axis, size).maximum(0));
             }
         }
         Ok(window)
     }
 
-    fn of_pool(n: &Node) -> Result<(Value, Window)> {
-        let (x, shape) = n.at_least(0, 3)?;
-        Ok((x, Window::over(n, &shape[2..], &kernel_shape(n, shape.len() - 2)?)?))
+    /// The window of a pool, and `x` without the elements that it skips at the start of each axis. There are some if
+    /// `auto_pad` meets a stride longer than the window: the padding of a pool is then negative.
+    fn of_pool(n: &Node, mut x: Value) -> Result<(Value, Window)> {
+        let shape = n.shape(x);
+        ensure!(shape.len() > 2, Graph, "the shape {shape:?} needs spatial axes");
+        let window = Window::over(n, &shape[2..], &kernel_shape(n, shape.len() - 2)?)?;
+        for (axis, size) in shape[2..].iter().enumerate().filter(|_| window.keeps_size()) {
+            let leeway = Int::from(window.strides[axis]) - window.extent(axis);
+            let uneven = i64::from(window.auto_pad == "SAME_LOWER");
+            if leeway.as_constant().is_some_and(|leeway| leeway > 1 + uneven) {
+                let skipped = (-window.shortfall(axis, size) - uneven).maximum(0) / 2;
+                x = narrow(n, x, 2 + axis, &skipped, size - &skipped)?;
+            }
+        }
+        Ok((x, window))
+    }
+
+    /// How much too short an axis of `size` is for a window at every stride.
+    fn shortfall(&self, axis: usize, size: &Int) -> Int {
+        self.covered(axis, &size.ceil_div(self.strides[axis])) - size
     }
 
     fn keeps_size(&self) -> bool {
@@ -151,6 +174,7 @@ fn causal_conv_with_state(n: &Node) -> Result<Values> {
     let ((x, [batch, channels, length]), (weight, [_, _, taps])) = (n.ranked(0)?, n.ranked(1)?);
     let dilation = n.positive("dilation", 1)?;
     let history = (taps - 1) * dilation;
+    let (bias, activation) = (n.optional(2)?, n.choice("activation", &["none", "silu", "swish"])?);
     let past = n.optional(3)?.map_or_else(|| zeros(n, &[batch, channels.clone(), history.clone()], n.dtype(x)), Ok)?;
     let joined = n.concat([past, x], 2)?;
     let state = narrow(n, joined, 2, &length, history)?;
@@ -158,25 +182,29 @@ fn causal_conv_with_state(n: &Node) -> Result<Values> {
         return Ok([x, state].into_iter().collect());
     }
     let y = rounded_once(n, joined, |joined| {
-        let bias = n.optional(2)?.map(|bias| widen(n, bias)).transpose()?;
+        let bias = bias.map(|bias| widen(n, bias)).transpose()?;
         let y = n.convolution(joined, widen(n, weight)?, bias, [1], [0], [dilation], channels)?;
-        if n.choice("activation", &["none", "silu", "swish"])? == "none" { Ok(y) } else { n.silu(y) }
+        if activation == "none" { Ok(y) } else { n.silu(y) }
     })?;
     Ok([y, state].into_iter().collect())
 }
 
-pub fn average_pool(n: &Node, x: Value) -> Result<Value> {
-    let (_, window) = Window::of_pool(n)?;
-    let (rounds_up, with_padding) = (window.rounds_up(n)?, n.flag("count_include_pad", false)?);
-    // The standard's tests count the overhang of a last window as padding, and PyTorch, which always writes `pads`,
-    // does not.
-    let counts_overhang = rounds_up && with_padding && !n.has("pads");
+/// With `ceil_mode`, a last window may overhang the padding. ONNX Runtime's `quantized` pool keeps such a window even
+/// with `VALID`, and takes the overhang for padding.
+pub fn average_pool(n: &Node, x: Value, quantized: bool) -> Result<Value> {
+    let (x, window) = Window::of_pool(n, x)?;
+    let rounds_up = window.rounds_up(n)? || (quantized && window.auto_pad == "VALID" && n.flag("ceil_mode", false)?);
+    let with_padding = n.flag("count_include_pad", false)?;
+    // The standard's text does not say whether the overhang counts. Exporters rely on its being left out, as in PyTorch
+    // and ONNX Runtime. PyTorch has no dilated average pool, and for that the standard's tests count it.
+    let dilated = window.dilations.iter().any(|&dilation| dilation > 1);
+    let counts_overhang = rounds_up && with_padding && (quantized || dilated);
     let divisor = counts_overhang.then(|| n.fixed(&window.sizes.iter().product())).transpose()?;
     n.avg_pool(x, window.sizes, window.strides, window.pads, window.dilations, rounds_up, with_padding, divisor)
 }
 
 fn lp_pool(n: &Node) -> Result<Value> {
-    let (x, window) = Window::of_pool(n)?;
+    let (x, window) = Window::of_pool(n, n.input(0)?)?;
     let (rounds_up, order) = (window.rounds_up(n)?, order(n)?);
     rounded_once(n, x, |x| {
         let powers = n.pow(n.abs(x)?, order)?;
@@ -187,23 +215,23 @@ fn lp_pool(n: &Node) -> Result<Value> {
 }
 
 fn max_pool(n: &Node) -> Result<Values> {
-    let (x, window) = Window::of_pool(n)?;
-    let rounds_up = window.rounds_up(n)?;
+    let (x, window) = Window::of_pool(n, n.input(0)?)?;
+    let (rounds_up, column_major) = (window.rounds_up(n)?, n.switch("storage_order", false)?);
     let Window { sizes, strides, pads, dilations, .. } = window;
     if !n.wants(1) {
         return Ok([n.max_pool(x, sizes, strides, pads, dilations, rounds_up)?].into_iter().collect());
     }
     let pooled = n.max_pool_with_indices(x, sizes, strides, pads, dilations, rounds_up)?;
-    let (shape, mut within) = (n.shape(x), pooled[1]);
+    let (kept, shape, mut within) = (n.shape(x), n.shape(n.input(0)?), pooled[1]);
     let strides = row_major_strides(&shape);
-    if n.flag("storage_order", false)? {
-        let (mut transposed, mut stride) = (n.scalar(0i64), Int::ONE);
+    if column_major || kept != shape {
+        let (mut renumbered, kept_strides) = (n.scalar(0i64), row_major_strides(&kept));
         for axis in 2..shape.len() {
-            let coordinate = n.fmod(n.trunc_divide(within, &strides[axis])?, &shape[axis])?;
-            transposed = n.add(transposed, n.multiply(coordinate, &stride)?)?;
-            stride = stride * &shape[axis];
+            let coordinate = n.fmod(n.trunc_divide(within, &kept_strides[axis])?, &kept[axis])?;
+            let stride = if column_major { shape[2..axis].iter().product() } else { strides[axis].clone() };
+            renumbered = n.add(renumbered, n.multiply(n.add(coordinate, &shape[axis] - &kept[axis])?, stride)?)?;
         }
-        within = transposed;
+        within = renumbered;
     }
     let offset = |axis: usize| n.multiply(positions(n, &shape[axis], axis, shape.len())?, &strides[axis]);
     Ok([pooled[0], n.add(within, n.add(offset(0)?, offset(1)?)?)?].into_iter().collect())

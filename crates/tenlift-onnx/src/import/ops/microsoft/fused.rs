@@ -1,16 +1,16 @@
 //! The norms, activations and products that ONNX Runtime's transformer optimiser writes into a model.
 
-use tenlift_core::{DType, Result, ensure};
+use tenlift_core::{DType, Result};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
 use crate::import::Node;
-use crate::import::ops::{plus, rounded_once};
+use crate::import::ops::{cast_like, plus, rounded_once, widen, zeros};
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
     Entry::new("BiasGelu", One(|n| biased_gelu(n, "none"))),
-    Entry::new("EmbedLayerNormalization", Many(embed_layer_normalization)),
+    Entry::new("EmbedLayerNormalization", Many(embed_layer_normalization)).ignoring(&["mask_index_type"]),
     Entry::new("FastGelu", One(|n| biased_gelu(n, "tanh"))),
     Entry::new("FusedMatMul", One(fused_mat_mul)).but("No `transBatchA` or `transBatchB`."),
     Entry::new("Gelu", Unary("gelu")),
@@ -32,22 +32,22 @@ fn quick_gelu(n: &Node) -> Result<Value> {
 }
 
 fn fused_mat_mul(n: &Node) -> Result<Value> {
-    ensure!(
-        !n.flag("transBatchA", false)? && !n.flag("transBatchB", false)?,
-        Unsupported,
-        "batch axes cannot be moved"
-    );
-    let product = n.matmul(n.input(0)?, n.input(1)?, n.flag("transA", false)?, n.flag("transB", false)?)?;
-    n.multiply(product, n.float("alpha", 1.0)?)
+    n.only("transBatchA", 0).and(n.only("transBatchB", 0))?;
+    rounded_once(n, n.input(0)?, |a| {
+        let product = n.matmul(a, widen(n, n.input(1)?)?, n.flag("transA", false)?, n.flag("transB", false)?)?;
+        n.multiply(product, n.float("alpha", 1.0)?)
+    })
 }
 
 /// The outputs of a skip norm: the result, the mean, the inverse of the deviation, and the sum that was normalised.
 fn skip(n: &Node, bias: usize, centred: bool, norm: impl Fn(Value) -> Result<Value>) -> Result<Values> {
-    let sum = plus(n, n.add(n.input(0)?, n.input(1)?)?, n.optional(bias)?)?;
+    let x = n.input(0)?;
+    let sum = plus(n, n.add(widen(n, x)?, n.input(1)?)?, n.optional(bias)?)?;
     let wide = n.convert(sum, DType::F32)?;
     let mean = n.mean(wide, [-1], true)?;
-    let square = n.mean(n.square(if centred { n.subtract(wide, mean)? } else { wide })?, [-1], true)?;
-    Ok([norm(sum)?, mean, n.rsqrt(n.add(square, epsilon(n)?)?)?, sum].into())
+    let mean = if centred { mean } else { zeros(n, &n.shape(mean), DType::F32)? };
+    let inverse = n.rsqrt(n.add(n.mean(n.square(n.subtract(wide, mean)?)?, [-1], true)?, epsilon(n)?)?)?;
+    Ok([cast_like(n, norm(sum)?, x)?, mean, inverse, cast_like(n, sum, x)?].into())
 }
 
 fn skip_layer_normalization(n: &Node) -> Result<Values> {
@@ -63,7 +63,8 @@ fn embed_layer_normalization(n: &Node) -> Result<Values> {
     let places = n.optional(8)?.map_or_else(|| n.iota(length), Ok)?;
     let sum = n.add(n.gather(n.input(2)?, tokens, 0, 0)?, n.gather(n.input(3)?, places, 0, 0)?)?;
     let sum = plus(n, sum, n.optional(1)?.map(|segments| n.gather(n.input(4)?, segments, 0, 0)).transpose()?)?;
-    let lengths = n.optional(7)?.map_or_else(|| n.full([batch], 0, DType::I32), |mask| n.sum(mask, [1], false))?;
+    let lengths =
+        n.optional(7)?.map_or_else(|| n.full([batch], 0, DType::I32), |mask| n.sum(n.equal(mask, 1)?, [1], false))?;
     let y = n.layer_norm(sum, n.input(5)?, n.input(6)?, -1, epsilon(n)?)?;
     Ok([y, n.convert(lengths, DType::I32)?, sum].into_iter().collect())
 }

@@ -12,19 +12,18 @@ use crate::import::ops::window::{average_pool, spatial_axes};
 use crate::import::ops::{cast_like, narrow, plus, widen};
 use crate::import::registry::{Entry, Rule::*};
 
-const CHANNELS_FIRST: &str = "No `channels_last`.";
-
 pub const OPS: &[Entry] = &[
     Entry::new("DequantizeLinear", One(dequantize_linear)),
     Entry::new("DynamicQuantizeMatMul", One(dynamic_quantize_mat_mul)),
     Entry::new("MatMulIntegerToFloat", One(|n| scaled(n, product(n, [0, 4, 1, 5])?, n.input(2)?, 3, 6))),
-    Entry::new("MatMulNBits", One(mat_mul_n_bits)).but("No `g_idx`. The weights are expanded to floats."),
+    Entry::new("MatMulNBits", One(mat_mul_n_bits))
+        .ignoring(&["accuracy_level"])
+        .but("No `g_idx`. The weights are expanded to floats."),
     Entry::new("QGemm", One(q_gemm)),
     Entry::new("QLinearAdd", One(|n| stepped(n, n.add(real(n, 0)?, real(n, 3)?)?, 6))),
-    Entry::new("QLinearAveragePool", One(|n| pooled(n, |x| average_pool(n, x)))).but(CHANNELS_FIRST),
+    Entry::new("QLinearAveragePool", One(|n| pooled(n, |x| average_pool(n, x, true)))),
     Entry::new("QLinearConcat", One(q_linear_concat)),
-    Entry::new("QLinearGlobalAveragePool", One(|n| pooled(n, |x| n.mean(x, spatial_axes(n)?, true))))
-        .but(CHANNELS_FIRST),
+    Entry::new("QLinearGlobalAveragePool", One(|n| pooled(n, |x| n.mean(x, spatial_axes(n)?, true)))),
     Entry::new("QLinearLeakyRelu", One(|n| stepped(n, n.leaky_relu(real(n, 0)?, n.float("alpha", 0.01)?)?, 3))),
     Entry::new("QLinearMul", One(|n| stepped(n, n.multiply(real(n, 0)?, real(n, 3)?)?, 6))),
     Entry::new("QLinearSigmoid", One(|n| stepped(n, n.sigmoid(real(n, 0)?)?, 3))),
@@ -44,8 +43,9 @@ fn stepped(n: &Node, x: Value, scale: usize) -> Result<Value> {
 }
 
 fn pooled(n: &Node, pool: impl Fn(Value) -> Result<Value>) -> Result<Value> {
-    ensure!(!n.flag("channels_last", false)?, Unsupported, "`channels_last` is not supported");
-    stepped(n, pool(real(n, 0)?)?, 3)
+    let x = real(n, 0)?;
+    let y = if n.flag("channels_last", false)? { n.moveaxis(pool(n.moveaxis(x, -1, 1)?)?, 1, -1)? } else { pool(x)? };
+    stepped(n, y, 3)
 }
 
 fn q_linear_concat(n: &Node) -> Result<Value> {
@@ -76,11 +76,8 @@ fn q_gemm(n: &Node) -> Result<Value> {
 /// Each row of the weights is cut into blocks, which have a scale and a zero point of their own.
 fn mat_mul_n_bits(n: &Node) -> Result<Value> {
     let (bits, block, depth) = (n.int("bits", 4)?, n.positive("block_size", None)?, n.positive("K", None)?);
-    ensure!(
-        matches!(bits, 2 | 4 | 8) && n.item(4).is_none(),
-        Unsupported,
-        "only 2, 4 or 8 bits with no `g_idx` are supported"
-    );
+    ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "the attribute `bits` must be 2, 4 or 8, not {bits}");
+    n.only("weight_prepacked", 0)?;
     let (rows, blocks) = (Int::from(n.positive("N", None)?), Int::from(depth).ceil_div(block));
     let codes = |bytes| {
         let shifts = n.convert(n.multiply(n.iota(8 / bits)?, bits)?, DType::U8)?;
