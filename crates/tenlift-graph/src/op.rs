@@ -14,7 +14,7 @@ use crate::{Arg, Builder, Call, Type, Value, Values};
 /// unchanged. It states what it needs of sizes with [`Builder::require_equal`] and its kin, and adds no nodes.
 pub type ShapeRule = Arc<dyn Fn(&Builder, &mut Call) -> Result<Vec<Type>> + Send + Sync>;
 
-/// Writes the stages that compute results of the given types, and returns their buffers.
+/// Writes the nests that compute results of the given types, and returns their buffers.
 pub type LoweringRule =
     Arc<dyn for<'b> Fn(&'b tenlift_loops::Builder, &Call<Array<'b>>, &[Type]) -> Result<Vec<Array<'b>>> + Send + Sync>;
 
@@ -37,7 +37,7 @@ impl Lowering {
     ///
     /// # Safety
     ///
-    /// Whatever the call, the stages must be well formed, and stay within their buffers if no size is negative.
+    /// Whatever the call, the nests must be well formed, and stay within their buffers if no size is negative.
     pub unsafe fn guarded(rule: LoweringRule) -> Lowering {
         Lowering { rule, guarded: true }
     }

@@ -20,7 +20,7 @@ pub use build::{Array, Builder, Operand, Value};
 pub use expr::{BinaryOp, Expr, ExprId, FaultId, Indices, UnaryOp};
 pub use interpret::{Evaluation, Interpreter, interpret};
 pub use kernel::Kernel;
-pub use program::{Axis, Definition, Fault, Origin, OriginId, Program, Stage, Step};
+pub use program::{Axis, Definition, Fault, Nest, Origin, OriginId, Program, Step};
 pub use schedule::{Care, Factor, Schedule, Tail};
 pub use stmt::{Freedom, Loop, LoopKind, ReduceOp, Stmt};
 pub use survey::SumOfProducts;

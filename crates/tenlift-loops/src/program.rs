@@ -1,4 +1,4 @@
-//! A whole program as lowering leaves it: stages, each of which defines buffers that nothing else writes.
+//! A whole program as lowering leaves it: nests, each of which defines buffers that nothing else writes.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::{BufferId, ExprId, FaultId, ReduceOp, Stmt, Tables};
 pub struct OriginId(u32);
 entity_impl!(OriginId, "origin");
 
-/// The graph node that a stage came from.
+/// The graph node that a nest came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     /// The name of the node's first result in the `optimized` graph.
@@ -51,16 +51,16 @@ pub struct Axis {
     pub extent: Int,
 }
 
-/// One loop nest of a lowering. No two stages share a variable.
+/// One loop nest of a lowering. No two nests share a variable.
 #[derive(Clone, Debug)]
-pub struct Stage {
+pub struct Nest {
     pub origin: OriginId,
-    /// The outer loops, whose iterations are independent. Unless the stage is opaque, they index its output.
+    /// The outer loops, whose iterations are independent. Unless the nest is opaque, they index its output.
     pub axes: Vec<Axis>,
     pub definition: Definition,
 }
 
-/// What a stage does at each point of its axes.
+/// What a nest does at each point of its axes.
 #[derive(Clone, Debug)]
 pub enum Definition {
     /// `output[axes] = value`.
@@ -68,12 +68,12 @@ pub enum Definition {
     /// `output[axes]` is `value` combined over all of `over`, in any order. The output has the value's dtype.
     Reduce { output: BufferId, op: ReduceOp, over: Vec<Axis>, value: ExprId },
     /// Serial statements that write every element of `outputs` (scatter, scan, sort, a host call). Producers may be
-    /// inlined into them, and consumers wait for the whole stage.
+    /// inlined into them, and consumers wait for the whole nest.
     Opaque { outputs: Vec<BufferId>, body: Vec<Stmt> },
 }
 
-impl Stage {
-    /// The buffers that this stage defines.
+impl Nest {
+    /// The buffers that this nest defines.
     pub fn outputs(&self) -> &[BufferId] {
         match &self.definition {
             Definition::Compute { output, .. } | Definition::Reduce { output, .. } => std::slice::from_ref(output),
@@ -81,7 +81,7 @@ impl Stage {
         }
     }
 
-    /// The expressions that this stage evaluates.
+    /// The expressions that this nest evaluates.
     pub fn exprs(&self) -> Vec<ExprId> {
         match &self.definition {
             Definition::Compute { value, .. } | Definition::Reduce { value, .. } => vec![*value],
@@ -90,7 +90,7 @@ impl Stage {
     }
 }
 
-/// Work in order, with structured control flow. The work is stages at first, and kernel launches after fusion.
+/// Work in order, with structured control flow. The work is nests at first, and kernel launches after fusion.
 ///
 /// Values pass out of a branch, and from one iteration to the next, in buffers that only `Copy` writes.
 #[derive(Clone, Debug)]
@@ -140,11 +140,11 @@ pub struct Program {
     pub tables: Tables,
     /// Buffers that the caller supplies, with the strides that the program is specialised on.
     pub inputs: Vec<BufferId>,
-    /// Distinct buffers, each written by a stage or a copy, and none an input or a constant.
+    /// Distinct buffers, each written by a nest or a copy, and none an input or a constant.
     pub outputs: Vec<BufferId>,
     /// Row-major buffers whose contents are known.
     pub constants: Vec<(BufferId, Tensor)>,
-    pub body: Vec<Step<Stage>>,
+    pub body: Vec<Step<Nest>>,
     pub origins: PrimaryMap<OriginId, Origin>,
     pub faults: PrimaryMap<FaultId, Fault>,
     /// The names of the host functions, by their numbers.

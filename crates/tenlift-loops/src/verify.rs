@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use tenlift_core::int::{Atom, row_major_strides};
 use tenlift_core::{DType, Int, Result, Var, bail, ensure};
 
-use crate::{Axis, BufferId, Definition, Expr, ExprId, Kernel, Loop, LoopKind, Program, Stage, Step, Stmt, Tables};
+use crate::{Axis, BufferId, Definition, Expr, ExprId, Kernel, Loop, LoopKind, Nest, Program, Step, Stmt, Tables};
 
 impl Kernel {
     /// Checks the structural rules. A failure is a fault in whatever made the kernel.
@@ -98,11 +98,11 @@ impl<'a> Verifier<'a> {
 
     fn write(&self, id: BufferId) -> Result<()> {
         self.read(id)?;
-        ensure!(self.writable.contains(&id), Internal, "`{}` is written outside its stage", self.tables[id].name);
+        ensure!(self.writable.contains(&id), Internal, "`{}` is written outside its nest", self.tables[id].name);
         Ok(())
     }
 
-    fn steps(&mut self, program: &Program, steps: &[Step<Stage>]) -> Result<()> {
+    fn steps(&mut self, program: &Program, steps: &[Step<Nest>]) -> Result<()> {
         let tables = self.tables;
         for step in steps {
             if let Step::If { condition, .. } | Step::While { condition, .. } = step {
@@ -111,10 +111,10 @@ impl<'a> Verifier<'a> {
                 ensure!(fits, Internal, "the condition `{}` is not one bool", tables[*condition].name);
             }
             match step {
-                Step::Run(stage) => {
-                    ensure!(program.origins.is_valid(stage.origin), Internal, "{} does not exist", stage.origin);
-                    let origin = &program.origins[stage.origin];
-                    self.stage(stage).map_err(|error| match origin.op.as_str() {
+                Step::Run(nest) => {
+                    ensure!(program.origins.is_valid(nest.origin), Internal, "{} does not exist", nest.origin);
+                    let origin = &program.origins[nest.origin];
+                    self.nest(nest).map_err(|error| match origin.op.as_str() {
                         "" => error,
                         op => error.context(format!("the lowering of `{}` ({op})", origin.value)),
                     })?;
@@ -142,21 +142,21 @@ impl<'a> Verifier<'a> {
         Ok(())
     }
 
-    fn stage(&mut self, stage: &Stage) -> Result<()> {
+    fn nest(&mut self, nest: &Nest) -> Result<()> {
         let tables = self.tables;
-        self.axes(&stage.axes)?;
-        match &stage.definition {
+        self.axes(&nest.axes)?;
+        match &nest.definition {
             Definition::Compute { output, value } | Definition::Reduce { output, value, .. } => {
                 let mut reduce = None;
-                if let Definition::Reduce { op, over, .. } = &stage.definition {
+                if let Definition::Reduce { op, over, .. } = &nest.definition {
                     self.axes(over)?;
                     reduce = Some(op.binary());
                 }
                 self.expressions([*value])?;
                 self.define(*output)?;
                 let (buffer, dtype) = (&tables[*output], tables.dtype(*value));
-                let fits = stage.axes.iter().map(|axis| &axis.extent).eq(&buffer.shape);
-                ensure!(fits, Internal, "the axes of the stage are not the shape of `{}`", buffer.name);
+                let fits = nest.axes.iter().map(|axis| &axis.extent).eq(&buffer.shape);
+                ensure!(fits, Internal, "the axes of the nest are not the shape of `{}`", buffer.name);
                 ensure!(
                     buffer.dtype == dtype,
                     Internal,

@@ -15,7 +15,7 @@ pub(crate) fn shape(b: &Builder, call: &mut Call) -> Result<Type> {
     Ok(Type { dtype: b.dtype(operands[operands.len() - 1]), shape })
 }
 
-/// The stage that applies `element` to the broadcast operands, and rounds to the result's dtype.
+/// The nest that applies `element` to the broadcast operands, and rounds to the result's dtype.
 pub(crate) fn lower<'b>(
     loops: &'b Loops,
     call: &Call<Array<'b>>,

@@ -134,7 +134,7 @@ pub(crate) fn broadcast_index(shape: &[Int], index: &[Int]) -> Vec<Int> {
     aligned.map(|(size, index)| if size.is(1) { Int::ZERO } else { index.clone() }).collect()
 }
 
-/// `total` as `dtype`: the stage that rounds a half once it has been accumulated in `f32`.
+/// `total` as `dtype`: the nest that rounds a half once it has been accumulated in `f32`.
 pub(crate) fn rounded(total: Array<'_>, dtype: DType) -> Array<'_> {
     if total.dtype() == dtype {
         return total;
@@ -142,7 +142,7 @@ pub(crate) fn rounded(total: Array<'_>, dtype: DType) -> Array<'_> {
     total.builder().compute(&total.name(), &total.shape(), |index| total.at(index).cast(dtype))
 }
 
-/// The stage in which `body` writes each line of the result along the attribute `axis`. It is given the result, the
+/// The nest in which `body` writes each line of the result along the attribute `axis`. It is given the result, the
 /// length of the line, and the index of each position on it. A tensor with no axes is one line of length 1.
 pub(crate) fn each_line<'b>(
     loops: &'b Loops,

@@ -143,8 +143,8 @@ impl Signature {
         let mut shapes: Vec<Vec<Int>> = loops.tables.buffers.values().map(|buffer| buffer.shape.clone()).collect();
         if self.has_user_loops {
             for step in Step::walk(&loops.body) {
-                if let Step::Run(stage) = step
-                    && let Definition::Reduce { over, .. } = &stage.definition
+                if let Step::Run(nest) = step
+                    && let Definition::Reduce { over, .. } = &nest.definition
                 {
                     shapes.push(over.iter().map(|axis| axis.extent.clone()).collect());
                 }

@@ -58,7 +58,7 @@ impl KernelInfo {
 /// What fusion knows of a kernel that its statements do not show.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Findings {
-    /// Whether the kernel is an opaque stage.
+    /// Whether the kernel is an opaque nest.
     pub opaque: bool,
     pub contractions: Vec<Contraction>,
 }

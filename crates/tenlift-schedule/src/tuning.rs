@@ -16,6 +16,12 @@ pub const MAX_INDEX_ATOMS: usize = 96;
 pub const MAX_KERNEL_NODES: usize = 48;
 /// Elements of a constant that is much larger than what it is made from. A larger one is cheaper to recompute.
 pub const MAX_GENERATED_CONSTANT: i64 = 1 << 18;
+/// How many times larger than what it is made from any constant may be, as floats are than bytes.
+pub const MAX_CONSTANT_GROWTH: i64 = 4;
+/// The share of a value's elements (one over this) that may be computed twice, which costs less than storing them all.
+pub const RECOMPUTED_SHARE: i64 = 8;
+/// How many times larger than the operands that each block of rows reads again the results kept local must be.
+pub const MIN_MERGED_SAVING: i64 = 4;
 /// Iterations that are not worth a second thread, whatever they do.
 pub const SMALL_ITERATIONS: i64 = 4096;
 /// Reads of each element that pay for a contiguous copy of a strided operand.
@@ -28,6 +34,8 @@ pub const MIN_PARALLEL_ROWS: i64 = 4;
 pub const MIN_PARALLEL_BATCH: i64 = 8;
 /// Elements in a block of a reduction that is spread over threads: some microseconds of work.
 pub const SPREAD_ELEMENTS: i64 = 1 << 15;
+/// Elements below which a reduction down columns is in cache whichever way it runs.
+pub const MIN_SPREAD_COLUMN_ELEMENTS: i64 = 4 * SPREAD_ELEMENTS;
 /// Rows in a block of a reduction down columns. Each thread then reads whole rows, and few partial results remain.
 pub const SPREAD_COLUMN_ROWS: i64 = 128;
 /// Rows of such a block that are read side by side: no more streams than prefetchers follow, or a cache has ways.
@@ -150,6 +158,11 @@ pub const GATHERED_LANE_COST: f64 = 3.0;
 pub const MASKED_TAIL_REGISTERS: f64 = 0.5;
 /// Loops are in the order of memory, so an outer one is vectorised only at under this share of an inner one's cost.
 pub const OUTER_AXIS_MARGIN: f64 = 0.8;
+
+/// How many of the blocks that the arena freed last count as still in cache.
+pub const WARM_FREES: usize = 4;
+/// A warm gap is not split for a block under this share of it (one over this), which would push a large block out.
+pub const LEAST_WARM_FILL: u128 = 4;
 
 /// Rows that are better kept as one block than cut into a block of `size` and a thin one.
 pub fn or_a_little_over(size: i64) -> i64 {

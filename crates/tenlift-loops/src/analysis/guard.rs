@@ -1,4 +1,4 @@
-//! Making a stage that a user wrote safe to run: each index of a load is proved in range, or checked as it runs.
+//! Making a nest that a user wrote safe to run: each index of a load is proved in range, or checked as it runs.
 
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
@@ -7,19 +7,19 @@ use tenlift_core::int::{Atom, Operation};
 use tenlift_core::limits::MAX_TENSOR_BYTES;
 
 use super::Surroundings;
-use crate::{Definition, Expr, ExprId, Fault, FaultId, OriginId, Stage, Stmt, Tables};
+use crate::{Definition, Expr, ExprId, Fault, FaultId, Nest, OriginId, Stmt, Tables};
 
-/// Checks at run time each index of a load in `stage` that cannot be proved in range. The stage has been verified,
+/// Checks at run time each index of a load in `nest` that cannot be proved in range. The nest has been verified,
 /// its stores are in range, and the bounds of its loops read no data.
-pub fn guard_loads(tables: &mut Tables, faults: &mut PrimaryMap<FaultId, Fault>, stage: &mut Stage) {
-    let mut guard = Guard { tables, faults, origin: stage.origin };
-    let scope = stage.axes.iter().fold(Surroundings::default(), |scope, axis| scope.counting(axis.var, &axis.extent));
-    match &mut stage.definition {
-        Definition::Compute { value, .. } => guard.expression(value, &scope),
+pub fn guard_loads(tables: &mut Tables, faults: &mut PrimaryMap<FaultId, Fault>, nest: &mut Nest) {
+    let mut guard = Guard { tables, faults, origin: nest.origin };
+    let around = nest.axes.iter().fold(Surroundings::default(), |around, axis| around.counting(axis.var, &axis.extent));
+    match &mut nest.definition {
+        Definition::Compute { value, .. } => guard.expression(value, &around),
         Definition::Reduce { over, value, .. } => {
-            guard.expression(value, &over.iter().fold(scope, |scope, axis| scope.counting(axis.var, &axis.extent)))
+            guard.expression(value, &over.iter().fold(around, |around, axis| around.counting(axis.var, &axis.extent)))
         }
-        Definition::Opaque { body, .. } => guard.block(body, &scope),
+        Definition::Opaque { body, .. } => guard.block(body, &around),
     }
 }
 
@@ -30,26 +30,26 @@ struct Guard<'a> {
 }
 
 impl Guard<'_> {
-    fn block(&mut self, block: &mut [Stmt], scope: &Surroundings) {
+    fn block(&mut self, block: &mut [Stmt], around: &Surroundings) {
         for stmt in block {
             if let Stmt::Store { value, .. } | Stmt::If { condition: value, .. } = stmt {
-                self.expression(value, scope);
+                self.expression(value, around);
             }
-            let inner = if let Stmt::For(each) = stmt { scope.inside(each) } else { scope.clone() };
+            let inner = if let Stmt::For(each) = stmt { around.inside(each) } else { around.clone() };
             stmt.blocks_mut().for_each(|block| self.block(block, &inner));
         }
     }
 
-    fn expression(&mut self, root: &mut ExprId, scope: &Surroundings) {
+    fn expression(&mut self, root: &mut ExprId, around: &Surroundings) {
         let mut done: FxHashMap<ExprId, ExprId> = FxHashMap::default();
-        for (id, mut known) in scope.of_expressions(self.tables, &[*root]) {
+        for (id, mut known) in around.of_expressions(self.tables, &[*root]) {
             let tables = &*self.tables;
             let mut expr = tables[id].map(|operand| done[&operand], |index| tables.with_data(index, |id| done[&id]));
             if let Expr::Load(buffer, indices) = &mut expr {
-                known.conditions.retain(|(_, condition)| magnitude(condition, scope) < LARGEST);
+                known.conditions.retain(|(_, condition)| magnitude(condition, around) < LARGEST);
                 let (name, shape) = (tables[*buffer].name.clone(), tables[*buffer].shape.clone());
                 for (axis, (index, size)) in indices.iter_mut().zip(shape).enumerate() {
-                    if !(is_exact(index, scope) && known.proves(index) && known.proves(&(&size - &*index - 1))) {
+                    if !(is_exact(index, around) && known.proves(index) && known.proves(&(&size - &*index - 1))) {
                         let message = format!("index out of range for axis {axis} of `{name}`, of size {size}");
                         *index = self.checked(index, size, message);
                     }
@@ -75,27 +75,27 @@ const LARGEST: f64 = (1u64 << 60) as f64;
 
 /// Whether machine arithmetic gives `index` the value that a proof assumes. Sums and products may wrap on the way to
 /// a result that is in range; the operands of anything else may not.
-fn is_exact(index: &Int, scope: &Surroundings) -> bool {
+fn is_exact(index: &Int, around: &Surroundings) -> bool {
     let modest = |number: i64| number.unsigned_abs() <= MAX_TENSOR_BYTES;
     modest(index.offset())
         && index.terms().iter().all(|term| {
-            modest(term.coefficient) && term.factors.iter().all(|atom| atom_magnitude(atom, scope) < LARGEST)
+            modest(term.coefficient) && term.factors.iter().all(|atom| atom_magnitude(atom, around) < LARGEST)
         })
 }
 
 /// A bound on the absolute value of `int` and of every part of it. It is infinite where a divisor may be zero.
-fn magnitude(int: &Int, scope: &Surroundings) -> f64 {
+fn magnitude(int: &Int, around: &Surroundings) -> f64 {
     let terms = int.terms().iter().map(|term| {
-        term.factors.iter().map(|atom| atom_magnitude(atom, scope)).product::<f64>() * (term.coefficient as f64).abs()
+        term.factors.iter().map(|atom| atom_magnitude(atom, around)).product::<f64>() * (term.coefficient as f64).abs()
     });
     terms.sum::<f64>() + (int.offset() as f64).abs()
 }
 
-fn atom_magnitude(atom: &Atom, scope: &Surroundings) -> f64 {
-    let larger = |a, b| magnitude(a, scope).max(magnitude(b, scope)).max(1.0);
+fn atom_magnitude(atom: &Atom, around: &Surroundings) -> f64 {
+    let larger = |a, b| magnitude(a, around).max(magnitude(b, around)).max(1.0);
     match atom {
         Atom::Symbol(_) => MAX_TENSOR_BYTES as f64,
-        Atom::Var(var) => scope
+        Atom::Var(var) => around
             .loops
             .iter()
             .find(|each| each.var == *var)

@@ -58,11 +58,11 @@ impl<'b> Array<'b> {
         self.at([0; 0])
     }
 
-    /// Appends the stage that defines this buffer, as [`Builder::compute`] does a new one.
+    /// Appends the nest that defines this buffer, as [`Builder::compute`] does a new one.
     pub fn define(self, element: impl FnOnce(&[Int]) -> Value<'b>) -> Array<'b> {
         let (axes, indices) = self.builder.axes("i", &self.shape());
         let value = self.fit(element(&indices).into());
-        self.builder.stage(axes, Definition::Compute { output: self.id, value: value.id });
+        self.builder.nest(axes, Definition::Compute { output: self.id, value: value.id });
         self
     }
 

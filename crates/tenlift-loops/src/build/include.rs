@@ -1,14 +1,14 @@
-//! Copying the stages of one program into another, which is how a finished tensor expression lowers an op.
+//! Copying the nests of one program into another, which is how a finished tensor expression lowers an op.
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Result, Symbol, Var, bail, ensure};
 
 use super::{Array, Builder};
-use crate::{Axis, BufferId, Definition, Expr, ExprId, Loop, Program, Stage, Step, Stmt};
+use crate::{Axis, BufferId, Definition, Expr, ExprId, Loop, Nest, Program, Step, Stmt};
 
 impl Builder {
-    /// Appends the stages of `program`, which is verified and has no control flow, with `inputs` for its inputs and
+    /// Appends the nests of `program`, which is verified and has no control flow, with `inputs` for its inputs and
     /// `sizes` for those of its symbols that they name. Gives its outputs.
     pub fn include<'b>(
         &'b self,
@@ -24,8 +24,8 @@ impl Builder {
         let (vars, exprs) = Default::default();
         let mut copier = Copier { builder: self, program, sizes, arrays, vars, exprs };
         for step in &program.body {
-            let Step::Run(stage) = step else { bail!(Unsupported, "control flow cannot be included") };
-            copier.stage(stage);
+            let Step::Run(nest) = step else { bail!(Unsupported, "control flow cannot be included") };
+            copier.nest(nest);
         }
         Ok(program.outputs.iter().map(|&output| copier.array(output)).collect())
     }
@@ -41,9 +41,9 @@ struct Copier<'a, 'b> {
 }
 
 impl<'b> Copier<'_, 'b> {
-    fn stage(&mut self, stage: &Stage) {
-        let axes = self.axes(&stage.axes);
-        let definition = match &stage.definition {
+    fn nest(&mut self, nest: &Nest) {
+        let axes = self.axes(&nest.axes);
+        let definition = match &nest.definition {
             Definition::Compute { output, value } => {
                 Definition::Compute { output: self.array(*output).id, value: self.expr(*value) }
             }
@@ -56,7 +56,7 @@ impl<'b> Copier<'_, 'b> {
                 body: self.block(body),
             },
         };
-        self.builder.stage(axes, definition);
+        self.builder.nest(axes, definition);
     }
 
     fn axes(&mut self, axes: &[Axis]) -> Vec<Axis> {

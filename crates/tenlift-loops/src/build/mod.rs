@@ -1,4 +1,4 @@
-//! Writing loop programs: tensor expressions as closures over indices, which become [`Stage`]s.
+//! Writing loop programs: tensor expressions as closures over indices, which become [`Nest`]s.
 //!
 //! ```text
 //! let product = builder.reduce("c", &[m, n], ReduceOp::Add, &[k], |i, r| a.at([&i[0], &r[0]]) * b.at([&r[0], &i[1]]));
@@ -23,11 +23,11 @@ pub use array::Array;
 pub use value::{Operand, Value};
 
 use crate::{
-    Axis, Buffer, BufferId, Definition, Expr, ExprId, Fault, FaultId, Origin, OriginId, Program, ReduceOp, Stage, Step,
+    Axis, Buffer, BufferId, Definition, Expr, ExprId, Fault, FaultId, Nest, Origin, OriginId, Program, ReduceOp, Step,
     Stmt,
 };
 
-/// Appends stages to a [`Program`].
+/// Appends nests to a [`Program`].
 #[derive(Default)]
 pub struct Builder {
     state: RefCell<State>,
@@ -38,7 +38,7 @@ struct State {
     program: Program,
     /// Of every variable and checked index so far. No two loops share a variable, so none need be forgotten.
     ranges: Ranges,
-    /// The open blocks of the opaque stage being written, outermost first.
+    /// The open blocks of the opaque nest being written, outermost first.
     blocks: Vec<Vec<Stmt>>,
     origin: Option<OriginId>,
     faults: FxHashMap<(OriginId, String), FaultId>,
@@ -80,19 +80,19 @@ impl Builder {
         access(&mut self.state.borrow_mut().program)
     }
 
-    /// Says where the stages and faults that follow come from.
+    /// Says where the nests and faults that follow come from.
     pub fn set_origin(&self, origin: Origin) -> OriginId {
         let state = &mut *self.state.borrow_mut();
         *state.origin.insert(state.program.origins.push(origin))
     }
 
     /// Appends a step.
-    pub fn push(&self, step: Step<Stage>) {
+    pub fn push(&self, step: Step<Nest>) {
         self.with_program(|program| program.body.push(step));
     }
 
     /// The steps that `write` appends, kept out of the program: the body of a branch or a loop.
-    pub fn capture<T>(&self, write: impl FnOnce() -> T) -> (Vec<Step<Stage>>, T) {
+    pub fn capture<T>(&self, write: impl FnOnce() -> T) -> (Vec<Step<Nest>>, T) {
         let outer = self.with_program(|program| std::mem::take(&mut program.body));
         let result = write();
         (self.with_program(|program| std::mem::replace(&mut program.body, outer)), result)
@@ -108,7 +108,7 @@ impl Builder {
         Array { builder: self, id }
     }
 
-    /// A new row-major buffer, which a stage or a copy is yet to define.
+    /// A new row-major buffer, which a nest or a copy is yet to define.
     pub fn buffer(&self, name: &str, dtype: DType, shape: &[Int]) -> Array<'_> {
         self.array(self.with_program(|program| program.tables.buffers.push(Buffer::new(name, dtype, shape.to_vec()))))
     }
@@ -220,7 +220,7 @@ impl Builder {
         let (axes, indices) = self.axes("i", shape);
         let value = self.own(element(&indices));
         let output = self.buffer(name, value.dtype(), shape);
-        self.stage(axes, Definition::Compute { output: output.id, value: value.id });
+        self.nest(axes, Definition::Compute { output: output.id, value: value.id });
         output
     }
 
@@ -240,7 +240,7 @@ impl Builder {
         let value = self.own(term(&indices, &positions)).widen();
         let op = self.reduction(op, value.dtype());
         let output = self.buffer(name, value.dtype(), shape);
-        self.stage(axes, Definition::Reduce { output: output.id, op, over, value: value.id });
+        self.nest(axes, Definition::Reduce { output: output.id, op, over, value: value.id });
         output
     }
 
@@ -281,9 +281,9 @@ impl Builder {
         shape.iter().enumerate().map(axis).unzip()
     }
 
-    fn stage(&self, axes: Vec<Axis>, definition: Definition) {
+    fn nest(&self, axes: Vec<Axis>, definition: Definition) {
         let origin = self.state.borrow_mut().origin();
-        self.push(Step::Run(Stage { origin, axes, definition }));
+        self.push(Step::Run(Nest { origin, axes, definition }));
     }
 
     fn fault(&self, message: &str) -> FaultId {

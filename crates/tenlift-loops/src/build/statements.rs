@@ -1,4 +1,4 @@
-//! Opaque stages, and the statements that they are written in.
+//! Opaque nests, and the statements that they are written in.
 
 use tenlift_core::{DType, Int, error};
 
@@ -6,12 +6,12 @@ use super::{Array, Builder, Value};
 use crate::{Definition, Loop, Stmt};
 
 impl Builder {
-    /// Appends a stage whose statements `body` writes, for each index in `axes`. Those iterations must be independent,
+    /// Appends a nest whose statements `body` writes, for each index in `axes`. Those iterations must be independent,
     /// and between them write every element of `outputs`, which come from [`Builder::buffer`].
     pub fn opaque(&self, outputs: &[Array<'_>], axes: &[Int], body: impl FnOnce(&[Int])) {
         let (axes, indices) = self.axes("i", axes);
         let body = self.block(|| body(&indices));
-        self.stage(axes, Definition::Opaque { outputs: outputs.iter().map(|output| output.id).collect(), body });
+        self.nest(axes, Definition::Opaque { outputs: outputs.iter().map(|output| output.id).collect(), body });
     }
 
     /// A reduction with a reducer of the caller's own, over several accumulators at once. For each index in `shape`
@@ -108,7 +108,7 @@ impl Builder {
     pub fn statement(&self, stmt: Stmt) {
         let pushed = self.state.borrow_mut().blocks.last_mut().map(|block| block.push(stmt));
         if pushed.is_none() {
-            self.fail(error!(Graph, "a statement stands outside any opaque stage"));
+            self.fail(error!(Graph, "a statement stands outside any opaque nest"));
         }
     }
 

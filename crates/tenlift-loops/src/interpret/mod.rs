@@ -15,7 +15,7 @@ use tenlift_core::{DType, Error, Int, Result, Symbol, Tensor, ensure, error};
 
 use self::machine::{Machine, Memory};
 use self::tape::{Code, Flattener};
-use crate::{Buffer, BufferId, FaultId, Kernel, Program, Stage, Step, Tables};
+use crate::{Buffer, BufferId, FaultId, Kernel, Nest, Program, Step, Tables};
 
 /// Takes the number of a host function, its arguments, and the dtype and shape of each result.
 type HostFunction<'h> = dyn FnMut(u32, &[Tensor], &[(DType, Vec<usize>)]) -> Result<Vec<Tensor>> + 'h;
@@ -48,7 +48,7 @@ impl Evaluation {
         &self.outputs
     }
 
-    /// What `buffer` held last. `None` for a local, and for a buffer of a stage that never ran.
+    /// What `buffer` held last. `None` for a local, and for a buffer of a nest that never ran.
     pub fn tensor(&self, buffer: BufferId) -> Option<&Tensor> {
         self.tensors[buffer].as_ref()
     }
@@ -176,14 +176,14 @@ impl<'h> Interpreter<'h> {
         Ok(self.tensor(tables, condition)?.scalars().any(|value| value.to()))
     }
 
-    fn steps(&mut self, program: &Program, steps: &[Step<Stage>]) -> Result<()> {
+    fn steps(&mut self, program: &Program, steps: &[Step<Nest>]) -> Result<()> {
         let tables = &program.tables;
         for step in steps {
             match step {
-                Step::Run(stage) => {
-                    let code = Flattener::new(tables, &self.sizes).stage(stage)?;
-                    stage.outputs().iter().for_each(|&output| self.tensors[output] = None);
-                    self.run(tables, &code, stage.outputs(), &|fault| program.error(fault))?;
+                Step::Run(nest) => {
+                    let code = Flattener::new(tables, &self.sizes).nest(nest)?;
+                    nest.outputs().iter().for_each(|&output| self.tensors[output] = None);
+                    self.run(tables, &code, nest.outputs(), &|fault| program.error(fault))?;
                 }
                 Step::Copy { from, to } => self.tensors[*to] = Some(self.tensor(tables, *from)?.clone()),
                 Step::If { condition, then, otherwise } => {

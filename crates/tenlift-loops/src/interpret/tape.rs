@@ -10,7 +10,7 @@ use tenlift_core::int::{Atom, Operation};
 use tenlift_core::{DType, Int, Result, Var, error};
 
 use super::Sizes;
-use crate::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, FaultId, ReduceOp, Stage, Stmt, Tables, UnaryOp};
+use crate::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, FaultId, Nest, ReduceOp, Stmt, Tables, UnaryOp};
 
 /// A position in the machine's values, each of which holds the bits of one scalar.
 pub(super) type Slot = usize;
@@ -144,10 +144,10 @@ impl<'a> Flattener<'a> {
         Ok(self.finish(body))
     }
 
-    pub(super) fn stage(mut self, stage: &Stage) -> Result<Code> {
-        stage.outputs().iter().for_each(|&output| _ = self.memory(output));
-        let indices: Vec<Int> = stage.axes.iter().map(|axis| axis.var.into()).collect();
-        let body = self.nest(&stage.axes, true, &mut |this| match &stage.definition {
+    pub(super) fn nest(mut self, nest: &Nest) -> Result<Code> {
+        nest.outputs().iter().for_each(|&output| _ = self.memory(output));
+        let indices: Vec<Int> = nest.axes.iter().map(|axis| axis.var.into()).collect();
+        let body = self.around(&nest.axes, true, &mut |this| match &nest.definition {
             Definition::Compute { output, value } => this.block(&[Stmt::store(*output, indices.clone(), *value)]),
             Definition::Reduce { output, op, over, value } => this.reduction(*output, &indices, *op, over, *value),
             Definition::Opaque { body, .. } => this.block(body),
@@ -170,7 +170,7 @@ impl<'a> Flattener<'a> {
         let dtype = self.tables.dtype(value);
         let access = self.access(output, indices)?;
         let is_sum = op == ReduceOp::Add && dtype.is_float();
-        let mut nodes = self.nest(over, false, &mut |this| {
+        let mut nodes = self.around(over, false, &mut |this| {
             this.evaluate([value])?;
             let value = this.exprs[&value];
             let action =
@@ -186,14 +186,14 @@ impl<'a> Flattener<'a> {
         Ok(nodes)
     }
 
-    fn nest(
+    fn around(
         &mut self,
         axes: &[Axis],
         independent: bool,
         body: &mut dyn FnMut(&mut Self) -> Result<Vec<Node>>,
     ) -> Result<Vec<Node>> {
         let Some((axis, inner)) = axes.split_first() else { return body(self) };
-        let inside = |this: &mut Self| this.nest(inner, independent, body);
+        let inside = |this: &mut Self| this.around(inner, independent, body);
         Ok(vec![self.repeat(axis.var, &Int::ZERO, &axis.extent, independent, inside)?])
     }
 

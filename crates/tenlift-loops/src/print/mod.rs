@@ -17,7 +17,7 @@ pub use names::{Names, identifier};
 
 use self::expression::Texts;
 use crate::{
-    Axis, Buffer, BufferId, Definition, Kernel, LoopKind, OriginId, Program, ReduceOp, Stage, Step, Stmt, Tables,
+    Axis, Buffer, BufferId, Definition, Kernel, LoopKind, Nest, OriginId, Program, ReduceOp, Step, Stmt, Tables,
 };
 
 /// One line of a dump.
@@ -157,7 +157,7 @@ impl Printer {
                     value.map_or(String::new(), |only| format!(" = {only}"))
                 ));
             }
-            this.steps(&tables.buffers, &program.body, &mut |this, stage| this.stage(program, stage));
+            this.steps(&tables.buffers, &program.body, &mut |this, nest| this.nest(program, nest));
             this.line(format!("return {outputs}").trim_end());
         });
     }
@@ -205,16 +205,16 @@ impl Printer {
         self.line("}");
     }
 
-    fn stage(&mut self, program: &Program, stage: &Stage) {
+    fn nest(&mut self, program: &Program, nest: &Nest) {
         let tables = &program.tables;
-        let outer = self.origin.replace(stage.origin);
+        let outer = self.origin.replace(nest.origin);
         self.names.forget_variables();
         self.temporaries = 0;
-        let outputs: Vec<_> = stage.outputs().iter().map(|&id| self.declaration(id, &tables[id])).collect();
-        let op = program.origins.get(stage.origin).map_or("", |origin| &origin.op).replace(char::is_control, " ");
+        let outputs: Vec<_> = nest.outputs().iter().map(|&id| self.declaration(id, &tables[id])).collect();
+        let op = program.origins.get(nest.origin).map_or("", |origin| &origin.op).replace(char::is_control, " ");
         self.line(format!("buffer {}{}{op}", outputs.join(", "), if op.is_empty() { "" } else { "  # " }));
-        let indices: Vec<Int> = stage.axes.iter().map(|axis| axis.var.into()).collect();
-        self.axes(tables, &stage.axes, |this| match &stage.definition {
+        let indices: Vec<Int> = nest.axes.iter().map(|axis| axis.var.into()).collect();
+        self.axes(tables, &nest.axes, |this| match &nest.definition {
             Definition::Compute { output, value } => this.statement(tables, &Stmt::store(*output, indices, *value)),
             Definition::Reduce { output, op, over, value } => {
                 let target = this.element(tables, &Texts::default(), *output, &indices);

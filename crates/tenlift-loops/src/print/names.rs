@@ -39,7 +39,7 @@ impl Names {
         unique(given, &mut self.passing, &self.lasting)
     }
 
-    /// Frees the names of variables and temporaries, for the next stage to use.
+    /// Frees the names of variables and temporaries, for the next nest to use.
     pub fn forget_variables(&mut self) {
         (self.vars, self.passing) = Default::default();
     }

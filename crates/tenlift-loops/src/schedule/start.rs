@@ -1,9 +1,9 @@
-//! Where a schedule starts: a kernel that fusion made, or a program's stages one after another.
+//! Where a schedule starts: a kernel that fusion made, or a program's nests one after another.
 
 use tenlift_core::{Int, Result, Tensor, bail, ensure};
 
 use super::{Care, Schedule, axis_name};
-use crate::{Axis, Definition, Indices, Interpreter, Kernel, Program, Stage, Step, Stmt, Tables};
+use crate::{Axis, Definition, Indices, Interpreter, Kernel, Nest, Program, Step, Stmt, Tables};
 
 impl Schedule {
     /// The untouched loops of `program`, which has no control flow.
@@ -14,11 +14,11 @@ impl Schedule {
         let (mut tables, mut body) = (program.tables.clone(), Vec::new());
         let mut complete = parameters.clone();
         for step in &program.body {
-            let Step::Run(stage) = step else { bail!(Unsupported, "control flow cannot be scheduled by hand") };
-            let locals = stage.outputs().iter().filter(|output| !program.outputs.contains(output));
+            let Step::Run(nest) = step else { bail!(Unsupported, "control flow cannot be scheduled by hand") };
+            let locals = nest.outputs().iter().filter(|output| !program.outputs.contains(output));
             body.extend(locals.map(|&local| Stmt::Declare(local)));
-            body.extend(statements(&mut tables, stage));
-            complete.extend(stage.outputs());
+            body.extend(statements(&mut tables, nest));
+            complete.extend(nest.outputs());
         }
         let mut kernel = Kernel { name: program.name.clone(), tables, parameters, body };
         kernel.settle_names(&Tables::default());
@@ -40,23 +40,23 @@ impl Schedule {
     }
 }
 
-fn statements(tables: &mut Tables, stage: &Stage) -> Vec<Stmt> {
-    for (position, axis) in stage.axes.iter().enumerate() {
-        tables.rename(axis.var, axis_name(position, stage.axes.len()));
+fn statements(tables: &mut Tables, nest: &Nest) -> Vec<Stmt> {
+    for (position, axis) in nest.axes.iter().enumerate() {
+        tables.rename(axis.var, axis_name(position, nest.axes.len()));
     }
-    let indices: Indices = stage.axes.iter().map(|axis| Int::from(axis.var)).collect();
-    let body = match &stage.definition {
+    let indices: Indices = nest.axes.iter().map(|axis| Int::from(axis.var)).collect();
+    let body = match &nest.definition {
         Definition::Compute { output, value } => vec![Stmt::store(*output, indices, *value)],
         Definition::Reduce { output, op, over, value } => {
             let start = Stmt::store(*output, indices.clone(), tables.constant(op.identity(tables.dtype(*value))));
             let update = Stmt::Store { buffer: *output, indices, reduce: Some(*op), value: *value };
-            [vec![start], nest(over, vec![update])].concat()
+            [vec![start], wrapped(over, vec![update])].concat()
         }
         Definition::Opaque { body, .. } => body.clone(),
     };
-    nest(&stage.axes, body)
+    wrapped(&nest.axes, body)
 }
 
-fn nest(axes: &[Axis], body: Vec<Stmt>) -> Vec<Stmt> {
+fn wrapped(axes: &[Axis], body: Vec<Stmt>) -> Vec<Stmt> {
     axes.iter().rev().fold(body, |body, axis| vec![Stmt::serial(axis.var, axis.extent.clone(), body)])
 }

@@ -1,6 +1,6 @@
-//! Convolution. The primitive has no padding, so its loads are plain affine ones; padding is a stage before it.
+//! Convolution. The primitive has no padding, so its loads are plain affine ones; padding is a nest before it.
 
-use super::view::reshape_stage;
+use super::view::reshape_nest;
 use crate::prelude::*;
 use crate::window::{self, Window};
 
@@ -40,7 +40,7 @@ pub(crate) fn correlate_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, resu
         x.at(source.concat()) * weight.at(inserted(tap, 0, filter))
     });
     let total = rounded(total, result.dtype);
-    if groups.is(1) { total } else { reshape_stage(loops, call.name(), total, &result.shape) }
+    if groups.is(1) { total } else { reshape_nest(loops, call.name(), total, &result.shape) }
 }
 
 pub(crate) fn correlate_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {

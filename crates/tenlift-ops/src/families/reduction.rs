@@ -1,4 +1,4 @@
-//! Reductions. Each primitive is one naive stage; the scheduler chooses the order and blocks long sums.
+//! Reductions. Each primitive is one naive nest; the scheduler chooses the order and blocks long sums.
 
 use super::view::axis_or_flattened;
 use crate::prelude::*;

@@ -23,12 +23,12 @@ pub(crate) fn reshape_shape(b: &Builder, call: &mut Call) -> Result<Type> {
 }
 
 pub(crate) fn reshape_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
-    reshape_stage(loops, call.name(), call.value("x"), &result.shape)
+    reshape_nest(loops, call.name(), call.value("x"), &result.shape)
 }
 
-/// The stage that reads `x` in another shape. The axes are cut into runs with as many elements on both sides, and only
+/// The nest that reads `x` in another shape. The axes are cut into runs with as many elements on both sides, and only
 /// an index within a run is divided, so axes that are kept or split stay affine.
-pub(crate) fn reshape_stage<'b>(loops: &'b Loops, name: &str, x: Array<'b>, shape: &[Int]) -> Array<'b> {
+pub(crate) fn reshape_nest<'b>(loops: &'b Loops, name: &str, x: Array<'b>, shape: &[Int]) -> Array<'b> {
     let from = x.shape();
     let product = |sizes: &[Int]| sizes.iter().product::<Int>();
     loops.compute(name, shape, |index| {

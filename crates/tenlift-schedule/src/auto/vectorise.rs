@@ -127,7 +127,7 @@ impl Scheduler<'_> {
         Stmt::walk(block).all(|stmt| match stmt {
             Stmt::For(each) => !each.begin.uses(var) && !each.end.uses(var) && !each.reads_data(),
             Stmt::Call { .. } => false,
-            // An opaque stage indexes its arrays by data, so each lane would gather from its own.
+            // An opaque nest indexes its arrays by data, so each lane would gather from its own.
             Stmt::Declare(local) => !self.findings.opaque || self.tables()[*local].shape.is_empty(),
             _ => true,
         })

@@ -1,4 +1,9 @@
-//! Copies of operands in the order in which they are read.
+//! Copies an operand into the order in which it is read, where it is read many times with a stride.
+//!
+//! ```text
+//! for i, k, c: y[i, c] += x[i + k, c] * w[c, k]   ->   for k, c: w_packed[k, c] = w[c, k]
+//!                                                      for i, k, c: y[i, c] += x[i + k, c] * w_packed[k, c]
+//! ```
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;

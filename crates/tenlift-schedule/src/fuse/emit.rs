@@ -1,5 +1,12 @@
-//! Writing the tree of scopes out as kernels. A buffer that never leaves a loop becomes a local of that loop, without
-//! the axes that the loops around it index.
+//! Writes the tree of loops out as kernels. A buffer that never leaves a loop becomes a local of that loop, without the
+//! axes that the loops around it index, and each reduction gets a scalar and a starting value.
+//!
+//! ```text
+//! for i                                      for i
+//!   for j: m[i] max= x[i, j]          ->       local m = -inf
+//!   for j: y[i, j] = x[i, j] - m[i]            for j: m max= x[i, j]
+//!                                              for j: y[i, j] = x[i, j] - m
+//! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::Var;
@@ -8,8 +15,8 @@ use tenlift_loops::{Buffer, BufferId, Freedom, Loop, Stmt, Tables};
 
 use super::extract::Kernels;
 use super::merge::{Child, Tree};
+use super::nest::mark_independent_loops;
 use super::network::{Kind, Network, Node};
-use super::stage::mark_independent_loops;
 use crate::module::{Contraction, Findings};
 use crate::{KernelInfo, Launch};
 
@@ -32,21 +39,21 @@ pub(super) fn kernels(network: &mut Network, nodes: Vec<Node>, runs: usize) -> (
         redirect(tables, &mut body, &|buffer, indices| {
             Some((buffer, writer.kept_axes.get(&buffer)?.iter().map(|&axis| indices[axis].clone()).collect()))
         });
-        let members = || tree.scopes[kernel].members.iter().map(|&member| &tree.nodes[member].node);
+        let members = || tree.levels[kernel].members.iter().map(|&member| &tree.nodes[member].node);
         let mut origins: Vec<_> = members().flat_map(|node| node.origins.iter().copied()).collect();
         origins.sort_unstable();
         origins.dedup();
         let outputs = members().flat_map(|node| &node.outputs).filter(|output| !writer.kept_axes.contains_key(output));
         let outputs = outputs.copied().collect();
         let launch = kernels.launch(&network.program, body, outputs, std::mem::take(&mut writer.findings), origins);
-        launches[tree.nodes[tree.scopes[kernel].members[0]].node.run].push(launch);
+        launches[tree.nodes[tree.levels[kernel].members[0]].node.run].push(launch);
     }
     (kernels.finish(), launches)
 }
 
 struct Writer<'a> {
     tree: &'a Tree,
-    /// The locals of each scope.
+    /// The locals of each level.
     locals: FxHashMap<usize, Vec<BufferId>>,
     /// For each local, which of its axes remain.
     kept_axes: FxHashMap<BufferId, Vec<usize>>,
@@ -56,7 +63,7 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn find_locals(&mut self, network: &mut Network) {
         let tree = self.tree;
-        // For each node, how many of its scopes hold all its readers too.
+        // For each node, how many of its levels hold all its readers too.
         let mut depths: Vec<usize> = tree.nodes.iter().map(|placed| placed.node.axes.len() + 1).collect();
         for reader in &tree.nodes {
             for producer in reader.loads.iter().filter_map(|(buffer, _)| tree.producers[*buffer]) {
@@ -69,7 +76,7 @@ impl Writer<'_> {
             if depth == 0 || node.kind == Kind::Opaque || network.pinned.contains(&node.outputs[0]) {
                 continue;
             }
-            let around = placed.path[..depth].iter().filter_map(|at| tree.scopes[at.0].axis.as_ref());
+            let around = placed.path[..depth].iter().filter_map(|at| tree.levels[at.0].axis.as_ref());
             let around: FxHashSet<Var> = around.map(|axis| axis.var).collect();
             let indices = node.store().0.iter().enumerate();
             let kept = indices.filter(|(_, index)| !index.as_var().is_some_and(|var| around.contains(&var)));
@@ -82,18 +89,18 @@ impl Writer<'_> {
         }
     }
 
-    /// The statements of `scope`. Reductions whose loops enclose it, or start at it, are added to `open` with their
+    /// The statements of `level`. Reductions whose loops enclose it, or start at it, are added to `open` with their
     /// accumulators.
-    fn block(&mut self, tables: &mut Tables, scope: usize, open: &mut Vec<(usize, BufferId)>) -> Vec<Stmt> {
+    fn block(&mut self, tables: &mut Tables, level: usize, open: &mut Vec<(usize, BufferId)>) -> Vec<Stmt> {
         let tree = self.tree;
-        let mut block: Vec<Stmt> = self.locals.get(&scope).into_iter().flatten().map(|&b| Stmt::Declare(b)).collect();
-        for &child in &tree.scopes[scope].children {
+        let mut block: Vec<Stmt> = self.locals.get(&level).into_iter().flatten().map(|&b| Stmt::Declare(b)).collect();
+        for &child in &tree.levels[level].children {
             let inner = match child {
                 Child::Node(number) => {
                     block.extend(self.statements(tables, number, open));
                     continue;
                 }
-                Child::Scope(inner) => inner,
+                Child::Level(inner) => inner,
             };
             let mut inside = Vec::new();
             let body = self.block(tables, inner, &mut inside);
@@ -101,7 +108,7 @@ impl Writer<'_> {
             for (number, accumulator) in inside {
                 let placed = &tree.nodes[number];
                 let (node, (indices, op, _)) = (&placed.node, placed.node.store());
-                let Some(op) = op.filter(|_| placed.path[node.axes.len()].0 == scope) else {
+                let Some(op) = op.filter(|_| placed.path[node.axes.len()].0 == level) else {
                     open.push((number, accumulator));
                     continue;
                 };
@@ -124,9 +131,9 @@ impl Writer<'_> {
                     after.push(Stmt::store(node.outputs[0], indices.clone(), value));
                 }
             }
-            let axis = tree.scopes[inner].axis.clone().expect("a scope below a kernel is a loop");
+            let axis = tree.levels[inner].axis.clone().expect("a level below a kernel is a loop");
             // This is what merging guarantees: a node shares a loop only if it reads what the same iteration wrote.
-            let freedom = if tree.scopes[inner].reducing { Freedom::Commuting } else { Freedom::Independent };
+            let freedom = if tree.levels[inner].reducing { Freedom::Commuting } else { Freedom::Independent };
             block.push(Stmt::For(Loop { freedom, ..Loop::serial(axis.var, axis.extent, body) }));
             block.append(&mut after);
         }

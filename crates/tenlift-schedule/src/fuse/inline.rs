@@ -1,47 +1,56 @@
-//! Inlining. Stages are decided from the last to the first, so that each knows every place where it would be
-//! evaluated. Expressions are put together only at the end, which keeps a long chain linear in time.
+//! Writes a value out where it is read, so that it needs no buffer, unless that would compute it more often.
+//!
+//! ```text
+//! for i: a[i] = exp(x[i])                    for i: b[i] = exp(x[i]) + 1
+//! for i: b[i] = a[i] + 1              ->     for i, j: y[i, j] = b[i] * z[j]
+//! for i, j: y[i, j] = b[i] * z[j]
+//! ```
+//!
+//! Here `b` stays, as it would be computed again for each `j`. Nests are decided from the last to the first, so that each
+//! knows every place where it would be evaluated. Expressions are put together only at the end, which keeps a long chain
+//! linear in time.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, Var};
-use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Stage, Stmt, UnaryOp};
+use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Nest, Stmt, UnaryOp};
 
+use super::nest::{calls_host, is_view};
 use super::network::{INIT, Kind, Network, Node};
-use super::stage::{calls_host, is_view};
-use crate::tuning::{MAX_INDEX_ATOMS, MAX_INLINED_SIZE};
+use crate::tuning::{MAX_INDEX_ATOMS, MAX_INLINED_SIZE, RECOMPUTED_SHARE};
 
-/// The stages that remain, with the others written out in them. Each comes with the number of its run.
-pub(super) fn inline(network: &mut Network, stages: Vec<(usize, Stage)>) -> Vec<Node> {
-    let products = if network.target.fma { lone_products(network, &stages) } else { FxHashSet::default() };
+/// The nests that remain, with the others written out in them. Each comes with the number of its run.
+pub(super) fn inline(network: &mut Network, nests: Vec<(usize, Nest)>) -> Vec<Node> {
+    let products = if network.target.fma { lone_products(network, &nests) } else { FxHashSet::default() };
     let (nodes, uses, seen, expansions, resolved) = Default::default();
     let mut inliner = Inliner { network, products, nodes, uses, seen, expansions, resolved };
-    for (run, stage) in stages.into_iter().rev() {
-        inliner.decide(run, stage);
+    for (run, nest) in nests.into_iter().rev() {
+        inliner.decide(run, nest);
     }
     inliner.finish()
 }
 
 /// The float products that have one use. Only those may be contracted with a sum: a product that is rounded in one
 /// place and not in another no longer cancels itself.
-fn lone_products(network: &Network, stages: &[(usize, Stage)]) -> FxHashSet<BufferId> {
+fn lone_products(network: &Network, nests: &[(usize, Nest)]) -> FxHashSet<BufferId> {
     let tables = network.tables();
     let mut uses: SecondaryMap<BufferId, u32> = SecondaryMap::new();
-    for (_, stage) in stages {
-        let operands = tables.reachable(stage.exprs()).into_iter().flat_map(|id| tables[id].operands());
-        for id in operands.chain(stage.exprs()) {
+    for (_, nest) in nests {
+        let operands = tables.reachable(nest.exprs()).into_iter().flat_map(|id| tables[id].operands());
+        for id in operands.chain(nest.exprs()) {
             if let Expr::Load(buffer, _) = tables[id] {
                 uses[buffer] += 1;
             }
         }
     }
-    let lone = |(_, stage): &(usize, Stage)| match stage.definition {
+    let lone = |(_, nest): &(usize, Nest)| match nest.definition {
         Definition::Compute { output, value } if uses[output] == 1 && tables.dtype(value).is_float() => {
             matches!(tables[value], Expr::Binary(BinaryOp::Mul, ..)).then_some(output)
         }
         _ => None,
     };
-    stages.iter().filter_map(lone).collect()
+    nests.iter().filter_map(lone).collect()
 }
 
 struct Inliner<'a> {
@@ -52,43 +61,43 @@ struct Inliner<'a> {
     /// The loads of each buffer, with the node that would evaluate them.
     uses: SecondaryMap<BufferId, Vec<(usize, ExprId)>>,
     seen: FxHashSet<(usize, ExprId)>,
-    /// What each load of an inlined stage stands for.
+    /// What each load of an inlined nest stands for.
     expansions: FxHashMap<ExprId, ExprId>,
     resolved: FxHashMap<ExprId, ExprId>,
 }
 
 impl Inliner<'_> {
-    fn decide(&mut self, run: usize, stage: Stage) {
-        let pinned = stage.outputs().iter().any(|buffer| self.network.pinned.contains(buffer));
-        if !pinned && !calls_host(&stage) && stage.outputs().iter().all(|&buffer| self.uses[buffer].is_empty()) {
+    fn decide(&mut self, run: usize, nest: Nest) {
+        let pinned = nest.outputs().iter().any(|buffer| self.network.pinned.contains(buffer));
+        if !pinned && !calls_host(&nest) && nest.outputs().iter().all(|&buffer| self.uses[buffer].is_empty()) {
             return;
         }
-        let obstacle = match stage.definition {
+        let obstacle = match nest.definition {
             Definition::Compute { output, value } => self.obstacle(run, output, value),
             Definition::Reduce { .. } => Some("it is a reduction that another kernel reads"),
             Definition::Opaque { .. } => Some("it is written out of order"),
         };
-        if let (None, &Definition::Compute { output, value }) = (obstacle, &stage.definition) {
+        if let (None, &Definition::Compute { output, value }) = (obstacle, &nest.definition) {
             for (node, load) in std::mem::take(&mut self.uses[output]) {
                 let indices = self.network.tables()[load].ints().to_vec();
-                let values: Vec<_> = stage.axes.iter().map(|axis| axis.var).zip(indices.iter().cloned()).collect();
+                let values: Vec<_> = nest.axes.iter().map(|axis| axis.var).zip(indices.iter().cloned()).collect();
                 let expansion = self.network.instance(value, &values);
                 let expansion = self.network.program.tables.with_checks(expansion, &indices);
                 self.expansions.insert(load, expansion);
-                self.nodes[node].0.origins.push(stage.origin);
+                self.nodes[node].0.origins.push(nest.origin);
                 self.record(node, vec![expansion]);
             }
             if !pinned {
                 return;
             }
         }
-        for &output in stage.outputs().iter().filter(|output| !self.network.pinned.contains(output)) {
+        for &output in nest.outputs().iter().filter(|output| !self.network.pinned.contains(output)) {
             self.network.reasons[output] = obstacle.unwrap_or_default();
         }
-        self.keep(run, stage);
+        self.keep(run, nest);
     }
 
-    /// Why the stage that defines `output` is not inlined, if it is not.
+    /// Why the nest that defines `output` is not inlined, if it is not.
     fn obstacle(&self, run: usize, output: BufferId, value: ExprId) -> Option<&'static str> {
         let (network, uses) = (&*self.network, &self.uses[output]);
         let tables = network.tables();
@@ -119,8 +128,7 @@ impl Inliner<'_> {
         }
         let elements = network.likely(&tables[output].elements());
         let evaluations = uses.iter().map(|&(node, load)| self.evaluations(&self.nodes[node].0, load, elements));
-        // Recomputing a few elements costs less than storing them all.
-        (evaluations.fold(0, i64::saturating_add) > elements.saturating_add(elements / 8))
+        (evaluations.fold(0, i64::saturating_add) > elements.saturating_add(elements / RECOMPUTED_SHARE))
             .then_some("inlining would compute it more than once")
     }
 
@@ -145,10 +153,10 @@ impl Inliner<'_> {
         if loops.iter().all(|&(var, _)| has_own_axis(var)) { iterations.min(elements) } else { iterations }
     }
 
-    fn keep(&mut self, run: usize, stage: Stage) {
-        let indices = stage.axes.iter().map(|axis| Int::from(axis.var)).collect();
-        let outputs = stage.outputs().to_vec();
-        let (body, over, kind) = match stage.definition {
+    fn keep(&mut self, run: usize, nest: Nest) {
+        let indices = nest.axes.iter().map(|axis| Int::from(axis.var)).collect();
+        let outputs = nest.outputs().to_vec();
+        let (body, over, kind) = match nest.definition {
             Definition::Compute { output, value } => {
                 (vec![Stmt::Store { buffer: output, indices, reduce: None, value }], Vec::new(), Kind::Plain)
             }
@@ -164,7 +172,7 @@ impl Inliner<'_> {
             }
             Definition::Opaque { body, .. } => (body, Vec::new(), Kind::Opaque),
         };
-        let mut node = Node { origins: vec![stage.origin], run, axes: stage.axes, over, outputs, body, kind };
+        let mut node = Node { origins: vec![nest.origin], run, axes: nest.axes, over, outputs, body, kind };
         let unit = |axis: &Axis| axis.extent.is(1);
         let zeros: Vec<_> = node.loops().filter(|axis| unit(axis)).map(|axis| (axis.var, Int::ZERO)).collect();
         node.axes.retain(|axis| !unit(axis));

@@ -1,5 +1,10 @@
-//! Loop orders and layouts. Each node runs in the order in which its main operand lies in memory, and stores its
-//! result in the order in which it runs. So the layout that one contraction chooses is carried through a network.
+//! Orders each node's loops as its main operand lies in memory, and has it store its result in the order in which it
+//! runs. So the layout that one contraction chooses is carried through a network.
+//!
+//! ```text
+//! for i, j: t[i, j] = exp(x[j, i])    ->     for j, i: t[j, i] = exp(x[j, i])
+//! ... t[i, j] ...                            ... t[j, i] ...
+//! ```
 
 use std::collections::VecDeque;
 

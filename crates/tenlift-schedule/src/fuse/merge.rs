@@ -1,5 +1,13 @@
-//! Merging nodes that share outer loops into a tree of scopes, by one rule at every depth: a node enters a loop if it
-//! reads, from the nodes already in it, only what they write in the same iteration.
+//! Puts nodes into shared loops, by one rule at every depth: a node enters a loop if it reads, from the nodes already in
+//! it, only what they write in the same iteration. The result is a tree of loops, which `emit` writes out.
+//!
+//! ```text
+//! for i, j: m[i] max= x[i, j]         ->     for i
+//! for i, j: y[i, j] = x[i, j] - m[i]           for j: m[i] max= x[i, j]
+//!                                              for j: y[i, j] = x[i, j] - m[i]
+//! ```
+//!
+//! The second node enters the loop over `i`. It cannot enter that over `j`, where `m[i]` is not yet complete.
 
 use cranelift_entity::SecondaryMap;
 use tenlift_core::int::Atom;
@@ -8,11 +16,13 @@ use tenlift_loops::indices::substitute;
 use tenlift_loops::{Axis, BinaryOp, BufferId, Expr, Indices};
 
 use super::network::{INIT, Kind, Network, Node, count};
-use crate::tuning::{MAX_KERNEL_NODES, MIN_PARALLEL_BATCH, MIN_PARALLEL_ROWS, SMALL_ITERATIONS, resident_bytes};
+use crate::tuning::{
+    MAX_KERNEL_NODES, MIN_MERGED_SAVING, MIN_PARALLEL_BATCH, MIN_PARALLEL_ROWS, SMALL_ITERATIONS, resident_bytes,
+};
 
 /// A kernel, or a loop in one.
 #[derive(Default)]
-pub(super) struct Scope {
+pub(super) struct Level {
     pub axis: Option<Axis>,
     pub children: Vec<Child>,
     /// Whether some node reduces over this loop.
@@ -26,7 +36,7 @@ pub(super) struct Scope {
 #[derive(Clone, Copy)]
 pub(super) enum Child {
     Node(usize),
-    Scope(usize),
+    Level(usize),
 }
 
 /// A node in the tree, with the variables of the loops around it.
@@ -39,7 +49,7 @@ pub(super) struct Placed {
 
 #[derive(Default)]
 pub(super) struct Tree {
-    pub scopes: Vec<Scope>,
+    pub levels: Vec<Level>,
     /// The kernels of all runs. Within a run, they are in the order in which they are launched.
     pub kernels: Vec<usize>,
     pub nodes: Vec<Placed>,
@@ -64,9 +74,9 @@ impl Tree {
     pub fn add(&mut self, network: &mut Network, mut node: Node) {
         let loads = node.loads(network.tables());
         let (kernel, shared) = self.find_place(network, &node, &loads).unwrap_or_else(|| {
-            self.scopes.push(Scope::default());
-            self.kernels.push(self.scopes.len() - 1);
-            (self.scopes.len() - 1, Vec::new())
+            self.levels.push(Level::default());
+            self.kernels.push(self.levels.len() - 1);
+            (self.levels.len() - 1, Vec::new())
         });
         let renamed = self.renaming(&shared);
         if !renamed.is_empty() {
@@ -75,26 +85,26 @@ impl Tree {
         let parallel = shared.iter().take_while(|(_, axis)| node.axes.contains(axis)).count();
         let own: Vec<Axis> =
             node.loops().filter(|axis| shared.iter().all(|(_, other)| other != *axis)).cloned().collect();
-        let mut scopes: Vec<usize> = std::iter::once(kernel).chain(shared.iter().map(|(scope, _)| *scope)).collect();
+        let mut levels: Vec<usize> = std::iter::once(kernel).chain(shared.iter().map(|(level, _)| *level)).collect();
         for axis in own {
-            let (scope, axis) = (self.scopes.len(), Axis { extent: rename(&axis.extent, &renamed), ..axis });
-            self.scopes.push(Scope { axis: Some(axis), band: node.axes.len(), ..Scope::default() });
-            self.scopes[scopes[scopes.len() - 1]].children.push(Child::Scope(scope));
-            scopes.push(scope);
+            let (level, axis) = (self.levels.len(), Axis { extent: rename(&axis.extent, &renamed), ..axis });
+            self.levels.push(Level { axis: Some(axis), band: node.axes.len(), ..Level::default() });
+            self.levels[levels[levels.len() - 1]].children.push(Child::Level(level));
+            levels.push(level);
         }
         let number = self.nodes.len();
-        self.scopes[scopes[scopes.len() - 1]].children.push(Child::Node(number));
-        scopes[1 + node.axes.len()..].iter().for_each(|&scope| self.scopes[scope].reducing = true);
-        scopes.iter().take(2).for_each(|&scope| self.scopes[scope].members.push(number));
+        self.levels[levels[levels.len() - 1]].children.push(Child::Node(number));
+        levels[1 + node.axes.len()..].iter().for_each(|&level| self.levels[level].reducing = true);
+        levels.iter().take(2).for_each(|&level| self.levels[level].members.push(number));
         if let Some(&(top, _)) = shared.first() {
-            self.scopes[top].band = self.scopes[top].band.min(parallel);
+            self.levels[top].band = self.levels[top].band.min(parallel);
         }
         let position = |depth: usize| {
-            let children = &self.scopes[scopes[depth]].children;
-            let inner = |child: &Child| matches!(child, Child::Scope(scope) if scopes.get(depth + 1) == Some(scope));
+            let children = &self.levels[levels[depth]].children;
+            let inner = |child: &Child| matches!(child, Child::Level(level) if levels.get(depth + 1) == Some(level));
             children.iter().position(inner).unwrap_or(children.len() - 1)
         };
-        let path = (0..scopes.len()).map(|depth| (scopes[depth], position(depth))).collect();
+        let path = (0..levels.len()).map(|depth| (levels[depth], position(depth))).collect();
         loads.iter().for_each(|(buffer, _)| self.last_readers[*buffer] = Some(number));
         node.outputs.iter().for_each(|&buffer| self.producers[buffer] = Some(number));
         let loads = if renamed.is_empty() { loads } else { node.loads(network.tables()) };
@@ -102,11 +112,11 @@ impl Tree {
     }
 
     fn renaming(&self, shared: &Shared) -> Vec<(Var, Int)> {
-        shared.iter().map(|(scope, axis)| (axis.var, self.axis(*scope).var.into())).collect()
+        shared.iter().map(|(level, axis)| (axis.var, self.axis(*level).var.into())).collect()
     }
 
-    fn axis(&self, scope: usize) -> &Axis {
-        self.scopes[scope].axis.as_ref().expect("a scope below a kernel is a loop")
+    fn axis(&self, level: usize) -> &Axis {
+        self.levels[level].axis.as_ref().expect("a level below a kernel is a loop")
     }
 
     /// The kernel that `node` joins, if any, and the loops in it that it enters.
@@ -138,7 +148,7 @@ impl Tree {
             links.iter().map(|link| kernel_of(link.node)).filter(|&k| Some(k) >= latest).collect();
         kernels.sort_unstable();
         kernels.dedup();
-        kernels.retain(|&kernel| self.scopes[kernel].members.len() < MAX_KERNEL_NODES);
+        kernels.retain(|&kernel| self.levels[kernel].members.len() < MAX_KERNEL_NODES);
         let deep = kernels.iter().find_map(|&kernel| {
             let shared = self.descend(node, kernel, &links);
             (!shared.is_empty() && self.pays(network, node, &shared)).then_some((kernel, shared))
@@ -147,7 +157,7 @@ impl Tree {
         let scalar = |link: &Link| node.axes.is_empty() || self.nodes[link.node].node.axes.is_empty();
         deep.or_else(|| {
             let kernel = latest.filter(|kernel| kernels.contains(kernel))?;
-            let passes = self.scopes[kernel].children.len() > 1 && node.kind == Kind::Plain && !node.over.is_empty();
+            let passes = self.levels[kernel].children.len() > 1 && node.kind == Kind::Plain && !node.over.is_empty();
             let linked =
                 links.iter().any(|link| link.writes && kernel_of(link.node) == kernel && (passes || scalar(link)));
             linked.then(|| (kernel, Vec::new()))
@@ -159,9 +169,9 @@ impl Tree {
         let mut shared = Shared::new();
         loop {
             let depth = shared.len();
-            let scope = shared.last().map_or(kernel, |(scope, _)| *scope);
+            let level = shared.last().map_or(kernel, |(level, _)| *level);
             let position =
-                |link: &Link| self.nodes[link.node].path.get(depth).filter(|at| at.0 == scope).map(|at| at.1);
+                |link: &Link| self.nodes[link.node].path.get(depth).filter(|at| at.0 == level).map(|at| at.1);
             let earliest = links.iter().filter(|link| link.writes).filter_map(position).max();
             let candidates = match node.kind {
                 Kind::Contraction { batch, .. } if depth < batch => &node.axes[..batch],
@@ -172,7 +182,7 @@ impl Tree {
             let renamed = self.renaming(&shared);
             let next = links.iter().find_map(|link| {
                 let at = position(link).filter(|&at| Some(at) >= earliest)?;
-                let Child::Scope(inner) = self.scopes[scope].children[at] else { return None };
+                let Child::Level(inner) = self.levels[level].children[at] else { return None };
                 let theirs = self.axis(inner);
                 let ours = candidates.iter().find(|ours| {
                     shared.iter().all(|(_, taken)| taken != *ours)
@@ -184,7 +194,7 @@ impl Tree {
                 };
                 let legal = links.iter().filter(|link| link.writes && position(link) == Some(at)).all(same_iteration);
                 let open = if depth < node.axes.len() {
-                    !self.scopes[inner].reducing
+                    !self.levels[inner].reducing
                 } else {
                     self.takes_reduction(inner, shared.first())
                 };
@@ -201,19 +211,19 @@ impl Tree {
         }
     }
 
-    /// Whether a reduction may run in the loop `scope`, which is inside `top` or else outermost. A contraction shares
+    /// Whether a reduction may run in the loop `level`, which is inside `top` or else outermost. A contraction shares
     /// only its loop over columns, from which its consumers are taken when it is tiled.
-    fn takes_reduction(&self, scope: usize, top: Option<&(usize, Axis)>) -> bool {
-        let members = self.scopes[top.map_or(scope, |top| top.0)].members.iter().map(|&member| &self.nodes[member]);
+    fn takes_reduction(&self, level: usize, top: Option<&(usize, Axis)>) -> bool {
+        let members = self.levels[top.map_or(level, |top| top.0)].members.iter().map(|&member| &self.nodes[member]);
         members.filter(|placed| placed.node.kind != Kind::Plain).all(|placed| {
-            let depth = placed.path.iter().position(|at| at.0 == scope);
+            let depth = placed.path.iter().position(|at| at.0 == level);
             depth.is_none_or(|depth| top.is_some() && depth == placed.node.axes.len())
         })
     }
 
     /// Whether entering `shared` leaves enough parallelism, a good loop order, and every contraction its reuse.
     fn pays(&self, network: &Network, node: &Node, shared: &Shared) -> bool {
-        let top = &self.scopes[shared[0].0];
+        let top = &self.levels[shared[0].0];
         let members = || top.members.iter().map(|&member| &self.nodes[member].node).chain([node]);
         let depth = shared.len().min(node.axes.len());
         let band = depth.min(top.band);
@@ -252,7 +262,7 @@ impl Tree {
             results = results.min(hints.least(&(count(&member.axes[batch..outer]) * columns.maximum(terms) * bytes)));
         }
         // Each block of rows reads the vector operands whole: they must stay in cache, or be small beside what is saved.
-        operands <= resident_bytes(&network.target) || operands <= results / 4
+        operands <= resident_bytes(&network.target) || operands <= results / MIN_MERGED_SAVING
     }
 }
 

@@ -1,5 +1,7 @@
 //! Fusion: decides for each value whether it is computed inline, kept local to a loop, or given a buffer, and in what
-//! layout. No rule here names an op: softmax, layer norm and attention all come from stages that share outer loops.
+//! layout. No rule here names an op: softmax, layer norm and attention all come from nests that share outer loops.
+//!
+//! `fuse` lists the passes in order. Each opens with what it does to a small nest, before and after.
 
 mod constants;
 mod contraction;
@@ -9,20 +11,20 @@ mod extract;
 mod inline;
 mod layout;
 mod merge;
+mod nest;
 mod network;
 mod pairs;
 mod product;
 mod reindex;
 mod spread;
-mod stage;
 mod winograd;
 
 use tenlift_core::{DType, Target};
-use tenlift_loops::{Program, Stage, Step, Stmt};
+use tenlift_loops::{Nest, Program, Step, Stmt};
 
+pub(crate) use self::nest::is_view;
 use self::network::{INIT, Network};
 use self::product::Product;
-pub(crate) use self::stage::is_view;
 use crate::{Launch, Module};
 
 /// How convolutions with constant weights may be computed.
@@ -34,22 +36,22 @@ pub enum Convolutions {
     Winograd,
 }
 
-/// Partitions the stages of `program` into kernels.
+/// Partitions the nests of `program` into kernels.
 pub fn fuse(mut program: Program, target: &Target, convolutions: Convolutions) -> Module {
     let steps = std::mem::take(&mut program.body);
-    let mut stages = Vec::new();
+    let mut nests = Vec::new();
     let mut runs = INIT + 1;
-    let outline = outline(steps, &mut runs, &mut |run, stage| stages.push((run, stage)));
+    let outline = outline(steps, &mut runs, &mut |run, nest| nests.push((run, nest)));
     let mut network = Network::new(program, target, &outline);
-    for stmt in stages.iter().flat_map(|(_, stage)| Stmt::walk(stage::opaque_body(stage))) {
+    for stmt in nests.iter().flat_map(|(_, nest)| Stmt::walk(nest::opaque_body(nest))) {
         if let Stmt::Call { inputs, .. } = stmt {
             inputs.iter().for_each(|&input| network.pin(input, "a host function reads it"));
         }
     }
 
-    constants::move_constant_work(&mut network, &mut stages);
-    let stages = rewrite_products(&mut network, stages, convolutions);
-    let nodes = inline::inline(&mut network, stages);
+    constants::move_constant_work(&mut network, &mut nests);
+    let nests = rewrite_products(&mut network, nests, convolutions);
+    let nodes = inline::inline(&mut network, nests);
     let nodes = layout::arrange(&mut network, nodes);
     let (kernels, mut launches) = emit::kernels(&mut network, nodes, runs);
 
@@ -70,24 +72,24 @@ pub fn fuse(mut program: Program, target: &Target, convolutions: Convolutions) -
     }
 }
 
-/// `stages` with each sum of products that has a cheaper form replaced by the stages that compute that.
+/// `nests` with each sum of products that has a cheaper form replaced by the nests that compute that.
 fn rewrite_products(
     network: &mut Network,
-    stages: Vec<(usize, Stage)>,
+    nests: Vec<(usize, Nest)>,
     convolutions: Convolutions,
-) -> Vec<(usize, Stage)> {
-    let (mut rewritten, mut pairs) = (Vec::with_capacity(stages.len()), pairs::Packer::default());
-    for (run, mut stage) in stages {
-        match Product::of_stage(network.tables(), &stage) {
+) -> Vec<(usize, Nest)> {
+    let (mut rewritten, mut pairs) = (Vec::with_capacity(nests.len()), pairs::Packer::default());
+    for (run, mut nest) in nests {
+        match Product::of_nest(network.tables(), &nest) {
             Some(product) if product.dtype == DType::I32 => {
-                pairs.rewrite(network, &product, (run, &mut stage), &mut rewritten)
+                pairs.rewrite(network, &product, (run, &mut nest), &mut rewritten)
             }
             Some(product) if convolutions == Convolutions::Winograd && run != INIT => {
-                winograd::rewrite(network, &product, (run, &mut stage), &mut rewritten);
+                winograd::rewrite(network, &product, (run, &mut nest), &mut rewritten);
             }
             _ => {}
         }
-        rewritten.push((run, stage));
+        rewritten.push((run, nest));
     }
     rewritten
 }

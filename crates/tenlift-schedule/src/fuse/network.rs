@@ -1,4 +1,4 @@
-//! What the passes of fusion work on: nodes, which are the stages that were not inlined.
+//! What the passes of fusion work on: nodes, which are the nests that were not inlined.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
@@ -15,9 +15,9 @@ pub(super) const INIT: usize = 0;
 /// A loop nest that defines buffers.
 #[derive(Clone, Debug)]
 pub(super) struct Node {
-    /// The stage's own origin, then those of the stages inlined into it.
+    /// The nest's own origin, then those of the nests inlined into it.
     pub origins: Vec<OriginId>,
-    /// The unbroken run of stages that it belongs to.
+    /// The unbroken run of nests that it belongs to.
     pub run: usize,
     /// The independent loops, outermost first. None has an extent of 1.
     pub axes: Vec<Axis>,
@@ -91,7 +91,7 @@ pub(super) struct Network {
     pub target: Target,
     /// The range of every variable.
     pub ranges: Ranges,
-    /// Buffers that something other than a stage uses, and which so stay in memory as they are.
+    /// Buffers that something other than a nest uses, and which so stay in memory as they are.
     pub pinned: FxHashSet<BufferId>,
     /// Buffers whose contents are known before the first call.
     pub constant: FxHashSet<BufferId>,

@@ -10,7 +10,7 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::{DType, Int, Scalar};
-use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, Indices, OriginId, Stage, Tables};
+use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, Indices, Nest, OriginId, Tables};
 
 use super::network::{INIT, Network};
 use super::product::{Operand, Product};
@@ -34,23 +34,23 @@ fn whole_range(dtype: DType) -> Option<Range> {
 #[derive(Default)]
 pub(super) struct Packer {
     ranges: FxHashMap<BufferId, Range>,
-    /// How many stages `ranges` covers, once a product has called for them.
+    /// How many nests `ranges` covers, once a product has called for them.
     surveyed: Option<usize>,
     /// The copy of a buffer in pairs along one of its axes, by the run that makes it.
     packed: FxHashMap<(BufferId, usize, usize), BufferId>,
 }
 
 impl Packer {
-    /// Takes the sum of `stage` over pairs if it can be, and adds the stages that pack them to those `before` it.
+    /// Takes the sum of `nest` over pairs if it can be, and adds the nests that pack them to those `before` it.
     pub fn rewrite(
         &mut self,
         network: &mut Network,
         product: &Product,
-        (run, stage): (usize, &mut Stage),
-        before: &mut Vec<(usize, Stage)>,
+        (run, nest): (usize, &mut Nest),
+        before: &mut Vec<(usize, Nest)>,
     ) {
         self.survey(network, before);
-        let Definition::Reduce { over, value, .. } = &mut stage.definition else { return };
+        let Definition::Reduce { over, value, .. } = &mut nest.definition else { return };
         // Packing is worth its pass over an operand if that is done once, or if each element is used several times.
         let suits = |operand: &Operand| {
             let range = self.range(network.tables(), operand.buffer).zip(whole_range(DType::I16));
@@ -69,7 +69,7 @@ impl Packer {
             let (Operand { buffer, indices, .. }, position) = (&product.operands[side], positions[side]);
             let run = if network.constant.contains(buffer) { INIT } else { run };
             let packed = *self.packed.entry((*buffer, position, run)).or_insert_with(|| {
-                before.push((run, pack(network, *buffer, position, stage.origin)));
+                before.push((run, pack(network, *buffer, position, nest.origin)));
                 before[before.len() - 1].1.outputs()[0]
             });
             network.constant.extend((run == INIT).then_some(packed));
@@ -80,16 +80,16 @@ impl Packer {
         (*axis, *value) = (pair, network.program.tables.intern(Expr::Binary(BinaryOp::DotPairs, a, b)));
     }
 
-    /// Finds the ranges of the constants, and of what `stages` compute.
-    fn survey(&mut self, network: &Network, stages: &[(usize, Stage)]) {
+    /// Finds the ranges of the constants, and of what `nests` compute.
+    fn survey(&mut self, network: &Network, nests: &[(usize, Nest)]) {
         let constants =
             network.program.constants.iter().filter(|(_, it)| self.surveyed.is_none() && it.dtype() == DType::I32);
         for (buffer, tensor) in constants {
             self.ranges
                 .extend(tensor.scalars().map(|value| (value.to(), value.to())).reduce(union).map(|all| (*buffer, all)));
         }
-        for (_, stage) in &stages[self.surveyed.replace(stages.len()).unwrap_or(0)..] {
-            if let Definition::Compute { output, value } = stage.definition {
+        for (_, nest) in &nests[self.surveyed.replace(nests.len()).unwrap_or(0)..] {
+            if let Definition::Compute { output, value } = nest.definition {
                 self.note_range(network.tables(), output, value);
             }
         }
@@ -130,7 +130,7 @@ fn runs_along(tables: &Tables, operand: &Operand, axis: &Axis) -> Option<usize> 
 }
 
 /// A copy of `source` with two neighbours along one axis in each element. An odd one out is paired with zero.
-fn pack(network: &mut Network, source: BufferId, position: usize, origin: OriginId) -> Stage {
+fn pack(network: &mut Network, source: BufferId, position: usize, origin: OriginId) -> Nest {
     let Buffer { name, mut shape, .. } = network.tables()[source].clone();
     let length = shape[position].clone();
     shape[position] = length.ceil_div(2);
@@ -153,5 +153,5 @@ fn pack(network: &mut Network, source: BufferId, position: usize, origin: Origin
     let high = tables.intern(Expr::Binary(BinaryOp::Shl, high, width));
     let value = tables.intern(Expr::Binary(BinaryOp::Or, low, high));
     let output = tables.buffers.push(Buffer::new(format!("{name}_pairs"), DType::I32, shape));
-    Stage { origin, axes, definition: Definition::Compute { output, value } }
+    Nest { origin, axes, definition: Definition::Compute { output, value } }
 }

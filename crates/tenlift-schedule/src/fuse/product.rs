@@ -6,7 +6,7 @@
 //! element of the other is used again.
 
 use tenlift_core::DType;
-use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Indices, ReduceOp, Stage, Tables};
+use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Indices, Nest, ReduceOp, Tables};
 
 use super::network::Node;
 
@@ -38,9 +38,9 @@ pub(super) struct Operand {
 }
 
 impl Product {
-    pub fn of_stage(tables: &Tables, stage: &Stage) -> Option<Product> {
-        let Definition::Reduce { op, ref over, value, .. } = stage.definition else { return None };
-        Product::new(tables, &stage.axes, over, op, value)
+    pub fn of_nest(tables: &Tables, nest: &Nest) -> Option<Product> {
+        let Definition::Reduce { op, ref over, value, .. } = nest.definition else { return None };
+        Product::new(tables, &nest.axes, over, op, value)
     }
 
     pub fn of_node(tables: &Tables, node: &Node) -> Option<Product> {

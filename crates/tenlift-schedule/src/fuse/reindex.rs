@@ -1,4 +1,9 @@
-//! Changing a node's axes to undo a reshape, so that it can share loops with its producer and needs no division.
+//! Changes a node's axes to undo a reshape, so that it can share loops with its producer and needs no division.
+//!
+//! ```text
+//! for i in 0..12: y[i] = t[i // 4, i % 4]     ->     for a in 0..3, b in 0..4: y[a, b] = t[a, b]
+//! for a, b: y[a, b] = t[a * 4 + b]            ->     for i in 0..12: y[i] = t[i]
+//! ```
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, Operation};

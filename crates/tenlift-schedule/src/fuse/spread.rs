@@ -1,12 +1,17 @@
-//! Reducing in two steps where one would leave threads idle or walk memory against the grain. The blocks depend on
-//! sizes alone, so the result is the same on any number of threads.
+//! Reduces in two steps where one would leave threads idle or walk memory against the grain. The blocks depend on sizes
+//! alone, so the result is the same on any number of threads.
+//!
+//! ```text
+//! for k: y += x[k]                    ->     for block, k: blocks[block] += x[block * 32768 + k]
+//!                                            for block: y += blocks[block]
+//! ```
 
 use tenlift_core::Int;
 use tenlift_loops::Axis;
 
 use super::network::{Kind, Network, Node, count};
 use crate::estimate::Stride;
-use crate::tuning::{MIN_PARALLEL_ROWS, MIN_ROWS, SPREAD_COLUMN_ROWS, SPREAD_ELEMENTS};
+use crate::tuning::{MIN_PARALLEL_ROWS, MIN_ROWS, MIN_SPREAD_COLUMN_ELEMENTS, SPREAD_COLUMN_ROWS, SPREAD_ELEMENTS};
 
 /// If it pays, a node that reduces blocks of `node`'s terms; `node` then combines those.
 pub(super) fn spread(network: &mut Network, node: &mut Node) -> Option<Node> {
@@ -14,7 +19,9 @@ pub(super) fn spread(network: &mut Network, node: &mut Node) -> Option<Node> {
         None
     } else if count(&node.axes).as_constant().is_some_and(|points| points < MIN_PARALLEL_ROWS) {
         in_blocks(network, node, SPREAD_ELEMENTS)
-    } else if is_across_columns(network, node) && network.hints().least(&node.iterations()) >= 4 * SPREAD_ELEMENTS {
+    } else if is_across_columns(network, node)
+        && network.hints().least(&node.iterations()) >= MIN_SPREAD_COLUMN_ELEMENTS
+    {
         in_blocks(network, node, SPREAD_COLUMN_ROWS)
     } else {
         None

@@ -6,11 +6,7 @@ use smallvec::SmallVec;
 use tenlift_core::abi::ALIGNMENT;
 
 use super::lifetimes::Lifetime;
-
-/// How many of the latest frees count as still in cache.
-const WARM_FREES: usize = 4;
-/// A warm gap is not split for a block under this fraction of it, which would push a large block out of it.
-const LEAST_WARM_FILL: u128 = 4;
+use crate::tuning::{LEAST_WARM_FILL, WARM_FREES};
 
 /// Each block's position in `lifetimes`, from the bottom of the arena up, with the earlier entries of that list
 /// that it lies directly above. Any two blocks that are alive together are joined by a chain of these.

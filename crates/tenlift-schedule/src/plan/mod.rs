@@ -11,16 +11,13 @@ mod print;
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 use tenlift_core::abi::ALIGNMENT;
-use tenlift_core::int::Atom;
 use tenlift_core::limits::MAX_TENSOR_BYTES;
 use tenlift_core::{Int, Result, ensure};
 use tenlift_loops::{Buffer, BufferId};
 
 use crate::Module;
+use crate::estimate::Hints;
 use lifetimes::{Lifetime, lifetimes};
-
-/// The size that a symbol with no hint is laid out for.
-const UNHINTED_SIZE: i64 = 64;
 
 /// Where a buffer lives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,11 +82,7 @@ pub fn plan(module: &Module) -> Plan {
 
 /// A number of bytes at the likely sizes.
 fn likely(module: &Module, bytes: &Int) -> u64 {
-    let hint = |atom: &Atom| match atom {
-        Atom::Symbol(symbol) => Some(module.hints.get(symbol).copied().unwrap_or(UNHINTED_SIZE)),
-        _ => None,
-    };
-    bytes.evaluate(&mut &hint).map_or(MAX_TENSOR_BYTES, |bytes| (bytes.max(0) as u64).min(MAX_TENSOR_BYTES))
+    (Hints(&module.hints).likely(bytes).max(0) as u64).min(MAX_TENSOR_BYTES)
 }
 
 impl Plan {

@@ -1,5 +1,5 @@
 //! A finished tensor expression. It reaches the compiler as an op, whose shape rule binds its sizes and whose lowering
-//! copies its stages; compiled on its own, it is a graph of that one op.
+//! copies its nests; compiled on its own, it is a graph of that one op.
 
 use std::fmt;
 use std::sync::Arc;

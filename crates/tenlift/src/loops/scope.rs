@@ -156,8 +156,8 @@ impl Scope {
         let mut program = builder.finish()?;
         program.verify().map_err(|mistake| Error::new(ErrorKind::Graph, mistake))?;
         for step in &mut program.body {
-            if let Step::Run(stage) = step {
-                guard_loads(&mut program.tables, &mut program.faults, stage);
+            if let Step::Run(nest) = step {
+                guard_loads(&mut program.tables, &mut program.faults, nest);
             }
         }
         Ok(Function::new(program))

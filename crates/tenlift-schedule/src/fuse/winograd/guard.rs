@@ -22,7 +22,7 @@ const LEAST_WEIGHT: f32 = 1e-6;
 const MOST_MAGNITUDE: f32 = 1e30;
 
 impl Writer<'_> {
-    /// Adds the stages that measure `padded`, the input with its channels last. Returns a buffer that tells for each of
+    /// Adds the nests that measure `padded`, the input with its channels last. Returns a buffer that tells for each of
     /// `tiles` (the batch, then tile rows and columns) whether it may be interpolated.
     pub(super) fn guard(
         &mut self,
@@ -131,7 +131,7 @@ impl Writer<'_> {
         vec![Stmt::serial(row.var, row.extent, [before, sums, after].concat())]
     }
 
-    /// Adds a stage that combines `term` over `over` at each point of `axes`, and returns its result.
+    /// Adds a nest that combines `term` over `over` at each point of `axes`, and returns its result.
     fn reduce(
         &mut self,
         run: usize,

@@ -14,7 +14,7 @@ mod guard;
 
 use tenlift_core::{DType, Int, Scalar, Var};
 use tenlift_loops::{
-    Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, OriginId, ReduceOp, Stage, Stmt, Tables,
+    Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, Nest, OriginId, ReduceOp, Stmt, Tables,
 };
 
 use super::network::{INIT, Network, count};
@@ -41,27 +41,27 @@ struct Convolution {
     units: Vec<(Var, Int)>,
 }
 
-/// If `stage` is a convolution that gains by the method, adds the stages that compute it to `before`, and makes `stage`
+/// If `nest` is a convolution that gains by the method, adds the nests that compute it to `before`, and makes `nest`
 /// a view of their result.
 pub(super) fn rewrite(
     network: &mut Network,
     product: &Product,
-    (run, stage): (usize, &mut Stage),
-    before: &mut Vec<(usize, Stage)>,
+    (run, nest): (usize, &mut Nest),
+    before: &mut Vec<(usize, Nest)>,
 ) {
-    let Some(convolution) = as_convolution(network, product, stage) else { return };
+    let Some(convolution) = as_convolution(network, product, nest) else { return };
     let tiles = |side: usize| {
         let along = convolution.spatial.iter().map(|axis| network.likely(&axis.extent.ceil_div(side)));
         along.fold(network.hints().least(&count(&convolution.batch)), i64::saturating_mul)
     };
     if let Some(points) = POINTS.into_iter().find(|points| tiles(points.len() + 2 - WINDOW) >= MIN_WINOGRAD_TILES) {
-        let value = Writer { network, origin: stage.origin, run, stages: before }.write(&convolution, points);
-        stage.definition = Definition::Compute { output: convolution.output, value };
+        let value = Writer { network, origin: nest.origin, run, nests: before }.write(&convolution, points);
+        nest.definition = Definition::Compute { output: convolution.output, value };
     }
 }
 
-fn as_convolution(network: &Network, product: &Product, stage: &Stage) -> Option<Convolution> {
-    let Definition::Reduce { output, ref over, .. } = stage.definition else { return None };
+fn as_convolution(network: &Network, product: &Product, nest: &Nest) -> Option<Convolution> {
+    let Definition::Reduce { output, ref over, .. } = nest.definition else { return None };
     let [a, b] = &product.operands;
     let (input, weight) = if network.constant.contains(&b.buffer) { (a, b) } else { (b, a) };
     if product.dtype != DType::F32 || !input.is_plain || !weight.is_plain || !network.constant.contains(&weight.buffer)
@@ -69,7 +69,7 @@ fn as_convolution(network: &Network, product: &Product, stage: &Stage) -> Option
         return None;
     }
     let units =
-        stage.axes.iter().chain(over).filter(|axis| axis.extent.is(1)).map(|axis| (axis.var, Int::ZERO)).collect();
+        nest.axes.iter().chain(over).filter(|axis| axis.extent.is(1)).map(|axis| (axis.var, Int::ZERO)).collect();
     let (mut axes, mut over, indices) = (product.axes.clone(), product.terms.clone(), &input.indices);
     let uses = |axis: &Axis| indices.iter().filter(|index| index.uses(axis.var)).count();
     let mut slide = || {
@@ -127,11 +127,11 @@ struct Writer<'a> {
     network: &'a mut Network,
     origin: OriginId,
     run: usize,
-    stages: &'a mut Vec<(usize, Stage)>,
+    nests: &'a mut Vec<(usize, Nest)>,
 }
 
 impl Writer<'_> {
-    /// Adds the stages, and gives an element of their result in terms of the convolution's own axes.
+    /// Adds the nests, and gives an element of their result in terms of the convolution's own axes.
     fn write(mut self, convolution: &Convolution, points: &[f64]) -> ExprId {
         let Convolution { batch, spatial, window, channel_in, channel_out, .. } = convolution;
         let [into_points, weights_into_points, from_points] = matrices(points);
@@ -254,7 +254,7 @@ impl Writer<'_> {
     }
 
     fn push(&mut self, run: usize, axes: Vec<Axis>, definition: Definition) {
-        self.stages.push((run, Stage { origin: self.origin, axes, definition }));
+        self.nests.push((run, Nest { origin: self.origin, axes, definition }));
     }
 
     /// Statements that store `matrix * square * transpose(matrix)`.

@@ -1,15 +1,15 @@
-//! Questions about a single stage.
+//! Questions about a single nest.
 
 use tenlift_core::int::Ranges;
 use tenlift_loops::indices::accesses;
-use tenlift_loops::{Definition, Expr, ExprId, Freedom, Loop, Stage, Stmt, Tables};
+use tenlift_loops::{Definition, Expr, ExprId, Freedom, Loop, Nest, Stmt, Tables};
 
-pub(super) fn opaque_body(stage: &Stage) -> &[Stmt] {
-    if let Definition::Opaque { body, .. } = &stage.definition { body } else { &[] }
+pub(super) fn opaque_body(nest: &Nest) -> &[Stmt] {
+    if let Definition::Opaque { body, .. } = &nest.definition { body } else { &[] }
 }
 
-pub(super) fn calls_host(stage: &Stage) -> bool {
-    Stmt::walk(opaque_body(stage)).any(|stmt| matches!(stmt, Stmt::Call { .. }))
+pub(super) fn calls_host(nest: &Nest) -> bool {
+    Stmt::walk(opaque_body(nest)).any(|stmt| matches!(stmt, Stmt::Call { .. }))
 }
 
 /// Whether `value` costs no more than a load of it would.
@@ -25,7 +25,7 @@ pub(crate) fn is_view(tables: &Tables, value: ExprId) -> bool {
     }
 }
 
-/// The body of an opaque stage, with those loops marked whose iterations are plainly independent.
+/// The body of an opaque nest, with those loops marked whose iterations are plainly independent.
 pub(super) fn mark_independent_loops(tables: &Tables, mut body: Vec<Stmt>) -> Vec<Stmt> {
     Stmt::walk_mut(&mut body, &mut |stmt| match stmt {
         Stmt::For(each) if fills_own_slices(tables, each) => each.freedom = Freedom::Independent,
