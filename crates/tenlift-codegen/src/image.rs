@@ -1,83 +1,104 @@
-//! Puts the code of many kernels in one mapping, which is writable first and executable after, and never both.
+//! Loads kernels into this process with `cranelift-jit`. Their memory is writable first and executable after, never
+//! both, and on Arm the JIT has every core see the new code before it returns.
 
-use std::fmt::Write as _;
-use std::fs::OpenOptions;
-use std::io::Write as _;
+use std::io::{self, Write};
+use std::sync::Mutex;
 
-use memmap2::{Mmap, MmapMut};
+use cranelift_jit::{BranchProtection, JITBuilder, JITMemoryKind, JITMemoryProvider, JITModule, SystemMemoryProvider};
+use cranelift_module::{Module, ModuleResult};
 use tenlift_core::abi::Entry;
-use tenlift_core::{Result, error};
+use tenlift_core::{Result, ensure, error};
 
-use crate::link::CODE_ALIGNMENT;
+use crate::math::library;
+use crate::module::CODE_ALIGNMENT;
+use crate::{CompiledKernel, define};
+
+/// Code refers to other code by a signed 32-bit distance, so one image is kept well within that.
+const MAX_BYTES: usize = 1 << 30;
 
 /// Code that can run. It is unmapped when this is dropped.
-#[derive(Debug)]
 pub struct Image {
-    /// None if there is no code, so that a program without kernels needs no executable memory.
-    mapping: Option<Mmap>,
-    starts: Vec<usize>,
+    /// Never locked: the mutex is only what lets threads share an image.
+    _module: Mutex<JITModule>,
+    entries: Vec<Entry>,
 }
 
 impl Image {
-    /// Loads each named piece of code. With `TENLIFT_PERF_MAP=1`, also tells `perf` their names.
-    pub fn load(kernels: &[(&str, &[u8])]) -> Result<Image> {
-        let (mut starts, mut size) = (Vec::with_capacity(kernels.len()), 0);
-        for (_, code) in kernels {
-            starts.push(size);
-            size += code.len().next_multiple_of(CODE_ALIGNMENT);
-        }
-        if size == 0 {
-            return Ok(Image { mapping: None, starts });
-        }
-        let mut writable = MmapMut::map_anon(size)
-            .map_err(|cause| error!(Limit, "cannot map {size} bytes for compiled code: {cause}"))?;
-        for (&start, (_, code)) in starts.iter().zip(kernels) {
-            writable[start..][..code.len()].copy_from_slice(code);
-        }
-        let mapping = writable
-            .make_exec()
+    /// Loads kernels that were compiled for this host. With `TENLIFT_PERF_MAP=1`, also tells `perf` their names.
+    pub fn load(kernels: &[CompiledKernel]) -> Result<Image> {
+        let functions = || kernels.iter().flat_map(|kernel| &kernel.functions);
+        // Any relocation may need a word for the address of an import.
+        let bytes = functions()
+            .map(|code| (code.bytes.len() + code.relocations.len() * CODE_ALIGNMENT).next_multiple_of(CODE_ALIGNMENT));
+        let mut builder = JITBuilder::new(cranelift_module::default_libcall_names())
+            .map_err(|cause| error!(Unsupported, "cannot load code on this processor: {cause}"))?;
+        builder.memory_provider(Box::new(OneMapping::new(bytes.sum())?)).symbol_lookup_fn(Box::new(library::address));
+        let mut module = JITModule::new(builder);
+        let ids = define(&mut module, kernels)?;
+        module
+            .finalize_definitions()
             .map_err(|cause| error!(Io, "this process may not make memory executable, which a JIT needs: {cause}"))?;
-        #[cfg(all(target_arch = "aarch64", unix))]
-        flush_instruction_cache(&mapping);
-        let image = Image { mapping: Some(mapping), starts };
+
         if std::env::var_os("TENLIFT_PERF_MAP").is_some_and(|value| value == "1") {
-            image.append_perf_map(kernels)?;
+            let lines = ids.iter().flatten().zip(functions()).map(|(&id, code)| {
+                let name = module.declarations().get_function_decl(id).linkage_name(id);
+                format!("{:x} {:x} {name}\n", module.get_finalized_function(id).addr(), code.bytes.len())
+            });
+            // `perf` looks here and nowhere else.
+            let path = format!("/tmp/perf-{}.map", std::process::id());
+            let file = std::fs::File::options().create(true).append(true).open(&path);
+            file.and_then(|mut file| file.write_all(lines.collect::<String>().as_bytes()))
+                .map_err(|cause| error!(Io, "cannot write {path}: {cause}"))?;
         }
-        Ok(image)
-    }
-
-    /// Where the code at `position` starts.
-    pub fn address(&self, position: usize) -> *const u8 {
-        self.mapping.as_deref().unwrap_or_default()[self.starts[position]..].as_ptr()
-    }
-
-    /// The code at `position` as a kernel. It may be called while the image lasts, if it was compiled for this host.
-    pub fn entry(&self, position: usize) -> Entry {
         // SAFETY: the address is not null, and calling the result is itself unsafe.
-        unsafe { std::mem::transmute::<*const u8, Entry>(self.address(position)) }
+        let entry = |id| unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
+        Ok(Image { entries: ids.iter().map(|ids| entry(ids[0])).collect(), _module: module.into() })
     }
 
-    fn append_perf_map(&self, kernels: &[(&str, &[u8])]) -> Result<()> {
-        let mut lines = String::new();
-        for (position, (name, code)) in kernels.iter().enumerate() {
-            let (address, name) = (self.address(position).addr(), name.escape_debug());
-            let _ = writeln!(lines, "{address:x} {:x} tenlift:{name}", code.len());
-        }
-        // `perf` looks here and nowhere else.
-        let path = format!("/tmp/perf-{}.map", std::process::id());
-        let file = OpenOptions::new().create(true).append(true).open(&path);
-        file.and_then(|mut file| file.write_all(lines.as_bytes()))
-            .map_err(|cause| error!(Io, "cannot write {path}: {cause}"))
+    /// The kernel at `position`, which may be called while the image lasts.
+    pub fn entry(&self, position: usize) -> Entry {
+        self.entries[position]
     }
 }
 
-/// On Arm, instruction fetch does not see recent stores by itself.
-#[cfg(all(target_arch = "aarch64", unix))]
-fn flush_instruction_cache(code: &[u8]) {
-    unsafe extern "C" {
-        fn __clear_cache(begin: *const u8, end: *const u8);
+/// Takes one block from the JIT's own allocator, and hands it out in order. Left to itself, that allocator maps each
+/// function anywhere, perhaps out of reach of the others, and never frees it.
+struct OneMapping {
+    system: SystemMemoryProvider,
+    /// The addresses that are still free.
+    free: std::ops::Range<usize>,
+}
+
+impl OneMapping {
+    /// For no bytes nothing is mapped, so a program without kernels needs no executable memory.
+    fn new(bytes: usize) -> Result<OneMapping> {
+        ensure!(bytes <= MAX_BYTES, Limit, "the code of one program is larger than {} MiB", MAX_BYTES >> 20);
+        let mut system = SystemMemoryProvider::new();
+        let start = system.allocate(bytes, CODE_ALIGNMENT as u64, JITMemoryKind::Executable);
+        let start = start.map_err(|cause| error!(Limit, "cannot map {bytes} bytes for compiled code: {cause}"))?;
+        Ok(OneMapping { system, free: start.expose_provenance()..start.addr() + bytes })
     }
-    let range = code.as_ptr_range();
-    // SAFETY: the range is mapped.
-    unsafe { __clear_cache(range.start, range.end) }
+}
+
+impl JITMemoryProvider for OneMapping {
+    /// The only data are the addresses of imports. They are read-only, so they can lie among the code.
+    fn allocate(&mut self, size: usize, align: u64, _: JITMemoryKind) -> io::Result<*mut u8> {
+        let start = self.free.start.next_multiple_of(align as usize);
+        self.free.start = Some(start + size).filter(|&end| end <= self.free.end).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(std::ptr::with_exposed_provenance_mut(start))
+    }
+
+    fn finalize(&mut self, protection: BranchProtection) -> ModuleResult<()> {
+        self.system.finalize(protection)
+    }
+
+    /// Dropping does it.
+    unsafe fn free_memory(&mut self) {}
+}
+
+impl Drop for OneMapping {
+    fn drop(&mut self) {
+        // SAFETY: this goes with its image, after which no kernel may be called.
+        unsafe { self.system.free_memory() }
+    }
 }

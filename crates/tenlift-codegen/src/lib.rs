@@ -1,43 +1,80 @@
-//! Native code generation for tenlift: a scheduled kernel is lowered to a small vector IR, which a back end compiles.
-//! Nothing here knows of ops or graphs, or decides how a loop is scheduled.
+//! Native code generation for tenlift. Nothing here knows of ops or graphs, or decides how a loop is scheduled.
+//!
+//! [`compile`] lowers a kernel to functions of the [vector IR](ir), and gives each to a back end: `portable`, which is
+//! Cranelift, or `wide`, our own emitter. It shares no state, so kernels compile in parallel. [`define`] then hands
+//! the code to a Cranelift module, and [`Image`] is such a module loaded into this process.
 
 mod image;
 pub mod ir;
-pub mod link;
 mod lower;
 pub mod math;
+mod module;
 mod portable;
 mod wide;
+
+use std::fmt::Write;
 
 use tenlift_core::{Int, Result, Target, Tier, Var};
 use tenlift_loops::Kernel;
 
 pub use image::Image;
-pub use link::Listings;
+pub use module::{MachineCode, Relocation, define};
+
+/// Which texts to keep beside the machine code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Listings {
+    /// What each back end was given: Cranelift's IR, or the vector IR for the wide emitter.
+    pub clif: bool,
+    pub asm: bool,
+}
 
 /// The machine code of a kernel, and what it takes to run it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct CompiledKernel {
     pub name: String,
-    /// An [`Entry`](tenlift_core::abi::Entry) that runs at any multiple of 64. Its arguments are the kernel's
-    /// parameters and then its [sizes](Kernel::sizes).
-    pub code: Vec<u8>,
+    /// The first is an [`Entry`](tenlift_core::abi::Entry), which takes the kernel's parameters and then its
+    /// [sizes](Kernel::sizes). The others are the tasks of its parallel loops.
+    pub functions: Vec<MachineCode>,
     /// The bytes that [`Services::scratch`](tenlift_core::abi::Services::scratch) must have.
     pub shared_scratch: Int,
     /// The bytes of scratch memory that each running task must have.
     pub thread_scratch: Int,
     /// The tier that compiled each loop, in the order of their variables. One that can never run is left out.
     pub loops: Vec<(Var, Tier)>,
-    /// Empty unless [`Listings::clif`] asked for it.
+    /// The texts that [`Listings`] asked for.
     pub clif: String,
-    /// Empty unless [`Listings::asm`] asked for it.
     pub asm: String,
 }
 
 /// Compiles a kernel that has passed [`Kernel::verify`].
 pub fn compile(kernel: &Kernel, target: &Target, listings: Listings) -> Result<CompiledKernel> {
     let lower::Lowered { functions, loops, shared_scratch, thread_scratch } = lower::lower(kernel, target)?;
-    let link::Linked { code, tiers, clif, asm } = link::link(functions, target, listings)?;
-    let loops = loops.into_iter().map(|(var, function)| (var, tiers[function])).collect();
-    Ok(CompiledKernel { name: kernel.name.clone(), code, shared_scratch, thread_scratch, loops, clif, asm })
+    let compiled = compile_functions(functions, listings)?;
+    let loops = loops.into_iter().map(|(var, function)| (var, compiled.functions[function].tier)).collect();
+    Ok(CompiledKernel { shared_scratch, thread_scratch, loops, ..compiled })
 }
+
+/// Compiles `functions`, which refer to each other by position, as a kernel with the name of the first.
+pub fn compile_functions(functions: Vec<ir::Function>, listings: Listings) -> Result<CompiledKernel> {
+    let mut kernel = CompiledKernel { name: functions[0].name.clone(), ..CompiledKernel::default() };
+    for mut function in functions {
+        function.remove_dead_code();
+        if cfg!(debug_assertions) {
+            function.verify()?;
+        }
+        let (code, clif, asm) = match wide::tables(function.target.tier).filter(|_| function.uses_vectors()) {
+            Some(tables) => wide::compile(&function, tables, listings)?,
+            None => portable::compile(&function, listings)?,
+        };
+        for (listing, text) in [(&mut kernel.clif, clif), (&mut kernel.asm, asm)] {
+            if let Some(text) = text {
+                let _ = writeln!(listing, "; {} ({})\n{}\n", code.name, code.tier, text.trim_end());
+            }
+        }
+        kernel.functions.push(code);
+    }
+    Ok(kernel)
+}
+
+/// What a back end gives: the code, and its `clif` and `asm` texts if they were asked for.
+type BackEndOutput = (MachineCode, Option<String>, Option<String>);

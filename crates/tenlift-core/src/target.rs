@@ -1,4 +1,6 @@
 //! What the scheduler and the back ends need to know about a processor.
+//!
+//! Each tier is described once, in [`Target::ALL`]. Everything else reads widths, registers and features from there.
 
 use std::fmt;
 use std::sync::OnceLock;
@@ -14,28 +16,23 @@ pub enum Architecture {
     AArch64,
 }
 
-/// The widest vectors that generated code uses.
+/// A set of instructions that generated code may use. Later ones are wider.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Tier {
-    /// 128-bit vectors, on any processor.
+    /// What Cranelift can generate, on any processor.
     Portable,
-    /// AVX2, FMA, F16C and BMI2.
+    /// AVX2, on x86-64.
     Avx2,
 }
 
 impl Tier {
+    /// The tier that rules out no other.
+    pub const WIDEST: Tier = Tier::Avx2;
+
     /// The widest tier that this processor runs.
     pub fn native() -> Tier {
-        // The wide emitter knows the System V calling convention alone.
-        #[cfg(all(target_arch = "x86_64", not(windows)))]
-        {
-            use std::arch::is_x86_feature_detected as has;
-            if has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2") {
-                return Tier::Avx2;
-            }
-        }
-        Tier::Portable
+        Target::host(Tier::WIDEST).tier
     }
 }
 
@@ -79,8 +76,18 @@ impl Caches {
 pub struct Target {
     /// The instruction set.
     pub architecture: Architecture,
-    /// The widest vectors to use.
+    /// The part of it to use.
     pub tier: Tier,
+    /// What the processor must have beyond its architecture's baseline, as Rust's `target_feature` spells it.
+    pub features: &'static [&'static str],
+    /// The bytes in a vector register.
+    pub vector_bytes: usize,
+    /// The number of vector registers.
+    pub vector_registers: usize,
+    /// The sizes, in bytes, of the elements that one instruction can load or store under a mask.
+    pub masked_sizes: &'static [usize],
+    /// The integers of which one instruction multiplies neighbours and adds the products up in 32-bit lanes.
+    pub dot_products: &'static [DType],
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
     /// The caches to block for.
@@ -89,40 +96,84 @@ pub struct Target {
     pub is_host: bool,
 }
 
+const SSE2: Target = Target {
+    architecture: Architecture::X86_64,
+    tier: Tier::Portable,
+    features: &[],
+    vector_bytes: 16,
+    vector_registers: 16,
+    masked_sizes: &[],
+    dot_products: &[DType::I16],
+    fma: false,
+    caches: Caches::TYPICAL,
+    is_host: false,
+};
+
+const AVX2: Target = Target {
+    tier: Tier::Avx2,
+    features: &["avx", "avx2", "bmi1", "bmi2", "f16c", "fma"],
+    vector_bytes: 32,
+    masked_sizes: &[4, 8],
+    fma: true,
+    ..SSE2
+};
+
+const NEON: Target =
+    Target { architecture: Architecture::AArch64, vector_registers: 32, dot_products: &[], fma: true, ..SSE2 };
+
 impl Target {
-    /// This processor, using vectors no wider than `tier`'s.
-    pub fn host(tier: Tier) -> Target {
+    /// A typical processor for each tier of each architecture, the narrower tiers first.
+    pub const ALL: &[Target] = &[SSE2, AVX2, NEON];
+
+    /// This processor, in the widest tier up to `limit` that it has every feature of.
+    pub fn host(limit: Tier) -> Target {
         static CACHES: OnceLock<Caches> = OnceLock::new();
-        #[cfg(target_arch = "x86_64")]
-        let (architecture, fma) = (Architecture::X86_64, std::arch::is_x86_feature_detected!("fma"));
-        #[cfg(not(target_arch = "x86_64"))]
-        let (architecture, fma) = (Architecture::AArch64, true);
-        let caches = *CACHES.get_or_init(Caches::native);
-        Target { architecture, tier: tier.min(Tier::native()), fma, caches, is_host: true }
+        let architecture = if cfg!(target_arch = "x86_64") { Architecture::X86_64 } else { Architecture::AArch64 };
+        // The wide emitter knows the System V calling convention alone.
+        let limit = if cfg!(windows) { Tier::Portable } else { limit };
+        let runs = |target: &Target| target.features.iter().all(|feature| host_has(feature));
+        let target = Target::widest(architecture, |target| target.tier <= limit && runs(target));
+        let (fma, caches) = (target.fma || host_has("fma"), *CACHES.get_or_init(Caches::native));
+        Target { fma, caches, is_host: true, ..target }
     }
 
-    /// A typical processor of its kind. The code is the same on every machine, and is for reading, not running.
-    pub fn generic(architecture: Architecture, tier: Tier) -> Target {
-        let arm = architecture == Architecture::AArch64;
-        let tier = if arm { Tier::Portable } else { tier };
-        Target { architecture, tier, fma: arm || tier > Tier::Portable, caches: Caches::TYPICAL, is_host: false }
+    /// A typical processor of its kind, in its widest tier up to `limit`. The code is the same on every machine.
+    pub fn generic(architecture: Architecture, limit: Tier) -> Target {
+        Target::widest(architecture, |target| target.tier <= limit)
     }
 
-    /// Bytes in a vector register.
-    pub fn vector_bytes(&self) -> usize {
-        match self.tier {
-            Tier::Portable => 16,
-            Tier::Avx2 => 32,
-        }
+    fn widest(architecture: Architecture, suits: impl Fn(&Target) -> bool) -> Target {
+        let found = Target::ALL.iter().rfind(|target| target.architecture == architecture && suits(target));
+        *found.expect("every architecture has a portable tier, which needs no feature")
     }
 
     /// The number of vector registers.
     pub fn vector_registers(&self) -> usize {
-        if self.architecture == Architecture::AArch64 { 32 } else { 16 }
+        self.vector_registers
     }
 
     /// How many values of `dtype` a register holds while they are computed on. Narrow ones take 32 bits each.
     pub fn lanes(&self, dtype: DType) -> usize {
-        self.vector_bytes() / dtype.size().max(4)
+        self.vector_bytes / dtype.size().max(4)
     }
+}
+
+/// Whether this processor has `feature`.
+#[cfg(target_arch = "x86_64")]
+fn host_has(feature: &str) -> bool {
+    // The standard library's test takes only a literal, so every name that a target uses is listed again here.
+    macro_rules! one_of {
+        ($($name:tt)+) => {
+            match feature {
+                $($name => std::arch::is_x86_feature_detected!($name),)+
+                _ => unreachable!("there is no test for the feature `{feature}`"),
+            }
+        };
+    }
+    one_of!("avx" "avx2" "bmi1" "bmi2" "f16c" "fma")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn host_has(_feature: &str) -> bool {
+    false
 }

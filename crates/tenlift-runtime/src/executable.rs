@@ -19,8 +19,8 @@ use crate::store::{Store, StoredBuffers};
 /// A kernel that is loaded and can be called.
 pub struct KernelCode {
     pub entry: Entry,
-    /// The machine code, by which the store knows the kernel.
-    pub code: Vec<u8>,
+    /// Bytes that are equal only for kernels that do the same, by which the store knows the kernel.
+    pub identity: Vec<u8>,
     /// The symbols whose values follow the parameters.
     pub sizes: Vec<Symbol>,
     /// Bytes of scratch for the locals outside parallel loops.

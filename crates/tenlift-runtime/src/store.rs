@@ -65,7 +65,7 @@ impl Store {
         let mut codes = FxHashMap::default();
         for launch in &compiled.module.init {
             let code =
-                *codes.entry(launch.kernel).or_insert_with(|| self.recipe(&compiled.kernels[launch.kernel].code));
+                *codes.entry(launch.kernel).or_insert_with(|| self.recipe(&compiled.kernels[launch.kernel].identity));
             let reads: Vec<_> = launch.reads().iter().map(|read| recipes.get(read).copied()).collect();
             for (position, &write) in launch.writes().iter().enumerate() {
                 recipes.insert(write, self.recipe((code, &reads, position)));

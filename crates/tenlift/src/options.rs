@@ -22,7 +22,7 @@ pub enum Isa {
     Native,
     /// 128-bit vectors, on any processor.
     Portable,
-    /// AVX2 with FMA, on x86-64.
+    /// AVX2 with FMA, F16C, BMI1 and BMI2, on x86-64.
     Avx2,
 }
 
@@ -217,14 +217,20 @@ impl Settings {
 }
 
 fn target(triple: Option<&str>, isa: Isa) -> Result<Target> {
-    let tier = if isa == Isa::Portable { Tier::Portable } else { Tier::Avx2 };
+    let tier = match isa {
+        Isa::Native => Tier::WIDEST,
+        Isa::Portable => Tier::Portable,
+        Isa::Avx2 => Tier::Avx2,
+    };
     let target = match triple.map(|triple| (triple, triple.split('-').next())) {
         None => Target::host(tier),
         Some((_, Some("x86_64"))) => Target::generic(Architecture::X86_64, tier),
         Some((_, Some("aarch64" | "arm64"))) => Target::generic(Architecture::AArch64, tier),
         Some((triple, _)) => bail!(Unsupported, "unknown target `{triple}`: it must start with x86_64 or aarch64"),
     };
-    let available = isa != Isa::Avx2 || target.tier == Tier::Avx2;
-    ensure!(available, Unsupported, "{} does not have AVX2 and FMA", triple.unwrap_or("this processor"));
+    if isa != Isa::Native && target.tier != tier {
+        let needed = Target::ALL.iter().find(|it| it.tier == tier).map_or(String::new(), |it| it.features.join(", "));
+        bail!(Unsupported, "{} cannot run the `{tier}` tier, which needs {needed}", triple.unwrap_or("this processor"));
+    }
     Ok(target)
 }

@@ -47,11 +47,11 @@ impl Specialization {
         });
         let functions = functions.collect::<Result<_>>()?;
         let executable = run.timed("init", || {
-            let library = Image::load(&kernels.iter().map(|it| (&*it.name, &*it.code)).collect::<Vec<_>>())?;
+            let library = Image::load(&kernels)?;
             let kernels = kernels.into_iter().zip(&module.kernels).enumerate().map(|(position, (kernel, info))| {
-                let entry = library.entry(position);
+                let (entry, identity) = (library.entry(position), kernel.identity());
                 let (shared_scratch, thread_scratch) = (kernel.shared_scratch, kernel.thread_scratch);
-                KernelCode { entry, code: kernel.code, sizes: info.kernel.sizes(), shared_scratch, thread_scratch }
+                KernelCode { entry, identity, sizes: info.kernel.sizes(), shared_scratch, thread_scratch }
             });
             let kernels = kernels.collect();
             let compiled = Compiled { signature, module, plan, kernels, library: Box::new(library), functions };

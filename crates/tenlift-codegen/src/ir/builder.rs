@@ -4,6 +4,7 @@
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
+use tenlift_core::Target;
 
 use super::{Block, BlockData, Function, Inst, Lane, Node, Slot, Type, Value, Values};
 
@@ -34,10 +35,10 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// A function that takes `parameters` values of `i64`, and whose vectors are `vector_bytes` wide.
-    pub fn new(name: impl Into<String>, parameters: usize, vector_bytes: usize) -> Builder {
+    /// A function that takes `parameters` values of `i64`.
+    pub fn new(name: impl Into<String>, parameters: usize, target: &Target) -> Builder {
         let (nodes, blocks, slots) = (PrimaryMap::new(), PrimaryMap::new(), PrimaryMap::new());
-        let function = Function { name: name.into(), vector_bytes, fma: true, nodes, blocks, slots };
+        let function = Function { name: name.into(), target: *target, nodes, blocks, slots };
         let mut builder = Builder {
             function,
             transient: None,
@@ -49,16 +50,8 @@ impl Builder {
         builder
     }
 
-    /// Says whether the target rounds [`Inst::MulAdd`] once, as it is otherwise taken to.
-    #[must_use]
-    pub fn with_fma(mut self, fma: bool) -> Builder {
-        self.function.fma = fma;
-        self
-    }
-
-    /// Whether [`Inst::MulAdd`] rounds once.
-    pub fn has_fma(&self) -> bool {
-        self.function.fma
+    pub fn target(&self) -> &Target {
+        &self.function.target
     }
 
     /// The finished function, dead code and all.
@@ -84,7 +77,7 @@ impl Builder {
 
     /// The vector type of `lane`.
     pub fn vector_type(&self, lane: Lane) -> Type {
-        Type::vector(lane, self.function.vector_bytes)
+        Type::vector(lane, self.target().vector_bytes)
     }
 
     /// How many loops and `if`s are open.

@@ -1,8 +1,6 @@
 //! The builder's method for each instruction, and the few compositions that every client needs.
 
-use super::{
-    Address, BinaryOp, Builder, Callee, Condition, Conversion, Extent, Inst, Lane, Storage, Type, UnaryOp, Value,
-};
+use super::{Address, BinaryOp, Builder, Condition, Conversion, Extent, Inst, Lane, Storage, Type, UnaryOp, Value};
 
 macro_rules! shorthands {
     ($method:ident $kind:ident: $($name:ident $variant:ident),+) => {
@@ -52,7 +50,7 @@ impl Builder {
 
     /// The address of room for eight vectors that the whole function shares, so nothing may be left in it.
     pub fn transient_slot(&mut self) -> Value {
-        let bytes = 8 * self.function.vector_bytes as u32;
+        let bytes = 8 * self.target().vector_bytes as u32;
         let slot = *self.transient.get_or_insert_with(|| self.function.slots.push(bytes));
         self.push(Inst::SlotAddress(slot), Type::I64)
     }
@@ -199,6 +197,27 @@ impl Builder {
         self.push(Inst::Reduce(op, vector), self.ty(vector).element())
     }
 
+    /// [`Inst::Reduce`] spelled out: `combine` merges the vector with its halves swapped, then its quarters, and so on.
+    pub fn reduce_by_shuffles(
+        &mut self,
+        vector: Value,
+        combine: impl Fn(&mut Builder, Value, Value) -> Value,
+    ) -> Value {
+        let lanes = self.ty(vector).lanes;
+        let combined = (0..lanes.ilog2()).rev().fold(vector, |vector, level| {
+            let other = self.shuffle(vector, vector, &(0..lanes).map(|lane| lane ^ 1 << level).collect::<Vec<_>>());
+            combine(self, vector, other)
+        });
+        self.extract(combined, 0)
+    }
+
+    /// `address` as one value.
+    pub fn pointer(&mut self, address: Address) -> Value {
+        let scaled = address.index.map(|index| self.binary_with(BinaryOp::Shl, index, address.scale.ilog2().into()));
+        let sum = scaled.map_or(address.base, |scaled| self.add(address.base, scaled));
+        self.binary_with(BinaryOp::Add, sum, address.offset.into())
+    }
+
     /// A scalar integer that is zero unless some lane of `mask` is set. It is a condition for an `if`, and no mask.
     pub fn any(&mut self, mask: Value) -> Value {
         if self.ty(mask).is_vector() { self.push(Inst::MaskBits(mask), Type::I32) } else { mask }
@@ -236,8 +255,8 @@ impl Builder {
     }
 
     /// [`Inst::Gather`].
-    pub fn gather(&mut self, ty: Type, address: Address, storage: Storage, mask: Option<Value>) -> Value {
-        self.push(Inst::Gather { address, storage, mask }, ty)
+    pub fn gather(&mut self, ty: Type, address: Address, mask: Option<Value>) -> Value {
+        self.push(Inst::Gather { address, mask }, ty)
     }
 
     /// [`Inst::Prefetch`], unless one in scope names what is likely to be the same line.
@@ -247,8 +266,8 @@ impl Builder {
     }
 
     /// [`Inst::Call`]. `result` may be [`Type::VOID`].
-    pub fn call(&mut self, callee: Callee, arguments: &[Value], result: Type) -> Value {
-        self.push(Inst::Call(callee, arguments.into()), result)
+    pub fn call(&mut self, function: Value, arguments: &[Value], result: Type) -> Value {
+        self.push(Inst::Call(function, arguments.into()), result)
     }
 
     /// Ends the function with `status` if `condition` is not zero, which is unlikely.

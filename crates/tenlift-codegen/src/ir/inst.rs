@@ -37,7 +37,7 @@ pub enum BinaryOp {
     DivUnsigned,
     Rem,
     RemUnsigned,
-    /// The high half of the product of unsigned scalar integers.
+    /// The high half of the unsigned product of two scalar `i64`s.
     MulHighUnsigned,
     /// `if a < b { a } else { b }`, so `b` if either is NaN.
     Min,
@@ -164,26 +164,17 @@ pub enum Extent {
     First(Value),
     /// The lanes in which this mask is set.
     Masked(Value),
-    /// For loads: one element, in every lane.
+    /// For loads of [`Storage::Lane`]: one element, in every lane.
     Broadcast,
 }
 
-/// An `extern "C"` function of this process.
+/// Something outside a function, whose address is known only once the code is loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Helper {
-    /// The name in dumps.
-    pub name: &'static str,
-    pub address: usize,
-}
-
-/// What a call calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Callee {
-    Helper(Helper),
-    /// Another function of the same kernel, by its position.
+pub enum Global {
+    /// A function of the same kernel, by its position.
     Function(u32),
-    /// The function at this address.
-    Pointer(Value),
+    /// A word that holds the address of the C math library's function of this name.
+    Import(&'static str),
 }
 
 /// An instruction. Its type is in its [`Node`](super::Node).
@@ -195,10 +186,8 @@ pub enum Inst {
     Constant(u64),
     /// A vector with these bits in its lanes.
     Lanes(Box<[u64]>),
-    /// The address of a slot.
     SlotAddress(Slot),
-    /// The address of another function of the same kernel.
-    FunctionAddress(u32),
+    GlobalAddress(Global),
     Unary(UnaryOp, Value),
     Binary(BinaryOp, Value, Value),
     /// `a * b + c` on floats, rounded once where the target has the instruction. Negated operands cost nothing.
@@ -246,13 +235,12 @@ pub enum Inst {
     /// A load with an index for each lane. The indices are as wide as the lanes. Lanes outside `mask` are zero.
     Gather {
         address: Address,
-        storage: Storage,
         mask: Option<Value>,
     },
     /// A hint to bring a line, which need not exist, into the second-level cache.
     Prefetch(Address),
-    /// A call with at most six scalar arguments, and a scalar result or none.
-    Call(Callee, Values),
+    /// Calls the function at an address, with at most six scalar arguments, and a scalar result or none.
+    Call(Value, Values),
     /// Runs `body` for `begin`, `begin + step` and so on below `end`, perhaps never. `step` is positive.
     Loop {
         begin: Value,
@@ -279,7 +267,7 @@ macro_rules! each_operand {
     ($inst:expr, $visit:expr) => {{
         let mut visit = $visit;
         match $inst {
-            Inst::Parameter | Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::FunctionAddress(_) => {}
+            Inst::Parameter | Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::GlobalAddress(_) => {}
             Inst::Unary(_, a)
             | Inst::Convert(_, a)
             | Inst::Widen { value: a, .. }
@@ -293,55 +281,26 @@ macro_rules! each_operand {
             | Inst::Compare(_, a, b)
             | Inst::Narrow(_, a, b)
             | Inst::Insert(a, b, _)
-            | Inst::Shuffle(a, b, _) => {
-                visit(a);
-                visit(b);
-            }
-            Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) => {
-                visit(a);
-                visit(b);
-                visit(c);
-            }
+            | Inst::Shuffle(a, b, _) => [a, b].into_iter().for_each(visit),
+            Inst::MulAdd(a, b, c) | Inst::Select(a, b, c) => [a, b, c].into_iter().for_each(visit),
             Inst::Load { address: Address { base, index, .. }, extent, .. } => {
-                visit(base);
-                if let Some(index) = index {
-                    visit(index);
-                }
+                [base].into_iter().chain(index).for_each(&mut visit);
                 if let Extent::First(a) | Extent::Masked(a) = extent {
                     visit(a);
                 }
             }
             Inst::Store { address: Address { base, index, .. }, extent, value, .. } => {
-                visit(value);
-                visit(base);
-                if let Some(index) = index {
-                    visit(index);
-                }
+                [value, base].into_iter().chain(index).for_each(&mut visit);
                 if let Extent::First(a) | Extent::Masked(a) = extent {
                     visit(a);
                 }
             }
-            Inst::Gather { address: Address { base, index, .. }, mask, .. } => {
-                visit(base);
-                [index, mask].into_iter().flatten().for_each(visit);
+            Inst::Gather { address: Address { base, index, .. }, mask } => {
+                [base].into_iter().chain(index).chain(mask).for_each(visit)
             }
-            Inst::Prefetch(Address { base, index, .. }) => {
-                visit(base);
-                if let Some(index) = index {
-                    visit(index);
-                }
-            }
-            Inst::Call(callee, arguments) => {
-                if let Callee::Pointer(a) = callee {
-                    visit(a);
-                }
-                arguments.into_iter().for_each(visit);
-            }
-            Inst::Loop { begin, end, initial, .. } => {
-                visit(begin);
-                visit(end);
-                initial.into_iter().for_each(visit);
-            }
+            Inst::Prefetch(Address { base, index, .. }) => [base].into_iter().chain(index).for_each(visit),
+            Inst::Call(function, arguments) => [function].into_iter().chain(arguments).for_each(visit),
+            Inst::Loop { begin, end, initial, .. } => [begin, end].into_iter().chain(initial).for_each(visit),
         }
     }};
 }
@@ -369,7 +328,7 @@ impl Inst {
 
     /// Whether this is a constant of some kind. Those stand in no block: a back end makes them where it needs them.
     pub fn floats(&self) -> bool {
-        matches!(self, Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::FunctionAddress(_))
+        matches!(self, Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::GlobalAddress(_))
     }
 
     /// Whether the instruction must run even if nothing uses its value. A loop or an `if` has only its blocks' effects.

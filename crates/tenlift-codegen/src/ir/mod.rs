@@ -17,9 +17,10 @@ mod verify;
 use std::ops::Index;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
+use tenlift_core::Target;
 
 pub use builder::Builder;
-pub use inst::{Address, BinaryOp, Callee, Condition, Conversion, Extent, Helper, Inst, Storage, UnaryOp, Values};
+pub use inst::{Address, BinaryOp, Condition, Conversion, Extent, Global, Inst, Storage, UnaryOp, Values};
 pub use types::{Lane, Type};
 
 /// An instruction, and the value that it gives if it gives one.
@@ -60,10 +61,8 @@ pub struct BlockData {
 #[derive(Clone, Debug)]
 pub struct Function {
     pub name: String,
-    /// The width of every vector in the function.
-    pub vector_bytes: usize,
-    /// Whether [`Inst::MulAdd`] rounds once.
-    pub fma: bool,
+    /// Every vector in the function fills one of its registers.
+    pub target: Target,
     pub nodes: PrimaryMap<Value, Node>,
     pub blocks: PrimaryMap<Block, BlockData>,
     /// The size of each slot in bytes.
@@ -87,6 +86,22 @@ impl Function {
     /// As [`Function::constant`], but sign-extended.
     pub fn integer(&self, value: Value) -> Option<i64> {
         self.constant(value).map(|bits| self.ty(value).lane.signed(bits))
+    }
+
+    /// Whether `test` holds for some instruction that is in a block.
+    pub fn any(&self, mut test: impl FnMut(Value) -> bool) -> bool {
+        let mut found = false;
+        self.walk(Function::BODY, &mut |value| found = found || test(value));
+        found
+    }
+
+    /// Whether any instruction gives or reads a vector.
+    pub fn uses_vectors(&self) -> bool {
+        self.any(|value| {
+            let mut found = self.ty(value).is_vector();
+            self[value].for_each_operand(|operand| found |= self.ty(operand).is_vector());
+            found
+        })
     }
 
     /// Calls `visit` on each instruction of `block` at any depth, a loop or an `if` before those inside it.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use super::{Address, Block, Callee, Extent, Function, Inst, Lane, Storage, Type, Value};
+use super::{Address, Block, Extent, Function, Global, Inst, Lane, Storage, Type, Value};
 
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -12,6 +12,15 @@ impl Display for Function {
         }
         self.write_block(f, Function::BODY, 1)?;
         writeln!(f, "}}")
+    }
+}
+
+impl Display for Global {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Global::Function(position) => write!(f, "function{position}"),
+            Global::Import(name) => f.write_str(name),
+        }
     }
 }
 
@@ -40,7 +49,7 @@ impl Function {
     pub fn describe(&self, value: Value) -> String {
         let one = |value: &Value| self.operand(*value);
         let text = match &self[value] {
-            Inst::Parameter | Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::FunctionAddress(_) => {
+            Inst::Parameter | Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::GlobalAddress(_) => {
                 one(&value)
             }
             Inst::Unary(op, a) => format!("{} {}", name(op), one(a)),
@@ -63,13 +72,11 @@ impl Function {
             Inst::Store { address, storage, extent, value } => {
                 format!("store{} = {}", self.access(address, *storage, *extent), one(value))
             }
-            Inst::Gather { address, storage, mask } => {
-                format!("gather{}", self.access(address, *storage, mask.map_or(Extent::All, Extent::Masked)))
+            Inst::Gather { address, mask } => {
+                format!("gather{}", self.access(address, Storage::Lane, mask.map_or(Extent::All, Extent::Masked)))
             }
             Inst::Prefetch(address) => format!("prefetch{}", self.access(address, Storage::Lane, Extent::All)),
-            Inst::Call(Callee::Helper(helper), arguments) => format!("call {}({})", helper.name, self.list(arguments)),
-            Inst::Call(Callee::Function(number), arguments) => format!("call @{number}({})", self.list(arguments)),
-            Inst::Call(Callee::Pointer(a), arguments) => format!("call {}({})", one(a), self.list(arguments)),
+            Inst::Call(function, arguments) => format!("call {}({})", one(function), self.list(arguments)),
             Inst::Loop { begin, end, step, initial, body, .. } => {
                 let parameters = &self[*body].parameters;
                 let carried =
@@ -106,7 +113,7 @@ impl Function {
             Inst::Constant(bits) => number(bits),
             Inst::Lanes(lanes) => format!("<{}>", lanes.iter().map(number).collect::<Vec<_>>().join(", ")),
             Inst::SlotAddress(slot) => slot.to_string(),
-            Inst::FunctionAddress(number) => format!("@{number}"),
+            Inst::GlobalAddress(global) => global.to_string(),
             _ => value.to_string(),
         }
     }

@@ -10,7 +10,7 @@ impl Function {
     /// instruction with its operands already copied, and `Builder::push` leaves that as it is.
     pub fn rewrite(&self, emit: impl FnMut(&mut Builder, Inst, Type) -> Value) -> Function {
         let parameters = &self[Function::BODY].parameters;
-        let mut builder = Builder::new(self.name.clone(), parameters.len(), self.vector_bytes).with_fma(self.fma);
+        let mut builder = Builder::new(self.name.clone(), parameters.len(), &self.target);
         builder.function.slots = self.slots.clone();
         let copies = builder.function[Function::BODY].parameters.clone();
         let mut copier = Copier { source: self, builder, emit, copies: SecondaryMap::with_capacity(self.nodes.len()) };

@@ -4,8 +4,7 @@ use cranelift_entity::EntitySet;
 use tenlift_core::{Result, ensure};
 
 use super::{
-    Address, BinaryOp, Block, Callee, Condition, Conversion, Extent, Function, Inst, Lane, Storage, Type, UnaryOp,
-    Value,
+    Address, BinaryOp, Block, Condition, Conversion, Extent, Function, Inst, Lane, Storage, Type, UnaryOp, Value,
 };
 
 impl Function {
@@ -47,11 +46,11 @@ impl Function {
         let is = |value: &Value, ty: Type| self.ty(*value) == ty;
         let scalar_integer = |value: &Value| is(value, Type::I32) || is(value, Type::I64);
         let alike = |a: &[Value], b: &[Value]| a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is(a, self.ty(*b)));
-        if ty.is_vector() && ty.bytes() != self.vector_bytes {
+        if ty.is_vector() && ty.bytes() != self.target.vector_bytes {
             return false;
         }
         match &self[value] {
-            Inst::Parameter | Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::FunctionAddress(_) => {
+            Inst::Parameter | Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::GlobalAddress(_) => {
                 false
             }
             Inst::Unary(op, a) => {
@@ -107,17 +106,16 @@ impl Function {
             Inst::Store { address, storage, extent, value } => {
                 *extent != Extent::Broadcast && self.can_access(self.ty(*value), address, Type::I64, *storage, *extent)
             }
-            Inst::Gather { address, storage, mask } => {
+            Inst::Gather { address, mask } => {
                 let extent = mask.map_or(Extent::All, Extent::Masked);
                 ty.is_vector()
                     && address.index.is_some()
-                    && self.can_access(ty, address, ty.integer(), *storage, extent)
+                    && self.can_access(ty, address, ty.integer(), Storage::Lane, extent)
             }
             Inst::Prefetch(address) => self.can_access(Type::I32, address, Type::I64, Storage::Lane, Extent::All),
-            Inst::Call(callee, arguments) => {
-                let callable = if let Callee::Pointer(pointer) = callee { is(pointer, Type::I64) } else { true };
+            Inst::Call(function, arguments) => {
                 let scalars = arguments.iter().all(|&argument| self.ty(argument).lanes == 1);
-                callable && scalars && arguments.len() <= 6 && !ty.is_vector()
+                is(function, Type::I64) && scalars && arguments.len() <= 6 && !ty.is_vector()
             }
             Inst::Loop { begin, end, step, initial, body, results } => {
                 let carried = [&self[*body].parameters[1..], &self[*body].yields, results];
@@ -138,7 +136,7 @@ impl Function {
             Extent::All => ty != Type::VOID,
             Extent::First(count) => ty.is_vector() && self.ty(count) == Type::I64,
             Extent::Masked(mask) => ty.is_vector() && self.ty(mask) == ty.integer(),
-            Extent::Broadcast => ty.is_vector(),
+            Extent::Broadcast => ty.is_vector() && storage == Storage::Lane,
         };
         lanes
             && (storage == Storage::Lane || ty.lane == Lane::I32)
@@ -155,7 +153,8 @@ impl BinaryOp {
         match self {
             Add | Sub | Mul | Min | Max | And | Or | Xor | AndNot => true,
             Div => ty.is_float() || !ty.is_vector(),
-            DivUnsigned | Rem | RemUnsigned | MulHighUnsigned => !ty.is_float() && !ty.is_vector(),
+            DivUnsigned | Rem | RemUnsigned => !ty.is_float() && !ty.is_vector(),
+            MulHighUnsigned => ty == Type::I64,
             MinUnsigned | MaxUnsigned | Shl | Shr | ShrUnsigned => !ty.is_float(),
             DotPairs => ty.is_vector() && ty.lane == Lane::I32,
         }

@@ -245,7 +245,7 @@ impl<'k> Lowering<'k> {
         let (base, running) = (self.write_out(&base), self.running(instance, lane));
         Some(self.zip([indices, running], |builder, [indices, running]| {
             let mask = (builder.function().integer(running) != Some(-1)).then_some(running);
-            builder.gather(ty, Address::indexed(base, indices, lane.bytes() as u8, 0), Storage::Lane, mask)
+            builder.gather(ty, Address::indexed(base, indices, lane.bytes() as u8, 0), mask)
         }))
     }
 

@@ -56,7 +56,7 @@ impl Lowering<'_> {
         let low = (f64::from(divisor).recip() - f64::from(high)) as f32;
         let exact = |x: f32| x.mul_add(high, x * low).to_bits() == (x / divisor).to_bits();
         let mut values = (0..256).map(|bits| Scalar::from_bits(dtype, bits).to::<f32>());
-        (self.builder.has_fma() && dtype.size() == 1 && low != 0.0 && values.all(exact)).then_some([high, low])
+        (self.survey.target.fma && dtype.size() == 1 && low != 0.0 && values.all(exact)).then_some([high, low])
     }
 
     /// `x * high + x * low`, which takes a third of the time of a division.

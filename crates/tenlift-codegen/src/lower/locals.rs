@@ -111,7 +111,7 @@ enum Cell {
 impl<'k> Lowering<'k> {
     /// The address of a register's worth of memory that lanes which do not run may read and write.
     pub(super) fn spare_memory(&mut self) -> Value {
-        *self.scratch.spare.get_or_insert_with(|| self.builder.slot(self.survey.target.vector_bytes() as u32))
+        *self.scratch.spare.get_or_insert_with(|| self.builder.slot(self.survey.target.vector_bytes as u32))
     }
 
     pub(super) fn is_in_memory(&self, buffer: BufferId) -> bool {

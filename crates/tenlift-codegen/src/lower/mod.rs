@@ -169,7 +169,7 @@ struct Lowering<'k> {
 
 impl<'k> Lowering<'k> {
     fn new(survey: &'k Survey<'k>, shared: &'k mut Shared, name: String, parameters: usize) -> Self {
-        let builder = Builder::new(name, parameters, survey.target.vector_bytes()).with_fma(survey.target.fma);
+        let builder = Builder::new(name, parameters, survey.target);
         let unbound = builder.parameter(0);
         Lowering {
             tables: &survey.kernel.tables,

@@ -4,12 +4,12 @@ use super::access::Place;
 use super::index::Polynomial;
 use super::pack::{Pack, lane_for, storage_for};
 use super::{Instance, Lowering};
-use crate::ir::{BinaryOp, Extent, Storage, Type, Value};
+use crate::ir::{BinaryOp, Builder, Extent, Inst, Storage, Type, Value};
 
 /// Lanes that lie within this many registers' worth of memory are loaded whole and shuffled.
 const MAX_WINDOWS: usize = 4;
-/// The bytes in half of a 256-bit register, within which shuffles are cheap.
-const HALF_BYTES: i64 = 16;
+/// A wide register is made of blocks of this many 32-bit lanes, within which shuffles are cheap.
+const BLOCK_LANES: usize = 4;
 
 impl Lowering<'_> {
     /// The elements at these distances from that of the first lane, unless they lie too far apart.
@@ -17,10 +17,10 @@ impl Lowering<'_> {
         let lane = lane_for(place.dtype);
         let ty = self.builder.vector_type(lane);
         if place.dtype.size() == 1
-            && let Some(starts) = byte_windows(steps)
+            && let Some(starts) = block_starts(steps, ty.lanes.into())
         {
             let bytes = self.locate(place, instance, 0);
-            return Some(self.load_bytes(place, ty, &bytes, steps, starts).into());
+            return Some(self.load_bytes(place, ty, &bytes, steps, &starts).into());
         }
         let mut plans = Windows::for_each_register(steps, ty.lanes.into())?.into_iter();
         let bytes = self.locate(place, instance, 0);
@@ -44,22 +44,24 @@ impl Lowering<'_> {
         self.builder.shuffle(blended, blended, &windows.sources)
     }
 
-    /// Each half of the register is loaded from its start as words. A lane takes the word that holds its byte, and
-    /// shifts the other three out.
-    fn load_bytes(&mut self, place: &Place, ty: Type, bytes: &Polynomial, steps: &[i64], starts: [i64; 2]) -> Value {
-        let half = Extent::First(self.builder.index(HALF_BYTES / 4));
-        let [low, high] = starts.map(|start| {
+    /// Each block of the register is loaded from its start as 32-bit words. A lane takes the word that holds its byte,
+    /// and shifts the other three bytes out.
+    fn load_bytes(&mut self, place: &Place, ty: Type, bytes: &Polynomial, steps: &[i64], starts: &[i64]) -> Value {
+        let extent = Extent::First(self.builder.index(BLOCK_LANES as i64));
+        let shuffle = |builder: &mut Builder, a, b, source: &dyn Fn(usize) -> usize| {
+            builder.shuffle(a, b, &(0..steps.len()).map(|lane| source(lane) as u8).collect::<Vec<_>>())
+        };
+        let load = |&start: &i64| {
             let address = self.address(&bytes.shifted(start));
-            if place.readonly {
-                self.builder.load_readonly(ty, address, Storage::Lane, half)
-            } else {
-                self.builder.load(ty, address, Storage::Lane, half)
-            }
+            self.builder.push(Inst::Load { address, storage: Storage::Lane, extent, readonly: place.readonly }, ty)
+        };
+        let blocks: Vec<Value> = starts.iter().map(load).collect();
+        let all = (1..blocks.len()).fold(blocks[0], |before, block| {
+            let source = |lane| if lane / BLOCK_LANES == block { steps.len() + lane % BLOCK_LANES } else { lane };
+            shuffle(&mut self.builder, before, blocks[block], &source)
         });
-        let both = self.builder.shuffle(low, high, &[0, 1, 2, 3, 8, 9, 10, 11]);
-        let byte = |lane: usize| (steps[lane] - starts[lane / 4]) as usize;
-        let sources: [u8; 8] = std::array::from_fn(|lane| (lane / 4 * 4 + byte(lane) / 4) as u8);
-        let words = self.builder.shuffle(both, both, &sources);
+        let byte = |lane: usize| (steps[lane] - starts[lane / BLOCK_LANES]) as usize;
+        let words = shuffle(&mut self.builder, all, all, &|lane| lane - lane % BLOCK_LANES + byte(lane) / 4);
         let counts = self.builder.lanes(ty, |lane| 24 - 8 * (byte(lane) % 4) as u64);
         let raised = self.builder.binary(BinaryOp::Shl, words, counts);
         let signed = storage_for(place.dtype) == Storage::I8;
@@ -67,15 +69,16 @@ impl Lowering<'_> {
     }
 }
 
-/// For eight bytes, where to load half a register for each four, so that nothing outside the outermost is touched.
-fn byte_windows(steps: &[i64]) -> Option<[i64; 2]> {
-    let steps: &[i64; 8] = steps.try_into().ok()?;
-    let (least, last_start) = (*steps.iter().min()?, steps.iter().max()? + 1 - HALF_BYTES);
-    let start = |half: &[i64]| {
-        let start = last_start.min(*half.iter().min()?);
-        (start >= least && half.iter().all(|step| step - start < HALF_BYTES)).then_some(start)
+/// Where to load each block of a register full of bytes from, so that nothing outside the outermost is touched.
+/// A register of one block is better served by [`Windows`].
+fn block_starts(steps: &[i64], lanes: usize) -> Option<Vec<i64>> {
+    const BYTES: i64 = 4 * BLOCK_LANES as i64;
+    let (least, last_start) = (*steps.iter().min()?, steps.iter().max()? + 1 - BYTES);
+    let start = |block: &[i64]| {
+        let start = last_start.min(*block.iter().min()?);
+        (start >= least && block.iter().all(|step| step - start < BYTES)).then_some(start)
     };
-    Some([start(&steps[..4])?, start(&steps[4..])?])
+    (steps.len() == lanes && lanes > BLOCK_LANES).then(|| steps.chunks(BLOCK_LANES).map(start).collect())?
 }
 
 /// How to load elements that lie near each other: a few whole registers are blended into one, which is permuted.

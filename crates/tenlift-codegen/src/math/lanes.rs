@@ -101,7 +101,7 @@ impl<'b> Lanes<'b> {
     }
 
     pub fn has_fma(self) -> bool {
-        self.builder().has_fma()
+        self.builder().target().fma
     }
 
     /// `single` for 32-bit lanes, and `double` for 64-bit ones.
@@ -210,13 +210,15 @@ impl<'b> Lanes<'b> {
     pub fn if_any_above(self, limit: f64, rare: impl FnOnce() -> Self, usual: impl FnOnce() -> Self) -> Self {
         // Positive floats order as their bits do, and an integer maximum loses no lane to a NaN beside it.
         let (bits, limit) = (self.bits(), self.constant(limit).bits());
-        {
-            let mut b = self.builder();
-            let greatest = bits.values()[1..].iter().fold(bits.values[0], |greatest, &next| b.max(greatest, next));
-            let above = b.less(limit.values[0], greatest);
-            let any = b.any(above);
-            b.begin_if(any, true);
-        }
+        let greatest = bits.values()[1..].iter().fold(bits.values[0], |all, &next| self.builder().max(all, next));
+        let above = self.builder().less(limit.values[0], greatest);
+        self.if_any(above, rare, usual)
+    }
+
+    /// `rare()` if any lane of `mask` is set, which is unlikely, and `usual()` if none is.
+    pub fn if_any(self, mask: Value, rare: impl FnOnce() -> Self, usual: impl FnOnce() -> Self) -> Self {
+        let any = self.builder().any(mask);
+        self.builder().begin_if(any, true);
         let first = rare();
         self.builder().begin_else(first.values());
         let second = usual();

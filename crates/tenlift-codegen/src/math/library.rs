@@ -1,78 +1,71 @@
-//! Calls to scalar `libm`, for rare functions and rare arguments. `f32` goes through `f64`.
+//! Calls to the C math library, for rare functions and rare arguments. `f32` goes through `f64`.
+//!
+//! Code names these functions and nothing else, so an object file needs only `libm`. In this process the names mean
+//! Rust's `libm` crate, which the interpreter uses too, and which gives the same results on every system.
+
+use std::hint::black_box;
 
 use tenlift_core::float_mode::FloatMode;
-use tenlift_core::{DType, Element, Scalar};
 
 use super::lanes::Lanes;
-use crate::ir::{Address, Callee, Extent, Helper, Storage, Type};
+use crate::ir::{Address, Conversion, Extent, Global, Inst, Lane, Storage, Type, Values};
 
-/// A function of two arguments, or of the first alone.
-pub(super) struct Routine {
-    name: &'static str,
-    function: Function,
+/// The address of the function that `name` means in this process.
+pub(crate) fn address(name: &str) -> Option<*const u8> {
+    macro_rules! functions {
+        ($($name:ident($($argument:ident),+))+) => {
+            $(extern "C" fn $name($($argument: f64),+) -> f64 {
+                in_standard_mode([$($argument),+], |[$($argument),+]| libm::$name($($argument),+))
+            })+
+            [$((stringify!($name), $name as *const u8)),+].into_iter().find(|it| it.0 == name).map(|it| it.1)
+        };
+    }
+    functions! { acosh(x) asinh(x) cos(x) cosh(x) fmod(x, y) lgamma(x) pow(x, y) sin(x) sinh(x) tan(x) }
 }
 
-type Function = fn(f64, f64) -> f64;
-
-pub(super) const ACOSH: Routine = Routine { name: "acosh", function: |x, _| libm::acosh(x) };
-pub(super) const ASINH: Routine = Routine { name: "asinh", function: |x, _| libm::asinh(x) };
-pub(super) const COS: Routine = Routine { name: "cos", function: |x, _| libm::cos(x) };
-pub(super) const COSH: Routine = Routine { name: "cosh", function: |x, _| libm::cosh(x) };
-pub(super) const FMOD: Routine = Routine { name: "fmod", function: libm::fmod };
-pub(super) const LGAMMA: Routine = Routine { name: "lgamma", function: |x, _| libm::lgamma(x) };
-pub(super) const POW: Routine = Routine { name: "pow", function: libm::pow };
-pub(super) const SIN: Routine = Routine { name: "sin", function: |x, _| libm::sin(x) };
-pub(super) const SINH: Routine = Routine { name: "sinh", function: |x, _| libm::sinh(x) };
-pub(super) const TAN: Routine = Routine { name: "tan", function: |x, _| libm::tan(x) };
-
-/// Replaces each of the first `count` values by `function` of it and the value `count` places on.
-///
-/// # Safety
-/// `values` points to `2 * count` values, and `function` is the address of a [`Function`].
-unsafe extern "C" fn each_lane<T: Element + Into<f64>>(values: *mut T, count: usize, function: *const ()) {
-    // SAFETY: the caller's promise.
-    let (values, function) = unsafe {
-        (std::slice::from_raw_parts_mut(values, 2 * count), std::mem::transmute::<*const (), Function>(function))
-    };
-    let (first, second) = values.split_at_mut(count);
+/// Rust may not compute while subnormals are flushed. So that is suspended, and arguments and result are flushed here.
+fn in_standard_mode<const N: usize>(arguments: [f64; N], function: impl Fn([f64; N]) -> f64) -> f64 {
     let mode = FloatMode::enter(false);
-    let least_normal = if T::DTYPE == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
-    let flushed = |x: f64| if mode.suspends_flushing() && x.abs() < least_normal { 0f64.copysign(x) } else { x };
-    for (x, &y) in first.iter_mut().zip(&*second) {
-        *x = Scalar::from(flushed(function(flushed((*x).into()), flushed(y.into())))).to();
-    }
+    let flushed = |x: f64| if mode.suspends_flushing() && x.is_subnormal() { 0f64.copysign(x) } else { x };
+    // The black boxes keep the arithmetic between the two changes of mode.
+    black_box(flushed(function(black_box(arguments).map(flushed))))
 }
 
-impl Routine {
-    /// The function of every lane. One call serves them all, because a call clobbers every vector register.
-    pub fn call<'b>(&self, x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
-        let ty = x.ty();
-        let address = x.pick(each_lane::<f32> as *const (), each_lane::<f64> as *const ()).addr();
-        let slot = x.builder().transient_slot();
-        let place = |at: usize| Address::at(slot, (at * ty.bytes()) as i32);
-        {
-            let mut b = x.builder();
-            for (at, &value) in x.values().iter().chain(y.values()).enumerate() {
-                b.store(value, place(at), Storage::Lane, Extent::All);
-            }
-            let count = b.index((x.values().len() * usize::from(ty.lanes)) as i64);
-            let function = b.index((self.function as *const ()).expose_provenance() as i64);
-            b.call(Callee::Helper(Helper { name: self.name, address }), &[slot, count, function], Type::VOID);
-        }
-        x.each(|b, at| b.load(ty, place(at), Storage::Lane, Extent::All))
+/// The function `name` of every lane. A call clobbers every vector register, so the lanes wait on the stack, where a
+/// loop replaces those of the first argument by the results.
+pub(super) fn call<'b>(name: &'static str, arguments: &[Lanes<'b>]) -> Lanes<'b> {
+    let (x, ty) = (arguments[0], arguments[0].ty());
+    let (mut b, bytes) = (x.builder(), (x.values().len() * ty.bytes()) as i32);
+    let slot = b.transient_slot();
+    let place = |at: usize| Address::at(slot, (at * ty.bytes()) as i32);
+    for (at, &value) in arguments.iter().flat_map(Lanes::values).enumerate() {
+        b.store(value, place(at), Storage::Lane, Extent::All);
     }
+    let (begin, end) = (b.index(0), b.index(bytes.into()));
+    let (offset, _) = b.begin_loop(begin, end, ty.lane.bytes() as i32, &[]);
+    let lane = |argument: usize| Address::indexed(slot, offset, 1, argument as i32 * bytes);
+    let load = |argument| {
+        let value = b.load(ty.element(), lane(argument), Storage::Lane, Extent::All);
+        if ty.lane == Lane::F32 { b.convert(Conversion::Promote, Lane::F64, value) } else { value }
+    };
+    let doubles: Values = (0..arguments.len()).map(load).collect();
+    let word = b.push(Inst::GlobalAddress(Global::Import(name)), Type::I64);
+    let function = b.load(Type::I64, Address::at(word, 0), Storage::Lane, Extent::All);
+    let result = b.call(function, &doubles, Type::F64);
+    let result = if ty.lane == Lane::F32 { b.convert(Conversion::Demote, Lane::F32, result) } else { result };
+    b.store(result, lane(0), Storage::Lane, Extent::All);
+    b.end_loop(&[]);
+    drop(b);
+    x.each(|b, at| b.load(ty, place(at), Storage::Lane, Extent::All))
+}
 
-    /// The function in the lanes where `rare` is set, and `usual` in the others. The call is skipped if none is.
-    pub fn call_where<'b>(&self, rare: Lanes<'b>, x: Lanes<'b>, y: Lanes<'b>, usual: Lanes<'b>) -> Lanes<'b> {
-        {
-            let mut b = x.builder();
-            let either = rare.values().iter().fold(rare.values()[0], |either, &mask| b.or(either, mask));
-            let any = b.any(either);
-            b.begin_if(any, true);
-        }
-        let mended = rare.choose(self.call(x, y), usual);
-        x.builder().begin_else(mended.values());
-        let results = x.builder().end_if(usual.values());
-        usual.with(&results)
-    }
+/// [`call`] in the lanes where `rare` is set, and `usual` in the others. If no lane is rare, nothing is called.
+pub(super) fn call_where<'b>(
+    rare: Lanes<'b>,
+    name: &'static str,
+    arguments: &[Lanes<'b>],
+    usual: Lanes<'b>,
+) -> Lanes<'b> {
+    let either = rare.values().iter().fold(rare.values()[0], |either, &mask| rare.builder().or(either, mask));
+    usual.if_any(either, || rare.choose(call(name, arguments), usual), || usual)
 }

@@ -8,27 +8,19 @@ mod coefficients;
 mod error_function;
 mod exponential;
 mod lanes;
-mod library;
+pub(crate) mod library;
 mod logarithm;
 mod power;
 
 use tenlift_loops::{BinaryOp, UnaryOp};
 
-use crate::ir::{self, Builder, Value, Values};
+use crate::ir::{Builder, Value, Values};
 use lanes::interleave;
 pub use power::integer_power;
 
-/// `op` of each of `x`, which are floats of one type. Their instructions are interleaved, to hide latency.
+/// The transcendental function `op` of each of `x`, which are floats of one type. Their steps are interleaved.
 pub fn unary(builder: &mut Builder, op: UnaryOp, x: &[Value]) -> Values {
     interleave(builder, x, x, |x, _| match op {
-        UnaryOp::Neg => -x,
-        UnaryOp::Abs => x.abs(),
-        UnaryOp::Not => x.unary(ir::UnaryOp::Not),
-        UnaryOp::Floor => x.unary(ir::UnaryOp::Floor),
-        UnaryOp::Ceil => x.unary(ir::UnaryOp::Ceil),
-        UnaryOp::Trunc => x.unary(ir::UnaryOp::Trunc),
-        UnaryOp::Round => x.unary(ir::UnaryOp::Nearest),
-        UnaryOp::Sqrt => x.sqrt(),
         UnaryOp::Exp => exponential::exp(x),
         UnaryOp::Exp2 => exponential::exp2(x),
         UnaryOp::Expm1 => exponential::expm1(x),
@@ -51,7 +43,8 @@ pub fn unary(builder: &mut Builder, op: UnaryOp, x: &[Value]) -> Values {
         UnaryOp::Atan => circular::atan(x),
         UnaryOp::Erf => error_function::erf(x),
         UnaryOp::Erfc => error_function::erfc(x),
-        UnaryOp::Lgamma => library::LGAMMA.call(x, x),
+        UnaryOp::Lgamma => library::call("lgamma", &[x]),
+        _ => unreachable!("{} is no math function", op.name()),
     })
 }
 

@@ -19,15 +19,15 @@ impl Translator<'_> {
             }
             Inst::MulAdd(a, b, c) => {
                 let (a, b, c) = (self.value(a), self.value(b), self.value(c));
-                if self.machine.fma {
-                    return self.cursor.ins().fma(a, b, c);
+                if self.source.target.fma && self.isa.has_native_fma() {
+                    return self.builder.ins().fma(a, b, c);
                 }
-                let product = self.cursor.ins().fmul(a, b);
-                self.cursor.ins().fadd(product, c)
+                let product = self.builder.ins().fmul(a, b);
+                self.builder.ins().fadd(product, c)
             }
             Inst::Compare(condition, a, b) => {
                 let holds = self.compare(condition, a, b);
-                if ty.is_vector() { holds } else { self.cursor.ins().bmask(clif_type(ty), holds) }
+                if ty.is_vector() { holds } else { self.builder.ins().bmask(clif_type(ty), holds) }
             }
             Inst::Select(mask, a, b) => {
                 let mask = if ty.is_vector() { self.value(mask) } else { self.truth(mask) };
@@ -39,7 +39,7 @@ impl Translator<'_> {
             Inst::Narrow(conversion, low, high) => {
                 let (low, high) = (self.value(low), self.value(high));
                 let narrowed = if conversion == Conversion::Demote {
-                    let (low, high) = (self.cursor.ins().fvdemote(low), self.cursor.ins().fvdemote(high));
+                    let (low, high) = (self.builder.ins().fvdemote(low), self.builder.ins().fvdemote(high));
                     self.shuffle(low, high, [0, 1, 4, 5])
                 } else {
                     self.shuffle(low, high, [0, 2, 4, 6])
@@ -48,15 +48,15 @@ impl Translator<'_> {
             }
             Inst::Splat(a) => {
                 let a = self.value(a);
-                self.cursor.ins().splat(clif_type(ty), a)
+                self.builder.ins().splat(clif_type(ty), a)
             }
             Inst::Extract(vector, lane) => {
                 let vector = self.value(vector);
-                self.cursor.ins().extractlane(vector, lane)
+                self.builder.ins().extractlane(vector, lane)
             }
             Inst::Insert(vector, scalar, lane) => {
                 let (vector, scalar) = (self.value(vector), self.value(scalar));
-                self.cursor.ins().insertlane(vector, scalar, lane)
+                self.builder.ins().insertlane(vector, scalar, lane)
             }
             Inst::Shuffle(a, b, ref sources) => {
                 let (a, b, words) = (self.value(a), self.value(b), ty.lane.bytes() / 4);
@@ -69,7 +69,7 @@ impl Translator<'_> {
             }
             Inst::MaskBits(mask) => {
                 let mask = self.value(mask);
-                self.cursor.ins().vhigh_bits(types::I32, mask)
+                self.builder.ins().vhigh_bits(types::I32, mask)
             }
             _ => unreachable!("{inst:?} is not legal, or not pure"),
         }
@@ -79,7 +79,7 @@ impl Translator<'_> {
     pub fn compare(&mut self, condition: Condition, a: Value, b: Value) -> clif::Value {
         let is_float = self.source.ty(a).is_float();
         let (a, b) = (self.value(a), self.value(b));
-        let ins = self.cursor.ins();
+        let ins = self.builder.ins();
         match (condition, is_float) {
             (Condition::Eq, true) => ins.fcmp(FloatCC::Equal, a, b),
             (Condition::Ne, true) => ins.fcmp(FloatCC::NotEqual, a, b),
@@ -97,20 +97,20 @@ impl Translator<'_> {
 
     fn select(&mut self, mask: clif::Value, a: clif::Value, b: clif::Value, ty: Type) -> clif::Value {
         if !ty.is_vector() {
-            return self.cursor.ins().select(mask, a, b);
+            return self.builder.ins().select(mask, a, b);
         }
         let mask = self.cast(clif_type(ty), mask);
-        self.cursor.ins().bitselect(mask, a, b)
+        self.builder.ins().bitselect(mask, a, b)
     }
 
     fn unary(&mut self, op: UnaryOp, a: Value, ty: Type) -> clif::Value {
         let a = self.value(a);
         if op == UnaryOp::Not {
             let bits = self.cast(clif_type(ty.integer()), a);
-            let complement = self.cursor.ins().bnot(bits);
+            let complement = self.builder.ins().bnot(bits);
             return self.cast(clif_type(ty), complement);
         }
-        let ins = self.cursor.ins();
+        let ins = self.builder.ins();
         match op {
             UnaryOp::Neg if ty.is_float() => ins.fneg(a),
             UnaryOp::Abs if ty.is_float() => ins.fabs(a),
@@ -127,13 +127,13 @@ impl Translator<'_> {
 
     fn float_binary(&mut self, op: BinaryOp, a: clif::Value, b: clif::Value, ty: Type) -> clif::Value {
         match op {
-            BinaryOp::Add => self.cursor.ins().fadd(a, b),
-            BinaryOp::Sub => self.cursor.ins().fsub(a, b),
-            BinaryOp::Mul => self.cursor.ins().fmul(a, b),
-            BinaryOp::Div => self.cursor.ins().fdiv(a, b),
+            BinaryOp::Add => self.builder.ins().fadd(a, b),
+            BinaryOp::Sub => self.builder.ins().fsub(a, b),
+            BinaryOp::Mul => self.builder.ins().fmul(a, b),
+            BinaryOp::Div => self.builder.ins().fdiv(a, b),
             BinaryOp::Min | BinaryOp::Max => {
                 let (low, high) = if op == BinaryOp::Min { (a, b) } else { (b, a) };
-                let ordered = self.cursor.ins().fcmp(FloatCC::LessThan, low, high);
+                let ordered = self.builder.ins().fcmp(FloatCC::LessThan, low, high);
                 self.select(ordered, a, b, ty)
             }
             // Not every target has the bit operations for floats.
@@ -146,7 +146,7 @@ impl Translator<'_> {
     }
 
     fn integer_binary(&mut self, op: BinaryOp, a: clif::Value, b: clif::Value) -> clif::Value {
-        let ins = self.cursor.ins();
+        let ins = self.builder.ins();
         match op {
             BinaryOp::Add => ins.iadd(a, b),
             BinaryOp::Sub => ins.isub(a, b),
@@ -169,10 +169,10 @@ impl Translator<'_> {
             BinaryOp::ShrUnsigned => ins.ushr(a, b),
             BinaryOp::DotPairs => {
                 let halves = [a, b].map(|value| self.cast(types::I16X8, value));
-                let low = halves.map(|value| self.cursor.ins().swiden_low(value));
-                let high = halves.map(|value| self.cursor.ins().swiden_high(value));
-                let [low, high] = [low, high].map(|[a, b]| self.cursor.ins().imul(a, b));
-                self.cursor.ins().iadd_pairwise(low, high)
+                let low = halves.map(|value| self.builder.ins().swiden_low(value));
+                let high = halves.map(|value| self.builder.ins().swiden_high(value));
+                let [low, high] = [low, high].map(|[a, b]| self.builder.ins().imul(a, b));
+                self.builder.ins().iadd_pairwise(low, high)
             }
         }
     }
@@ -180,7 +180,7 @@ impl Translator<'_> {
     /// Cranelift shifts every lane by one scalar.
     fn shift(&mut self, op: BinaryOp, a: Value, count: Value) -> clif::Value {
         let count = match self.source[count] {
-            Inst::Constant(bits) => self.cursor.ins().iconst(types::I32, (bits % 64) as i64),
+            Inst::Constant(bits) => self.builder.ins().iconst(types::I32, (bits % 64) as i64),
             Inst::Splat(scalar) => self.value(scalar),
             _ => self.value(count),
         };
@@ -190,8 +190,8 @@ impl Translator<'_> {
 
     fn convert(&mut self, conversion: Conversion, a: Value, ty: Type) -> clif::Value {
         let (a, to) = (self.value(a), clif_type(ty));
-        let truncates_cheaply = self.machine.x86 && ty == Type::vector(Lane::I32, 16);
-        let ins = self.cursor.ins();
+        let truncates_cheaply = self.is_x86() && ty.is_vector() && ty.lane == Lane::I32;
+        let ins = self.builder.ins();
         match conversion {
             Conversion::Bitcast => self.cast(to, a),
             Conversion::IntToFloat => ins.fcvt_from_sint(to, a),
@@ -216,12 +216,12 @@ impl Translator<'_> {
             value = self.cast(ty, moved);
         }
         match conversion {
-            Conversion::ZeroExtend => self.cursor.ins().uwiden_low(value),
-            Conversion::Promote => self.cursor.ins().fvpromote_low(value),
-            Conversion::SignExtend => self.cursor.ins().swiden_low(value),
+            Conversion::ZeroExtend => self.builder.ins().uwiden_low(value),
+            Conversion::Promote => self.builder.ins().fvpromote_low(value),
+            Conversion::SignExtend => self.builder.ins().swiden_low(value),
             _ => {
-                let wide = self.cursor.ins().swiden_low(value);
-                self.cursor.ins().fcvt_from_sint(types::F64X2, wide)
+                let wide = self.builder.ins().swiden_low(value);
+                self.builder.ins().fcvt_from_sint(types::F64X2, wide)
             }
         }
     }
@@ -231,7 +231,7 @@ impl Translator<'_> {
         let [first, second, third, fourth] = sources;
         let halves_are_unmixed = first / 4 == second / 4 && third / 4 == fourth / 4;
         // These are single instructions on any x86-64, and three of them make any other shuffle.
-        if self.machine.x86 && !halves_are_unmixed && !matches!(sources, [0, 4, 1, 5] | [2, 6, 3, 7]) {
+        if self.is_x86() && !halves_are_unmixed && !matches!(sources, [0, 4, 1, 5] | [2, 6, 3, 7]) {
             let low = self.shuffle(a, b, [first, first, second, second]);
             let high = self.shuffle(a, b, [third, third, fourth, fourth]);
             return self.shuffle(low, high, [0, 2, 4, 6]);

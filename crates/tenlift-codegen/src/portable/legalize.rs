@@ -2,21 +2,20 @@
 
 use std::borrow::Cow;
 
-use super::isa::Machine;
+use cranelift_codegen::isa::TargetIsa;
+use tenlift_core::Architecture;
+
 use crate::ir::{
     Address, BinaryOp, Builder, Condition, Conversion, Extent, Function, Inst, Lane, Storage, Type, UnaryOp, Value,
 };
 
 /// `function` with legal instructions only.
-pub(super) fn legalize<'a>(function: &'a Function, machine: &Machine) -> Cow<'a, Function> {
-    let mut legal = true;
-    function
-        .walk(Function::BODY, &mut |value| legal &= is_legal(function, &function[value], function.ty(value), machine));
-    if legal {
+pub(super) fn legalize<'a>(function: &'a Function, isa: &dyn TargetIsa) -> Cow<'a, Function> {
+    if !function.any(|value| !is_legal(function, &function[value], function.ty(value), isa)) {
         return Cow::Borrowed(function);
     }
     Cow::Owned(function.rewrite(|b, inst, ty| {
-        if is_legal(b.function(), &inst, ty, machine) { b.push(inst, ty) } else { expand(b, inst, ty) }
+        if is_legal(b.function(), &inst, ty, isa) { b.push(inst, ty) } else { expand(b, inst, ty) }
     }))
 }
 
@@ -25,14 +24,14 @@ fn is_uniform(function: &Function, value: Value) -> bool {
     !function.ty(value).is_vector() || matches!(function[value], Inst::Constant(_) | Inst::Splat(_))
 }
 
-fn is_legal(function: &Function, inst: &Inst, ty: Type, machine: &Machine) -> bool {
+fn is_legal(function: &Function, inst: &Inst, ty: Type, isa: &dyn TargetIsa) -> bool {
     use {BinaryOp::*, Conversion::*, UnaryOp::*};
     match *inst {
-        Inst::Unary(Floor | Ceil | Trunc | Nearest, _) => machine.isa.has_round(),
+        Inst::Unary(Floor | Ceil | Trunc | Nearest, _) => isa.has_round(),
         Inst::Binary(Shl | Shr | ShrUnsigned, _, count) => is_uniform(function, count),
         Inst::Convert(HalfToFloat | FloatToHalf, _) | Inst::Reduce(..) | Inst::Gather { .. } => false,
         Inst::Convert(FloatToInt | FloatToUnsigned | FloatToIntInRange, _) => {
-            !(machine.x86 && ty.is_vector() && ty.lane == Lane::I64)
+            !(function.target.architecture == Architecture::X86_64 && ty.is_vector() && ty.lane == Lane::I64)
         }
         Inst::Load { extent, .. } | Inst::Store { extent, .. } => matches!(extent, Extent::All | Extent::Broadcast),
         _ => true,
@@ -46,8 +45,8 @@ fn expand(b: &mut Builder, inst: Inst, ty: Type) -> Value {
         Inst::Convert(Conversion::HalfToFloat, a) => half_to_float(b, a),
         Inst::Convert(Conversion::FloatToHalf, a) => float_to_half(b, a),
         Inst::Convert(conversion, a) => b.map_lanes(ty, &[a], |b, lanes| b.convert(conversion, ty.lane, lanes[0])),
-        Inst::Reduce(op, vector) => reduce(b, op, vector),
-        Inst::Gather { address, storage, mask } => load_lanes(b, ty, address, storage, mask),
+        Inst::Reduce(op, vector) => b.reduce_by_shuffles(vector, |b, x, y| b.binary(op, x, y)),
+        Inst::Gather { address, mask } => load_lanes(b, ty, address, Storage::Lane, mask),
         Inst::Load { address, storage, extent, .. } => partially(
             b,
             ty,
@@ -155,18 +154,6 @@ fn float_to_half(b: &mut Builder, a: Value) -> Value {
     b.or(half, sign)
 }
 
-fn reduce(b: &mut Builder, op: BinaryOp, mut vector: Value) -> Value {
-    let lanes = b.ty(vector).lanes;
-    let mut distance = lanes / 2;
-    while distance > 0 {
-        let sources: Vec<u8> = (0..lanes).map(|lane| lane ^ distance).collect();
-        let high = b.shuffle(vector, vector, &sources);
-        vector = b.binary(op, vector, high);
-        distance /= 2;
-    }
-    b.extract(vector, 0)
-}
-
 /// Runs `whole` if `extent` covers every lane, as it does but at an edge, and else `by_lane` with the mask.
 fn partially(
     b: &mut Builder,
@@ -237,12 +224,6 @@ fn lane_address(
         _ => Address { offset: address.offset + i32::from(lane) * storage.bytes(ty.lane) as i32, ..address },
     };
     let Some(mask) = mask else { return place };
-    let (wanted, elsewhere) = (b.extract(mask, lane), b.transient_slot());
-    let mut pointer = place.base;
-    if let Some(index) = place.index {
-        let distance = b.binary_with(BinaryOp::Shl, index, place.scale.ilog2().into());
-        pointer = b.add(pointer, distance);
-    }
-    let pointer = b.binary_with(BinaryOp::Add, pointer, place.offset.into());
+    let (wanted, elsewhere, pointer) = (b.extract(mask, lane), b.transient_slot(), b.pointer(place));
     Address::at(b.select(wanted, pointer, elsewhere), 0)
 }

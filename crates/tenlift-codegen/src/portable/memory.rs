@@ -12,10 +12,10 @@ impl Translator<'_> {
     pub fn load(&mut self, ty: Type, address: Address, storage: Storage, extent: Extent) -> clif::Value {
         if extent == Extent::Broadcast {
             let element = self.load(ty.element(), address, storage, Extent::All);
-            return self.cursor.ins().splat(clif_type(ty), element);
+            return self.builder.ins().splat(clif_type(ty), element);
         }
         let (pointer, offset) = (self.pointer(address), address.offset);
-        let ins = self.cursor.ins();
+        let ins = self.builder.ins();
         match (storage, ty.is_vector()) {
             (Storage::Lane, _) => ins.load(clif_type(ty), FLAGS, pointer, offset),
             (Storage::I8, false) => ins.sload8(types::I32, FLAGS, pointer, offset),
@@ -26,11 +26,11 @@ impl Translator<'_> {
             (Storage::U16, true) => ins.uload16x4(FLAGS, pointer, offset),
             (Storage::I8 | Storage::U8, true) => {
                 let packed = ins.load(types::I32, FLAGS, pointer, offset);
-                let packed = self.cursor.ins().scalar_to_vector(types::I32X4, packed);
+                let packed = self.builder.ins().scalar_to_vector(types::I32X4, packed);
                 let bytes = self.cast(types::I8X16, packed);
                 (0..2).fold(bytes, |narrow, _| match storage {
-                    Storage::I8 => self.cursor.ins().swiden_low(narrow),
-                    _ => self.cursor.ins().uwiden_low(narrow),
+                    Storage::I8 => self.builder.ins().swiden_low(narrow),
+                    _ => self.builder.ins().uwiden_low(narrow),
                 })
             }
         }
@@ -43,25 +43,26 @@ impl Translator<'_> {
         if storage != Storage::Lane && ty.is_vector() {
             let packed = self.pack(value, bytes);
             let packed = self.cast(if bytes == 1 { types::I32X4 } else { types::I64X2 }, packed);
-            value = self.cursor.ins().extractlane(packed, 0);
+            value = self.builder.ins().extractlane(packed, 0);
         } else if storage != Storage::Lane {
-            value = self.cursor.ins().ireduce(if bytes == 1 { types::I8 } else { types::I16 }, value);
+            value = self.builder.ins().ireduce(if bytes == 1 { types::I8 } else { types::I16 }, value);
         }
-        self.cursor.ins().store(FLAGS, value, pointer, address.offset);
+        self.builder.ins().store(FLAGS, value, pointer, address.offset);
     }
 
     /// A vector that starts with the low `bytes` of each 32-bit lane of `value`.
     fn pack(&mut self, value: clif::Value, bytes: usize) -> clif::Value {
-        if self.machine.shuffles_bytes() {
+        // On x86-64, an arbitrary shuffle of bytes takes SSSE3.
+        if !self.is_x86() || self.isa.has_x86_pshufb_lowering() {
             return self.shuffle_bytes(value, value, std::array::from_fn(|at| (at / bytes % 4 * 4 + at % bytes) as u8));
         }
         // Narrowing saturates, so each lane is first brought into range.
         let unused = 32 - 8 * bytes as i64;
-        let count = self.cursor.ins().iconst(types::I32, unused);
-        let raised = self.cursor.ins().ishl(value, count);
-        let extended = self.cursor.ins().sshr(raised, count);
-        let halves = self.cursor.ins().snarrow(extended, extended);
-        if bytes == 1 { self.cursor.ins().snarrow(halves, halves) } else { halves }
+        let count = self.builder.ins().iconst(types::I32, unused);
+        let raised = self.builder.ins().ishl(value, count);
+        let extended = self.builder.ins().sshr(raised, count);
+        let halves = self.builder.ins().snarrow(extended, extended);
+        if bytes == 1 { self.builder.ins().snarrow(halves, halves) } else { halves }
     }
 
     /// `address` less its offset, in the form that Cranelift folds into an addressing mode.
@@ -70,8 +71,8 @@ impl Translator<'_> {
         let Some(index) = address.index else { return base };
         let mut distance = self.value(index);
         if address.scale > 1 {
-            distance = self.cursor.ins().ishl_imm_u(distance, i64::from(address.scale.ilog2()));
+            distance = self.builder.ins().ishl_imm_u(distance, i64::from(address.scale.ilog2()));
         }
-        self.cursor.ins().iadd(base, distance)
+        self.builder.ins().iadd(base, distance)
     }
 }

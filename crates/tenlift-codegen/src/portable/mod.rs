@@ -9,47 +9,35 @@ mod legalize;
 mod memory;
 mod translate;
 
-use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::ExternalName;
-use cranelift_codegen::{Context, FinalizedRelocTarget};
-use tenlift_core::{Result, Target, bail, error};
+use cranelift_codegen::{Context, FinalizedMachReloc, FinalizedRelocTarget};
+use tenlift_core::{Result, Tier, bail};
 
 use crate::ir::{Function, Inst};
-use crate::link::{Listings, Piece, Reference, ReferenceKind};
+use crate::{BackEndOutput, Listings, MachineCode, Relocation};
 
-/// The machine code of `function`.
-pub(crate) fn compile(function: &Function, target: &Target, listings: Listings) -> Result<Piece> {
+/// Compiles `function` by itself. `Module::define_function` would do that too, but for one function at a time.
+pub(crate) fn compile(function: &Function, listings: Listings) -> Result<BackEndOutput> {
     // Code that runs once, such as the entry of a parallel kernel, is not worth the optimiser's time.
-    let mut loops = false;
-    function.walk(Function::BODY, &mut |value| loops |= matches!(function[value], Inst::Loop { .. }));
-    let machine = isa::Machine::new(target, loops)?;
-
-    let legal = legalize::legalize(function, &machine);
-    let mut context = Context::for_function(translate::translate(&legal, &machine));
-    let clif = if listings.clif { context.func.display().to_string() } else { String::new() };
+    let isa = isa::for_target(&function.target, function.any(|value| matches!(function[value], Inst::Loop { .. })))?;
+    let (translated, globals) = translate::translate(&legalize::legalize(function, &*isa), &*isa);
+    let clif = listings.clif.then(|| translated.display().to_string());
+    let mut context = Context::for_function(translated);
     context.set_disasm(listings.asm);
-    if let Err(failure) = context.compile(&*machine.isa, &mut ControlPlane::default()) {
+    if let Err(failure) = context.compile(&*isa, &mut ControlPlane::default()) {
         bail!(Internal, "Cranelift cannot compile {}: {:?}", function.name, failure.inner);
     }
     let compiled = context.take_compiled_code().expect("compilation succeeded");
 
-    let mut references = Vec::new();
-    for relocation in compiled.buffer.relocs() {
-        let unknown = || error!(Internal, "{} needs a relocation that is not handled: {relocation:?}", function.name);
-        let FinalizedRelocTarget::ExternalName(ExternalName::User(name)) = relocation.target else {
-            return Err(unknown());
+    let mut relocations = Vec::new();
+    for &FinalizedMachReloc { offset, kind, ref target, addend } in compiled.buffer.relocs() {
+        let &FinalizedRelocTarget::ExternalName(ExternalName::User(name)) = target else {
+            bail!(Internal, "{} refers to {target:?}, which it did not declare", function.name);
         };
-        let kind = match relocation.kind {
-            Reloc::X86PCRel4 | Reloc::X86CallPCRel4 => ReferenceKind::X86Displacement,
-            Reloc::Arm64Call => ReferenceKind::ArmCall,
-            Reloc::Aarch64AdrPrelPgHi21 => ReferenceKind::ArmAddress,
-            // The second instruction of an `ArmAddress`.
-            Reloc::Aarch64AddAbsLo12Nc => continue,
-            _ => return Err(unknown()),
-        };
-        let function = context.func.params.user_named_funcs()[name].index as usize;
-        references.push(Reference { kind, offset: relocation.offset as usize, function, addend: relocation.addend });
+        let global = globals[context.func.params.user_named_funcs()[name].index as usize];
+        relocations.push(Relocation { offset, kind, global, addend });
     }
-    Ok(Piece { code: compiled.code_buffer().to_vec(), references, clif, asm: compiled.vcode.unwrap_or_default() })
+    let (name, bytes) = (function.name.clone(), compiled.code_buffer().to_vec());
+    Ok((MachineCode { name, tier: Tier::Portable, bytes, relocations }, clif, compiled.vcode))
 }

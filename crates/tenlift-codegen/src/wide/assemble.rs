@@ -3,16 +3,17 @@
 
 use std::ops::Range;
 
+use cranelift_codegen::binemit::Reloc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use iced_x86::Code::{self, *};
 use iced_x86::{Encoder, IcedError, Instruction, MemoryOperand, Register};
 use rustc_hash::FxHashMap;
 use tenlift_core::{Result, error};
 
-use super::machine::{Bits, Flags, VECTOR_BYTES, View, frame};
+use super::machine::{Flags, View, frame};
 use super::registers::Set;
-use crate::ir::Helper;
-use crate::link::{Reference, ReferenceKind};
+use crate::Relocation;
+use crate::ir::Global;
 
 /// Innermost loops start at a multiple of this, so that they take as few fetches as they can.
 const LOOP_ALIGNMENT: usize = 32;
@@ -34,10 +35,9 @@ pub enum Argument {
         scale: u8,
         offset: i32,
     },
-    /// An entry in the constants after the code.
+    /// This many bytes into the constants after the code.
     Pool(usize),
-    /// The code of another function, as memory.
-    Function(u32),
+    Global(Global),
     Immediate(i64),
 }
 
@@ -58,34 +58,25 @@ pub struct Frame {
     pub exit: Label,
 }
 
-/// One of the constants after the code.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Entry {
-    Bits(Bits),
-    Helper(Helper),
-}
-
 /// A finished function.
 pub struct Assembled {
-    pub code: Vec<u8>,
-    pub references: Vec<Reference>,
-    /// Where the instructions end.
+    pub bytes: Vec<u8>,
+    pub relocations: Vec<Relocation>,
+    /// Where the instructions end. The constants start at the next multiple of a vector's width.
     pub end: usize,
-    /// The constants, which start at the next multiple of a vector's width and are each that wide.
-    pub pool: Vec<Entry>,
 }
 
 #[derive(Clone)]
 enum Item {
     /// A range of the encoder's buffer.
     Code(Range<usize>),
-    /// The code before ends in an instruction with a displacement, `back` bytes from its end, to this entry.
+    /// The code before ends in an instruction with a displacement, `back` bytes from its end, to this constant.
     Pool {
         entry: usize,
         back: usize,
     },
-    /// The code before ends in a displacement to this function.
-    Function(u32),
+    /// The code before ends in a displacement to this.
+    Global(Global),
     Label(Label),
     Jump(Option<Flags>, Label),
     Align,
@@ -102,14 +93,16 @@ pub struct Assembler {
     cold: Vec<Item>,
     /// The offset of each label, once the code is laid out.
     labels: PrimaryMap<Label, usize>,
-    pool: Vec<Entry>,
-    pooled: FxHashMap<Entry, usize>,
+    vector_bytes: usize,
+    /// The constants, and the offset of each among them.
+    pool: Vec<u8>,
+    pooled: FxHashMap<Box<[u8]>, usize>,
     /// The first instruction that could not be encoded.
     failure: Option<String>,
 }
 
 impl Assembler {
-    pub fn new() -> Assembler {
+    pub fn new(vector_bytes: usize) -> Assembler {
         Assembler {
             encoder: Encoder::new(64),
             length: 0,
@@ -117,6 +110,7 @@ impl Assembler {
             suspended: Vec::new(),
             cold: Vec::new(),
             labels: PrimaryMap::new(),
+            vector_bytes,
             pool: Vec::new(),
             pooled: FxHashMap::default(),
             failure: None,
@@ -135,7 +129,7 @@ impl Assembler {
                     let trailing = arguments.len() == 4 || matches!(arguments.last(), Some(Argument::Immediate(_)));
                     self.items.push(Item::Pool { entry, back: 4 + usize::from(trailing) });
                 }
-                Argument::Function(number) => self.items.push(Item::Function(number)),
+                Argument::Global(global) => self.items.push(Item::Global(global)),
                 _ => {}
             }
         }
@@ -150,27 +144,11 @@ impl Assembler {
         }
     }
 
-    /// Calls another function of the kernel.
-    pub fn call(&mut self, function: u32) {
-        [0xe8, 0, 0, 0, 0].into_iter().for_each(|byte| self.encoder.write_u8(byte));
-        self.append(5);
-        self.items.push(Item::Function(function));
-    }
-
-    /// Memory that holds `bits`.
-    pub fn constant(&mut self, bits: &Bits) -> Argument {
-        self.intern(Entry::Bits(*bits))
-    }
-
-    /// Memory that holds the address of `helper`.
-    pub fn helper(&mut self, helper: Helper) -> Argument {
-        self.intern(Entry::Helper(helper))
-    }
-
-    fn intern(&mut self, entry: Entry) -> Argument {
-        Argument::Pool(*self.pooled.entry(entry).or_insert_with_key(|entry| {
-            self.pool.push(entry.clone());
-            self.pool.len() - 1
+    /// Memory that holds the vector `bits`.
+    pub fn constant(&mut self, bits: &[u8]) -> Argument {
+        Argument::Pool(*self.pooled.entry(bits.into()).or_insert_with(|| {
+            self.pool.extend(bits);
+            self.pool.len() - bits.len()
         }))
     }
 
@@ -237,7 +215,7 @@ impl Assembler {
             self.emit(Sub_rm64_imm32, &[rsp, Argument::Immediate(PROBE_BYTES.into())]);
             self.emit(Mov_rm64_r64, &[Argument::frame(0), rax]);
             self.emit(Dec_rm64, &[r11]);
-            self.jump(Some(Flags::NotEqual), again);
+            self.jump(Some(!Flags::EQUAL), again);
         }
         self.emit(Sub_rm64_imm32, &[rsp, Argument::Immediate((bytes % PROBE_BYTES).into())]);
         self.emit(And_rm64_imm8, &[rsp, Argument::Immediate((-frame::ALIGNMENT).into())]);
@@ -266,15 +244,15 @@ impl Assembler {
                 Item::Label(label) => self.labels[*label] = widest,
                 Item::Jump(..) => widest += 6,
                 Item::Align => widest += LOOP_ALIGNMENT - 1,
-                Item::Pool { .. } | Item::Function(_) => {}
+                Item::Pool { .. } | Item::Global(_) => {}
             }
             ends.push(widest);
         }
         let bounds = self.labels.clone();
 
         let encoded = self.encoder.take_buffer();
-        let mut code = Vec::with_capacity(widest + (self.pool.len() + 1) * VECTOR_BYTES);
-        let (mut references, mut jumps, mut reads) = (Vec::new(), Vec::new(), Vec::new());
+        let mut code = Vec::with_capacity(widest + self.vector_bytes + self.pool.len());
+        let (mut relocations, mut jumps, mut reads) = (Vec::new(), Vec::new(), Vec::new());
         for (item, end) in items.iter().zip(ends) {
             match *item {
                 Item::Code(ref range) => code.extend_from_slice(&encoded[range.clone()]),
@@ -282,8 +260,8 @@ impl Assembler {
                 Item::Jump(flags, label) => {
                     let short = bounds[label].abs_diff(end) <= i8::MAX as usize;
                     match (flags, short) {
-                        (Some(flags), true) => code.extend([0x70 + flags as u8, 0]),
-                        (Some(flags), false) => code.extend([0x0f, 0x80 + flags as u8, 0, 0, 0, 0]),
+                        (Some(flags), true) => code.extend([0x70 + flags.0, 0]),
+                        (Some(flags), false) => code.extend([0x0f, 0x80 + flags.0, 0, 0, 0, 0]),
                         (None, true) => code.extend([0xeb, 0]),
                         (None, false) => code.extend([0xe9, 0, 0, 0, 0]),
                     }
@@ -291,31 +269,24 @@ impl Assembler {
                 }
                 Item::Align => pad(&mut code, LOOP_ALIGNMENT),
                 Item::Pool { entry, back } => reads.push((code.len(), back, entry)),
-                Item::Function(function) => references.push(Reference {
-                    kind: ReferenceKind::X86Displacement,
-                    offset: code.len() - 4,
-                    function: function as usize,
-                    addend: -4,
-                }),
+                Item::Global(global) => {
+                    let offset = code.len() as u32 - 4;
+                    relocations.push(Relocation { offset, kind: Reloc::X86PCRel4, global, addend: -4 })
+                }
             }
         }
 
-        let (end, pool) = (code.len(), code.len().next_multiple_of(VECTOR_BYTES));
+        let (end, pool) = (code.len(), code.len().next_multiple_of(self.vector_bytes));
         let distance = |from: usize, to: usize| (to.wrapping_sub(from) as u32).to_le_bytes();
         for (from, width, label) in jumps {
             code[from - width..from].copy_from_slice(&distance(from, self.labels[label])[..width]);
         }
         for (from, back, entry) in reads {
-            code[from - back..][..4].copy_from_slice(&distance(from, pool + entry * VECTOR_BYTES));
+            code[from - back..][..4].copy_from_slice(&distance(from, pool + entry));
         }
-        for entry in &self.pool {
-            code.resize(code.len().next_multiple_of(VECTOR_BYTES), 0);
-            match entry {
-                Entry::Bits(bits) => code.extend(bits),
-                Entry::Helper(helper) => code.extend((helper.address as u64).to_le_bytes()),
-            }
-        }
-        Assembled { code, references, end, pool: self.pool }
+        code.resize(pool, 0);
+        code.extend(self.pool);
+        Assembled { bytes: code, relocations, end }
     }
 }
 
@@ -350,16 +321,11 @@ fn instruction(code: Code, arguments: &[Argument]) -> Result<Instruction, IcedEr
     for (kind, argument) in kinds.iter_mut().zip(arguments) {
         *kind = match *argument {
             Argument::Register(register) => R(register),
-            Argument::Memory { base, index, scale, offset } => M(MemoryOperand::new(
-                base,
-                index,
-                scale.into(),
-                offset.into(),
-                (offset != 0).into(),
-                false,
-                Register::None,
-            )),
-            Argument::Pool(_) | Argument::Function(_) => M(MemoryOperand::with_base_displ(Register::RIP, 0)),
+            Argument::Memory { base, index, scale, offset } => {
+                let size = (offset != 0).into();
+                M(MemoryOperand::with_base_index_scale_displ_size(base, index, scale.into(), offset.into(), size))
+            }
+            Argument::Pool(_) | Argument::Global(_) => M(MemoryOperand::with_base_displ(Register::RIP, 0)),
             Argument::Immediate(value) => I(value),
         };
     }

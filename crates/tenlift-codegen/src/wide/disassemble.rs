@@ -8,8 +8,7 @@ use iced_x86::{
     Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind, SymbolResolver, SymbolResult,
 };
 
-use super::assemble::{Assembled, Entry};
-use super::machine::{Bits, VECTOR_BYTES};
+use super::assemble::Assembled;
 
 /// The names of addresses.
 struct Names(BTreeMap<u64, String>);
@@ -30,31 +29,23 @@ impl SymbolResolver for Names {
 }
 
 /// The instructions in Intel's syntax, one to a line, and then the constants.
-pub fn disassemble(function: &Assembled) -> String {
-    // Until they are linked, references to functions point anywhere. Here each points to an address of its own.
-    let mut code = function.code[..function.end].to_vec();
+pub fn disassemble(function: &Assembled, vector_bytes: usize) -> String {
+    // Until the code is loaded, its relocations point nowhere. Here each is given an address of its own.
+    let mut code = function.bytes[..function.end].to_vec();
     let mut names = BTreeMap::new();
-    for reference in &function.references {
-        let address = function.code.len() + VECTOR_BYTES + reference.function;
-        code[reference.offset..][..4].copy_from_slice(&((address - reference.offset - 4) as u32).to_le_bytes());
-        names.insert(address as u64, format!("function{}", reference.function));
+    for (address, relocation) in (function.bytes.len() as u32 + 1..).zip(&function.relocations) {
+        code[relocation.offset as usize..][..4].copy_from_slice(&(address - relocation.offset - 4).to_le_bytes());
+        names.insert(address.into(), relocation.global.to_string());
     }
     let instructions: Vec<Instruction> = Decoder::new(64, &code, DecoderOptions::NONE).into_iter().collect();
-    let jumps =
-        instructions.iter().filter(|each| each.op0_kind() == OpKind::NearBranch64 && each.mnemonic() != Mnemonic::Call);
+    let jumps = instructions.iter().filter(|each| each.op0_kind() == OpKind::NearBranch64);
     let targets: BTreeSet<u64> = jumps.map(Instruction::near_branch64).collect();
     names.extend(targets.iter().enumerate().map(|(number, &target)| (target, format!("label{number}"))));
 
-    let mut constants = String::new();
-    for (number, entry) in function.pool.iter().enumerate() {
-        let name = match entry {
-            Entry::Helper(helper) => helper.name.to_string(),
-            Entry::Bits(bits) => {
-                let _ = writeln!(constants, "constant{number}: {}", describe(bits));
-                format!("constant{number}")
-            }
-        };
-        names.insert((function.end.next_multiple_of(VECTOR_BYTES) + number * VECTOR_BYTES) as u64, name);
+    let (mut constants, start) = (String::new(), function.end.next_multiple_of(vector_bytes));
+    for (number, bits) in function.bytes[start..].chunks(vector_bytes).enumerate() {
+        let _ = writeln!(constants, "constant{number}: {}", describe(bits));
+        names.insert((start + number * vector_bytes) as u64, format!("constant{number}"));
     }
 
     let mut formatter = IntelFormatter::with_options(Some(Box::new(Names(names.clone()))), None);
@@ -80,7 +71,7 @@ pub fn disassemble(function: &Assembled) -> String {
 }
 
 /// The 32-bit lanes in hexadecimal, as far as it takes for them to repeat, and a lone lane as a float too.
-fn describe(bits: &Bits) -> String {
+fn describe(bits: &[u8]) -> String {
     let lanes: Vec<u32> = bits.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
     let period = [1, 2].into_iter().find(|&period| lanes[period..] == lanes[..lanes.len() - period]);
     match period {

@@ -5,20 +5,18 @@ use crate::ir::{
     Address, BinaryOp, Builder, Condition, Conversion, Extent, Function, Inst, Lane, Storage, Type, UnaryOp, Value,
 };
 
-use super::machine::VECTOR_BYTES;
+use super::tables::{Row, Tables};
 
 /// `function` with only those instructions that selection knows.
-pub fn legalize(function: &Function) -> Function {
-    let mut buffer = None;
-    let mut legal = function.rewrite(|builder, inst, ty| Legalizer { b: builder, buffer: &mut buffer }.emit(inst, ty));
+pub fn legalize(function: &Function, tables: &Tables) -> Function {
+    let mut legal = function.rewrite(|b, inst, ty| Legalizer { b, tables }.emit(inst, ty));
     legal.remove_dead_code();
     legal
 }
 
 struct Legalizer<'a> {
     b: &'a mut Builder,
-    /// Stack memory for two vectors, through which lanes are moved one at a time.
-    buffer: &'a mut Option<Value>,
+    tables: &'a Tables,
 }
 
 impl Legalizer<'_> {
@@ -28,21 +26,25 @@ impl Legalizer<'_> {
             Inst::Binary(op, a, b) => self.binary(op, a, b),
             Inst::Compare(condition, a, b) => self.compare(condition, a, b),
             Inst::Convert(conversion, a) => self.convert(conversion, a, ty),
-            Inst::Reduce(op, vector) => self.reduce(op, vector),
+            Inst::Reduce(op, vector) => {
+                self.b.reduce_by_shuffles(vector, |b, x, y| Legalizer { b, tables: self.tables }.binary(op, x, y))
+            }
             Inst::Load { address, storage, extent, readonly } => self.load(ty, address, storage, extent, readonly),
             Inst::Store { address, storage, extent, value } => self.store(value, address, storage, extent),
-            Inst::Gather { address, storage, mask } if storage != Storage::Lane => {
-                self.gather(ty, address, storage, mask)
-            }
             _ => self.b.push(inst, ty),
         }
+    }
+
+    /// Whether `ty` is a vector, and the tier has an instruction for `row` on it.
+    fn has(&self, row: Row, ty: Type) -> bool {
+        ty.is_vector() && self.tables.find(row, ty).is_some()
     }
 
     fn integer_unary(&mut self, op: UnaryOp, a: Value, ty: Type) -> Value {
         let zero = self.b.integer(ty, 0);
         match op {
             UnaryOp::Neg => self.b.sub(zero, a),
-            UnaryOp::Abs if ty.lane == Lane::I64 || !ty.is_vector() => {
+            UnaryOp::Abs if !self.has(Row::Unary(op), ty) => {
                 let (negative, negated) = (self.b.less(a, zero), self.b.sub(zero, a));
                 self.b.select(negative, negated, a)
             }
@@ -61,27 +63,23 @@ impl Legalizer<'_> {
             (Mul, _, &Inst::Constant(factor)) if factor.is_power_of_two() => {
                 self.b.binary_with(Shl, a, factor.ilog2().into())
             }
-            (Min | Max | MinUnsigned | MaxUnsigned, ..) if !scalar && ty.lane == Lane::I64 => {
+            _ if self.has(Row::Binary(op), ty) => self.b.binary(op, a, b),
+            (Min | Max | MinUnsigned | MaxUnsigned, ..) if !scalar => {
                 let less =
                     self.compare(if matches!(op, Min | Max) { Condition::Lt } else { Condition::LtUnsigned }, a, b);
                 if matches!(op, Min | MinUnsigned) { self.b.select(less, a, b) } else { self.b.select(less, b, a) }
             }
-            (Shr, ..) if !scalar && ty.lane == Lane::I64 => {
-                let sign = self.b.integer(ty, i64::MIN);
+            (Shr, ..) if !scalar => {
+                let sign = self.b.constant(ty, 1 << (ty.lane.bits() - 1));
                 let (shifted, sign) = (self.b.binary(ShrUnsigned, a, b), self.b.binary(ShrUnsigned, sign, b));
                 let flipped = self.b.xor(shifted, sign);
                 self.b.sub(flipped, sign)
             }
-            (Shr | ShrUnsigned | Div | Rem | DivUnsigned | RemUnsigned | MulHighUnsigned, ..) if ty == Type::I32 => {
+            (Shr | ShrUnsigned | Div | Rem | DivUnsigned | RemUnsigned, ..) if ty == Type::I32 => {
                 let extend =
                     if matches!(op, Shr | Div | Rem) { Conversion::SignExtend } else { Conversion::ZeroExtend };
                 let (a, b) = (self.b.convert(extend, Lane::I64, a), self.b.convert(extend, Lane::I64, b));
-                let wide = if op == MulHighUnsigned {
-                    let product = self.b.mul(a, b);
-                    self.b.binary_with(ShrUnsigned, product, 32)
-                } else {
-                    self.binary(op, a, b)
-                };
+                let wide = self.binary(op, a, b);
                 self.b.convert(Conversion::Wrap, Lane::I32, wide)
             }
             (Div | Rem | DivUnsigned | RemUnsigned, ..) => match constant {
@@ -127,11 +125,11 @@ impl Legalizer<'_> {
         }
     }
 
-    /// Integer vectors have only `Eq` and `Lt`.
+    /// Every comparison of integer vectors can be made from `Eq` and `Lt`.
     fn compare(&mut self, condition: Condition, a: Value, b: Value) -> Value {
         let ty = self.b.ty(a);
         let inverse = match condition {
-            _ if ty.is_float() || !ty.is_vector() => return self.b.compare(condition, a, b),
+            _ if !ty.is_vector() || self.has(Row::Compare(condition), ty) => return self.b.compare(condition, a, b),
             Condition::Ne => self.b.equal(a, b),
             Condition::Le => self.b.less(b, a),
             Condition::LeUnsigned => self.compare(Condition::LtUnsigned, b, a),
@@ -149,6 +147,7 @@ impl Legalizer<'_> {
         use Conversion::*;
         let from = self.b.ty(a);
         match conversion {
+            _ if self.has(Row::Convert(conversion, from.lane), ty) => self.b.convert(conversion, ty.lane, a),
             FloatToInt | FloatToUnsigned => self.saturate(conversion == FloatToInt, a, ty),
             FloatToIntInRange if ty.is_vector() && ty.lane == Lane::I64 => {
                 self.b.map_lanes(ty, &[a], |b, lane| b.convert(conversion, Lane::I64, lane[0]))
@@ -214,30 +213,19 @@ impl Legalizer<'_> {
         self.b.select(positive, clamped, zero)
     }
 
-    fn reduce(&mut self, op: BinaryOp, mut vector: Value) -> Value {
-        let lanes = self.b.ty(vector).lanes;
-        for level in (0..lanes.ilog2()).rev() {
-            let partners: Vec<u8> = (0..lanes).map(|lane| lane ^ 1 << level).collect();
-            let other = self.b.shuffle(vector, vector, &partners);
-            vector = self.binary(op, vector, other);
-        }
-        self.b.extract(vector, 0)
-    }
-
     fn load(&mut self, ty: Type, address: Address, storage: Storage, extent: Extent, readonly: bool) -> Value {
+        let maskable = self.b.target().masked_sizes.contains(&storage.bytes(ty.lane));
         let extent = match (extent, self.known_count(ty, extent)) {
             (_, Some(0)) => return self.b.constant(ty, 0),
-            (_, Some(count)) if storage != Storage::Lane || count.is_power_of_two() => self.first(count),
-            (Extent::First(count), _) if storage == Storage::Lane => Extent::Masked(self.b.first_lanes(ty, count)),
-            (Extent::Broadcast, _) if storage != Storage::Lane => {
-                let scalar = self.load(ty.element(), address, storage, Extent::All, readonly);
-                return self.b.splat(scalar);
-            }
-            (Extent::First(_) | Extent::Masked(_), _) if storage != Storage::Lane => {
+            (_, Some(count)) if !maskable || count.is_power_of_two() => self.first(count),
+            (Extent::First(count), _) if maskable => Extent::Masked(self.b.first_lanes(ty, count)),
+            (Extent::First(_) | Extent::Masked(_), _) if !maskable => {
                 let partial = self.is_partial(ty, extent);
                 self.b.begin_if(partial, false);
-                let start = self.start(address);
-                let some = self.load_lanes(ty, extent, storage, |_, lane| element(start, lane, storage));
+                let (start, buffer, zero) = (self.b.pointer(address), self.b.transient_slot(), self.b.constant(ty, 0));
+                self.b.store(zero, Address::at(buffer, 0), Storage::Lane, Extent::All);
+                self.copy_lanes(ty, extent, (start, storage), (buffer, Storage::Lane));
+                let some = self.b.load(ty, Address::at(buffer, 0), Storage::Lane, Extent::All);
                 self.b.begin_else(&[some]);
                 let all = self.b.load(ty, address, storage, Extent::All);
                 return self.b.end_if(&[all])[0];
@@ -250,6 +238,7 @@ impl Legalizer<'_> {
     /// Returns any value, since nothing reads that of a store.
     fn store(&mut self, value: Value, address: Address, storage: Storage, extent: Extent) -> Value {
         let ty = self.b.ty(value);
+        let maskable = self.b.target().masked_sizes.contains(&storage.bytes(ty.lane));
         match (extent, self.known_count(ty, extent)) {
             (_, Some(0)) => {}
             (_, Some(count)) => {
@@ -257,20 +246,17 @@ impl Legalizer<'_> {
                 self.b.store(value, address, storage, extent)
             }
             (Extent::All | Extent::Broadcast, _) => self.b.store(value, address, storage, extent),
-            (Extent::First(count), _) if storage == Storage::Lane => {
+            (Extent::First(count), _) if maskable => {
                 let mask = self.b.first_lanes(ty, count);
                 self.b.store(value, address, storage, Extent::Masked(mask));
             }
-            _ if storage == Storage::Lane => self.b.store(value, address, storage, extent),
+            _ if maskable => self.b.store(value, address, storage, extent),
             _ => {
                 let partial = self.is_partial(ty, extent);
                 self.b.begin_if(partial, false);
-                let (start, buffer) = (self.start(address), self.buffer());
+                let (start, buffer) = (self.b.pointer(address), self.b.transient_slot());
                 self.b.store(value, Address::at(buffer, 0), Storage::Lane, Extent::All);
-                self.for_each_lane(ty, extent, |b, lane| {
-                    let scalar = b.load(Type::I32, element(buffer, lane, Storage::Lane), Storage::Lane, Extent::All);
-                    b.store(scalar, element(start, lane, storage), storage, Extent::All);
-                });
+                self.copy_lanes(ty, extent, (buffer, Storage::Lane), (start, storage));
                 self.b.begin_else(&[]);
                 self.b.store(value, address, storage, Extent::All);
                 self.b.end_if(&[]);
@@ -279,48 +265,8 @@ impl Legalizer<'_> {
         value
     }
 
-    /// A gather of narrow elements, which the processor's would read past.
-    fn gather(&mut self, ty: Type, address: Address, storage: Storage, mask: Option<Value>) -> Value {
-        let indices = address.index.expect("a gather has indices");
-        let at = |b: &mut Builder, index| Address {
-            index: Some(b.convert(Conversion::SignExtend, Lane::I64, index)),
-            ..address
-        };
-        let Some(mask) = mask else {
-            return self.b.map_lanes(ty, &[indices], |b, index| {
-                let address = at(b, index[0]);
-                b.load(Type::I32, address, storage, Extent::All)
-            });
-        };
-        let second = Address::at(self.buffer(), VECTOR_BYTES as i32);
-        self.b.store(indices, second, Storage::Lane, Extent::All);
-        self.load_lanes(ty, Extent::Masked(mask), storage, |b, lane| {
-            let index =
-                b.load(Type::I32, Address { index: Some(lane), scale: 4, ..second }, Storage::Lane, Extent::All);
-            at(b, index)
-        })
-    }
-
-    /// A vector of `i32` whose lanes within `extent` are loaded one at a time.
-    fn load_lanes(
-        &mut self,
-        ty: Type,
-        extent: Extent,
-        storage: Storage,
-        address: impl Fn(&mut Builder, Value) -> Address,
-    ) -> Value {
-        let (buffer, zero) = (self.buffer(), self.b.constant(ty, 0));
-        self.b.store(zero, Address::at(buffer, 0), Storage::Lane, Extent::All);
-        self.for_each_lane(ty, extent, |b, lane| {
-            let address = address(b, lane);
-            let scalar = b.load(Type::I32, address, storage, Extent::All);
-            b.store(scalar, element(buffer, lane, Storage::Lane), Storage::Lane, Extent::All);
-        });
-        self.b.load(ty, Address::at(buffer, 0), Storage::Lane, Extent::All)
-    }
-
-    /// A loop over the lanes of a partial extent.
-    fn for_each_lane(&mut self, ty: Type, extent: Extent, body: impl FnOnce(&mut Builder, Value)) {
+    /// A loop that copies the lanes within a partial `extent` one at a time, from one array in memory to another.
+    fn copy_lanes(&mut self, ty: Type, extent: Extent, from: (Value, Storage), to: (Value, Storage)) {
         let begin = self.b.index(0);
         let end = if let Extent::First(count) = extent { count } else { self.b.index(ty.lanes.into()) };
         let (lane, _) = self.b.begin_loop(begin, end, 1, &[]);
@@ -330,10 +276,13 @@ impl Legalizer<'_> {
             let shifted = self.b.binary(BinaryOp::ShrUnsigned, bits, lane);
             let set = self.b.binary_with(BinaryOp::And, shifted, 1);
             self.b.begin_if(set, false);
-            body(self.b, lane);
+        }
+        let element =
+            |(start, storage): (Value, Storage)| Address::indexed(start, lane, storage.bytes(ty.lane) as u8, 0);
+        let scalar = self.b.load(ty.element(), element(from), from.1, Extent::All);
+        self.b.store(scalar, element(to), to.1, Extent::All);
+        if let Extent::Masked(_) = extent {
             self.b.end_if(&[]);
-        } else {
-            body(self.b, lane);
         }
         self.b.end_loop(&[]);
     }
@@ -368,23 +317,4 @@ impl Legalizer<'_> {
     fn first(&mut self, count: u8) -> Extent {
         Extent::First(self.b.index(count.into()))
     }
-
-    /// `address` as one value.
-    fn start(&mut self, address: Address) -> Value {
-        let mut start = address.base;
-        if let Some(index) = address.index {
-            let scaled = self.b.binary_with(BinaryOp::Shl, index, address.scale.ilog2().into());
-            start = self.b.add(start, scaled);
-        }
-        self.b.binary_with(BinaryOp::Add, start, address.offset.into())
-    }
-
-    fn buffer(&mut self) -> Value {
-        *self.buffer.get_or_insert_with(|| self.b.slot(2 * VECTOR_BYTES as u32))
-    }
-}
-
-/// The address of `lane` in a vector of `i32` that is stored at `start`.
-fn element(start: Value, lane: Value, storage: Storage) -> Address {
-    Address::indexed(start, lane, storage.bytes(Lane::I32) as u8, 0)
 }

@@ -4,13 +4,10 @@
 use cranelift_entity::{PrimaryMap, entity_impl};
 use iced_x86::{Code, Register};
 use smallvec::SmallVec;
+use tenlift_core::Target;
 
-use crate::ir::Helper;
-
-/// The bytes in a vector register.
-pub const VECTOR_BYTES: usize = 32;
-/// The contents of a vector register.
-pub type Bits = [u8; VECTOR_BYTES];
+use super::tables::Tables;
+use crate::ir::Global;
 
 /// A virtual register.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,9 +30,9 @@ pub enum Content {
     Integer(i64),
     /// An address at this offset in the frame.
     Frame(i32),
-    /// The address of another function.
-    Function(u32),
-    Bits(Box<Bits>),
+    Address(Global),
+    /// A vector with these bytes.
+    Bits(Box<[u8]>),
 }
 
 impl Content {
@@ -57,6 +54,14 @@ pub enum View {
     Qword,
     Xmm,
     Ymm,
+    Zmm,
+}
+
+impl View {
+    /// The vector register of `bytes`.
+    pub fn vector(bytes: usize) -> View {
+        [View::Xmm, View::Ymm, View::Zmm][bytes / 32]
+    }
 }
 
 /// `base + index * scale + offset`.
@@ -130,60 +135,34 @@ pub struct Operation {
 
 /// A condition on the flags, numbered as the processor does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flags {
-    Below = 2,
-    AboveOrEqual = 3,
-    Equal = 4,
-    NotEqual = 5,
-    BelowOrEqual = 6,
-    Above = 7,
-    Less = 12,
-    GreaterOrEqual = 13,
-    LessOrEqual = 14,
-    Greater = 15,
-}
+pub struct Flags(pub u8);
 
 impl Flags {
-    const OPPOSITES: [(Flags, Flags); 5] = [
-        (Flags::Below, Flags::AboveOrEqual),
-        (Flags::Equal, Flags::NotEqual),
-        (Flags::BelowOrEqual, Flags::Above),
-        (Flags::Less, Flags::GreaterOrEqual),
-        (Flags::LessOrEqual, Flags::Greater),
-    ];
-    const MIRRORS: [(Flags, Flags); 4] = [
-        (Flags::Below, Flags::Above),
-        (Flags::BelowOrEqual, Flags::AboveOrEqual),
-        (Flags::Less, Flags::Greater),
-        (Flags::LessOrEqual, Flags::GreaterOrEqual),
-    ];
+    pub const BELOW: Flags = Flags(2);
+    pub const EQUAL: Flags = Flags(4);
+    pub const ABOVE: Flags = Flags(7);
+    pub const LESS: Flags = Flags(12);
+    pub const GREATER: Flags = Flags(15);
 
-    /// The condition that holds when this does not.
-    pub fn inverse(self) -> Flags {
-        self.partner(&Self::OPPOSITES)
+    /// The instruction that moves on this condition.
+    pub fn conditional_move(self) -> Code {
+        use Code::*;
+        let low = [Cmovb_r64_rm64, Cmovae_r64_rm64, Cmove_r64_rm64, Cmovne_r64_rm64, Cmovbe_r64_rm64, Cmova_r64_rm64];
+        let signed = [Cmovl_r64_rm64, Cmovge_r64_rm64, Cmovle_r64_rm64, Cmovg_r64_rm64];
+        if self.0 < 12 { low[usize::from(self.0 - 2)] } else { signed[usize::from(self.0 - 12)] }
     }
+}
 
-    /// The same condition after the compared values have changed places.
-    pub fn mirrored(self) -> Flags {
-        self.partner(&Self::MIRRORS)
-    }
+impl std::ops::Not for Flags {
+    type Output = Flags;
 
-    fn partner(self, pairs: &[(Flags, Flags)]) -> Flags {
-        let mut both_ways = pairs.iter().flat_map(|&(a, b)| [(a, b), (b, a)]);
-        both_ways.find(|pair| pair.0 == self).map_or(self, |pair| pair.1)
+    fn not(self) -> Flags {
+        Flags(self.0 ^ 1)
     }
 }
 
 /// Copies that happen all at once, each a destination and a source.
 pub type Copies = Vec<(Virtual, Virtual)>;
-
-/// What a call calls.
-#[derive(Clone, Copy, Debug)]
-pub enum Target {
-    Helper(Helper),
-    Function(u32),
-    Pointer(Virtual),
-}
 
 /// An instruction or a mark of structure. Whatever the allocator adds between steps leaves the flags alone.
 #[derive(Clone, Debug)]
@@ -210,7 +189,7 @@ pub enum Step {
     /// Ends the second side, and gives the results its values.
     EndIf(Copies),
     Call {
-        target: Target,
+        function: Virtual,
         arguments: Vec<Virtual>,
         result: Option<Virtual>,
     },
@@ -230,11 +209,8 @@ impl Step {
             | Step::Repeat { next: copies, .. }
             | Step::Else(copies)
             | Step::EndIf(copies) => copies.iter().for_each(|&(_, source)| visit(source, true)),
-            Step::Call { target, arguments, .. } => {
-                arguments.iter().for_each(|&source| visit(source, true));
-                if let Target::Pointer(source) = *target {
-                    visit(source, true);
-                }
+            Step::Call { function, arguments, .. } => {
+                arguments.iter().chain([function]).for_each(|&source| visit(source, true))
             }
             Step::Return(source) => visit(*source, true),
             Step::If { .. } | Step::ReserveRdx(_) => {}
@@ -263,6 +239,8 @@ impl Step {
 
 /// A function after instruction selection.
 pub struct Machine {
+    pub target: Target,
+    pub tables: &'static Tables,
     pub registers: PrimaryMap<Virtual, Content>,
     pub parameters: Vec<Virtual>,
     pub steps: Vec<Step>,
@@ -270,18 +248,16 @@ pub struct Machine {
     pub frame_bytes: i32,
 }
 
-/// The start of every frame.
+/// The start of every frame. All but the last are counted in vector registers.
 pub mod frame {
-    use super::VECTOR_BYTES;
-
     /// Where the caller's stack pointer is kept, since aligning the frame loses it.
     pub const SAVED_POINTER: i32 = 0;
     /// Room for one value, to break a cycle of moves.
-    pub const CYCLE: i32 = VECTOR_BYTES as i32;
+    pub const CYCLE: i32 = 1;
     /// Room for a vector register that is borrowed for a move between two places in memory.
-    pub const BORROWED: i32 = 2 * VECTOR_BYTES as i32;
+    pub const BORROWED: i32 = 2;
     /// Where the IR's slots begin. Spilled values follow them.
-    pub const SLOTS: i32 = 4 * VECTOR_BYTES as i32;
-    /// The alignment of the frame: a cache line.
+    pub const SLOTS: i32 = 4;
+    /// The alignment of the frame and of each slot, in bytes: a cache line.
     pub const ALIGNMENT: i32 = 64;
 }

@@ -6,34 +6,39 @@
 
 mod allocate;
 mod assemble;
+mod avx2;
 mod disassemble;
 mod legalize;
 mod machine;
 mod registers;
 mod select;
+mod tables;
 
-use tenlift_core::{Result, ensure};
+use tenlift_core::{Result, Tier};
 
 use crate::ir::Function;
-use crate::link::{Listings, Piece};
+use crate::{BackEndOutput, Listings, MachineCode};
+use tables::Tables;
 
-/// Compiles a function whose vectors are 256 bits wide, for the System V calling convention.
-pub(crate) fn compile(function: &Function, listings: Listings) -> Result<Piece> {
-    ensure!(
-        function.vector_bytes == machine::VECTOR_BYTES,
-        Internal,
-        "the vectors of {} are not 256 bits",
-        function.name
-    );
-    let legal = legalize::legalize(function);
+/// The tables of `tier`, unless it leaves everything to Cranelift.
+pub(crate) fn tables(tier: Tier) -> Option<&'static Tables> {
+    match tier {
+        Tier::Avx2 => Some(&avx2::TABLES),
+        _ => None,
+    }
+}
+
+/// Compiles a function for the System V calling convention.
+pub(crate) fn compile(function: &Function, tables: &'static Tables, listings: Listings) -> Result<BackEndOutput> {
+    let legal = legalize::legalize(function, tables);
     if cfg!(debug_assertions) {
         legal.verify()?;
     }
-    let machine = select::select(&legal)?;
-    let mut assembler = assemble::Assembler::new();
-    let frame = allocate::allocate(&machine, &mut assembler);
+    let mut assembler = assemble::Assembler::new(function.target.vector_bytes);
+    let frame = allocate::allocate(&select::select(&legal, tables)?, &mut assembler);
     let assembled = assembler.finish(&frame)?;
-    let clif = if listings.clif { legal.to_string() } else { String::new() };
-    let asm = if listings.asm { disassemble::disassemble(&assembled) } else { String::new() };
-    Ok(Piece { code: assembled.code, references: assembled.references, clif, asm })
+    let asm = listings.asm.then(|| disassemble::disassemble(&assembled, function.target.vector_bytes));
+    let assemble::Assembled { bytes, relocations, .. } = assembled;
+    let code = MachineCode { name: function.name.clone(), tier: function.target.tier, bytes, relocations };
+    Ok((code, listings.clif.then(|| legal.to_string()), asm))
 }

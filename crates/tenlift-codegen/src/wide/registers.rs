@@ -3,11 +3,13 @@
 use std::ops::{BitAnd, BitOr, Sub};
 
 use iced_x86::Register;
+use tenlift_core::Target;
 
 use super::machine::{Class, View};
 
 const GENERAL: u8 = 16;
-const VECTORS: u8 = 16;
+/// The most vector registers that any x86-64 processor has. The target says how many of them to use.
+const MAX_VECTORS: u8 = 32;
 
 /// A register: the general ones by their own numbers, and then the vector ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +21,7 @@ pub const ARGUMENTS: [Physical; 6] = [Physical(7), Physical(6), Physical(2), Phy
 pub const CALLEE_SAVED: Set = Set(1 << 3 | 1 << 5 | 0xf << 12);
 
 impl Physical {
-    pub const COUNT: usize = (GENERAL + VECTORS) as usize;
+    pub const COUNT: usize = (GENERAL + MAX_VECTORS) as usize;
     /// Never allocated, so that any step can use it in passing.
     pub const RAX: Physical = Physical(0);
     pub const RDX: Physical = Physical(2);
@@ -49,6 +51,7 @@ impl Physical {
             View::Qword => Register::RAX + number,
             View::Xmm => Register::XMM0 + (number - u32::from(GENERAL)),
             View::Ymm => Register::YMM0 + (number - u32::from(GENERAL)),
+            View::Zmm => Register::ZMM0 + (number - u32::from(GENERAL)),
         }
     }
 }
@@ -61,10 +64,10 @@ impl Set {
     pub const EMPTY: Set = Set(0);
 
     /// The registers that values of `class` may be given.
-    pub fn allocatable(class: Class) -> Set {
+    pub fn allocatable(class: Class, target: &Target) -> Set {
         match class {
             Class::General => Set((1 << GENERAL) - 1).with(Physical::RAX, false).with(Physical::RSP, false),
-            Class::Vector => Set(((1 << VECTORS) - 1) << GENERAL),
+            Class::Vector => Set(((1 << target.vector_registers) - 1) << GENERAL),
         }
     }
 

@@ -6,8 +6,7 @@
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift_codegen::ir::{Address, Builder, Extent, Lane, Storage, Type, Value, Values};
-use tenlift_codegen::link::link;
-use tenlift_codegen::{Listings, math};
+use tenlift_codegen::{Listings, compile_functions, math};
 use tenlift_core::{Architecture, Element, Scalar, Target, Tier};
 use tenlift_loops::{BinaryOp, UnaryOp};
 
@@ -178,11 +177,10 @@ fn measure<T: Float>() {
     {
         let body = |vector| move |b: &mut Builder| map(b, T::LANE, vector, |b, x, y| function.emit(b, x, y));
         let arm = Target::generic(Architecture::AArch64, Tier::Portable);
-        link(vec![build(&arm, body(false)), build(&arm, body(true))], &arm, Listings::default()).unwrap();
+        compile_functions(vec![build(&arm, body(false)), build(&arm, body(true))], Listings::default()).unwrap();
 
         let targets = runnable_targets();
-        let compile =
-            |vector| targets.iter().map(move |(_, target)| Compiled::new(target, vec![build(target, body(vector))]));
+        let compile = |vector| targets.iter().map(move |(_, target)| Compiled::new(vec![build(target, body(vector))]));
         let (scalars, vectors): (Vec<_>, Vec<_>) = compile(false).zip(compile(true)).unzip();
         let exhaustive = samples == "all" && T::LANE == Lane::F32 && matches!(function, Function::Unary(_));
         let count: u64 = if exhaustive {
@@ -264,10 +262,8 @@ fn exact_cases<T: Float>() {
     cases.extend([Tanh, Erf].map(|op| (Function::Unary(op), vec![[20.0, 0.0, 1.0], [f64::NEG_INFINITY, 0.0, -1.0]])));
     for (name, target) in runnable_targets() {
         for (function, rows) in &cases {
-            let compiled = Compiled::new(
-                &target,
-                vec![build(&target, |b| map(b, T::LANE, true, |b, x, y| function.emit(b, x, y)))],
-            );
+            let compiled =
+                Compiled::new(vec![build(&target, |b| map(b, T::LANE, true, |b, x, y| function.emit(b, x, y)))]);
             let padded = || rows.iter().cycle().take(rows.len().next_multiple_of(16));
             let [x, y] = [0, 1].map(|column| padded().map(|row| T::nearest(row[column])).collect::<Vec<T>>());
             for (got, row) in apply(&compiled, &x, &y).into_iter().zip(rows) {
@@ -296,7 +292,7 @@ fn integer_powers<T: Element>(lane: Lane) {
                     .map(|(&x, &y)| math::integer_power(b, x, constant.unwrap_or(y), T::DTYPE.is_signed()))
                     .collect()
             };
-            let compiled = Compiled::new(&target, vec![build(&target, |b| map(b, lane, vector, emit))]);
+            let compiled = Compiled::new(vec![build(&target, |b| map(b, lane, vector, emit))]);
             for ((got, &x), &y) in apply(&compiled, &x, &y).into_iter().zip(&x).zip(&y) {
                 let (x, y) =
                     (Scalar::from(x), Scalar::from(constant.map_or(y, |exponent| T::from_raw(exponent as u64))));

@@ -10,7 +10,7 @@ use tenlift_core::int::Atom;
 use tenlift_core::{DType, Int, Scalar, Symbol, Target, Tensor};
 use tenlift_loops::{Array, Buffer, BufferId, Builder, Interpreter, Kernel, LoopKind, Program, Stmt};
 
-use crate::harness::runnable_targets;
+use crate::harness::{load, runnable_targets};
 
 /// A kernel being written.
 pub struct Nest {
@@ -127,7 +127,7 @@ impl Case {
         let expected: Vec<_> = runs.iter().map(interpret).collect();
         for (name, target) in runnable_targets() {
             let compiled = self.compile(&target);
-            let image = Image::load(&[("test", &compiled.code)]).unwrap();
+            let image = load(&target, &compiled);
             for ((sizes, inputs), expected) in runs.iter().zip(&expected) {
                 for at_end in [true, false] {
                     match (self.run(&compiled, &image, sizes, inputs, at_end), expected) {

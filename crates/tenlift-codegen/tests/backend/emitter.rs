@@ -2,9 +2,8 @@
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tenlift_codegen::Listings;
-use tenlift_codegen::ir::{Address, BinaryOp, Builder, Callee, Extent, Helper, Lane, Storage, Type, Value};
-use tenlift_codegen::link::link;
+use tenlift_codegen::ir::{Address, BinaryOp, Builder, Extent, Global, Inst, Lane, Storage, Type, Value};
+use tenlift_codegen::{Listings, compile_functions};
 use tenlift_core::{Architecture, Target, Tier};
 
 use crate::harness::{Compiled, build};
@@ -12,9 +11,9 @@ use crate::harness::{Compiled, build};
 /// The lines of assembly for `body`.
 fn assembly(body: impl FnOnce(&mut Builder)) -> Vec<String> {
     let target = Target::generic(Architecture::X86_64, Tier::Avx2);
-    let linked = link(vec![build(&target, body)], &target, Listings { clif: false, asm: true }).unwrap();
-    assert_eq!(linked.tiers, [Tier::Avx2]);
-    linked.asm.lines().map(|line| line.trim().to_string()).collect()
+    let kernel = compile_functions(vec![build(&target, body)], Listings { clif: false, asm: true }).unwrap();
+    assert_eq!(kernel.functions[0].tier, Tier::Avx2);
+    kernel.asm.lines().map(|line| line.trim().to_string()).collect()
 }
 
 /// The instructions of the first loop to end.
@@ -115,7 +114,6 @@ fn constants_that_do_not_fit_are_loaded_once_and_never_spilled() {
 
 #[test]
 fn a_rare_call_costs_the_loop_nothing() {
-    extern "C" fn rare() {}
     let lines = assembly(|b| {
         let (zero, ty) = (b.index(0), b.vector_type(Lane::F32));
         let nought = b.constant(ty, 0);
@@ -124,7 +122,9 @@ fn a_rare_call_costs_the_loop_nothing() {
         let negative = b.less(x, nought);
         let any = b.any(negative);
         b.begin_if(any, true);
-        b.call(Callee::Helper(Helper { name: "rare", address: rare as *const () as usize }), &[], Type::VOID);
+        let word = b.push(Inst::GlobalAddress(Global::Import("rare")), Type::I64);
+        let rare = b.load(Type::I64, Address::at(word, 0), Storage::Lane, Extent::All);
+        b.call(rare, &[], Type::VOID);
         b.end_if(&[]);
         let next = b.add(sum[0], x);
         let total = b.end_loop(&[next])[0];
@@ -133,7 +133,7 @@ fn a_rare_call_costs_the_loop_nothing() {
     let inner = inner_loop(&lines);
     assert_eq!(["rsp", "call", "vmovaps"].map(|text| count(&inner, text)), [0, 0, 0], "{inner:#?}");
     let position = |text: &str| lines.iter().position(|line| line.contains(text)).unwrap();
-    assert!(position("ret") < position("[rare]") && lines[position("[rare]") - 1] == "vzeroupper", "{lines:#?}");
+    assert!(position("ret") < position("[rare]") && lines[position("call") - 1] == "vzeroupper", "{lines:#?}");
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn division_by_a_constant_is_exact() {
                 b.store(lanes, Address::at(b.parameter(0), 32 * position), Storage::Lane, Extent::All);
             }
         });
-        let compiled = Compiled::new(&target, vec![function]);
+        let compiled = Compiled::new(vec![function]);
         let multiples =
             [0, 1, -1, i64::MAX / divisor, (u64::MAX / divisor as u64) as i64].map(|n| n.wrapping_mul(divisor));
         let near = multiples
@@ -197,9 +197,7 @@ fn every_kind_of_shuffle_moves_the_right_lanes() {
     });
     let (input, mut output) = ((0..16).collect::<Vec<u32>>(), vec![[0u32; 8]; patterns.len()]);
     // SAFETY: the function reads two vectors, and writes one for each pattern.
-    unsafe {
-        Compiled::new(&target, vec![function]).call([input.as_ptr() as usize, output.as_mut_ptr() as usize, 0, 0])
-    };
+    unsafe { Compiled::new(vec![function]).call([input.as_ptr() as usize, output.as_mut_ptr() as usize, 0, 0]) };
     for (pattern, lanes) in patterns.iter().zip(output) {
         let expected: Vec<u32> = pattern
             .iter()

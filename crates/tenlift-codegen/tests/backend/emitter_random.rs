@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tenlift_codegen::ir::{
-    Address, BinaryOp, Builder, Callee, Condition, Conversion, Extent, Helper, Lane, Storage, Type, UnaryOp, Value,
+    Address, BinaryOp, Builder, Condition, Conversion, Extent, Lane, Storage, Type, UnaryOp, Value,
 };
 use tenlift_core::{Target, Tier};
 
@@ -172,7 +172,7 @@ impl Generator<'_> {
                 self.b.load(ty, address, storage, extent)
             }
             5 if ty.is_vector() => {
-                let (indices, storage) = (self.value(ty.integer()), self.storage(ty));
+                let indices = self.value(ty.integer());
                 let indices = self.b.binary_with(And, indices, 63);
                 let address = Address::indexed(
                     self.b.parameter(0),
@@ -181,7 +181,7 @@ impl Generator<'_> {
                     ty.lane as i32 * ROWS * ROW_BYTES,
                 );
                 let mask = self.random.random_bool(0.5).then(|| self.mask(ty));
-                self.b.gather(ty, address, storage, mask)
+                self.b.gather(ty, address, mask)
             }
             6 => {
                 // A load must not be folded into its user across the store between them.
@@ -284,10 +284,7 @@ impl Generator<'_> {
                     false => (mix_floats as *const (), &[T::F32, T::I64, T::F64, T::F32], T::F64),
                 };
                 let arguments: Vec<Value> = types.iter().map(|&ty| self.value(ty)).collect();
-                let callee = match self.random.random_bool(0.5) {
-                    true => Callee::Helper(Helper { name: "mix", address: address as usize }),
-                    false => Callee::Pointer(self.b.index(address as i64)),
-                };
+                let callee = self.b.index(address as i64);
                 vec![self.b.call(callee, &arguments, result)]
             }
             5 if self.random.random_bool(0.2) => {
@@ -311,7 +308,7 @@ impl Generator<'_> {
     }
 }
 
-fn generate(b: &mut Builder, seed: u64) {
+pub fn generate(b: &mut Builder, seed: u64) {
     let mut random = SmallRng::seed_from_u64(seed);
     let all: Vec<Type> = LANES.into_iter().flat_map(|lane| [Type::scalar(lane), b.vector_type(lane)]).collect();
     let kinds = (0..random.random_range(1..6)).map(|_| *all.choose(&mut random).unwrap()).collect();
@@ -328,11 +325,10 @@ fn generate(b: &mut Builder, seed: u64) {
 }
 
 /// The status and both outputs.
-fn run(tier: Tier, seed: u64, input: &[u64]) -> (u32, Vec<u8>, Vec<u8>) {
-    let target = Target::host(tier);
-    let compiled = Compiled::new(&target, vec![build(&target, |b| generate(b, seed))]);
+fn run(target: Target, seed: u64, input: &[u64]) -> (u32, Vec<u8>, Vec<u8>) {
+    let compiled = Compiled::new(vec![build(&target, |b| generate(b, seed))]);
     let (mut status, mut vectors, mut scalars) = (0, vec![0u8; (ROWS * ROW_BYTES) as usize], Vec::new());
-    for half in 0..ROW_BYTES as usize / target.vector_bytes() {
+    for half in 0..ROW_BYTES as usize / target.vector_bytes {
         scalars = vec![0u8; vectors.len()];
         // SAFETY: the function stays within the rows of its three buffers.
         status = unsafe {
@@ -359,8 +355,11 @@ fn random_functions_agree_with_cranelift() {
         .collect();
     let cases = std::env::var("TENLIFT_EMITTER_CASES").map_or(300, |text| text.parse().unwrap());
     for seed in 0..cases {
-        if run(Tier::Avx2, seed, &input) != run(Tier::Portable, seed, &input) {
-            panic!("seed {seed} gives other results:\n{}", build(&Target::host(Tier::Avx2), |b| generate(b, seed)));
+        let expected = run(Target::host(Tier::Portable), seed, &input);
+        // Half the registers must do too: the emitter takes their number from the target.
+        let target = Target { vector_registers: if seed % 4 == 3 { 8 } else { 16 }, ..Target::host(Tier::Avx2) };
+        if run(target, seed, &input) != expected {
+            panic!("seed {seed} gives other results:\n{}", build(&target, |b| generate(b, seed)));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Builds and runs functions of the vector IR.
 
 use tenlift_codegen::ir::{Builder, Function};
-use tenlift_codegen::link::link;
-use tenlift_codegen::{Image, Listings};
+use tenlift_codegen::{CompiledKernel, Image, Listings, compile_functions};
+use tenlift_core::abi::Entry;
 use tenlift_core::{Architecture, Target, Tier};
 
 /// Each kind of code that this processor runs, with a name for it.
@@ -19,18 +19,24 @@ pub fn runnable_targets() -> Vec<(&'static str, Target)> {
 
 /// A function of four parameters.
 pub fn build(target: &Target, body: impl FnOnce(&mut Builder)) -> Function {
-    let mut builder = Builder::new("test", 4, target.vector_bytes()).with_fma(target.fma);
+    let mut builder = Builder::new("test", 4, target);
     body(&mut builder);
     builder.finish()
+}
+
+/// Loads `kernel`, once it is seen to use nothing that `target` does not promise.
+pub fn load(target: &Target, kernel: &CompiledKernel) -> Image {
+    crate::targets::assert_within(target, kernel);
+    Image::load(std::slice::from_ref(kernel)).unwrap()
 }
 
 /// Loaded code that starts with a function of four parameters.
 pub struct Compiled(Image);
 
 impl Compiled {
-    pub fn new(target: &Target, functions: Vec<Function>) -> Compiled {
-        let linked = link(functions, target, Listings::default()).unwrap();
-        Compiled(Image::load(&[("test", &linked.code)]).unwrap())
+    pub fn new(functions: Vec<Function>) -> Compiled {
+        let target = functions[0].target;
+        Compiled(load(&target, &compile_functions(functions, Listings::default()).unwrap()))
     }
 
     /// # Safety
@@ -38,6 +44,6 @@ impl Compiled {
     pub unsafe fn call(&self, [a, b, c, d]: [usize; 4]) -> u32 {
         type Signature = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
         // SAFETY: `build` gave the function this signature.
-        unsafe { std::mem::transmute::<*const u8, Signature>(self.0.address(0))(a, b, c, d) }
+        unsafe { std::mem::transmute::<Entry, Signature>(self.0.entry(0))(a, b, c, d) }
     }
 }

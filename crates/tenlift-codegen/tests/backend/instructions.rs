@@ -4,11 +4,10 @@
 use half::f16;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tenlift_codegen::Listings;
 use tenlift_codegen::ir::{
     Address, BinaryOp, Builder, Condition, Conversion, Extent, Lane, Storage, Type, UnaryOp, Value,
 };
-use tenlift_codegen::link::link;
+use tenlift_codegen::{Listings, compile_functions};
 use tenlift_core::{Architecture, Target, Tier};
 
 use crate::harness::{Compiled, build, runnable_targets};
@@ -53,9 +52,9 @@ fn unpack(bytes: &[u8]) -> u64 {
 fn compile(target: &Target, body: impl Fn(&mut Builder)) -> Compiled {
     if target.is_host && target.tier == Tier::Portable {
         let arm = Target::generic(Architecture::AArch64, Tier::Portable);
-        link(vec![build(&arm, &body)], &arm, Listings::default()).unwrap();
+        compile_functions(vec![build(&arm, &body)], Listings::default()).unwrap();
     }
-    Compiled::new(target, vec![build(target, body)])
+    Compiled::new(vec![build(target, body)])
 }
 
 /// Runs `emit` on registers of `from`, and compares what it gives, in lanes of `to`, with `expect` of the same lanes.
@@ -84,7 +83,7 @@ fn check(
         unsafe {
             compiled.call([left.as_ptr() as usize, right.as_ptr() as usize, output.as_mut_ptr() as usize, x.len()])
         };
-        let lanes = if vector { target.vector_bytes() / from.bytes() } else { 1 };
+        let lanes = if vector { target.vector_bytes / from.bytes() } else { 1 };
         let mut results = output.chunks(to.bytes()).map(unpack);
         for (x, y) in x.chunks(lanes).zip(y.chunks(lanes)) {
             for (wanted, got) in expect(x, y).into_iter().zip(results.by_ref()) {
@@ -202,9 +201,9 @@ fn binary_operations() {
                 );
             }
         }
-        let op = MulHighUnsigned;
-        check(op, (lane, lane, false), |b, x, y| b.binary(op, x, y), |x, y| vec![binary(op, lane, x[0], y[0])]);
     }
+    let (op, lane) = (MulHighUnsigned, Lane::I64);
+    check(op, (lane, lane, false), |b, x, y| b.binary(op, x, y), |x, y| vec![binary(op, lane, x[0], y[0])]);
     let pairs = |x: &[u64], y: &[u64]| x.iter().zip(y).map(|(&x, &y)| binary(DotPairs, Lane::I32, x, y)).collect();
     check(DotPairs, (Lane::I32, Lane::I32, true), |b, x, y| b.binary(DotPairs, x, y), pairs);
 }
@@ -403,8 +402,11 @@ fn memory_accesses_touch_only_their_lanes() {
     let source: Vec<u8> = (0..64u8).map(|at| at.wrapping_mul(77) | 1).collect();
     for (name, target) in runnable_targets() {
         for (lane, storage) in LANES.map(|lane| (lane, Storage::Lane)).into_iter().chain(narrow) {
-            let (lanes, size) = (target.vector_bytes() / lane.bytes(), storage.bytes(lane));
+            let (lanes, size) = (target.vector_bytes / lane.bytes(), storage.bytes(lane));
             for kind in ["first", "masked", "gather", "broadcast"] {
+                if storage != Storage::Lane && matches!(kind, "gather" | "broadcast") {
+                    continue;
+                }
                 // Loads the lanes below a count, and stores them both as they were and as whole lanes.
                 let compiled = compile(&target, |b| {
                     let (ty, count, from) = (b.vector_type(lane), b.parameter(3), b.parameter(0));
@@ -414,7 +416,7 @@ fn memory_accesses_touch_only_their_lanes() {
                         "gather" => {
                             let backwards = b.lanes(ty.integer(), |at| (at as u64).wrapping_neg());
                             let last = (i32::from(ty.lanes) - 1) * size as i32;
-                            b.gather(ty, Address::indexed(from, backwards, size as u8, last), storage, Some(mask))
+                            b.gather(ty, Address::indexed(from, backwards, size as u8, last), Some(mask))
                         }
                         "broadcast" => b.load(ty, Address::at(from, 0), storage, Extent::Broadcast),
                         _ => b.load(ty, Address::at(from, 0), storage, extent),

@@ -1,25 +1,30 @@
-//! Linking functions together, and the life of their memory.
+//! How functions reach each other and the math library, and the life of their memory.
 
-use tenlift_codegen::ir::{Callee, Function, Inst, Type};
-use tenlift_codegen::link::link;
-use tenlift_codegen::{Image, Listings};
-use tenlift_core::{Architecture, Target, Tier};
+use tenlift_codegen::ir::{Address, Builder, Extent, Function, Global, Inst, Lane, Storage, Type, Value};
+use tenlift_codegen::{CompiledKernel, Image, Listings, MachineCode, compile_functions, math};
+use tenlift_core::{Architecture, ErrorKind, Target, Tier};
+use tenlift_loops::UnaryOp;
 
 use crate::harness::{Compiled, build, runnable_targets};
 
-/// The second function calls the third directly and, through its address, the first, which is told to stop.
+fn call(b: &mut Builder, position: u32, argument: i64) -> Value {
+    let (function, argument) = (b.push(Inst::GlobalAddress(Global::Function(position)), Type::I64), b.index(argument));
+    b.call(function, &[argument; 4], Type::I32)
+}
+
+/// The second function calls the third, and the first, which is told to stop. It holds a vector, so in a wide tier the
+/// calls go from each back end to the other.
 fn calling_each_other(target: &Target) -> Vec<Function> {
     let first = build(target, |b| {
-        let (stop, status, zero) = (b.parameter(0), b.integer(Type::I32, 30), b.index(0));
+        let (stop, status) = (b.parameter(0), b.integer(Type::I32, 30));
         b.return_if(stop, status);
-        let second = b.push(Inst::FunctionAddress(1), Type::I64);
-        let status = b.call(Callee::Pointer(second), &[zero; 4], Type::I32);
+        let status = call(b, 1, 0);
         b.push(Inst::Return(status), Type::VOID);
     });
     let second = build(target, |b| {
-        let (first, one) = (b.push(Inst::FunctionAddress(0), Type::I64), b.index(1));
-        let [x, y] = [Callee::Pointer(first), Callee::Function(2)].map(|callee| b.call(callee, &[one; 4], Type::I32));
-        let sum = b.add(x, y);
+        let [x, y] = [0, 2].map(|position| call(b, position, 1)).map(|status| b.splat(status));
+        let sums = b.add(x, y);
+        let sum = b.extract(sums, 1);
         b.push(Inst::Return(sum), Type::VOID);
     });
     let third = build(target, |b| {
@@ -33,11 +38,73 @@ fn calling_each_other(target: &Target) -> Vec<Function> {
 fn functions_reach_each_other_forwards_and_backwards() {
     for (name, target) in runnable_targets() {
         // SAFETY: the functions touch no memory.
-        assert_eq!(unsafe { Compiled::new(&target, calling_each_other(&target)).call([0; 4]) }, 42, "{name}");
+        assert_eq!(unsafe { Compiled::new(calling_each_other(&target)).call([0; 4]) }, 42, "{name}");
     }
     let arm = Target::generic(Architecture::AArch64, Tier::Portable);
-    let linked = link(calling_each_other(&arm), &arm, Listings { clif: true, asm: true }).unwrap();
-    assert!(linked.clif.contains("call_indirect") && linked.asm.contains("blr"), "{}", linked.asm);
+    let kernel = compile_functions(calling_each_other(&arm), Listings { clif: true, asm: true }).unwrap();
+    assert!(kernel.clif.contains("call_indirect") && kernel.asm.contains("blr"), "{}", kernel.asm);
+}
+
+/// A kernel that calls `op` on a vector, and is named `name`.
+fn math_kernel(target: &Target, name: &str, op: UnaryOp) -> CompiledKernel {
+    let function = build(target, |b| {
+        let place = Address::at(b.parameter(0), 0);
+        let x = b.load(b.vector_type(Lane::F32), place, Storage::Lane, Extent::All);
+        let y = math::unary(b, op, &[x])[0];
+        b.store(y, place, Storage::Lane, Extent::All);
+    });
+    compile_functions(vec![Function { name: name.into(), ..function }], Listings::default()).unwrap()
+}
+
+#[test]
+fn code_names_what_it_calls_and_reaches_it_by_distance() {
+    use cranelift_codegen::binemit::Reloc::*;
+    for target in Target::ALL {
+        let relocations = &math_kernel(target, "f", UnaryOp::Tan).functions[0].relocations;
+        assert!(!relocations.is_empty());
+        for relocation in relocations {
+            assert_eq!(relocation.global, Global::Import("tan"));
+            let relative = [X86PCRel4, X86CallPCRel4, Aarch64AdrPrelPgHi21, Aarch64AddAbsLo12Nc];
+            assert!(relative.contains(&relocation.kind), "{relocation:?}");
+        }
+    }
+}
+
+#[test]
+fn a_kernel_is_known_by_its_code_and_what_it_calls() {
+    for target in Target::ALL {
+        let kernel = math_kernel(target, "one", UnaryOp::Lgamma);
+        assert_eq!(kernel.identity(), math_kernel(target, "another", UnaryOp::Lgamma).identity());
+        assert_ne!(kernel.identity(), math_kernel(target, "one", UnaryOp::Sin).identity());
+        let mut redirected = kernel.clone();
+        redirected.functions[0].relocations.iter_mut().for_each(|it| it.global = Global::Import("sin"));
+        assert_ne!(kernel.identity(), redirected.identity());
+    }
+}
+
+/// A kernel of one function that is never run.
+fn filler(name: &str, bytes: usize) -> CompiledKernel {
+    let code = MachineCode { name: name.into(), tier: Tier::Portable, bytes: vec![0; bytes], relocations: Vec::new() };
+    CompiledKernel { functions: vec![code], ..CompiledKernel::default() }
+}
+
+fn address(image: &Image, position: usize) -> usize {
+    image.entry(position) as usize
+}
+
+#[test]
+fn functions_lie_side_by_side_at_multiples_of_64() {
+    let image = Image::load(&[5, 10_000, 64, 1].map(|bytes| filler("same", bytes))).unwrap();
+    let start = address(&image, 0);
+    assert_eq!(start % 64, 0);
+    assert_eq!([1, 2, 3].map(|position| address(&image, position) - start), [64, 10_112, 10_176]);
+}
+
+#[test]
+fn more_code_than_a_distance_reaches_is_refused() {
+    // These pages are never touched, so they take no memory.
+    let error = Image::load(&[filler("a", 600 << 20), filler("b", 600 << 20)]).err().unwrap();
+    assert_eq!((error.kind(), error.message()), (ErrorKind::Limit, "the code of one program is larger than 1024 MiB"));
 }
 
 #[cfg(target_os = "linux")]
@@ -61,22 +128,27 @@ fn code_is_named_protected_freed_and_refused() {
         let report = String::from_utf8_lossy(&output.stdout);
         return assert!(report.contains("ok. 1 passed"), "{report}");
     }
-    let image = Image::load(&[("first", &[1; 70]), ("second", &[2; 5])]).unwrap();
-    let (start, path) = (image.address(0).addr(), format!("/tmp/perf-{}.map", std::process::id()));
+    let image = Image::load(&[filler("first", 70), filler("second\n", 5)]).unwrap();
+    let (start, path) = (address(&image, 0), format!("/tmp/perf-{}.map", std::process::id()));
     let names = std::fs::read_to_string(&path).unwrap();
-    std::fs::remove_file(path).unwrap();
-    assert!(names.ends_with(&format!("{start:x} 46 tenlift:first\n{:x} 5 tenlift:second\n", start + 128)), "{names}");
+    std::fs::remove_file(&path).unwrap();
+    assert!(
+        names.ends_with(&format!("{start:x} 46 tenlift:first\n{:x} 5 tenlift:second\\n\n", start + 128)),
+        "{names}"
+    );
 
     assert_eq!(permissions(start).as_deref(), Some("r-x"));
     drop(image);
-    assert_ne!(permissions(start).as_deref(), Some("r-x"));
+    assert_eq!(permissions(start), None);
 
     // SAFETY: the call takes no pointers. Kernels before 6.3 refuse it.
     if unsafe {
         libc::prctl(libc::PR_SET_MDWE, libc::c_ulong::from(libc::PR_MDWE_REFUSE_EXEC_GAIN), 0usize, 0usize, 0usize)
     } == 0
     {
-        let error = Image::load(&[("refused", &[1])]).unwrap_err();
+        assert!(Image::load(&[]).is_ok());
+        std::fs::remove_file(&path).unwrap();
+        let error = Image::load(&[filler("refused", 1)]).err().unwrap();
         assert!(error.message().starts_with("this process may not make memory executable"), "{error}");
     }
 }

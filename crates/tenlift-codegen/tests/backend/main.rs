@@ -11,4 +11,5 @@ mod loading;
 mod nests;
 mod operations;
 mod random_nests;
+mod targets;
 mod vector_ir;

@@ -1,9 +1,10 @@
 //! What the builder, the verifier and the removal of dead code do to the vector IR.
 
 use tenlift_codegen::ir::{Address, BinaryOp, Builder, Extent, Function, Lane, Storage, Type, Value};
+use tenlift_core::{Architecture, Target, Tier};
 
 fn function(body: impl FnOnce(&mut Builder, Value, Value)) -> Function {
-    let mut builder = Builder::new("f", 2, 32);
+    let mut builder = Builder::new("f", 2, &Target::generic(Architecture::X86_64, Tier::Avx2));
     let (pointer, count) = (builder.parameter(0), builder.parameter(1));
     body(&mut builder, pointer, count);
     builder.finish()

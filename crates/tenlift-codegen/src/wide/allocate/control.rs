@@ -6,7 +6,7 @@ use super::liveness::Demand;
 use super::moves::Place;
 use super::{Allocator, Home, State};
 use crate::wide::assemble::{Argument, Label};
-use crate::wide::machine::{Class, Flags, Step, Target, View, Virtual};
+use crate::wide::machine::{Class, Flags, Step, View, Virtual};
 use crate::wide::registers::{ARGUMENTS, CALLEE_SAVED, Physical, Set};
 
 /// The registers left for passing values in a loop that carries more than fit.
@@ -38,7 +38,7 @@ pub struct OpenBranch {
 impl Allocator<'_> {
     pub(super) fn enter_loop(&mut self, first: &[(Virtual, Virtual)], skip: Option<Flags>) {
         let demand = self.liveness.loops.remove(&self.position).expect("every loop has been measured");
-        let mut head = State::EMPTY;
+        let mut head = State::empty();
         for class in [Class::General, Class::Vector] {
             self.deal(class, first, &demand, &mut head);
         }
@@ -58,7 +58,7 @@ impl Allocator<'_> {
 
     /// Decides what the registers of `class` hold at the head of a loop.
     fn deal(&mut self, class: Class, first: &[(Virtual, Virtual)], demand: &Demand, head: &mut State) {
-        let all = Set::allocatable(class);
+        let all = Set::allocatable(class, &self.machine.target);
         let parameters: Vec<_> = first.iter().copied().filter(|copy| self.class(copy.0) == class).collect();
         let pressure = demand.pressure[class as usize].max(parameters.len());
         let invariants = demand.invariants.iter().map(|&(value, _)| value);
@@ -104,7 +104,7 @@ impl Allocator<'_> {
 
     /// A register that `state` leaves empty, and if possible one that an outer loop has no plans for.
     fn spare(&self, state: &State, class: Class) -> Option<Physical> {
-        let free = Set::allocatable(class) - state.occupied;
+        let free = Set::allocatable(class, &self.machine.target) - state.occupied;
         (free - self.state.occupied - self.carried()).cheapest().or(free.cheapest())
     }
 
@@ -141,7 +141,7 @@ impl Allocator<'_> {
 
     pub(super) fn begin_second_side(&mut self, copies: &[(Virtual, Virtual)]) {
         let &OpenBranch { start, cold, second, after, .. } = self.branches.last().expect("branches are nested");
-        let mut join = State::EMPTY;
+        let mut join = State::empty();
         for (register, value) in self.state.entries() {
             // The other side should not have to fetch what only this one needed.
             let clean = self.state.clean.has(register);
@@ -221,16 +221,14 @@ impl Allocator<'_> {
         self.transfer_all(moves);
     }
 
-    pub(super) fn call(&mut self, target: Target, arguments: &[Virtual], result: Option<Virtual>) {
+    pub(super) fn call(&mut self, function: Virtual, arguments: &[Virtual], result: Option<Virtual>) {
         let (mut general, mut vector) = (ARGUMENTS.into_iter(), (0..).map(Physical::vector));
         let mut moves = Vec::new();
         for &argument in arguments {
             let register = if self.class(argument) == Class::General { general.next() } else { vector.next() };
             moves.push((Place::Register(register.expect("a call has few arguments")), self.place_of(argument)));
         }
-        if let Target::Pointer(pointer) = target {
-            moves.push((Place::Register(Physical::R11), self.place_of(pointer)));
-        }
+        moves.push((Place::Register(Physical::R11), self.place_of(function)));
         for register in (self.state.occupied - CALLEE_SAVED).iter() {
             match self.state.holder(register) {
                 Some(value) if self.is_alive(value) => self.evict(register),
@@ -242,16 +240,7 @@ impl Allocator<'_> {
         // The callee may use the older 128-bit instructions, which are slow while the upper halves hold anything.
         self.assembler.emit(Code::VEX_Vzeroupper, &[]);
         self.needs_frame = true;
-        match target {
-            Target::Helper(helper) => {
-                let address = self.assembler.helper(helper);
-                self.assembler.emit(Code::Call_rm64, &[address]);
-            }
-            Target::Function(number) => self.assembler.call(number),
-            Target::Pointer(_) => {
-                self.assembler.emit(Code::Call_rm64, &[Argument::Register(Physical::R11.named(View::Qword))])
-            }
-        }
+        self.assembler.emit(Code::Call_rm64, &[Argument::Register(Physical::R11.named(View::Qword))]);
         match result {
             Some(result) if self.class(result) == Class::Vector => self.put(Physical::vector(0), result, false),
             Some(result) => {

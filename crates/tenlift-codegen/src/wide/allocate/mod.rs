@@ -11,12 +11,13 @@ mod moves;
 mod operation;
 
 use cranelift_entity::SecondaryMap;
+use cranelift_entity::packed_option::PackedOption;
 
 use self::control::{OpenBranch, OpenLoop};
 use self::liveness::Liveness;
 use self::moves::Place;
 use super::assemble::{Assembler, Frame, Label};
-use super::machine::{Class, Machine, Step, VECTOR_BYTES, Virtual, frame};
+use super::machine::{Class, Machine, Step, Virtual, frame};
 use super::registers::{ARGUMENTS, CALLEE_SAVED, Physical, Set};
 
 /// Emits the body of `machine`, and returns the frame that it needs.
@@ -27,12 +28,12 @@ pub fn allocate(machine: &Machine, assembler: &mut Assembler) -> Frame {
         assembler,
         liveness: Liveness::new(machine),
         position: 0,
-        state: State::EMPTY,
+        state: State::empty(),
         residence: SecondaryMap::with_capacity(machine.registers.len()),
         homes: SecondaryMap::new(),
         vacant: [Vec::new(), Vec::new()],
         frame_bytes: machine.frame_bytes,
-        needs_frame: machine.frame_bytes > frame::SLOTS,
+        needs_frame: machine.frame_bytes > frame::SLOTS * machine.target.vector_bytes as i32,
         used: Set::EMPTY,
         reserved: Set::EMPTY,
         locked: Set::EMPTY,
@@ -48,27 +49,29 @@ pub fn allocate(machine: &Machine, assembler: &mut Assembler) -> Frame {
 /// What the registers hold at some point.
 #[derive(Clone, Copy)]
 struct State {
-    holders: [Option<Virtual>; Physical::COUNT],
+    holders: [PackedOption<Virtual>; Physical::COUNT],
     occupied: Set,
     /// The registers whose values are also in their homes, or are constants.
     clean: Set,
 }
 
 impl State {
-    const EMPTY: State = State { holders: [None; Physical::COUNT], occupied: Set::EMPTY, clean: Set::EMPTY };
+    fn empty() -> State {
+        State { holders: [None.into(); Physical::COUNT], occupied: Set::EMPTY, clean: Set::EMPTY }
+    }
 
     fn holder(&self, register: Physical) -> Option<Virtual> {
-        self.holders[register.index()]
+        self.holders[register.index()].expand()
     }
 
     fn put(&mut self, register: Physical, value: Virtual, clean: bool) {
-        self.holders[register.index()] = Some(value);
+        self.holders[register.index()] = value.into();
         self.occupied = self.occupied.with(register, true);
         self.clean = self.clean.with(register, clean);
     }
 
     fn clear(&mut self, register: Physical) {
-        self.holders[register.index()] = None;
+        self.holders[register.index()] = None.into();
         self.occupied = self.occupied.with(register, false);
         self.clean = self.clean.with(register, false);
     }
@@ -139,7 +142,7 @@ impl Allocator<'_> {
                 Step::If { second, cold } => self.begin_branch(*second, *cold),
                 Step::Else(copies) => self.begin_second_side(copies),
                 Step::EndIf(copies) => self.end_branch(copies),
-                Step::Call { target, arguments, result } => self.call(*target, arguments, *result),
+                Step::Call { function, arguments, result } => self.call(*function, arguments, *result),
                 Step::Return(status) => self.leave(*status),
                 Step::ReserveRdx(reserve) => self.reserve(Physical::RDX, *reserve),
             }
@@ -185,7 +188,7 @@ impl Allocator<'_> {
 
     /// Takes `state` as the current one, without the values that are dead.
     fn resume(&mut self, state: State) {
-        self.state = State::EMPTY;
+        self.state = State::empty();
         for (register, value) in state.entries() {
             if self.is_alive(value) {
                 self.put(register, value, state.clean.has(register));
@@ -222,9 +225,9 @@ impl Allocator<'_> {
     fn new_home(&mut self, class: Class) -> i32 {
         self.needs_frame = true;
         if self.vacant[class as usize].is_empty() {
-            let size = if class == Class::General { 8 } else { VECTOR_BYTES };
-            let start = self.frame_bytes;
-            self.frame_bytes += VECTOR_BYTES as i32;
+            let (start, vector_bytes) = (self.frame_bytes, self.machine.target.vector_bytes);
+            let size = if class == Class::General { 8 } else { vector_bytes };
+            self.frame_bytes += vector_bytes as i32;
             self.vacant[class as usize].extend((start..self.frame_bytes).step_by(size));
         }
         self.vacant[class as usize].pop().expect("the frame has just grown")
@@ -260,7 +263,7 @@ impl Allocator<'_> {
     }
 
     fn free(&self, class: Class) -> Set {
-        Set::allocatable(class) - self.state.occupied - self.reserved - self.locked
+        Set::allocatable(class, &self.machine.target) - self.state.occupied - self.reserved - self.locked
     }
 
     /// An empty register for `value`, for which another value may have to be spilled.
@@ -292,7 +295,7 @@ impl Allocator<'_> {
             }
             Some((next - u64::from(self.position)) << u32::from(self.state.clean.has(register)))
         };
-        let candidates = Set::allocatable(class) - self.reserved - self.locked;
+        let candidates = Set::allocatable(class, &self.machine.target) - self.reserved - self.locked;
         candidates.iter().max_by_key(|&register| distance(register)).expect("no instruction needs every register")
     }
 

@@ -1,11 +1,13 @@
 //! Moves between registers, the frame and constants. None of them changes the flags.
 
-use iced_x86::Code::*;
+use iced_x86::Code::{self, *};
 
 use super::Allocator;
+use crate::ir::{BinaryOp, Lane, Type};
 use crate::wide::assemble::Argument;
-use crate::wide::machine::{Class, Content, VECTOR_BYTES, View, Virtual, frame};
+use crate::wide::machine::{Class, Content, View, Virtual, frame};
 use crate::wide::registers::Physical;
+use crate::wide::tables::Row;
 
 /// Where a value can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +39,7 @@ impl Allocator<'_> {
                     Place::Frame(_, class) => class,
                     Place::Constant(value) => self.class(value),
                 };
-                let aside = Place::Frame(frame::CYCLE, class);
+                let aside = self.fixed_place(frame::CYCLE, class);
                 self.needs_frame = true;
                 self.transfer(aside, blocked);
                 moves.iter_mut().filter(|each| each.1 == blocked).for_each(|each| each.1 = aside);
@@ -45,41 +47,58 @@ impl Allocator<'_> {
         }
     }
 
-    pub(super) fn transfer(&mut self, to: Place, from: Place) {
-        let whole = |register: Physical| {
-            Argument::Register(register.named(if register.class() == Class::General { View::Qword } else { View::Ymm }))
-        };
-        let load = |register: Physical| {
-            if register.class() == Class::General { Mov_r64_rm64 } else { VEX_Vmovaps_ymm_ymmm256 }
-        };
-        match (to, from) {
-            (Place::Register(to), Place::Register(from)) => self.assembler.emit(load(to), &[whole(to), whole(from)]),
-            (Place::Register(to), Place::Frame(offset, _)) => {
-                self.assembler.emit(load(to), &[whole(to), Argument::frame(offset)])
-            }
-            (Place::Register(to), Place::Constant(value)) => self.materialize(to, value),
-            (Place::Frame(offset, class), Place::Register(from)) => {
-                let store = if class == Class::General { Mov_rm64_r64 } else { VEX_Vmovaps_ymmm256_ymm };
-                self.assembler.emit(store, &[Argument::frame(offset), whole(from)]);
-            }
-            (Place::Frame(_, Class::General), _) => {
-                self.transfer(Place::Register(Physical::RAX), from);
-                self.transfer(to, Place::Register(Physical::RAX));
-            }
-            (Place::Frame(_, Class::Vector), _) => {
-                let (borrowed, aside) =
-                    (Place::Register(Physical::vector(0)), Place::Frame(frame::BORROWED, Class::Vector));
-                for (to, from) in [(aside, borrowed), (borrowed, from), (to, borrowed), (borrowed, aside)] {
-                    self.transfer(to, from);
-                }
-            }
-            (Place::Constant(_), _) => unreachable!("a constant is never written"),
-        }
+    /// All of a register of `class`.
+    pub(super) fn whole(&self, class: Class) -> View {
+        if class == Class::General { View::Qword } else { View::vector(self.machine.target.vector_bytes) }
     }
 
+    /// The tier's instruction for `row` on whole vector registers.
+    fn code(&self, row: Row) -> Code {
+        self.machine.tables.code(row, Type::vector(Lane::I32, self.machine.target.vector_bytes))
+    }
+
+    /// One of the fixed places at the start of the [`frame`].
+    fn fixed_place(&self, position: i32, class: Class) -> Place {
+        Place::Frame(position * self.machine.target.vector_bytes as i32, class)
+    }
+
+    pub(super) fn transfer(&mut self, to: Place, from: Place) {
+        let whole = |register: Physical| Argument::Register(register.named(self.whole(register.class())));
+        let code = |register: Physical, general, row| match register.class() {
+            Class::General => general,
+            Class::Vector => self.code(row),
+        };
+        let (code, arguments) = match (to, from) {
+            (Place::Register(to), Place::Register(from)) => {
+                (code(to, Mov_r64_rm64, Row::Copy), [whole(to), whole(from)])
+            }
+            (Place::Register(to), Place::Frame(offset, _)) => {
+                (code(to, Mov_r64_rm64, Row::Copy), [whole(to), Argument::frame(offset)])
+            }
+            (Place::Frame(offset, _), Place::Register(from)) => {
+                (code(from, Mov_rm64_r64, Row::Spill), [Argument::frame(offset), whole(from)])
+            }
+            (Place::Register(to), Place::Constant(value)) => return self.materialize(to, value),
+            (Place::Frame(_, Class::General), _) => {
+                self.transfer(Place::Register(Physical::RAX), from);
+                return self.transfer(to, Place::Register(Physical::RAX));
+            }
+            (Place::Frame(_, Class::Vector), _) => {
+                let borrowed = Place::Register(Physical::vector(0));
+                let aside = self.fixed_place(frame::BORROWED, Class::Vector);
+                let moves = [(aside, borrowed), (borrowed, from), (to, borrowed), (borrowed, aside)];
+                return moves.into_iter().for_each(|(to, from)| self.transfer(to, from));
+            }
+            (Place::Constant(_), _) => unreachable!("a constant is never written"),
+        };
+        self.assembler.emit(code, &arguments);
+    }
+
+    /// Makes the constant `value` in `register`.
     fn materialize(&mut self, register: Physical, value: Virtual) {
         let named = |view| Argument::Register(register.named(view));
-        let assembler = &mut *self.assembler;
+        let whole = named(self.whole(register.class()));
+        let is_all = |bits: &[u8], byte| bits.iter().all(|&each| each == byte);
         match self.machine.registers[value] {
             Content::Integer(value) => {
                 let (code, view) = match value {
@@ -87,19 +106,21 @@ impl Allocator<'_> {
                     _ if i32::try_from(value).is_ok() => (Mov_rm64_imm32, View::Qword),
                     _ => (Mov_r64_imm64, View::Qword),
                 };
-                assembler.emit(code, &[named(view), Argument::Immediate(value)]);
+                self.assembler.emit(code, &[named(view), Argument::Immediate(value)]);
             }
-            Content::Frame(offset) => assembler.emit(Lea_r64_m, &[named(View::Qword), Argument::frame(offset)]),
-            Content::Function(number) => assembler.emit(Lea_r64_m, &[named(View::Qword), Argument::Function(number)]),
-            Content::Bits(ref bits) if **bits == [0; VECTOR_BYTES] => {
-                assembler.emit(VEX_Vxorps_xmm_xmm_xmmm128, &[named(View::Xmm); 3])
+            Content::Frame(offset) => self.assembler.emit(Lea_r64_m, &[whole, Argument::frame(offset)]),
+            Content::Address(global) => self.assembler.emit(Lea_r64_m, &[whole, Argument::Global(global)]),
+            // Writing the low part of a register clears the rest.
+            Content::Bits(ref bits) if is_all(bits, 0) => {
+                let xor = self.machine.tables.code(Row::Binary(BinaryOp::Xor), Type::F32);
+                self.assembler.emit(xor, &[named(View::Xmm); 3])
             }
-            Content::Bits(ref bits) if **bits == [u8::MAX; VECTOR_BYTES] => {
-                assembler.emit(VEX_Vpcmpeqd_ymm_ymm_ymmm256, &[named(View::Ymm); 3])
+            Content::Bits(ref bits) if let Some(ones) = self.machine.tables.ones.filter(|_| is_all(bits, u8::MAX)) => {
+                self.assembler.emit(ones, &[whole; 3])
             }
             Content::Bits(ref bits) => {
-                let source = assembler.constant(bits);
-                assembler.emit(VEX_Vmovaps_ymm_ymmm256, &[named(View::Ymm), source]);
+                let source = self.assembler.constant(bits);
+                self.assembler.emit(self.code(Row::Copy), &[whole, source]);
             }
             Content::General | Content::Vector => unreachable!("{value} is not a constant"),
         }

@@ -128,9 +128,9 @@ impl Allocator<'_> {
             },
             Operand::Memory(memory) => Argument::Memory {
                 base: memory.base.map_or(iced_x86::Register::RSP, |base| named(base, View::Qword)),
-                index: memory.index.map_or(iced_x86::Register::None, |index| {
-                    named(index, if self.class(index) == Class::General { View::Qword } else { View::Ymm })
-                }),
+                index: memory
+                    .index
+                    .map_or(iced_x86::Register::None, |index| named(index, self.whole(self.class(index)))),
                 scale: if memory.index.is_some() { memory.scale } else { 1 },
                 offset: memory.offset,
             },

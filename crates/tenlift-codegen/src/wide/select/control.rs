@@ -1,10 +1,10 @@
-//! Loops, branches and calls.
+//! Loops and branches.
 
 use iced_x86::Code;
 
 use super::Selector;
-use crate::ir::{BinaryOp, Callee, Condition, Inst, Value};
-use crate::wide::machine::{Content, Copies, Flags, Operand, Step, Target, View, Virtual};
+use crate::ir::{BinaryOp, Condition, Inst, Value};
+use crate::wide::machine::{Content, Copies, Flags, Operand, Step, View, Virtual};
 
 impl Selector<'_> {
     /// A loop is tested once before it starts and then at its end. If the body ignores the index, the loop counts what
@@ -26,7 +26,7 @@ impl Selector<'_> {
             next.extend(this.copies(carried, &function[body].yields));
             let mut finals = vec![this.new_general()];
             finals.extend(results.iter().map(|&result| this.register(result)));
-            let again = if counts_down { Flags::Greater } else { Flags::Less };
+            let again = if counts_down { Flags::GREATER } else { Flags::LESS };
             this.steps.push(Step::Repeat { next, again, results: finals });
         });
         self.block(body);
@@ -67,18 +67,8 @@ impl Selector<'_> {
         self.current = here;
         self.group(|this| {
             let holds = this.test(condition);
-            this.steps.push(Step::If { second: if cold { holds } else { holds.inverse() }, cold });
+            this.steps.push(Step::If { second: if cold { holds } else { !holds }, cold });
         });
-    }
-
-    pub(super) fn call(&mut self, callee: Callee, arguments: &[Value], result: Option<Virtual>) {
-        let target = match callee {
-            Callee::Helper(helper) => Target::Helper(helper),
-            Callee::Function(number) => Target::Function(number),
-            Callee::Pointer(pointer) => Target::Pointer(self.register(pointer)),
-        };
-        let arguments = arguments.iter().map(|&argument| self.register(argument)).collect();
-        self.steps.push(Step::Call { target, arguments, result });
     }
 
     fn compare_with(&mut self, counter: Virtual, end: Value) {

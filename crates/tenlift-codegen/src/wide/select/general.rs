@@ -1,16 +1,29 @@
-//! Scalar integers, and the conversions of scalars. Whatever the bits above an `i32` cannot disturb is done in 64 bits.
+//! Scalar integers, which are the same in every tier. The high half of an `i32`'s register may hold anything, so
+//! addition, multiplication and the like serve both widths with the 64-bit instruction.
 
-use iced_x86::Code::*;
+use iced_x86::Code::{self, *};
 use iced_x86::Register;
 
-use super::{Selector, by_width, tables, view};
-use crate::ir::{BinaryOp, Condition, Conversion, Inst, Type, Value};
+use super::{Selector, by_width};
+use crate::ir::{BinaryOp, Condition, Inst, Value};
 use crate::wide::machine::Operand::{Any, Fixed, Immediate, Read};
-use crate::wide::machine::View::{Dword, Qword, Xmm};
+use crate::wide::machine::View::Qword;
 use crate::wide::machine::{Content, Flags, Form, Memory, Operand, Step, Virtual};
 
 fn update(result: Virtual, source: Virtual) -> Operand {
     Operand::Update { result, source, view: Qword, apart: false }
+}
+
+/// The instruction for `op` that overwrites its first operand: with a register, and with an 8-bit or 32-bit constant.
+fn two_operands(op: BinaryOp) -> [Code; 3] {
+    match op {
+        BinaryOp::Add => [Add_r64_rm64, Add_rm64_imm8, Add_rm64_imm32],
+        BinaryOp::Sub => [Sub_r64_rm64, Sub_rm64_imm8, Sub_rm64_imm32],
+        BinaryOp::And => [And_r64_rm64, And_rm64_imm8, And_rm64_imm32],
+        BinaryOp::Or => [Or_r64_rm64, Or_rm64_imm8, Or_rm64_imm32],
+        BinaryOp::Xor => [Xor_r64_rm64, Xor_rm64_imm8, Xor_rm64_imm32],
+        _ => unreachable!("{op:?} has no such instruction"),
+    }
 }
 
 impl Selector<'_> {
@@ -24,13 +37,11 @@ impl Selector<'_> {
         self.emit(Not_rm64, &[update(result, a)]);
     }
 
-    /// One of the operations of [`tables::general`], which sets the flags.
+    /// One of the operations of [`two_operands`], which sets the flags.
     pub(super) fn with_immediate(&mut self, op: BinaryOp, result: Virtual, source: Virtual, constant: i32) {
-        let [_, short, long] = tables::general(op).expect("the operation takes a constant");
-        self.emit(
-            if i8::try_from(constant).is_ok() { short } else { long },
-            &[update(result, source), Immediate(constant)],
-        );
+        let [_, short, long] = two_operands(op);
+        let code = if i8::try_from(constant).is_ok() { short } else { long };
+        self.emit(code, &[update(result, source), Immediate(constant)]);
     }
 
     pub(super) fn general_binary(&mut self, result: Virtual, op: BinaryOp, a: Value, b: Value) {
@@ -43,7 +54,7 @@ impl Selector<'_> {
         if let Min | Max | MinUnsigned | MaxUnsigned = op {
             let less =
                 self.compare_flags(if matches!(op, Min | Max) { Condition::Lt } else { Condition::LtUnsigned }, a, b);
-            return self.choose(result, if matches!(op, Min | MinUnsigned) { less } else { less.inverse() }, a, b);
+            return self.choose(result, if matches!(op, Min | MinUnsigned) { less } else { !less }, a, b);
         }
         let left = self.register(a);
         match (op, self.immediate(b)) {
@@ -52,13 +63,8 @@ impl Selector<'_> {
                 return self.define(result, Qword, Imul_r64_rm64_imm32, &[Any(left, Qword), Immediate(factor)]);
             }
             (Shl | Shr | ShrUnsigned, Some(count)) => {
-                let code = if op == Shl {
-                    Shl_rm64_imm8
-                } else if op == Shr {
-                    Sar_rm64_imm8
-                } else {
-                    Shr_rm64_imm8
-                };
+                let right = if op == Shr { Sar_rm64_imm8 } else { Shr_rm64_imm8 };
+                let code = if op == Shl { Shl_rm64_imm8 } else { right };
                 return self.emit(code, &[update(result, left), Immediate(count & 63)]);
             }
             _ => {}
@@ -71,8 +77,7 @@ impl Selector<'_> {
             AndNot => self.define(result, Qword, VEX_Andn_r64_r64_rm64, &[Read(right, Qword), Any(left, Qword)]),
             Div | Rem | DivUnsigned | RemUnsigned | MulHighUnsigned => self.double_width(result, op, left, right),
             _ => {
-                let code =
-                    if op == Mul { Imul_r64_rm64 } else { tables::general(op).expect("the operation is legal")[0] };
+                let code = if op == Mul { Imul_r64_rm64 } else { two_operands(op)[0] };
                 let form = if op == Sub { Form::Plain } else { Form::Commutative };
                 self.emit_as(form, code, &[update(result, left), Any(right, Qword)]);
             }
@@ -116,16 +121,17 @@ impl Selector<'_> {
 
     /// Compares two scalar integers, and returns the flags on which `condition` holds.
     pub(super) fn compare_flags(&mut self, condition: Condition, mut a: Value, mut b: Value) -> Flags {
-        let mut flags = match condition {
-            Condition::Eq => Flags::Equal,
-            Condition::Ne | Condition::Unordered => Flags::NotEqual,
-            Condition::Lt => Flags::Less,
-            Condition::Le => Flags::LessOrEqual,
-            Condition::LtUnsigned => Flags::Below,
-            Condition::LeUnsigned => Flags::BelowOrEqual,
+        // The flags for the operands in order, and for them swapped, as they are if the first is a constant.
+        let (mut flags, swapped) = match condition {
+            Condition::Eq => (Flags::EQUAL, Flags::EQUAL),
+            Condition::Ne | Condition::Unordered => (!Flags::EQUAL, !Flags::EQUAL),
+            Condition::Lt => (Flags::LESS, Flags::GREATER),
+            Condition::Le => (!Flags::GREATER, !Flags::LESS),
+            Condition::LtUnsigned => (Flags::BELOW, Flags::ABOVE),
+            Condition::LeUnsigned => (!Flags::ABOVE, !Flags::BELOW),
         };
         if self.immediate(a).is_some() {
-            (a, b, flags) = (b, a, flags.mirrored());
+            (a, b, flags) = (b, a, swapped);
         }
         let ty = self.function.ty(a);
         let (code, operands) = match self.immediate(b) {
@@ -149,21 +155,15 @@ impl Selector<'_> {
                 let (code, operand) =
                     (by_width(self.function.ty(condition), Cmp_rm32_imm8, Cmp_rm64_imm8), self.any(condition));
                 self.emit(code, &[operand, Immediate(0)]);
-                Flags::NotEqual
+                !Flags::EQUAL
             }
         }
     }
 
     pub(super) fn general_compare(&mut self, result: Virtual, condition: Condition, a: Value, b: Value) {
-        let ty = self.function.ty(a);
-        if ty.is_float() {
-            let mask = self.new_vector();
-            self.compare(mask, condition, a, b);
-            return self.leave_vector(result, ty, mask);
-        }
         let flags = self.compare_flags(condition, a, b);
         let (set, clear) = (self.constant(Content::Integer(-1)), self.constant(Content::Integer(0)));
-        self.emit(tables::conditional_move(flags), &[update(result, clear), Any(set, Qword)]);
+        self.emit(flags.conditional_move(), &[update(result, clear), Any(set, Qword)]);
     }
 
     pub(super) fn general_select(&mut self, result: Virtual, mask: Value, a: Value, b: Value) {
@@ -176,82 +176,9 @@ impl Selector<'_> {
         let (mut chosen, mut default) = (a, b);
         // A constant is best moved straight into the result.
         if self.function[a].floats() {
-            (chosen, default, flags) = (b, a, flags.inverse());
+            (chosen, default, flags) = (b, a, !flags);
         }
         let (chosen, default) = (self.register(chosen), self.register(default));
-        self.emit(tables::conditional_move(flags), &[update(result, default), Any(chosen, Qword)]);
-    }
-
-    /// A scalar of any type in the low lane of a vector register.
-    pub(super) fn enter_vector(&mut self, scalar: Value) -> Virtual {
-        let ty = self.function.ty(scalar);
-        if ty.is_float() {
-            return self.register(scalar);
-        }
-        let source = self.any(scalar);
-        self.temporary(Xmm, by_width(ty, VEX_Vmovd_xmm_rm32, VEX_Vmovq_xmm_rm64), &[source])
-    }
-
-    /// Moves the low lane of `vector`, as wide as those of `ty`, to a general register.
-    pub(super) fn leave_vector(&mut self, result: Virtual, ty: Type, vector: Virtual) {
-        self.define(
-            result,
-            by_width(ty, Dword, Qword),
-            by_width(ty, VEX_Vmovd_rm32_xmm, VEX_Vmovq_rm64_xmm),
-            &[Read(vector, Xmm)],
-        );
-    }
-
-    pub(super) fn convert_scalar(&mut self, result: Virtual, conversion: Conversion, a: Value, ty: Type) {
-        use Conversion::*;
-        let from = self.function.ty(a);
-        let code = match conversion {
-            Bitcast
-                if let Some(&Inst::Compare(condition, left, right)) = self.nearby(a)
-                    && self.function.ty(left) == ty =>
-            {
-                return self.compare(result, condition, left, right);
-            }
-            Bitcast if from.is_float() => {
-                let a = self.register(a);
-                return self.leave_vector(result, ty, a);
-            }
-            HalfToFloat => {
-                let half = self.enter_vector(a);
-                return self.define(result, Xmm, VEX_Vcvtph2ps_xmm_xmmm64, &[Any(half, Xmm)]);
-            }
-            FloatToHalf => {
-                let a = self.read(a);
-                let half = self.temporary(Xmm, VEX_Vcvtps2ph_xmmm64_xmm_imm8, &[a, Immediate(0)]);
-                return self.define(result, Dword, VEX_Vpextrw_r32_xmm_imm8, &[Read(half, Xmm), Immediate(0)]);
-            }
-            ZeroExtend => {
-                let a = self.operand(a);
-                return self.define(result, Dword, Mov_r32_rm32, &[a]);
-            }
-            Bitcast => by_width(ty, VEX_Vmovd_xmm_rm32, VEX_Vmovq_xmm_rm64),
-            SignExtend => Movsxd_r64_rm32,
-            FloatToIntInRange => by_width(
-                from,
-                by_width(ty, VEX_Vcvttss2si_r32_xmmm32, VEX_Vcvttss2si_r64_xmmm32),
-                by_width(ty, VEX_Vcvttsd2si_r32_xmmm64, VEX_Vcvttsd2si_r64_xmmm64),
-            ),
-            IntToFloat => by_width(
-                ty,
-                by_width(from, VEX_Vcvtsi2ss_xmm_xmm_rm32, VEX_Vcvtsi2ss_xmm_xmm_rm64),
-                by_width(from, VEX_Vcvtsi2sd_xmm_xmm_rm32, VEX_Vcvtsi2sd_xmm_xmm_rm64),
-            ),
-            Promote => VEX_Vcvtss2sd_xmm_xmm_xmmm32,
-            Demote => VEX_Vcvtsd2ss_xmm_xmm_xmmm64,
-            Wrap | UnsignedToFloat | FloatToInt | FloatToUnsigned => unreachable!("{conversion:?} is not legal"),
-        };
-        let source = self.operand(a);
-        if matches!(conversion, IntToFloat | Promote | Demote) {
-            // These keep the upper lanes of another register. With zero there, they wait for nothing.
-            let zero = self.lanes(8, |_| 0);
-            self.define(result, Xmm, code, &[Read(zero, Xmm), source]);
-        } else {
-            self.define(result, view(ty), code, &[source]);
-        }
+        self.emit(flags.conditional_move(), &[update(result, default), Any(chosen, Qword)]);
     }
 }

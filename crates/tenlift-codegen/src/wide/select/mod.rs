@@ -4,8 +4,6 @@
 mod control;
 mod general;
 mod memory;
-mod shuffle;
-mod tables;
 mod vector;
 
 use cranelift_entity::packed_option::PackedOption;
@@ -15,29 +13,26 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tenlift_core::{Result, ensure};
 
-use super::machine::{Bits, Content, Form, Machine, Operand, Operation, Step, VECTOR_BYTES, View, Virtual, frame};
-use crate::ir::{Block, Conversion, Function, Inst, Slot, Type, Value};
+use super::machine::{Content, Form, Machine, Operand, Operation, Step, View, Virtual, frame};
+use super::tables::Tables;
+use crate::ir::{Block, Conversion, Extent, Function, Inst, Slot, Type, Value};
 
 /// The most stack that a function's slots may take, which keeps every offset in the frame within 32 bits.
 const MAX_SLOT_BYTES: i64 = 1 << 28;
 
 /// The instructions for a legalised function.
-pub fn select(function: &Function) -> Result<Machine> {
-    let mut end = i64::from(frame::SLOTS);
+pub fn select(function: &Function, tables: &'static Tables) -> Result<Machine> {
+    let mut end = i64::from(frame::SLOTS) * function.target.vector_bytes as i64;
     let mut slots = PrimaryMap::new();
     for &bytes in function.slots.values() {
         slots.push(end as i32);
         end += i64::from(bytes).max(1);
         end = (end as u64).next_multiple_of(frame::ALIGNMENT as u64) as i64;
-        ensure!(
-            end <= MAX_SLOT_BYTES,
-            Limit,
-            "function {} needs more than {MAX_SLOT_BYTES} bytes of stack",
-            function.name
-        );
+        ensure!(end <= MAX_SLOT_BYTES, Limit, "{} needs more than {MAX_SLOT_BYTES} bytes of stack", function.name);
     }
     let mut selector = Selector {
         function,
+        tables,
         slots,
         facts: SecondaryMap::with_capacity(function.nodes.len()),
         current: Facts::default(),
@@ -49,29 +44,31 @@ pub fn select(function: &Function) -> Result<Machine> {
     selector.block(Function::BODY);
     selector.steps.reverse();
     let parameters = function[Function::BODY].parameters.iter().map(|&value| selector.register(value)).collect();
-    Ok(Machine { registers: selector.registers, parameters, steps: selector.steps, frame_bytes: end as i32 })
+    let Selector { registers, steps, .. } = selector;
+    Ok(Machine { target: function.target, tables, registers, parameters, steps, frame_bytes: end as i32 })
 }
 
 /// What is known about a value.
 #[derive(Clone, Copy, Default)]
-struct Facts {
+pub struct Facts {
     uses: u32,
     block: PackedOption<Block>,
     /// Two instructions have the same epoch if nothing between them writes memory or branches.
     epoch: u32,
     /// Set once something has asked for the value in a register.
-    register: PackedOption<Virtual>,
+    pub register: PackedOption<Virtual>,
     /// For a vector of `f16`, set once something has asked for them side by side.
-    packed: PackedOption<Virtual>,
+    pub packed: PackedOption<Virtual>,
 }
 
-struct Selector<'a> {
-    function: &'a Function,
+pub struct Selector<'a> {
+    pub function: &'a Function,
+    pub tables: &'static Tables,
     /// The offset of each slot in the frame.
     slots: PrimaryMap<Slot, i32>,
-    facts: SecondaryMap<Value, Facts>,
+    pub facts: SecondaryMap<Value, Facts>,
     /// The facts of the instruction being selected.
-    current: Facts,
+    pub current: Facts,
     registers: PrimaryMap<Virtual, Content>,
     constants: FxHashMap<Content, Virtual>,
     /// In reverse, but for the group being written.
@@ -119,14 +116,11 @@ impl<'a> Selector<'a> {
         let function = self.function;
         for &value in function[block].body.iter().rev() {
             self.current = self.facts[value];
-            let inst = &function[value];
+            let (inst, wanted) = (&function[value], self.current.register.is_some() || self.current.packed.is_some());
             match inst {
                 Inst::Loop { .. } => self.counted_loop(value),
                 Inst::If { .. } => self.branch(value),
-                &Inst::Convert(Conversion::FloatToHalf, floats) if function.ty(value).is_vector() => {
-                    self.group(|this| this.halves(floats))
-                }
-                _ if inst.has_effect() || self.current.register.is_some() => self.group(|this| this.instruction(value)),
+                _ if inst.has_effect() || wanted => self.group(|this| this.instruction(value)),
                 _ => {}
             }
         }
@@ -142,9 +136,14 @@ impl<'a> Selector<'a> {
     fn instruction(&mut self, value: Value) {
         let (function, ty) = (self.function, self.function.ty(value));
         match function[value] {
-            Inst::Store { address, storage, extent, value } => return self.store(value, address, storage, extent),
+            _ if (self.tables.recipes)(self, value) => return,
+            Inst::Store { address, storage, extent: Extent::All, value } => return self.store(value, address, storage),
             Inst::Prefetch(address) => return self.prefetch(address),
-            Inst::Call(callee, ref arguments) => return self.call(callee, arguments, self.current.register.expand()),
+            Inst::Call(function, ref arguments) => {
+                let (function, result) = (self.register(function), self.current.register.expand());
+                let arguments = arguments.iter().map(|&argument| self.register(argument)).collect();
+                return self.steps.push(Step::Call { function, arguments, result });
+            }
             Inst::Return(status) => {
                 let status = self.register(status);
                 return self.steps.push(Step::Return(status));
@@ -159,27 +158,21 @@ impl<'a> Selector<'a> {
             Inst::Binary(op, a, b) if general => self.general_binary(result, op, a, b),
             Inst::Binary(op, a, b) => self.binary(result, op, a, b),
             Inst::MulAdd(a, b, c) => self.mul_add(result, a, b, c),
-            Inst::Compare(condition, a, b) if general => self.general_compare(result, condition, a, b),
-            Inst::Compare(condition, a, b) => self.compare(result, condition, a, b),
+            Inst::Compare(condition, a, b) if in_general_register(function.ty(a)) => {
+                self.general_compare(result, condition, a, b)
+            }
             Inst::Select(mask, a, b) if general => self.general_select(result, mask, a, b),
-            Inst::Select(mask, a, b) => self.blend(result, mask, a, b),
-            Inst::Convert(conversion, a) if ty.is_vector() => self.convert(result, conversion, a),
-            Inst::Convert(conversion, a) => self.convert_scalar(result, conversion, a, ty),
-            Inst::Widen { conversion, value, high } => self.widen(result, conversion, value, high),
-            Inst::Narrow(conversion, low, high) => self.narrow(result, conversion, low, high),
+            Inst::Convert(conversion, a) => self.convert(result, conversion, a, ty),
             Inst::Splat(a) => self.splat(result, a),
-            Inst::Extract(vector, lane) => self.extract(result, vector, lane),
-            Inst::Insert(vector, scalar, lane) => self.insert(result, vector, scalar, lane),
-            Inst::Shuffle(a, b, ref sources) => self.shuffle(result, a, b, sources),
-            Inst::MaskBits(mask) => self.mask_bits(result, mask),
-            Inst::Load { address, storage, extent, .. } => self.load(result, ty, address, storage, extent),
-            Inst::Gather { address, mask, .. } => self.gather(result, ty, address, mask),
-            _ => unreachable!("`{}` is not legal", function.describe(value)),
+            Inst::Load { address, storage, extent: extent @ (Extent::All | Extent::Broadcast), .. } => {
+                self.load(result, ty, address, storage, extent)
+            }
+            _ => unreachable!("the tier has no recipe for `{}`", function.describe(value)),
         }
     }
 
     /// The register that holds `value`, which must now be computed.
-    fn register(&mut self, value: Value) -> Virtual {
+    pub fn register(&mut self, value: Value) -> Virtual {
         let value = self.origin(value);
         if let Some(register) = self.facts[value].register.expand() {
             return register;
@@ -190,7 +183,7 @@ impl<'a> Selector<'a> {
             Inst::Constant(bits) => self.lanes(ty.lane.bytes(), |_| bits),
             Inst::Lanes(ref lanes) => self.lanes(ty.lane.bytes(), |lane| lanes[lane]),
             Inst::SlotAddress(slot) => self.constant(Content::Frame(self.slots[slot])),
-            Inst::FunctionAddress(number) => self.constant(Content::Function(number)),
+            Inst::GlobalAddress(global) => self.constant(Content::Address(global)),
             _ if in_general_register(ty) => self.new_general(),
             _ => self.new_vector(),
         };
@@ -198,11 +191,11 @@ impl<'a> Selector<'a> {
         register
     }
 
-    fn new_general(&mut self) -> Virtual {
+    pub fn new_general(&mut self) -> Virtual {
         self.registers.push(Content::General)
     }
 
-    fn new_vector(&mut self) -> Virtual {
+    pub fn new_vector(&mut self) -> Virtual {
         self.registers.push(Content::Vector)
     }
 
@@ -211,16 +204,16 @@ impl<'a> Selector<'a> {
     }
 
     /// A constant vector with lanes `width` bytes wide.
-    fn lanes(&mut self, width: usize, lane: impl Fn(usize) -> u64) -> Virtual {
-        let mut bits: Bits = [0; VECTOR_BYTES];
+    pub fn lanes(&mut self, width: usize, lane: impl Fn(usize) -> u64) -> Virtual {
+        let mut bits = vec![0; self.function.target.vector_bytes];
         for (position, bytes) in bits.chunks_mut(width).enumerate() {
             bytes.copy_from_slice(&lane(position).to_le_bytes()[..width]);
         }
-        self.constant(Content::Bits(Box::new(bits)))
+        self.constant(Content::Bits(bits.into()))
     }
 
     /// The instruction of `value` if it is in the block being selected, so that redoing it here adds no work to a loop.
-    fn nearby(&self, value: Value) -> Option<&'a Inst> {
+    pub fn nearby(&self, value: Value) -> Option<&'a Inst> {
         (self.facts[value].block == self.current.block).then(|| &self.function[value])
     }
 
@@ -229,16 +222,16 @@ impl<'a> Selector<'a> {
         self.nearby(value).filter(|_| self.facts[value].uses == 1)
     }
 
-    fn read(&mut self, value: Value) -> Operand {
+    pub fn read(&mut self, value: Value) -> Operand {
         Operand::Read(self.register(value), view(self.function.ty(value)))
     }
 
     /// `value` as an operand that may be in memory, without folding a load.
-    fn any(&mut self, value: Value) -> Operand {
+    pub fn any(&mut self, value: Value) -> Operand {
         Operand::Any(self.register(value), view(self.function.ty(value)))
     }
 
-    fn emit(&mut self, code: Code, operands: &[Operand]) {
+    pub fn emit(&mut self, code: Code, operands: &[Operand]) {
         self.emit_as(Form::Plain, code, operands);
     }
 
@@ -247,33 +240,32 @@ impl<'a> Selector<'a> {
     }
 
     /// An instruction that writes `result`, and reads `sources`.
-    fn define(&mut self, result: Virtual, view: View, code: Code, sources: &[Operand]) {
+    pub fn define(&mut self, result: Virtual, view: View, code: Code, sources: &[Operand]) {
         let operands = [Operand::Write(result, view)].into_iter().chain(sources.iter().copied()).collect();
         self.steps.push(Step::Operation(Operation { code, form: Form::Plain, operands }));
     }
 
     /// An instruction that writes a new vector register.
-    fn temporary(&mut self, view: View, code: Code, sources: &[Operand]) -> Virtual {
+    pub fn temporary(&mut self, view: View, code: Code, sources: &[Operand]) -> Virtual {
         let result = self.new_vector();
         self.define(result, view, code, sources);
         result
     }
 }
 
-fn in_general_register(ty: Type) -> bool {
+pub fn in_general_register(ty: Type) -> bool {
     !ty.is_vector() && !ty.is_float()
 }
 
-fn view(ty: Type) -> View {
+pub fn view(ty: Type) -> View {
     match ty {
         Type::I32 => View::Dword,
         Type::I64 => View::Qword,
-        _ if ty.is_vector() => View::Ymm,
-        _ => View::Xmm,
+        _ => View::vector(ty.bytes()),
     }
 }
 
 /// `narrow` if the lanes of `ty` have 32 bits, and else `wide`.
-fn by_width<T>(ty: Type, narrow: T, wide: T) -> T {
+pub fn by_width<T>(ty: Type, narrow: T, wide: T) -> T {
     if ty.lane.bytes() == 4 { narrow } else { wide }
 }

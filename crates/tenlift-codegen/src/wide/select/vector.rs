@@ -1,13 +1,12 @@
 //! Arithmetic in vector registers: on vectors, and on scalar floats.
 
-use iced_x86::Code::{self, *};
+use iced_x86::Code;
 
-use super::tables::{self, pick};
-use super::{Selector, by_width, view};
-use crate::ir::{BinaryOp, Condition, Conversion, Inst, Lane, Storage, Type, UnaryOp, Value};
+use super::{Selector, view};
+use crate::ir::{BinaryOp, Conversion, Inst, Storage, Type, UnaryOp, Value};
 use crate::wide::machine::Operand::{Any, Immediate, Read, Write};
-use crate::wide::machine::View::{Dword, Qword, Xmm, Ymm};
-use crate::wide::machine::{Form, Operand, Virtual};
+use crate::wide::machine::{Form, Operand, View, Virtual};
+use crate::wide::tables::Row;
 
 impl Selector<'_> {
     pub(super) fn unary(&mut self, result: Virtual, op: UnaryOp, a: Value) {
@@ -18,15 +17,11 @@ impl Selector<'_> {
             UnaryOp::Neg => (BinaryOp::Xor, sign),
             UnaryOp::Abs if ty.is_float() => (BinaryOp::And, !sign),
             _ => {
-                let mode = tables::rounding(op);
-                let code = match mode {
-                    _ if op == UnaryOp::Abs => VEX_Vpabsd_ymm_ymmm256,
-                    Some(_) => *pick(&tables::ROUND, ty),
-                    None => *pick(&tables::SQRT, ty),
-                };
+                // The immediate of a rounding is the number of its mode, plus 8 to suppress the inexact exception.
+                let modes = [UnaryOp::Nearest, UnaryOp::Floor, UnaryOp::Ceil, UnaryOp::Trunc];
                 let mut sources = if ty.is_vector() { vec![self.operand(a)] } else { vec![self.read(a); 2] };
-                sources.extend(mode.map(Immediate));
-                return self.define(result, view(ty), code, &sources);
+                sources.extend(modes.iter().position(|&mode| mode == op).map(|mode| Immediate(mode as i32 + 8)));
+                return self.define(result, view(ty), self.tables.code(Row::Unary(op), ty), &sources);
             }
         };
         let (a, constant) = (self.register(a), self.lanes(ty.lane.bytes(), |_| bits));
@@ -34,8 +29,8 @@ impl Selector<'_> {
     }
 
     /// `AndNot` inverts `a`.
-    fn bitwise(&mut self, result: Virtual, op: BinaryOp, ty: Type, a: Virtual, b: Virtual) {
-        let (code, view) = (tables::binary(op, ty).expect("every type has the bit operations"), view(ty));
+    pub fn bitwise(&mut self, result: Virtual, op: BinaryOp, ty: Type, a: Virtual, b: Virtual) {
+        let (code, view) = (self.tables.code(Row::Binary(op), ty), view(ty));
         let form = if op == BinaryOp::AndNot { Form::Plain } else { Form::Commutative };
         self.emit_as(form, code, &[Write(result, view), Read(a, view), Any(b, view)]);
     }
@@ -43,44 +38,42 @@ impl Selector<'_> {
     pub(super) fn binary(&mut self, result: Virtual, op: BinaryOp, a: Value, b: Value) {
         use BinaryOp::*;
         let ty = self.function.ty(a);
-        if let (Some(code), Some(count)) = (tables::shift_by_constant(op, ty.lane), self.function.constant(b)) {
+        if let (Some(code), Some(count)) = (self.tables.find(Row::ShiftByConstant(op), ty), self.function.constant(b)) {
             let a = self.read(a);
-            return self.define(result, Ymm, code, &[a, Immediate(count as i32 & 63)]);
+            return self.define(result, view(ty), code, &[a, Immediate(count as i32 & 63)]);
         }
         let (a, b) = if op == AndNot { (b, a) } else { (a, b) };
-        match tables::binary(op, ty) {
+        match op {
             // These read a whole register's width, so the load of a scalar cannot be folded in.
-            Some(_) if !ty.is_vector() && matches!(op, And | Or | Xor | AndNot) => {
+            And | Or | Xor | AndNot if !ty.is_vector() => {
                 let (a, b) = (self.register(a), self.register(b));
                 self.bitwise(result, op, ty, a, b)
             }
-            Some(code) => self.three_operands(result, code, op.commutes(ty.lane), a, b),
-            None => {
-                debug_assert_eq!((op, ty.lane), (Mul, Lane::I64));
-                self.multiply_quadwords(result, a, b)
-            }
+            Mul if self.tables.find(Row::Binary(Mul), ty).is_none() => self.multiply_quadwords(result, a, b, ty),
+            _ => self.three_operands(result, self.tables.code(Row::Binary(op), ty), op.commutes(ty.lane), a, b),
         }
     }
 
-    fn three_operands(&mut self, result: Virtual, code: Code, commutes: bool, a: Value, b: Value) {
+    pub fn three_operands(&mut self, result: Virtual, code: Code, commutes: bool, a: Value, b: Value) {
         let (a, b) = if commutes && self.can_fold(a) && !self.can_fold(b) { (b, a) } else { (a, b) };
         let operands = [Write(result, view(self.function.ty(a))), self.read(a), self.operand(b)];
         self.emit_as(if commutes { Form::Commutative } else { Form::Plain }, code, &operands);
     }
 
-    /// From three products of 32-bit halves.
-    fn multiply_quadwords(&mut self, result: Virtual, a: Value, b: Value) {
-        let (a, b) = (self.register(a), self.register(b));
-        let product =
-            |this: &mut Self, a, b| this.temporary(Ymm, VEX_Vpmuludq_ymm_ymm_ymmm256, &[Read(a, Ymm), Any(b, Ymm)]);
+    /// A product of 64-bit lanes, from three products of their 32-bit halves.
+    fn multiply_quadwords(&mut self, result: Virtual, a: Value, b: Value, ty: Type) {
+        use {BinaryOp::*, Row::*};
+        let rows = [MulLowHalves, Binary(Add), ShiftByConstant(Shl), ShiftByConstant(ShrUnsigned)];
+        let [multiply, add, raise, lower] = rows.map(|row| self.tables.code(row, ty));
+        let (a, b, whole) = (self.register(a), self.register(b), view(ty));
         let [first, second] = [(a, b), (b, a)].map(|(high, low)| {
-            let high = self.temporary(Ymm, VEX_Vpsrlq_ymm_ymm_imm8, &[Read(high, Ymm), Immediate(32)]);
-            product(self, high, low)
+            let high = self.temporary(whole, lower, &[Read(high, whole), Immediate(32)]);
+            self.temporary(whole, multiply, &[Read(high, whole), Any(low, whole)])
         });
-        let cross = self.temporary(Ymm, VEX_Vpaddq_ymm_ymm_ymmm256, &[Read(first, Ymm), Any(second, Ymm)]);
-        let cross = self.temporary(Ymm, VEX_Vpsllq_ymm_ymm_imm8, &[Read(cross, Ymm), Immediate(32)]);
-        let low = product(self, a, b);
-        self.define(result, Ymm, VEX_Vpaddq_ymm_ymm_ymmm256, &[Read(low, Ymm), Any(cross, Ymm)]);
+        let cross = self.temporary(whole, add, &[Read(first, whole), Any(second, whole)]);
+        let cross = self.temporary(whole, raise, &[Read(cross, whole), Immediate(32)]);
+        let low = self.temporary(whole, multiply, &[Read(a, whole), Any(b, whole)]);
+        self.define(result, whole, add, &[Read(low, whole), Any(cross, whole)]);
     }
 
     pub(super) fn mul_add(&mut self, result: Virtual, a: Value, b: Value, c: Value) {
@@ -96,118 +89,54 @@ impl Selector<'_> {
             *operand = if folded || negated { self.any(value) } else { self.operand(value) };
             folded |= matches!(operand, Operand::Memory(_));
         }
-        let codes = pick(&tables::MUL_ADD[2 * usize::from(minus_a != minus_b) + usize::from(minus_c)], ty);
+        let shapes = &self.tables.mul_add[2 * usize::from(minus_a != minus_b) + usize::from(minus_c)];
+        let codes = &shapes[2 * usize::from(!ty.is_vector()) + usize::from(ty.lane.bytes() == 8)];
         self.emit_as(Form::MulAdd(codes), codes[0], &operands);
     }
 
-    /// A mask in a vector register, for scalar floats too.
-    pub(super) fn compare(&mut self, result: Virtual, condition: Condition, a: Value, b: Value) {
-        let ty = self.function.ty(a);
-        match condition {
-            _ if ty.is_float() => {
-                let (straight, swapped) = tables::predicate(condition);
-                let (a, b, predicate) = if self.function[a].floats() { (b, a, swapped) } else { (a, b, straight) };
-                // The comparison of scalars may be repeated for each of its users, so it folds no load.
-                let sources =
-                    [self.read(a), if ty.is_vector() { self.operand(b) } else { self.any(b) }, Immediate(predicate)];
-                self.define(result, view(ty), *pick(&tables::COMPARE, ty), &sources);
-            }
-            Condition::Eq => {
-                let code = by_width(ty, VEX_Vpcmpeqd_ymm_ymm_ymmm256, VEX_Vpcmpeqq_ymm_ymm_ymmm256);
-                self.three_operands(result, code, true, a, b)
-            }
-            _ => {
-                let code = by_width(ty, VEX_Vpcmpgtd_ymm_ymm_ymmm256, VEX_Vpcmpgtq_ymm_ymm_ymmm256);
-                self.three_operands(result, code, false, b, a)
-            }
-        }
-    }
-
-    pub(super) fn blend(&mut self, result: Virtual, mask: Value, a: Value, b: Value) {
-        let (function, ty) = (self.function, self.function.ty(a));
-        let mask = match self.nearby(mask) {
-            // A blend looks only at the sign of each lane.
-            Some(&Inst::Compare(Condition::Lt, signed, zero))
-                if ty.is_vector() && !function.ty(signed).is_float() && function.constant(zero) == Some(0) =>
-            {
-                let sources = [self.read(b), self.operand(a), self.read(signed)];
-                return self.define(result, Ymm, *pick(&tables::BLEND, ty), &sources);
-            }
-            _ if ty.is_vector() => self.register(mask),
-            Some(&Inst::Compare(condition, left, right)) if function.ty(left) == ty => {
-                let mask = self.new_vector();
-                self.compare(mask, condition, left, right);
-                mask
-            }
-            _ if function.ty(mask).bytes() < ty.bytes() => {
-                let (narrow, wide) = (self.any(mask), self.new_general());
-                self.define(wide, Qword, Movsxd_r64_rm32, &[narrow]);
-                self.temporary(Xmm, VEX_Vmovq_xmm_rm64, &[Any(wide, Qword)])
-            }
-            _ => self.enter_vector(mask),
+    pub fn splat(&mut self, result: Virtual, scalar: Value) {
+        let ty = Type::vector(self.function.ty(scalar).lane, self.function.target.vector_bytes);
+        let (row, source) = match self.fold_load(scalar, Storage::Lane) {
+            Some(memory) => (Row::LoadBroadcast, Operand::Memory(memory)),
+            None => (Row::Broadcast, Any(self.enter_vector(scalar), View::Xmm)),
         };
-        for (zero, other, op) in [(b, a, BinaryOp::And), (a, b, BinaryOp::AndNot)] {
-            if function.constant(zero) == Some(0) {
-                let other = self.register(other);
-                return self.bitwise(result, op, ty, mask, other);
+        self.define(result, view(ty), self.tables.code(row, ty), &[source]);
+    }
+
+    /// A conversion of a vector or a scalar that is one instruction.
+    pub(super) fn convert(&mut self, result: Virtual, conversion: Conversion, a: Value, ty: Type) {
+        use Conversion::*;
+        let (code, width) = match conversion {
+            Bitcast if !ty.is_float() => {
+                let a = self.register(a);
+                return self.leave_vector(result, ty, a);
             }
-        }
-        let sources = [self.read(b), if ty.is_vector() { self.operand(a) } else { self.any(a) }, Read(mask, view(ty))];
-        self.define(result, view(ty), *pick(&tables::BLEND, ty), &sources);
-    }
-
-    pub(super) fn mask_bits(&mut self, result: Virtual, mask: Value) {
-        let (code, mask) =
-            (by_width(self.function.ty(mask), VEX_Vmovmskps_r32_ymm, VEX_Vmovmskpd_r32_ymm), self.read(mask));
-        self.define(result, Dword, code, &[mask]);
-    }
-
-    pub(super) fn convert(&mut self, result: Virtual, conversion: Conversion, a: Value) {
-        let (code, source) = match conversion {
-            Conversion::IntToFloat => (VEX_Vcvtdq2ps_ymm_ymmm256, self.operand(a)),
-            Conversion::FloatToIntInRange => (VEX_Vcvttps2dq_ymm_ymmm256, self.operand(a)),
-            Conversion::HalfToFloat => {
-                let halves = match self.fold_load(a, Storage::U16) {
-                    Some(memory) => Operand::Memory(memory),
-                    None => Any(self.pack(a, 2), Xmm),
-                };
-                (VEX_Vcvtph2ps_ymm_xmmm128, halves)
-            }
-            _ => unreachable!("{conversion:?} is not legal on vectors"),
+            // Writing the low half of a general register clears the high half.
+            ZeroExtend => (Code::Mov_r32_rm32, View::Dword),
+            SignExtend => (Code::Movsxd_r64_rm32, View::Qword),
+            _ => (self.tables.code(Row::Convert(conversion, self.function.ty(a).lane), ty), view(ty)),
         };
-        self.define(result, Ymm, code, &[source]);
-    }
-
-    /// The instruction packs its `f16`s side by side, and they are spread over the lanes only if a user needs that.
-    pub(super) fn halves(&mut self, floats: Value) {
-        let packed = self.current.packed.expand().unwrap_or_else(|| self.new_vector());
-        let floats = self.read(floats);
-        self.define(packed, Xmm, VEX_Vcvtps2ph_xmmm128_ymm_imm8, &[floats, Immediate(0)]);
-        if let Some(spread) = self.current.register.expand() {
-            self.define(spread, Ymm, VEX_Vpmovzxwd_ymm_xmmm128, &[Any(packed, Xmm)]);
+        let mut sources = vec![self.operand(a)];
+        if !ty.is_vector() && ty.is_float() && conversion != Bitcast {
+            // These keep the upper lanes of another register. With zero there, they wait for nothing.
+            sources.insert(0, Read(self.lanes(8, |_| 0), View::Xmm));
         }
+        self.define(result, width, code, &sources);
     }
 
-    pub(super) fn widen(&mut self, result: Virtual, conversion: Conversion, value: Value, high: bool) {
-        let code = match conversion {
-            Conversion::SignExtend => VEX_Vpmovsxdq_ymm_xmmm128,
-            Conversion::ZeroExtend => VEX_Vpmovzxdq_ymm_xmmm128,
-            Conversion::Promote => VEX_Vcvtps2pd_ymm_xmmm128,
-            _ => VEX_Vcvtdq2pd_ymm_xmmm128,
-        };
-        let whole = self.register(value);
-        let half = if high { self.high_half(whole) } else { whole };
-        self.define(result, Ymm, code, &[Any(half, Xmm)]);
-    }
-
-    pub(super) fn narrow(&mut self, result: Virtual, conversion: Conversion, low: Value, high: Value) {
-        if conversion == Conversion::Wrap {
-            return self.shuffle(result, low, high, &[0, 2, 4, 6, 8, 10, 12, 14]);
+    /// A scalar of any type in the low lane of a vector register.
+    pub fn enter_vector(&mut self, scalar: Value) -> Virtual {
+        let ty = self.function.ty(scalar);
+        if ty.is_float() {
+            return self.register(scalar);
         }
-        let [low, high] = [low, high].map(|half| {
-            let half = self.operand(half);
-            self.temporary(Xmm, VEX_Vcvtpd2ps_xmm_ymmm256, &[half])
-        });
-        self.define(result, Ymm, VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, &[Read(low, Ymm), Any(high, Xmm), Immediate(1)]);
+        let source = self.any(scalar);
+        self.temporary(View::Xmm, self.tables.code(Row::Convert(Conversion::Bitcast, ty.lane), ty.float()), &[source])
+    }
+
+    /// Moves the low lane of `vector`, as wide as those of `ty`, to a general register.
+    pub fn leave_vector(&mut self, result: Virtual, ty: Type, vector: Virtual) {
+        let (row, ty) = (Row::Convert(Conversion::Bitcast, ty.float().lane), ty.element().integer());
+        self.define(result, view(ty), self.tables.code(row, ty), &[Read(vector, View::Xmm)]);
     }
 }
