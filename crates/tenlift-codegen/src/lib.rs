@@ -12,12 +12,11 @@ mod module;
 mod portable;
 mod wide;
 
-use std::fmt::Write;
-
 use tenlift_core::{Int, Result, Target, Tier, Var};
 use tenlift_loops::Kernel;
 
 pub use image::Image;
+use ir::{Function, Global, Lane};
 pub use module::{MachineCode, Relocation, define};
 
 /// Which texts to keep beside the machine code.
@@ -33,7 +32,7 @@ pub struct Listings {
 pub struct CompiledKernel {
     pub name: String,
     /// The first is an [`Entry`](tenlift_core::abi::Entry), which takes the kernel's parameters and then its
-    /// [sizes](Kernel::sizes). The others are the tasks of its parallel loops.
+    /// [sizes](Kernel::sizes). The others are what it calls, such as the tasks of its parallel loops.
     pub functions: Vec<MachineCode>,
     /// The bytes that [`Services::scratch`](tenlift_core::abi::Services::scratch) must have.
     pub shared_scratch: Int,
@@ -55,25 +54,42 @@ pub fn compile(kernel: &Kernel, target: &Target, listings: Listings) -> Result<C
 }
 
 /// Compiles `functions`, which refer to each other by position, as a kernel with the name of the first.
-pub fn compile_functions(functions: Vec<ir::Function>, listings: Listings) -> Result<CompiledKernel> {
+pub fn compile_functions(functions: Vec<Function>, listings: Listings) -> Result<CompiledKernel> {
+    let target = functions[0].target;
     let mut kernel = CompiledKernel { name: functions[0].name.clone(), ..CompiledKernel::default() };
     for mut function in functions {
         function.remove_dead_code();
+        kernel.add(&function, function.uses_vectors(), listings)?;
+    }
+    for lane in [Lane::F32, Lane::F64] {
+        let position = Global::Function(kernel.functions.len() as u32);
+        let relocations = kernel.functions.iter_mut().flat_map(|code| &mut code.relocations);
+        let calls: Vec<_> = relocations.filter(|it| it.global == Global::LaneLoop(lane)).collect();
+        if !calls.is_empty() {
+            calls.into_iter().for_each(|call| call.global = position);
+            // Where there is an emitter, it compiles this in a fraction of Cranelift's time.
+            kernel.add(&math::library::lane_loop(lane, &target), true, listings)?;
+        }
+    }
+    Ok(kernel)
+}
+
+impl CompiledKernel {
+    /// Compiles one more function: with the emitter if that is `preferred` and the tier has one, or with Cranelift.
+    fn add(&mut self, function: &Function, preferred: bool, listings: Listings) -> Result<()> {
         if cfg!(debug_assertions) {
             function.verify()?;
         }
-        let (code, clif, asm) = match wide::tables(function.target.tier).filter(|_| function.uses_vectors()) {
-            Some(tables) => wide::compile(&function, tables, listings)?,
-            None => portable::compile(&function, listings)?,
+        let (code, clif, asm) = match wide::tables(function.target.tier).filter(|_| preferred) {
+            Some(tables) => wide::compile(function, tables, listings)?,
+            None => portable::compile(function, listings)?,
         };
-        for (listing, text) in [(&mut kernel.clif, clif), (&mut kernel.asm, asm)] {
-            if let Some(text) = text {
-                let _ = writeln!(listing, "; {} ({})\n{}\n", code.name, code.tier, text.trim_end());
-            }
+        for (listing, text) in [(&mut self.clif, clif), (&mut self.asm, asm)] {
+            listing.extend(text.map(|text| format!("; {} ({})\n{}\n\n", code.name, code.tier, text.trim_end())));
         }
-        kernel.functions.push(code);
+        self.functions.push(code);
+        Ok(())
     }
-    Ok(kernel)
 }
 
 /// What a back end gives: the code, and its `clif` and `asm` texts if they were asked for.

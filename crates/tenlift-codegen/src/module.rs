@@ -64,6 +64,7 @@ pub fn define(module: &mut dyn Module, kernels: &[CompiledKernel]) -> Result<Vec
                     Global::Function(position) => ids[position as usize].into(),
                     Global::Import(name) if let Some(&word) = imports.get(name) => DataId::into(word),
                     Global::Import(name) => (*imports.entry(name).or_insert(import(module, name)?)).into(),
+                    Global::LaneLoop(_) => unreachable!("it is one of the kernel's functions by now"),
                 };
                 relocations.push(ModuleReloc { offset, kind, name, addend });
             }

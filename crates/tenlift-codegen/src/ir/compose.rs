@@ -1,6 +1,8 @@
 //! The builder's method for each instruction, and the few compositions that every client needs.
 
-use super::{Address, BinaryOp, Builder, Condition, Conversion, Extent, Inst, Lane, Storage, Type, UnaryOp, Value};
+use super::{
+    Address, BinaryOp, Builder, Condition, Conversion, Extent, Global, Inst, Lane, Storage, Type, UnaryOp, Value,
+};
 
 macro_rules! shorthands {
     ($method:ident $kind:ident: $($name:ident $variant:ident),+) => {
@@ -55,7 +57,10 @@ impl Builder {
         self.push(Inst::SlotAddress(slot), Type::I64)
     }
 
-    /// [`Inst::Unary`].
+    pub fn global(&mut self, global: Global) -> Value {
+        self.push(Inst::GlobalAddress(global), Type::I64)
+    }
+
     pub fn unary(&mut self, op: UnaryOp, a: Value) -> Value {
         self.push(Inst::Unary(op, a), self.ty(a))
     }

@@ -9,7 +9,7 @@ use tenlift_loops::{BufferId, Loop, LoopKind};
 use super::index::Polynomial;
 use super::locals::Home;
 use super::{Binding, Instance, Lowering};
-use crate::ir::{Address, Extent, Global, Inst, Storage, Type, Value};
+use crate::ir::{Address, Extent, Global, Storage, Type, Value};
 
 impl<'k> Lowering<'k> {
     /// Hands `begin..end` to the runtime. The task finds the arguments, the shared scratch, the first iteration and
@@ -25,7 +25,7 @@ impl<'k> Lowering<'k> {
         words.iter().enumerate().for_each(|(position, &word)| self.put(word, captures, 8 * position));
 
         let task = self.task(each, &outer)?;
-        let task = self.builder.push(Inst::GlobalAddress(Global::Function(task as u32)), Type::I64);
+        let task = self.builder.global(Global::Function(task as u32));
         let (count, zero) = (self.write_out(&end.clone().plus(begin, -1)), self.builder.index(0));
         let grain = match &each.kind {
             LoopKind::Parallel { grain } => self.scalar_index(&grain.maximum(1), Instance::default()),

@@ -27,7 +27,7 @@ pub(super) fn sin(x: Lanes<'_>) -> Lanes<'_> {
     let a = x.abs();
     let sum = a.mul_add(FRAC_1_PI, a.rounder());
     let sine = remainder(a, sum - a.rounder(), 1.0).odd_series(&SIN).clamp(-1.0, 1.0);
-    library::call_where(is_huge(a), "sin", &[x], sine ^ parity(sum) ^ x.sign())
+    library::call_where(is_huge(a), "sin", [x, x], sine ^ parity(sum) ^ x.sign())
 }
 
 pub(super) fn cos(x: Lanes<'_>) -> Lanes<'_> {
@@ -35,7 +35,7 @@ pub(super) fn cos(x: Lanes<'_>) -> Lanes<'_> {
     let sum = a.mul_add(FRAC_1_PI, 0.5) + a.rounder();
     let sine = remainder(a, sum - a.rounder() - 0.5, 1.0).odd_series(&SIN).clamp(-1.0, 1.0);
     let usual = a.below(a.pick(2e-4, 1e-8)).choose(1.0, sine ^ parity(sum));
-    library::call_where(is_huge(a), "cos", &[x], usual)
+    library::call_where(is_huge(a), "cos", [x, x], usual)
 }
 
 pub(super) fn tan(x: Lanes<'_>) -> Lanes<'_> {
@@ -45,7 +45,7 @@ pub(super) fn tan(x: Lanes<'_>) -> Lanes<'_> {
     let r_cot = (r * r).polynomial(&COT).mul_add(r * r, 1.0);
     let even = (sum.bits() & 1i64).equals(0i64);
     let usual = even.choose(r, -r_cot) / even.choose(r_cot, r);
-    library::call_where(is_huge(a), "tan", &[x], usual ^ x.sign())
+    library::call_where(is_huge(a), "tan", [x, x], usual ^ x.sign())
 }
 
 /// The lanes past a half. In those `asin(sqrt((1 - a) / 2))`, which is half of `acos(a)`; in the others `asin(a)`.

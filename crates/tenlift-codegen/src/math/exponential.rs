@@ -125,10 +125,10 @@ fn hyperbolic(a: Lanes<'_>) -> (Lanes<'_>, Lanes<'_>, Lanes<'_>) {
 
 pub(super) fn sinh(x: Lanes<'_>) -> Lanes<'_> {
     let (magnitude, _, large) = hyperbolic(x.abs());
-    library::call_where(large, "sinh", &[x], magnitude | x.sign())
+    library::call_where(large, "sinh", [x, x], magnitude | x.sign())
 }
 
 pub(super) fn cosh(x: Lanes<'_>) -> Lanes<'_> {
     let (_, usual, large) = hyperbolic(x.abs());
-    library::call_where(large, "cosh", &[x], usual)
+    library::call_where(large, "cosh", [x, x], usual)
 }

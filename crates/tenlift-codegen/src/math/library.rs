@@ -5,10 +5,13 @@
 
 use std::hint::black_box;
 
+use tenlift_core::Target;
 use tenlift_core::float_mode::FloatMode;
 
 use super::lanes::Lanes;
-use crate::ir::{Address, Conversion, Extent, Global, Inst, Lane, Storage, Type, Values};
+use crate::ir::{Address, Builder, Conversion, Extent, Function, Global, Lane, Storage, Type};
+
+type Name = &'static str;
 
 /// The address of the function that `name` means in this process.
 pub(crate) fn address(name: &str) -> Option<*const u8> {
@@ -31,41 +34,43 @@ fn in_standard_mode<const N: usize>(arguments: [f64; N], function: impl Fn([f64;
     black_box(flushed(function(black_box(arguments).map(flushed))))
 }
 
-/// The function `name` of every lane. A call clobbers every vector register, so the lanes wait on the stack, where a
-/// loop replaces those of the first argument by the results.
-pub(super) fn call<'b>(name: &'static str, arguments: &[Lanes<'b>]) -> Lanes<'b> {
-    let (x, ty) = (arguments[0], arguments[0].ty());
-    let (mut b, bytes) = (x.builder(), (x.values().len() * ty.bytes()) as i32);
+/// The function `name` of every lane. A call clobbers every vector register, so the lanes go through the stack to one
+/// call of a [`lane_loop`]. Written here, that loop would cost the usual path its registers under Cranelift.
+pub(super) fn call<'b>(name: Name, x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
+    let (ty, mut b) = (x.ty(), x.builder());
     let slot = b.transient_slot();
     let place = |at: usize| Address::at(slot, (at * ty.bytes()) as i32);
-    for (at, &value) in arguments.iter().flat_map(Lanes::values).enumerate() {
+    for (at, &value) in x.values().iter().chain(y.values()).enumerate() {
         b.store(value, place(at), Storage::Lane, Extent::All);
     }
-    let (begin, end) = (b.index(0), b.index(bytes.into()));
-    let (offset, _) = b.begin_loop(begin, end, ty.lane.bytes() as i32, &[]);
-    let lane = |argument: usize| Address::indexed(slot, offset, 1, argument as i32 * bytes);
-    let load = |argument| {
-        let value = b.load(ty.element(), lane(argument), Storage::Lane, Extent::All);
-        if ty.lane == Lane::F32 { b.convert(Conversion::Promote, Lane::F64, value) } else { value }
-    };
-    let doubles: Values = (0..arguments.len()).map(load).collect();
-    let word = b.push(Inst::GlobalAddress(Global::Import(name)), Type::I64);
-    let function = b.load(Type::I64, Address::at(word, 0), Storage::Lane, Extent::All);
-    let result = b.call(function, &doubles, Type::F64);
-    let result = if ty.lane == Lane::F32 { b.convert(Conversion::Demote, Lane::F32, result) } else { result };
-    b.store(result, lane(0), Storage::Lane, Extent::All);
-    b.end_loop(&[]);
+    let bytes = b.index((x.values().len() * ty.bytes()) as i64);
+    let [each, word] = [Global::LaneLoop(ty.lane), Global::Import(name)].map(|global| b.global(global));
+    b.call(each, &[slot, bytes, word], Type::VOID);
     drop(b);
     x.each(|b, at| b.load(ty, place(at), Storage::Lane, Extent::All))
 }
 
+/// A function that takes two arrays of `lane` that lie end to end, the bytes in each, and an import. It replaces each
+/// `x` of the first by the import of `x` and its `y`. An import of one argument never sees the second.
+pub(crate) fn lane_loop(lane: Lane, target: &Target) -> Function {
+    let (mut b, ty) = (Builder::new(format!("each_{}", Type::scalar(lane)), 3, target), Type::scalar(lane));
+    let ([first, bytes, word], zero) = ([0, 1, 2].map(|position| b.parameter(position)), b.index(0));
+    let (second, function) = (b.add(first, bytes), b.load(Type::I64, Address::at(word, 0), Storage::Lane, Extent::All));
+    let (offset, _) = b.begin_loop(zero, bytes, lane.bytes() as i32, &[]);
+    let places = [first, second].map(|array| Address::indexed(array, offset, 1, 0));
+    let arguments = places.map(|place| {
+        let value = b.load(ty, place, Storage::Lane, Extent::All);
+        if lane == Lane::F32 { b.convert(Conversion::Promote, Lane::F64, value) } else { value }
+    });
+    let result = b.call(function, &arguments, Type::F64);
+    let result = if lane == Lane::F32 { b.convert(Conversion::Demote, lane, result) } else { result };
+    b.store(result, places[0], Storage::Lane, Extent::All);
+    b.end_loop(&[]);
+    b.finish()
+}
+
 /// [`call`] in the lanes where `rare` is set, and `usual` in the others. If no lane is rare, nothing is called.
-pub(super) fn call_where<'b>(
-    rare: Lanes<'b>,
-    name: &'static str,
-    arguments: &[Lanes<'b>],
-    usual: Lanes<'b>,
-) -> Lanes<'b> {
+pub(super) fn call_where<'b>(rare: Lanes<'b>, name: Name, [x, y]: [Lanes<'b>; 2], usual: Lanes<'b>) -> Lanes<'b> {
     let either = rare.values().iter().fold(rare.values()[0], |either, &mask| rare.builder().or(either, mask));
-    usual.if_any(either, || rare.choose(call(name, arguments), usual), || usual)
+    usual.if_any(either, || rare.choose(call(name, x, y), usual), || usual)
 }

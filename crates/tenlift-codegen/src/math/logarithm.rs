@@ -81,13 +81,13 @@ fn is_huge(x: Lanes<'_>) -> Lanes<'_> {
 pub(super) fn asinh(x: Lanes<'_>) -> Lanes<'_> {
     let a = x.abs();
     let magnitude = log1p(a + a * a / (a.mul_add(a, 1.0).sqrt() + 1.0));
-    library::call_where(is_huge(a), "asinh", &[x], magnitude | x.sign())
+    library::call_where(is_huge(a), "asinh", [x, x], magnitude | x.sign())
 }
 
 pub(super) fn acosh(x: Lanes<'_>) -> Lanes<'_> {
     let t = x - 1.0;
     let usual = log1p(t + t.mul_add(t, t + t).sqrt()) | x.below(1.0).float();
-    library::call_where(is_huge(x), "acosh", &[x], usual)
+    library::call_where(is_huge(x), "acosh", [x, x], usual)
 }
 
 pub(super) fn atanh(x: Lanes<'_>) -> Lanes<'_> {

@@ -43,7 +43,7 @@ pub fn unary(builder: &mut Builder, op: UnaryOp, x: &[Value]) -> Values {
         UnaryOp::Atan => circular::atan(x),
         UnaryOp::Erf => error_function::erf(x),
         UnaryOp::Erfc => error_function::erfc(x),
-        UnaryOp::Lgamma => library::call("lgamma", &[x]),
+        UnaryOp::Lgamma => library::call("lgamma", x, x),
         _ => unreachable!("{} is no math function", op.name()),
     })
 }

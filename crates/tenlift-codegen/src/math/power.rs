@@ -41,12 +41,12 @@ pub(super) fn pow<'b>(x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
     let undefined = x.below(0.0) & has_fraction(y);
     let usual = magnitude | (odd.float() & x.sign()) | undefined.float();
     // Zero times an infinity or a NaN is NaN.
-    library::call_where((x * 0.0).compare(Condition::Unordered, y * 0.0), "pow", &[x, y], usual)
+    library::call_where((x * 0.0).compare(Condition::Unordered, y * 0.0), "pow", [x, y], usual)
 }
 
 pub(super) fn fmod<'b>(x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
     if !x.has_fma() {
-        return library::call("fmod", &[x, y]);
+        return library::call("fmod", x, y);
     }
     // A quotient that a float can count to is right or one too large, and either way the remainder is exact.
     let (a, b) = (x.abs(), y.abs());
@@ -54,7 +54,7 @@ pub(super) fn fmod<'b>(x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
     let rest = (-quotient).mul_add(b, a);
     let usual = (rest + (rest.below(0.0).float() & b)) | x.sign();
     let rare = quotient.above(x.rounder()) | rest.compare(Condition::Unordered, rest);
-    library::call_where(rare, "fmod", &[x, y], usual)
+    library::call_where(rare, "fmod", [x, y], usual)
 }
 
 /// An integer to an integer power, wrapping. A negative power gives 0, unless the base is 1 or -1.

@@ -2,7 +2,7 @@
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tenlift_codegen::ir::{Address, BinaryOp, Builder, Extent, Global, Inst, Lane, Storage, Type, Value};
+use tenlift_codegen::ir::{Address, BinaryOp, Builder, Extent, Global, Lane, Storage, Type, Value};
 use tenlift_codegen::{Listings, compile_functions};
 use tenlift_core::{Architecture, Target, Tier};
 
@@ -122,7 +122,7 @@ fn a_rare_call_costs_the_loop_nothing() {
         let negative = b.less(x, nought);
         let any = b.any(negative);
         b.begin_if(any, true);
-        let word = b.push(Inst::GlobalAddress(Global::Import("rare")), Type::I64);
+        let word = b.global(Global::Import("rare"));
         let rare = b.load(Type::I64, Address::at(word, 0), Storage::Lane, Extent::All);
         b.call(rare, &[], Type::VOID);
         b.end_if(&[]);

@@ -1,5 +1,7 @@
 //! How functions reach each other and the math library, and the life of their memory.
 
+use std::collections::HashSet;
+
 use tenlift_codegen::ir::{Address, Builder, Extent, Function, Global, Inst, Lane, Storage, Type, Value};
 use tenlift_codegen::{CompiledKernel, Image, Listings, MachineCode, compile_functions, math};
 use tenlift_core::{Architecture, ErrorKind, Target, Tier};
@@ -8,7 +10,7 @@ use tenlift_loops::UnaryOp;
 use crate::harness::{Compiled, build, runnable_targets};
 
 fn call(b: &mut Builder, position: u32, argument: i64) -> Value {
-    let (function, argument) = (b.push(Inst::GlobalAddress(Global::Function(position)), Type::I64), b.index(argument));
+    let (function, argument) = (b.global(Global::Function(position)), b.index(argument));
     b.call(function, &[argument; 4], Type::I32)
 }
 
@@ -61,9 +63,9 @@ fn code_names_what_it_calls_and_reaches_it_by_distance() {
     use cranelift_codegen::binemit::Reloc::*;
     for target in Target::ALL {
         let relocations = &math_kernel(target, "f", UnaryOp::Tan).functions[0].relocations;
-        assert!(!relocations.is_empty());
+        let globals: HashSet<Global> = relocations.iter().map(|relocation| relocation.global).collect();
+        assert_eq!(globals, [Global::Import("tan"), Global::Function(1)].into());
         for relocation in relocations {
-            assert_eq!(relocation.global, Global::Import("tan"));
             let relative = [X86PCRel4, X86CallPCRel4, Aarch64AdrPrelPgHi21, Aarch64AddAbsLo12Nc];
             assert!(relative.contains(&relocation.kind), "{relocation:?}");
         }
@@ -77,7 +79,8 @@ fn a_kernel_is_known_by_its_code_and_what_it_calls() {
         assert_eq!(kernel.identity(), math_kernel(target, "another", UnaryOp::Lgamma).identity());
         assert_ne!(kernel.identity(), math_kernel(target, "one", UnaryOp::Sin).identity());
         let mut redirected = kernel.clone();
-        redirected.functions[0].relocations.iter_mut().for_each(|it| it.global = Global::Import("sin"));
+        let imports = redirected.functions[0].relocations.iter_mut().filter(|it| it.global == Global::Import("lgamma"));
+        imports.for_each(|it| it.global = Global::Import("sin"));
         assert_ne!(kernel.identity(), redirected.identity());
     }
 }
