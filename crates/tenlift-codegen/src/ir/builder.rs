@@ -1,6 +1,9 @@
 //! Builds a function in order. Each pure instruction is folded, shared with an equal one in scope, and placed outside
 //! the loops that it does not depend on, so those three optimisations need no pass. Nothing leaves the
 //! unlikely side of an `if`.
+//! ```text
+//! for i { store [p + i] = (n + 0) * n + n * n }   ->  a = n * n;  b = a + a;  for i { store [p + i] = b }
+//! ```
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
@@ -9,7 +12,7 @@ use tenlift_core::Target;
 use super::{Block, BlockData, Function, Inst, Lane, Node, Slot, Type, Value, Values};
 
 /// A block that is still being written.
-struct Scope {
+struct OpenBlock {
     block: Block,
     /// The depth of the outermost scope that a pure instruction may move to from here.
     floor: usize,
@@ -28,7 +31,7 @@ enum Open {
 pub struct Builder {
     pub(super) function: Function,
     pub(super) transient: Option<Slot>,
-    scopes: Vec<Scope>,
+    scopes: Vec<OpenBlock>,
     /// The depth and the block of each value's definition.
     places: SecondaryMap<Value, (u32, u32)>,
     numbered: FxHashMap<Node, Value>,
@@ -65,17 +68,14 @@ impl Builder {
         &self.function
     }
 
-    /// The function's parameter at `position`.
     pub fn parameter(&self, position: usize) -> Value {
         self.function[Function::BODY].parameters[position]
     }
 
-    /// The type of `value`.
     pub fn ty(&self, value: Value) -> Type {
         self.function.ty(value)
     }
 
-    /// The vector type of `lane`.
     pub fn vector_type(&self, lane: Lane) -> Type {
         Type::vector(lane, self.target().vector_bytes)
     }
@@ -111,10 +111,10 @@ impl Builder {
         }
         let mut depth = self.depth();
         if pure {
-            depth = if node.inst.floats() { 0 } else { self.scopes[depth].floor };
+            depth = if node.inst.is_constant() { 0 } else { self.scopes[depth].floor };
             node.inst.for_each_operand(|operand| depth = depth.max(self.depth_of(operand)));
-            // An `if` is left only on the way out of a loop.
-            let is_if = |scope: &&Scope| !node.inst.floats() && !matches!(scope.open, Open::Loop { .. });
+            // Work leaves an `if`, where it might not have run, only if that takes it out of a loop too.
+            let is_if = |scope: &&OpenBlock| !node.inst.is_constant() && !matches!(scope.open, Open::Loop { .. });
             depth += self.scopes[depth + 1..].iter().take_while(is_if).count();
         }
         let value = self.place(node.clone(), depth);
@@ -175,7 +175,7 @@ impl Builder {
         let block = self.function.blocks.push(BlockData::default());
         let sealed = matches!(open, Open::Function | Open::Then { unlikely: true, .. });
         let floor = if sealed { self.scopes.len() } else { self.scopes[self.depth()].floor };
-        self.scopes.push(Scope { block, floor, open });
+        self.scopes.push(OpenBlock { block, floor, open });
         self.function.blocks[block].parameters = parameters.iter().map(|&ty| self.define(ty)).collect();
         block
     }
@@ -198,9 +198,9 @@ impl Builder {
         self.place(Node { inst, ty: Type::VOID }, self.depth());
     }
 
-    /// An open loop joins its parent block only when it is closed, so what is added to an outer scope precedes it.
+    /// Appends `node` to the open block at `depth`. It lands before any loop that is still open, which is added later.
     fn place(&mut self, node: Node, depth: usize) -> Value {
-        let listed = !node.inst.floats() && !matches!(node.inst, Inst::Parameter);
+        let listed = !node.inst.is_constant() && !matches!(node.inst, Inst::Parameter);
         let value = self.function.nodes.push(node);
         let block = self.scopes[depth].block;
         if listed {

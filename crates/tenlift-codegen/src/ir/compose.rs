@@ -1,4 +1,4 @@
-//! The builder's method for each instruction, and the few compositions that every client needs.
+//! The builder's method for each [`Inst`], which says what it means, and a few common compositions.
 
 use super::{
     Address, BinaryOp, Builder, Condition, Conversion, Extent, Global, Inst, Lane, Storage, Type, UnaryOp, Value,
@@ -65,7 +65,6 @@ impl Builder {
         self.push(Inst::Unary(op, a), self.ty(a))
     }
 
-    /// [`Inst::Binary`].
     pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         self.push(Inst::Binary(op, a, b), self.ty(a))
     }
@@ -99,17 +98,14 @@ impl Builder {
         self.select(special, product, result)
     }
 
-    /// [`Inst::MulAdd`].
     pub fn mul_add(&mut self, a: Value, b: Value, c: Value) -> Value {
         self.push(Inst::MulAdd(a, b, c), self.ty(a))
     }
 
-    /// [`Inst::Compare`].
     pub fn compare(&mut self, condition: Condition, a: Value, b: Value) -> Value {
         self.push(Inst::Compare(condition, a, b), self.ty(a).integer())
     }
 
-    /// [`Inst::Select`].
     pub fn select(&mut self, mask: Value, a: Value, b: Value) -> Value {
         self.push(Inst::Select(mask, a, b), self.ty(a))
     }
@@ -124,13 +120,11 @@ impl Builder {
         self.convert(Conversion::Bitcast, lane, a)
     }
 
-    /// [`Inst::Widen`].
     pub fn widen(&mut self, conversion: Conversion, value: Value, high: bool) -> Value {
         let float = matches!(conversion, Conversion::Promote | Conversion::IntToFloat);
         self.push(Inst::Widen { conversion, value, high }, self.vector_type(if float { Lane::F64 } else { Lane::I64 }))
     }
 
-    /// [`Inst::Narrow`].
     pub fn narrow(&mut self, conversion: Conversion, low: Value, high: Value) -> Value {
         let lane = if conversion == Conversion::Demote { Lane::F32 } else { Lane::I32 };
         self.push(Inst::Narrow(conversion, low, high), self.vector_type(lane))
@@ -155,17 +149,14 @@ impl Builder {
         self.select(nan, quiet, rounded)
     }
 
-    /// [`Inst::Splat`].
     pub fn splat(&mut self, a: Value) -> Value {
         self.push(Inst::Splat(a), self.vector_type(self.ty(a).lane))
     }
 
-    /// [`Inst::Extract`].
     pub fn extract(&mut self, vector: Value, lane: u8) -> Value {
         self.push(Inst::Extract(vector, lane), self.ty(vector).element())
     }
 
-    /// [`Inst::Insert`].
     pub fn insert(&mut self, vector: Value, scalar: Value, lane: u8) -> Value {
         self.push(Inst::Insert(vector, scalar, lane), self.ty(vector))
     }
@@ -192,12 +183,10 @@ impl Builder {
         self.assemble(&scalars)
     }
 
-    /// [`Inst::Shuffle`].
     pub fn shuffle(&mut self, a: Value, b: Value, sources: &[u8]) -> Value {
         self.push(Inst::Shuffle(a, b, sources.into()), self.ty(a))
     }
 
-    /// [`Inst::Reduce`].
     pub fn reduce(&mut self, op: BinaryOp, vector: Value) -> Value {
         self.push(Inst::Reduce(op, vector), self.ty(vector).element())
     }
@@ -254,12 +243,10 @@ impl Builder {
         self.push(Inst::Load { address, storage, extent, readonly: true }, ty)
     }
 
-    /// [`Inst::Store`].
     pub fn store(&mut self, value: Value, address: Address, storage: Storage, extent: Extent) {
         self.push(Inst::Store { address, storage, extent, value }, Type::VOID);
     }
 
-    /// [`Inst::Gather`].
     pub fn gather(&mut self, ty: Type, address: Address, mask: Option<Value>) -> Value {
         self.push(Inst::Gather { address, mask }, ty)
     }

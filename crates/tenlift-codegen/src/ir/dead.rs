@@ -1,4 +1,7 @@
 //! Removes what no effect depends on: instructions, carried values, results, and whole loops and `if`s.
+//! ```text
+//! s, t = for i, s0, t0 { yield s0 + i, t0 * i };  store s   ->  s = for i, s0 { yield s0 + i };  store s
+//! ```
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 

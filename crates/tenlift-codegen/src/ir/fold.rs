@@ -10,7 +10,7 @@ impl Builder {
         match inst {
             Inst::Lanes(lanes) if lanes.iter().all(|&bits| bits == lanes[0]) => Some(self.constant(ty, lanes[0])),
             Inst::Binary(op, a, b) => {
-                if op.commutes(ty.lane) && function[*a].floats() && function.constant(*b).is_none() {
+                if op.commutes(ty.lane) && function[*a].is_constant() && function.constant(*b).is_none() {
                     std::mem::swap(a, b);
                 }
                 if ty.is_float() { None } else { self.fold_integers(*op, *a, *b, ty) }

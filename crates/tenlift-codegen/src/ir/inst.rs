@@ -4,7 +4,6 @@ use smallvec::SmallVec;
 
 use super::{Block, Lane, Slot, Value};
 
-/// A few values.
 pub type Values = SmallVec<[Value; 4]>;
 
 /// An operation on one value, which keeps its type.
@@ -144,12 +143,10 @@ pub struct Address {
 }
 
 impl Address {
-    /// `base + offset`.
     pub fn at(base: Value, offset: i32) -> Address {
         Address { base, index: None, scale: 1, offset }
     }
 
-    /// `base + index * scale + offset`.
     pub fn indexed(base: Value, index: Value, scale: u8, offset: i32) -> Address {
         Address { base, index: Some(index), scale, offset }
     }
@@ -328,8 +325,8 @@ impl Inst {
         blocks.into_iter().flatten()
     }
 
-    /// Whether this is a constant of some kind. Those stand in no block: a back end makes them where it needs them.
-    pub fn floats(&self) -> bool {
+    /// Whether this is a number or a fixed address. Those are in no block: a back end makes them where it needs them.
+    pub fn is_constant(&self) -> bool {
         matches!(self, Inst::Constant(_) | Inst::Lanes(_) | Inst::SlotAddress(_) | Inst::GlobalAddress(_))
     }
 

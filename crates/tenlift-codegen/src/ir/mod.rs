@@ -51,7 +51,7 @@ pub struct Node {
 pub struct BlockData {
     /// The function's parameters, or a loop's index followed by the values that it carries.
     pub parameters: Values,
-    /// The instructions in order. Those that [float](Inst::floats) are in no block.
+    /// The instructions in order, without the [constants](Inst::is_constant).
     pub body: Vec<Value>,
     /// The carried values for the next iteration, or this side's results of an `if`.
     pub yields: Values,
@@ -73,7 +73,6 @@ impl Function {
     /// The outermost block.
     pub const BODY: Block = Block(0);
 
-    /// The type of `value`.
     pub fn ty(&self, value: Value) -> Type {
         self.nodes[value].ty
     }

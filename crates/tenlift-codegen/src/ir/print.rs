@@ -82,13 +82,8 @@ impl Function {
                 let parameters = &self[*body].parameters;
                 let carried =
                     parameters[1..].iter().zip(initial).map(|(each, first)| format!(", {each} = {}", one(first)));
-                format!(
-                    "for {} in {}..{} step {step}{} {{",
-                    parameters[0],
-                    one(begin),
-                    one(end),
-                    carried.collect::<String>()
-                )
+                let (index, carried) = (parameters[0], carried.collect::<String>());
+                format!("for {index} in {}..{} step {step}{carried} {{", one(begin), one(end))
             }
             Inst::If { condition, unlikely, .. } => {
                 format!("if {}{} {{", if *unlikely { "unlikely " } else { "" }, one(condition))

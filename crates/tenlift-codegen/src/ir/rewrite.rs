@@ -6,28 +6,29 @@ use cranelift_entity::packed_option::PackedOption;
 use super::{Block, Builder, Function, Inst, Type, Value, Values};
 
 impl Function {
-    /// A copy in which `emit` makes each instruction, other than loops, `if`s and those that float. It is given the
+    /// A copy in which `emit` makes each instruction, other than loops, `if`s and constants. It is given the
     /// instruction with its operands already copied, and `Builder::push` leaves that as it is.
     pub fn rewrite(&self, emit: impl FnMut(&mut Builder, Inst, Type) -> Value) -> Function {
         let parameters = &self[Function::BODY].parameters;
         let mut builder = Builder::new(self.name.clone(), parameters.len(), &self.target);
         builder.function.slots = self.slots.clone();
         let copies = builder.function[Function::BODY].parameters.clone();
-        let mut copier = Copier { source: self, builder, emit, copies: SecondaryMap::with_capacity(self.nodes.len()) };
-        copier.record(parameters, &copies);
-        copier.block(Function::BODY);
-        copier.builder.finish()
+        let mut rewriter =
+            Rewriter { source: self, builder, emit, copies: SecondaryMap::with_capacity(self.nodes.len()) };
+        rewriter.record(parameters, &copies);
+        rewriter.block(Function::BODY);
+        rewriter.builder.finish()
     }
 }
 
-struct Copier<'a, Emit> {
+struct Rewriter<'a, Emit> {
     source: &'a Function,
     builder: Builder,
     emit: Emit,
     copies: SecondaryMap<Value, PackedOption<Value>>,
 }
 
-impl<Emit: FnMut(&mut Builder, Inst, Type) -> Value> Copier<'_, Emit> {
+impl<Emit: FnMut(&mut Builder, Inst, Type) -> Value> Rewriter<'_, Emit> {
     fn value(&mut self, value: Value) -> Value {
         self.copies[value].expand().unwrap_or_else(|| {
             let copy = self.builder.push(self.source[value].clone(), self.source.ty(value));

@@ -12,17 +12,14 @@ pub enum Lane {
 }
 
 impl Lane {
-    /// The width in bytes.
     pub fn bytes(self) -> usize {
         if matches!(self, Lane::I32 | Lane::F32) { 4 } else { 8 }
     }
 
-    /// The width in bits.
     pub fn bits(self) -> u32 {
         self.bytes() as u32 * 8
     }
 
-    /// Whether this is `F32` or `F64`.
     pub fn is_float(self) -> bool {
         matches!(self, Lane::F32 | Lane::F64)
     }
@@ -55,7 +52,6 @@ impl Type {
     pub const F32: Type = Type::scalar(Lane::F32);
     pub const F64: Type = Type::scalar(Lane::F64);
 
-    /// One `lane`.
     pub const fn scalar(lane: Lane) -> Type {
         Type { lane, lanes: 1 }
     }
@@ -65,17 +61,14 @@ impl Type {
         Type { lane, lanes: (bytes / lane.bytes()) as u8 }
     }
 
-    /// Whether there are several lanes.
     pub fn is_vector(self) -> bool {
         self.lanes > 1
     }
 
-    /// Whether the lanes are floats.
     pub fn is_float(self) -> bool {
         self.lane.is_float()
     }
 
-    /// The width of the whole value in bytes.
     pub fn bytes(self) -> usize {
         self.lane.bytes() * usize::from(self.lanes)
     }

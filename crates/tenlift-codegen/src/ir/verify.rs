@@ -19,7 +19,7 @@ impl Function {
         scope.extend(defined.iter().copied());
         for &value in &self[block].body {
             let mut visible = true;
-            self[value].for_each_operand(|operand| visible &= self[operand].floats() || scope.contains(operand));
+            self[value].for_each_operand(|operand| visible &= self[operand].is_constant() || scope.contains(operand));
             ensure!(visible, Internal, "an operand is out of scope in `{}`", self.describe(value));
             ensure!(self.is_well_typed(value), Internal, "the types do not fit in `{}`", self.describe(value));
             for inner in self[value].blocks() {
@@ -33,7 +33,11 @@ impl Function {
             defined.extend(values);
         }
         for &value in &self[block].yields {
-            ensure!(self[value].floats() || scope.contains(value), Internal, "{value} is yielded out of its scope");
+            ensure!(
+                self[value].is_constant() || scope.contains(value),
+                Internal,
+                "{value} is yielded out of its scope"
+            );
         }
         for value in defined {
             scope.remove(value);

@@ -1,4 +1,10 @@
-//! Loads and stores of memory. How the elements of a register's lanes lie decides the instructions.
+//! Loads and stores of memory. Where the elements for a register's lanes lie decides the instructions.
+//! ```text
+//! x[i]      in a `Vector` loop over j   ->  one element, broadcast
+//! x[j]                                      one whole register
+//! x[2 * j]                                  whole registers, shuffled (see `nearby`)
+//! x[index[j]]                               a gather, or a scalar load for each lane
+//! ```
 
 use std::rc::Rc;
 
@@ -7,14 +13,14 @@ use tenlift_core::{DType, Int, Var};
 use tenlift_loops::{Buffer, BufferId, Indices};
 
 use super::index::Polynomial;
-use super::locals::Memory;
+use super::locals::InMemory;
 use super::pack::{Pack, lane_for, storage_for};
-use super::{Instance, Lowering};
-use crate::ir::{Address, BinaryOp, Extent, Lane, Storage, Type, Value};
+use super::{Instance, Lowerer};
+use crate::ir::{Address, BinaryOp, Extent, Inst, Lane, Storage, Type, Value};
 
 /// Where the elements of a register's lanes lie.
 #[derive(PartialEq)]
-pub(super) enum Pattern {
+pub(super) enum LanePattern {
     /// All at one place.
     Uniform,
     Contiguous,
@@ -25,61 +31,67 @@ pub(super) enum Pattern {
 }
 
 /// What is known of the element that some indices choose.
-pub(super) struct Access {
+pub(super) struct Indexing {
     /// The distance in elements from the buffer's element zero.
     pub offset: Int,
     /// The parts of an instance's key that `offset` depends on.
     pub varies: u64,
     /// For a `Vector` loop whose lanes it depends on.
-    pattern: std::cell::OnceCell<Pattern>,
+    pattern: std::cell::OnceCell<LanePattern>,
 }
 
 /// An access to a buffer in memory.
-pub(super) struct Place {
-    pub access: Rc<Access>,
-    pub memory: Memory,
+pub(super) struct MemoryAccess {
+    pub access: Rc<Indexing>,
+    pub memory: InMemory,
     pub dtype: DType,
     pub readonly: bool,
     /// Whether every offset in the buffer is an `i32`.
     pub small: bool,
 }
 
-impl<'k> Lowering<'k> {
-    pub(super) fn access(&mut self, buffer: BufferId, indices: &'k Indices) -> Rc<Access> {
+impl<'k> Lowerer<'k> {
+    pub(super) fn access(&mut self, buffer: BufferId, indices: &'k Indices) -> Rc<Indexing> {
         let (survey, buffer) = (self.survey, &self.tables[buffer]);
         let find = || {
             let mut offset = buffer.offset(indices);
             if offset.any(&mut |atom| matches!(atom, Atom::Apply(..))) {
                 offset = survey.ranges.simplify(&offset);
             }
-            Rc::new(Access { varies: survey.varies(&offset), offset, pattern: Default::default() })
+            Rc::new(Indexing { varies: survey.varies(&offset), offset, pattern: Default::default() })
         };
         self.shared.accesses.entry(indices.as_ptr()).or_insert_with(find).clone()
     }
 
-    pub(super) fn place(&mut self, buffer: BufferId, indices: &'k Indices, memory: Memory) -> Place {
+    pub(super) fn place(&mut self, buffer: BufferId, indices: &'k Indices, memory: InMemory) -> MemoryAccess {
         let (access, readonly) = (self.access(buffer, indices), !self.survey.written.contains(&buffer));
-        Place { access, memory, dtype: self.tables[buffer].dtype, readonly, small: is_small(&self.tables[buffer]) }
-    }
-
-    pub(super) fn pattern<'a>(&self, access: &'a Access) -> &'a Pattern {
-        if self.in_lanes(access.varies) {
-            access.pattern.get_or_init(|| self.find_pattern(&access.offset))
-        } else {
-            &Pattern::Uniform
+        MemoryAccess {
+            access,
+            memory,
+            dtype: self.tables[buffer].dtype,
+            readonly,
+            small: is_small(&self.tables[buffer]),
         }
     }
 
-    /// A local that is declared in a `Vector` loop has the lanes' copies of each element side by side.
-    fn lying<'a>(&self, place: &'a Place) -> &'a Pattern {
+    pub(super) fn pattern<'a>(&self, access: &'a Indexing) -> &'a LanePattern {
+        if self.in_lanes(access.varies) {
+            access.pattern.get_or_init(|| self.find_pattern(&access.offset))
+        } else {
+            &LanePattern::Uniform
+        }
+    }
+
+    /// As [`Lowerer::pattern`], but a local of a `Vector` loop has a copy of each element for each lane, side by side.
+    fn pattern_in_memory<'a>(&self, place: &'a MemoryAccess) -> &'a LanePattern {
         match self.pattern(&place.access) {
-            Pattern::Uniform if place.memory.per_lane => &Pattern::Contiguous,
-            _ if place.memory.per_lane => &Pattern::Scattered,
+            LanePattern::Uniform if place.memory.per_lane => &LanePattern::Contiguous,
+            _ if place.memory.per_lane => &LanePattern::Scattered,
             pattern => pattern,
         }
     }
 
-    fn find_pattern(&self, offset: &Int) -> Pattern {
+    fn find_pattern(&self, offset: &Int) -> LanePattern {
         let steps: Option<Vec<i64>> = match (self.lane_stride(offset), self.vector) {
             (Some(stride), _) => (0..self.lanes as i64).map(|lane| stride.as_constant()?.checked_mul(lane)).collect(),
             (None, Some(vector)) if !offset.any(&mut |atom| matches!(atom, Atom::Data(_))) => {
@@ -92,20 +104,20 @@ impl<'k> Lowering<'k> {
             _ => None,
         };
         match steps {
-            Some(steps) if steps.iter().copied().eq(0..self.lanes as i64) => Pattern::Contiguous,
-            Some(steps) if steps.iter().all(|step| step.unsigned_abs() < 1 << 27) => Pattern::Steps(steps),
-            _ => Pattern::Scattered,
+            Some(steps) if steps.iter().copied().eq(0..self.lanes as i64) => LanePattern::Contiguous,
+            Some(steps) if steps.iter().all(|step| step.unsigned_abs() < 1 << 27) => LanePattern::Steps(steps),
+            _ => LanePattern::Scattered,
         }
     }
 
     /// The address in bytes of the element for one iteration of `instance`.
-    pub(super) fn locate(&mut self, place: &Place, instance: Instance, position: usize) -> Polynomial {
+    pub(super) fn locate(&mut self, place: &MemoryAccess, instance: Instance, position: usize) -> Polynomial {
         let size = place.dtype.size() as i64;
         let base = self.own_copy(&place.memory, instance);
         let (evaluated, step) = match self.pattern(&place.access) {
-            Pattern::Contiguous => (0, position as i64),
-            Pattern::Steps(steps) => (0, steps[position]),
-            Pattern::Uniform | Pattern::Scattered => (position, 0),
+            LanePattern::Contiguous => (0, position as i64),
+            LanePattern::Steps(steps) => (0, steps[position]),
+            LanePattern::Uniform | LanePattern::Scattered => (position, 0),
         };
         let offset = self.polynomial(&place.access.offset, instance, evaluated).shifted(step);
         if place.memory.per_lane {
@@ -115,17 +127,16 @@ impl<'k> Lowering<'k> {
         }
     }
 
-    pub(super) fn load_at(&mut self, place: &Place, ty: Type, bytes: &Polynomial, extent: Extent) -> Value {
+    pub(super) fn load_at(&mut self, place: &MemoryAccess, ty: Type, bytes: &Polynomial, extent: Extent) -> Value {
         let address = self.address(bytes);
         self.load_from(place, ty, address, extent)
     }
 
-    pub(super) fn load_from(&mut self, place: &Place, ty: Type, address: Address, extent: Extent) -> Value {
+    pub(super) fn load_from(&mut self, place: &MemoryAccess, ty: Type, address: Address, extent: Extent) -> Value {
         let storage = storage_for(place.dtype);
         match extent {
             Extent::First(count) if self.is_nothing(count) => self.builder.constant(ty, 0),
-            _ if place.readonly => self.builder.load_readonly(ty, address, storage, extent),
-            _ => self.builder.load(ty, address, storage, extent),
+            _ => self.builder.push(Inst::Load { address, storage, extent, readonly: place.readonly }, ty),
         }
     }
 
@@ -144,7 +155,7 @@ impl<'k> Lowering<'k> {
     }
 
     /// The address for one iteration, or a harmless one if that iteration does not run.
-    pub(super) fn safe_address(&mut self, place: &Place, instance: Instance, position: usize) -> Address {
+    pub(super) fn safe_address(&mut self, place: &MemoryAccess, instance: Instance, position: usize) -> Address {
         let bytes = self.locate(place, instance, position);
         if !instance.is_predicated() && (position == 0 || self.known_count(instance).is_some()) {
             return self.address(&bytes);
@@ -170,25 +181,25 @@ impl<'k> Lowering<'k> {
         if dtype == DType::Bool { self.cast(dtype, DType::U8, pack) } else { pack }
     }
 
-    pub(super) fn is_uniform(&self, place: &Place) -> bool {
-        *self.lying(place) == Pattern::Uniform
+    pub(super) fn is_uniform(&self, place: &MemoryAccess) -> bool {
+        *self.pattern_in_memory(place) == LanePattern::Uniform
     }
 
-    pub(super) fn load(&mut self, place: &Place, instance: Instance) -> Pack {
+    pub(super) fn load(&mut self, place: &MemoryAccess, instance: Instance) -> Pack {
         let lane = lane_for(place.dtype);
         let (ty, size) = (self.builder.vector_type(lane), place.dtype.size() as i64);
         let count = self.known_count(instance);
-        let pattern = self.lying(place);
+        let pattern = self.pattern_in_memory(place);
         let raw = match pattern {
-            Pattern::Uniform => self.load_scalar(place, instance).into(),
-            Pattern::Contiguous => {
+            LanePattern::Uniform => self.load_scalar(place, instance).into(),
+            LanePattern::Contiguous => {
                 let bytes = self.locate(place, instance, 0);
                 self.by_parts(lane, |this, first| {
                     let extent = this.extent(instance, lane, first);
                     this.load_at(place, ty, &bytes.shifted(first as i64 * size), extent)
                 })
             }
-            Pattern::Steps(steps)
+            LanePattern::Steps(steps)
                 if let Some(count) = count.filter(|_| !instance.is_predicated())
                     && let Some(loaded) = self.load_nearby(place, instance, &steps[..count]) =>
             {
@@ -204,7 +215,7 @@ impl<'k> Lowering<'k> {
         self.decode(place.dtype, raw)
     }
 
-    fn load_scalar(&mut self, place: &Place, instance: Instance) -> Value {
+    fn load_scalar(&mut self, place: &MemoryAccess, instance: Instance) -> Value {
         let (lane, bytes) = (lane_for(place.dtype), self.locate(place, instance, 0));
         let (ty, address) = (Type::scalar(lane), self.address(&bytes));
         if let Some(runs) = self.any_running(instance) {
@@ -225,7 +236,7 @@ impl<'k> Lowering<'k> {
     }
 
     /// A gather instruction, where it beats a load for each lane: under a mask, or with indices that are in a vector.
-    fn gather(&mut self, place: &Place, instance: Instance) -> Option<Pack> {
+    fn gather(&mut self, place: &MemoryAccess, instance: Instance) -> Option<Pack> {
         let lane = lane_for(place.dtype);
         let (ty, offset) = (self.builder.vector_type(lane), &place.access.offset);
         if storage_for(place.dtype) != Storage::Lane || place.memory.per_lane || self.lanes < 4 {
@@ -233,11 +244,11 @@ impl<'k> Lowering<'k> {
         }
         let masked = instance.is_predicated() || self.known_count(instance).is_none();
         let (base, indices) = match self.pattern(&place.access) {
-            Pattern::Steps(steps) if masked => {
+            LanePattern::Steps(steps) if masked => {
                 let step = |position: usize| steps.get(position).copied().unwrap_or(0);
                 (self.locate(place, instance, 0), self.ramp(ty.integer().lane, step))
             }
-            Pattern::Scattered if (place.small || lane.bytes() == 8) && self.lane_stride(offset).is_none() => {
+            LanePattern::Scattered if (place.small || lane.bytes() == 8) && self.lane_stride(offset).is_none() => {
                 (self.own_copy(&place.memory, instance), self.index_pack(offset, instance, ty.integer().lane))
             }
             _ => return None,
@@ -249,25 +260,25 @@ impl<'k> Lowering<'k> {
         }))
     }
 
-    pub(super) fn store_at(&mut self, place: &Place, value: Value, bytes: &Polynomial, extent: Extent) {
+    pub(super) fn store_at(&mut self, place: &MemoryAccess, value: Value, bytes: &Polynomial, extent: Extent) {
         if !matches!(extent, Extent::First(count) if self.is_nothing(count)) {
             let address = self.address(bytes);
             self.builder.store(value, address, storage_for(place.dtype), extent);
         }
     }
 
-    pub(super) fn store(&mut self, place: &Place, value: Pack, instance: Instance) {
+    pub(super) fn store(&mut self, place: &MemoryAccess, value: Pack, instance: Instance) {
         let (lane, value) = (lane_for(place.dtype), self.encode(place.dtype, value));
         let (width, size) = (self.register_lanes(lane), place.dtype.size() as i64);
         let count = self.known_count(instance);
-        match self.lying(place) {
-            Pattern::Uniform if !self.is_vector(value) => {
+        match self.pattern_in_memory(place) {
+            LanePattern::Uniform if !self.is_vector(value) => {
                 let (bytes, runs) = (self.locate(place, instance, 0), self.any_running(instance));
                 runs.inspect(|&runs| self.builder.begin_if(runs, false));
                 self.store_at(place, value.low, &bytes, Extent::All);
                 runs.map(|_| self.builder.end_if(&[]));
             }
-            Pattern::Contiguous => {
+            LanePattern::Contiguous => {
                 let (bytes, value) = (self.locate(place, instance, 0), self.spread(value));
                 for (part, first) in value.parts().zip([0, width]) {
                     let whole = place.memory.per_lane && !instance.is_predicated() && self.lanes >= width;
@@ -275,7 +286,7 @@ impl<'k> Lowering<'k> {
                     self.store_at(place, part, &bytes.shifted(first as i64 * size), extent);
                 }
             }
-            Pattern::Steps(steps)
+            LanePattern::Steps(steps)
                 if steps.iter().zip(0..).all(|(&step, position)| step == -position)
                     && !instance.is_predicated()
                     && count == Some(self.lanes.max(width)) =>
@@ -298,7 +309,7 @@ impl<'k> Lowering<'k> {
     }
 
     /// Prefetches the line that the first of the iterations in lockstep names.
-    pub(super) fn prefetch(&mut self, place: &Place) {
+    pub(super) fn prefetch(&mut self, place: &MemoryAccess) {
         let bytes = self.locate(place, self.active[0], 0);
         let address = self.address(&bytes);
         self.builder.prefetch(address);

@@ -1,14 +1,15 @@
-//! The operations of the loop IR on every dtype, in terms of the vector IR's 32-bit and 64-bit lanes.
+//! The operations of the loop IR on every dtype, in the vector IR's 32-bit and 64-bit lanes. So `a + b` on `u8`
+//! becomes `(a + b) & 255` on `i32`, and `a * b` on `bool` becomes `a & b` on masks.
 
 use tenlift_core::{Category, DType, Scalar};
 use tenlift_loops::{BinaryOp, Expr, ExprId, ReduceOp, UnaryOp};
 
-use super::Lowering;
+use super::Lowerer;
 use super::pack::Pack;
 use crate::ir::{self, Builder, Condition, Conversion, Lane, Value, Values};
 use crate::math;
 
-impl Lowering<'_> {
+impl Lowerer<'_> {
     /// `op` on each of `operands`. A math function's steps on them are interleaved.
     pub(super) fn unary(&mut self, op: UnaryOp, dtype: DType, operands: &[Pack]) -> Vec<Pack> {
         let simple = match op {
@@ -46,7 +47,7 @@ impl Lowering<'_> {
     }
 
     /// If `a` is an 8-bit integer as `f32` and `b` a constant: the two parts of the reciprocal of `b`, provided that
-    /// [`Lowering::times_parts`] then gives the correctly rounded quotient for all 256 values.
+    /// [`Lowerer::times_parts`] then gives the correctly rounded quotient for all 256 values.
     pub(super) fn exact_reciprocal(&self, a: ExprId, b: ExprId) -> Option<[f32; 2]> {
         let (&Expr::Cast(DType::F32, byte), &Expr::Constant(divisor)) = (&self.tables[a], &self.tables[b]) else {
             return None;
@@ -165,7 +166,7 @@ fn float(builder: &mut Builder, op: BinaryOp, a: Value, b: Value) -> Value {
     }
 }
 
-/// The minimum or maximum that propagates NaN. The instruction passes on its second operand's by itself.
+/// The minimum or maximum that is NaN if either operand is. The instruction sees to that only for its second one.
 fn extreme(builder: &mut Builder, op: ir::BinaryOp, a: Value, b: Value) -> Value {
     let lane = builder.ty(a).lane;
     let is_number = |value| match builder.function().constant(value) {
@@ -179,8 +180,8 @@ fn extreme(builder: &mut Builder, op: ir::BinaryOp, a: Value, b: Value) -> Value
     if is_number(b) {
         return builder.binary(op, b, a);
     }
-    // A mask that is set is itself a NaN. In a reduction `a` is the running value, and the test is off its path.
-    // A test of a value from outside the loop is made there.
+    // So the first is tested, and its mask is or-ed in: all ones is a NaN. The one tested is `b`, which keeps the test
+    // off the chain of a reduction into `a`, unless `a` comes from outside the loop and can be tested there.
     let (a, b) = if builder.depth_of(a) < builder.depth_of(b) { (b, a) } else { (a, b) };
     let (result, nan) = (builder.binary(op, b, a), builder.compare(Condition::Unordered, b, b));
     let nan = builder.bitcast(lane, nan);

@@ -1,4 +1,8 @@
-//! What a kernel asks of the runtime: parallel loops, each of which becomes a task, and host calls.
+//! What a kernel asks of the runtime: host calls, and parallel loops, each of which becomes a function of its own.
+//! ```text
+//! parallel i in 0..n:   ->  kernel:            parallel_for(task, captures, n)
+//!   body(i)                 task(begin, end):  for i in begin..end { body(i) }
+//! ```
 
 use std::mem::offset_of;
 
@@ -7,11 +11,11 @@ use tenlift_core::{Result, Var};
 use tenlift_loops::{BufferId, Loop, LoopKind};
 
 use super::index::Polynomial;
-use super::locals::Home;
-use super::{Binding, Instance, Lowering};
+use super::locals::BufferHome;
+use super::{Instance, LoopValue, Lowerer};
 use crate::ir::{Address, Extent, Global, Storage, Type, Value};
 
-impl<'k> Lowering<'k> {
+impl<'k> Lowerer<'k> {
     /// Hands `begin..end` to the runtime. The task finds the arguments, the shared scratch, the first iteration and
     /// the variables of the loops around it in its captures.
     pub(super) fn parallel(&mut self, each: &'k Loop, begin: &Polynomial, end: &Polynomial) -> Result<()> {
@@ -43,7 +47,7 @@ impl<'k> Lowering<'k> {
     fn task(&mut self, each: &'k Loop, outer: &[(Var, Polynomial)]) -> Result<usize> {
         let position = self.shared.tasks.len() + 1;
         let name = format!("{}.{}", self.survey.kernel.name, self.tables.var_name(each.var));
-        let mut task = Lowering::new(self.survey, self.shared, name, 4);
+        let mut task = Lowerer::new(self.survey, self.shared, name, 4);
         task.position = position;
         let [captures, scratch, first, last] = [0, 1, 2, 3].map(|position| task.builder.parameter(position));
         let (arguments, shared_scratch) = (task.word(captures, 0), task.word(captures, 8));
@@ -51,14 +55,14 @@ impl<'k> Lowering<'k> {
         let mut locals: Vec<_> = self.scratch.offsets.iter().filter(|((_, copies), _)| *copies == 1).collect();
         locals.sort_unstable();
         for (&(buffer, _), offset) in locals {
-            if matches!(self.homes.get(&buffer), Some(Home::Memory(_))) {
+            if matches!(self.homes.get(&buffer), Some(BufferHome::Memory(_))) {
                 let base = task.polynomial(offset, Instance::default(), 0).plus(&shared_scratch.into(), 1);
-                task.homes.insert(buffer, Home::at(base));
+                task.homes.insert(buffer, BufferHome::at(base));
             }
         }
         for (position, (var, value)) in (2..).zip(outer) {
             let start = value.as_constant().map_or_else(|| task.word(captures, 8 * position).into(), Polynomial::from);
-            task.bindings.insert(*var, Binding { start, lockstep: None });
+            task.bindings.insert(*var, LoopValue { start, lockstep: None });
         }
         let [begin, end] = [first, last].map(|bound| task.bindings[&each.var].start.clone().plus(&bound.into(), 1));
         task.run_loop(each, &begin, &end, false)?;

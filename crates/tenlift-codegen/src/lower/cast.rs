@@ -1,13 +1,14 @@
-//! Conversions between dtypes, as [`Scalar::cast`] defines them.
+//! Conversions between dtypes, as [`Scalar::cast`] defines them, in steps that the vector IR has. So `f16` to `u8`
+//! becomes `half_to_float`, then `float_to_int`, then `& 255`.
 
 use tenlift_core::{Category, DType, Scalar};
 
-use super::Lowering;
+use super::Lowerer;
 use super::arithmetic::wrap;
 use super::pack::{Pack, lane_for};
 use crate::ir::{BinaryOp, Builder, Conversion, Lane, UnaryOp, Value};
 
-impl Lowering<'_> {
+impl Lowerer<'_> {
     pub(super) fn cast(&mut self, from: DType, to: DType, pack: Pack) -> Pack {
         use Category::*;
         let lane = lane_for(to);

@@ -1,4 +1,8 @@
-//! Evaluates expressions for a group of instances at a time, each value once, and without recursion.
+//! Evaluates expressions, each value once. Several instances go through each step together, so that the processor
+//! can overlap their chains. It keeps a stack of its own, as an expression may be too deep to recurse over.
+//! ```text
+//! (x[j] + 1) * 2   for two registers   ->  a = load;  b = load;  a += 1;  b += 1;  a *= 2;  b *= 2
+//! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -7,7 +11,7 @@ use tenlift_loops::{BinaryOp, BufferId, Expr, ExprId, FaultId, UnaryOp};
 
 use super::pack::{Pack, lane_for};
 use super::survey::buffer_bit;
-use super::{Instance, Lowering};
+use super::{Instance, Lowerer};
 use crate::ir::{Condition, Inst, Lane, Type, Value, Values};
 
 /// Branches nested deeper than this become predicates, so that no walk over the IR recurses without bound.
@@ -19,14 +23,14 @@ pub(super) type Group = SmallVec<[Instance; 4]>;
 type Packs = SmallVec<[Pack; 4]>;
 
 /// An expression, the part of an instance's key that it depends on, and whether it holds only under a predicate.
-type Key = (ExprId, u64, bool);
+type MemoKey = (ExprId, u64, bool);
 
 /// The values that have been computed and still hold.
 pub(super) struct Memo {
     /// With the time at which each was computed.
-    values: FxHashMap<Key, (Pack, u32)>,
+    values: FxHashMap<MemoKey, (Pack, u32)>,
     /// The keys in the order in which they were added.
-    log: Vec<Key>,
+    log: Vec<MemoKey>,
     /// For each [`buffer_bit`], the time of the last store.
     stored: [u32; 64],
     time: u32,
@@ -56,7 +60,7 @@ impl Memo {
         self.stored[buffer_bit(buffer).trailing_zeros() as usize] = self.time;
     }
 
-    fn get(&self, key: &Key, mut reads: u64) -> Option<Pack> {
+    fn get(&self, key: &MemoKey, mut reads: u64) -> Option<Pack> {
         let &(pack, time) = self.values.get(key)?;
         while reads != 0 {
             if self.stored[reads.trailing_zeros() as usize] > time {
@@ -68,7 +72,7 @@ impl Memo {
     }
 }
 
-enum Task {
+enum Pending {
     /// Evaluates a whole expression, or a whole side of a branch.
     Begin(ExprId),
     /// Evaluates an expression unless it is known.
@@ -100,7 +104,7 @@ struct Fork {
     first_side: Packs,
 }
 
-impl<'k> Lowering<'k> {
+impl<'k> Lowerer<'k> {
     fn known(&self, id: ExprId, instance: Instance) -> Option<Pack> {
         let facts = &self.survey.facts[id];
         self.memo.get(&(id, instance.key & facts.varies, false), facts.reads).or_else(|| {
@@ -108,7 +112,7 @@ impl<'k> Lowering<'k> {
         })
     }
 
-    fn key(&self, id: ExprId, instance: Instance) -> Key {
+    fn key(&self, id: ExprId, instance: Instance) -> MemoKey {
         let varies = if instance.is_predicated() { u64::MAX } else { self.survey.facts[id].varies };
         (id, instance.key & varies, instance.is_predicated())
     }
@@ -144,34 +148,34 @@ impl<'k> Lowering<'k> {
     pub(super) fn evaluate(&mut self, roots: &[ExprId], group: &[Instance]) -> Result<()> {
         let (tables, survey) = (self.tables, self.survey);
         let mut group = Group::from_slice(group);
-        let mut tasks: Vec<Task> = roots.iter().rev().map(|&root| Task::Begin(root)).collect();
+        let mut tasks: Vec<Pending> = roots.iter().rev().map(|&root| Pending::Begin(root)).collect();
         let mut jumps = 0;
         while let Some(task) = tasks.pop() {
             self.shared.steps += 1;
             ensure!(self.shared.steps < MAX_STEPS, Limit, "kernel `{}` is too large to compile", survey.kernel.name);
             match task {
-                Task::Begin(id) => {
-                    tasks.push(Task::Visit(id));
-                    tasks.extend(self.needed_anyway(id, group[0]).into_iter().rev().map(Task::Visit));
+                Pending::Begin(id) => {
+                    tasks.push(Pending::Visit(id));
+                    tasks.extend(self.needed_anyway(id, group[0]).into_iter().rev().map(Pending::Visit));
                 }
-                Task::Visit(id) if group.iter().all(|&instance| self.known(id, instance).is_some()) => {}
-                Task::Visit(id) => match tables[id] {
+                Pending::Visit(id) if group.iter().all(|&instance| self.known(id, instance).is_some()) => {}
+                Pending::Visit(id) => match tables[id] {
                     Expr::Branch(condition, a, b) => {
-                        tasks.extend([Task::Then(id, [condition, a, b]), Task::Visit(condition)])
+                        tasks.extend([Pending::Then(id, [condition, a, b]), Pending::Visit(condition)])
                     }
                     _ => {
-                        tasks.push(Task::Compute(id));
-                        tasks.extend(survey.facts[id].operands.iter().rev().map(|&operand| Task::Visit(operand)));
+                        tasks.push(Pending::Compute(id));
+                        tasks.extend(survey.facts[id].operands.iter().rev().map(|&operand| Pending::Visit(operand)));
                     }
                 },
-                Task::Compute(id) => self.compute(id, &self.lacking(id, &group)),
-                Task::Forward(id, side) => {
+                Pending::Compute(id) => self.compute(id, &self.lacking(id, &group)),
+                Pending::Forward(id, side) => {
                     self.divergence -= 1;
                     for instance in self.lacking(id, &group) {
                         self.remember(id, instance, self.value(side, instance));
                     }
                 }
-                Task::Then(id, [condition, a, b]) => {
+                Pending::Then(id, [condition, a, b]) => {
                     let instances = self.lacking(id, &group);
                     let conditions = self.values(condition, &instances);
                     let agreed = conditions.iter().all(|&each| each == conditions[0]);
@@ -182,7 +186,7 @@ impl<'k> Lowering<'k> {
                         let side = if bits == 0 { b } else { a };
                         // Other instances may still take the other side.
                         self.divergence += 1;
-                        tasks.extend([Task::Forward(id, side), Task::Begin(side)]);
+                        tasks.extend([Pending::Forward(id, side), Pending::Begin(side)]);
                         continue;
                     }
                     let fork = Fork {
@@ -201,18 +205,18 @@ impl<'k> Lowering<'k> {
                     }
                     self.divergence += 1;
                     group = self.side(&fork, true);
-                    tasks.extend([Task::Otherwise(Box::new(fork)), Task::Begin(a)]);
+                    tasks.extend([Pending::Otherwise(Box::new(fork)), Pending::Begin(a)]);
                 }
-                Task::Otherwise(mut fork) => {
+                Pending::Otherwise(mut fork) => {
                     fork.first_side = self.leave_side(&fork, 0, &group);
                     if fork.jumps {
                         self.builder.begin_else(&registers(&fork.first_side));
                     }
                     group = self.side(&fork, false);
                     let side = fork.sides[1];
-                    tasks.extend([Task::Join(fork), Task::Begin(side)]);
+                    tasks.extend([Pending::Join(fork), Pending::Begin(side)]);
                 }
-                Task::Join(fork) => {
+                Pending::Join(fork) => {
                     self.join(&fork, &group);
                     self.divergence -= 1;
                     jumps -= usize::from(fork.jumps);
@@ -223,8 +227,8 @@ impl<'k> Lowering<'k> {
         Ok(())
     }
 
-    /// What `root` always needs that a side of a branch may need too, operands first. What is computed on a side is
-    /// lost after it, so these come before.
+    /// In `f(x) + (if c { f(x) } else { 0 })`, the `f(x)`: what `root` always needs and a side of a branch needs too.
+    /// A value from inside a branch cannot be used after it, so these are computed first.
     fn needed_anyway(&self, root: ExprId, instance: Instance) -> Vec<ExprId> {
         let facts = &self.survey.facts;
         let (mut needed, mut seen) = (Vec::new(), FxHashSet::default());
@@ -288,7 +292,7 @@ impl<'k> Lowering<'k> {
         pack.parts().all(|part| self.builder.function().constant(part) == Some(0))
     }
 
-    /// Whether `pack` was loaded under the mask of the side whose value it is, which is how padding reads.
+    /// Whether `pack` is a masked load on this side, and so already zero on the other, as in `if inside { x } else 0`.
     fn is_zero_outside(&self, pack: Pack, side: ExprId, instance: Instance) -> bool {
         use crate::ir::Extent::Masked;
         matches!(self.tables[side], Expr::Load(buffer, _) if self.is_in_memory(buffer))

@@ -1,7 +1,9 @@
-//! Indices as polynomials over values of the IR.
-//!
-//! A polynomial is written out only when it is needed, outermost terms first. The builder then leaves each partial
-//! sum outside the loops that it does not depend on, and an address is a base, one scaled index and a constant.
+//! Indices, as polynomials over values of the IR. Their terms are added up from the outermost loop in, so the builder
+//! lifts all but the last out of the innermost loop. An address is then a base, one scaled index and a constant.
+//! ```text
+//! for i: for j:        ->  for i { row = x + 4 * n * i
+//!   x[i * n + j + 2]         for j { load [row + j*4 + 8] } }
+//! ```
 
 use smallvec::{SmallVec, smallvec};
 use tenlift_core::Int;
@@ -9,16 +11,16 @@ use tenlift_core::int::{Atom, Operation};
 use tenlift_loops::ExprId;
 
 use super::pack::Pack;
-use super::{Instance, Lowering, level_bits};
+use super::{Instance, Lowerer, level_bits};
 use crate::ir::{Address, BinaryOp, Conversion, Lane, Type, Value};
 
 /// A coefficient, and sorted factors of which there is at least one.
-type Term = (i64, SmallVec<[Value; 3]>);
+type Monomial = (i64, SmallVec<[Value; 3]>);
 
 /// A sum of products of `i64` values. It wraps.
 #[derive(Clone, Default)]
 pub(super) struct Polynomial {
-    terms: SmallVec<[Term; 4]>,
+    terms: SmallVec<[Monomial; 4]>,
     offset: i64,
 }
 
@@ -96,7 +98,7 @@ impl Polynomial {
     }
 }
 
-impl Lowering<'_> {
+impl Lowerer<'_> {
     /// The value of `index` in one iteration of `instance`. Its data must have been evaluated.
     pub(super) fn polynomial(&mut self, index: &Int, instance: Instance, position: usize) -> Polynomial {
         let mut sum = Polynomial::from(index.offset());
@@ -184,12 +186,13 @@ impl Lowering<'_> {
         builder.and(result, defined)
     }
 
-    /// The value that a polynomial is written out around: the one defined in the innermost loop.
+    /// The factor of `polynomial` that is defined in the innermost loop.
     fn innermost(&self, polynomial: &Polynomial) -> Option<Value> {
         let factors = polynomial.terms.iter().flat_map(|term| &term.1).copied();
         factors.max_by_key(|&factor| (self.builder.depth_of(factor), factor))
     }
 
+    /// Emits the instructions that compute `polynomial`.
     pub(super) fn write_out(&mut self, polynomial: &Polynomial) -> Value {
         let Some(innermost) = self.innermost(polynomial) else { return self.builder.index(polynomial.offset) };
         let (slope, rest) = polynomial.split(innermost);

@@ -1,5 +1,9 @@
-//! Where buffers live. A local in registers is a run of cells, whose values loops and `if`s carry; any other is in
-//! scratch memory. Either kind has a copy for each instance of the lockstep loops around its declaration.
+//! Where buffers live. A small local is never stored: each of its *cells* names the IR value that it holds now.
+//! ```text
+//! local sum = 0                ->  sum2 = for k in 0..n, sum0 = 0 {
+//! for k in 0..n: sum += x[k]         sum1 = sum0 + load x[k];  yield sum1 }
+//! ```
+//! Any other local is in scratch memory. Either kind has a copy for each instance of the loops around its declaration.
 
 use std::collections::BTreeSet;
 
@@ -8,19 +12,19 @@ use tenlift_core::abi::ALIGNMENT;
 use tenlift_core::{DType, Int, Scalar};
 use tenlift_loops::{BufferId, Indices, ReduceOp};
 
-use super::access::Pattern;
+use super::access::LanePattern;
 use super::index::Polynomial;
 use super::pack::{Pack, lane_for};
 use super::survey::Reduction;
-use super::{Instance, Lowering, level_bits};
+use super::{Instance, Lowerer, level_bits};
 use crate::ir::Value;
 
 /// A local with more elements than this is in memory whatever it asks for, as it would be spilled there anyway.
 const MAX_CELLS: i64 = 512;
 
-/// How a local is kept. When an access does not suit its layout it moves on to a later one, and never back.
+/// How a local is kept. If an access does not suit its form, lowering starts again with a later one.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Layout {
+pub(super) enum LocalForm {
     /// A cell for each element.
     Elements,
     /// A cell for every so many elements, as a `Vector` loop inside the local's scope runs along them.
@@ -29,21 +33,21 @@ pub(super) enum Layout {
 }
 
 #[derive(Clone)]
-pub(super) enum Home {
-    Memory(Memory),
-    Registers(Cells, Layout),
+pub(super) enum BufferHome {
+    Memory(InMemory),
+    Registers(Cells, LocalForm),
 }
 
-impl Home {
+impl BufferHome {
     /// The home of a parameter.
-    pub fn at(base: Polynomial) -> Home {
-        Home::Memory(Memory { base, copy: Int::ZERO, levels: 0, per_lane: false })
+    pub fn at(base: Polynomial) -> BufferHome {
+        BufferHome::Memory(InMemory { base, copy: Int::ZERO, levels: 0, per_lane: false })
     }
 }
 
 /// A buffer in memory.
 #[derive(Clone)]
-pub(super) struct Memory {
+pub(super) struct InMemory {
     pub base: Polynomial,
     /// The bytes from one instance's copy to the next.
     copy: Int,
@@ -53,13 +57,13 @@ pub(super) struct Memory {
     pub per_lane: bool,
 }
 
-/// A run of cells: the same number for each instance that was active when it was made.
+/// A range of [`Lowerer::cells`]: `each` of them for every instance that was active when it was made.
 #[derive(Clone)]
 pub(super) struct Cells {
     first: usize,
     each: usize,
     keys: Vec<u64>,
-    /// The parts of a key that existed then.
+    /// The digits of an instance's key that were in use then.
     levels: u64,
 }
 
@@ -72,7 +76,7 @@ impl Cells {
 }
 
 /// The results so far of a reduction across lanes: a vector for each register of its loop.
-pub(super) struct Partial<'k> {
+pub(super) struct PartialReduction<'k> {
     reduction: Reduction<'k>,
     cells: Cells,
 }
@@ -101,58 +105,59 @@ pub(super) enum Update {
 }
 
 /// The part of a local in registers that an access means.
-enum Cell {
+enum CellRef {
     Whole(usize),
     Lane(usize, usize),
-    /// Nothing: the access is out of range and so never runs, or the local's layout is about to change.
+    /// Nothing: the access is out of range and so never runs, or the local's form is about to change.
     Missing,
 }
 
-impl<'k> Lowering<'k> {
+impl<'k> Lowerer<'k> {
     /// The address of a register's worth of memory that lanes which do not run may read and write.
     pub(super) fn spare_memory(&mut self) -> Value {
         *self.scratch.spare.get_or_insert_with(|| self.builder.slot(self.survey.target.vector_bytes as u32))
     }
 
     pub(super) fn is_in_memory(&self, buffer: BufferId) -> bool {
-        matches!(self.homes.get(&buffer), Some(Home::Memory(_)))
+        matches!(self.homes.get(&buffer), Some(BufferHome::Memory(_)))
     }
 
     /// Where `buffer` is in memory. If it is not there, it will be on the next attempt.
-    pub(super) fn memory(&mut self, buffer: BufferId) -> Option<Memory> {
-        if let Some(Home::Memory(memory)) = self.homes.get(&buffer) {
+    pub(super) fn memory(&mut self, buffer: BufferId) -> Option<InMemory> {
+        if let Some(BufferHome::Memory(memory)) = self.homes.get(&buffer) {
             return Some(memory.clone());
         }
-        self.relay(buffer, Layout::Memory);
+        self.change_form(buffer, LocalForm::Memory);
         None
     }
 
-    fn relay(&mut self, buffer: BufferId, layout: Layout) {
-        let wanted = self.shared.layouts.entry(buffer).or_insert(layout);
-        if *wanted != layout {
-            *wanted = Layout::Memory;
+    /// Asks for another attempt with `buffer` in `form`, or in memory if two accesses want different forms.
+    fn change_form(&mut self, buffer: BufferId, form: LocalForm) {
+        let wanted = self.shared.forms.entry(buffer).or_insert(form);
+        if *wanted != form {
+            *wanted = LocalForm::Memory;
         }
         self.shared.retry = true;
     }
 
     /// The home of a local that is declared here.
-    pub(super) fn declare(&mut self, id: BufferId) -> Home {
+    pub(super) fn declare(&mut self, id: BufferId) -> BufferHome {
         let buffer = &self.tables[id];
         let elements = buffer.elements();
         let few = elements.as_constant().filter(|count| (0..=MAX_CELLS).contains(count));
-        let layout = self.shared.layouts.get(&id).copied().unwrap_or(Layout::Elements);
+        let form = self.shared.forms.get(&id).copied().unwrap_or(LocalForm::Elements);
         let outer_lanes = self.lanes;
-        let (count, vector) = match (layout, few.filter(|_| buffer.in_registers || buffer.shape.is_empty())) {
-            (Layout::Elements, Some(count)) => (count as usize, self.vector.is_some()),
-            (Layout::Vectors(lanes), Some(count)) if self.vector.is_none() => {
+        let (count, vector) = match (form, few.filter(|_| buffer.in_registers || buffer.shape.is_empty())) {
+            (LocalForm::Elements, Some(count)) => (count as usize, self.vector.is_some()),
+            (LocalForm::Vectors(lanes), Some(count)) if self.vector.is_none() => {
                 self.lanes = lanes;
                 ((count as usize).div_ceil(lanes), true)
             }
-            _ => return Home::Memory(self.allocate(id, &elements)),
+            _ => return BufferHome::Memory(self.allocate(id, &elements)),
         };
         let cells = self.new_cells(count, Scalar::of(buffer.dtype, 0), vector);
         self.lanes = outer_lanes;
-        Home::Registers(cells, layout)
+        BufferHome::Registers(cells, form)
     }
 
     fn new_cells(&mut self, each: usize, value: Scalar, vector: bool) -> Cells {
@@ -163,7 +168,7 @@ impl<'k> Lowering<'k> {
         Cells { first, each, keys, levels: (0..self.levels.len()).map(level_bits).sum() }
     }
 
-    fn allocate(&mut self, id: BufferId, elements: &Int) -> Memory {
+    fn allocate(&mut self, id: BufferId, elements: &Int) -> InMemory {
         let lanes = if self.vector.is_some() { self.lanes } else { 1 };
         let instances: usize = self.levels.iter().map(|level| level.capacity).product();
         let elements = if self.is_non_negative(elements) { elements.clone() } else { elements.maximum(0) };
@@ -175,11 +180,11 @@ impl<'k> Lowering<'k> {
         });
         let offset = offset.clone();
         let base = self.polynomial(&offset, Instance::default(), 0).plus(&self.scratch.base.into(), 1);
-        Memory { base, copy, levels: self.levels.len(), per_lane: self.vector.is_some() }
+        InMemory { base, copy, levels: self.levels.len(), per_lane: self.vector.is_some() }
     }
 
     /// The address of the copy of a buffer that belongs to `instance`.
-    pub(super) fn own_copy(&mut self, memory: &Memory, instance: Instance) -> Polynomial {
+    pub(super) fn own_copy(&mut self, memory: &InMemory, instance: Instance) -> Polynomial {
         match (0..memory.levels).fold(0, |copy, level| copy * self.levels[level].capacity + instance.digit(level)) {
             0 => memory.base.clone(),
             copy => memory.base.clone().plus(&self.polynomial(&memory.copy, instance, 0), copy as i64),
@@ -189,7 +194,7 @@ impl<'k> Lowering<'k> {
     /// The cells that code which writes `buffers` can change.
     pub(super) fn carried(&self, buffers: &BTreeSet<BufferId>) -> Vec<usize> {
         let locals = buffers.iter().filter_map(|buffer| match self.homes.get(buffer) {
-            Some(Home::Registers(cells, _)) => Some(cells),
+            Some(BufferHome::Registers(cells, _)) => Some(cells),
             _ => None,
         });
         let partials = self.partials.iter().filter(|partial| buffers.contains(&partial.reduction.buffer));
@@ -201,54 +206,54 @@ impl<'k> Lowering<'k> {
         carried
     }
 
-    fn cell(&mut self, buffer: BufferId, indices: &'k Indices, instance: Instance) -> Cell {
-        let Some(Home::Registers(cells, layout)) = self.homes.get(&buffer) else {
+    fn cell(&mut self, buffer: BufferId, indices: &'k Indices, instance: Instance) -> CellRef {
+        let Some(BufferHome::Registers(cells, form)) = self.homes.get(&buffer) else {
             // A task cannot reach the registers of the function that started it.
-            self.relay(buffer, Layout::Memory);
-            return Cell::Missing;
+            self.change_form(buffer, LocalForm::Memory);
+            return CellRef::Missing;
         };
-        let (range, layout, per_lane) = (cells.of(instance), *layout, self.in_lanes(cells.levels));
+        let (range, form, per_lane) = (cells.of(instance), *form, self.in_lanes(cells.levels));
         if indices.is_empty() {
-            return Cell::Whole(range.start);
+            return CellRef::Whole(range.start);
         }
         let access = self.access(buffer, indices);
         let Some(offset) = self.polynomial(&access.offset, instance, 0).as_constant() else {
-            self.relay(buffer, Layout::Memory);
-            return Cell::Missing;
+            self.change_form(buffer, LocalForm::Memory);
+            return CellRef::Missing;
         };
         let offset = offset as usize;
-        let (position, lane) = match (layout, self.pattern(&access)) {
-            (Layout::Elements, Pattern::Uniform) => (offset, None),
-            (Layout::Vectors(lanes), Pattern::Uniform) => (offset / lanes, Some(offset % lanes)),
-            (_, Pattern::Contiguous) if !per_lane && offset.is_multiple_of(self.lanes) => {
-                if layout != Layout::Vectors(self.lanes) {
-                    self.relay(buffer, Layout::Vectors(self.lanes));
-                    return Cell::Missing;
+        let (position, lane) = match (form, self.pattern(&access)) {
+            (LocalForm::Elements, LanePattern::Uniform) => (offset, None),
+            (LocalForm::Vectors(lanes), LanePattern::Uniform) => (offset / lanes, Some(offset % lanes)),
+            (_, LanePattern::Contiguous) if !per_lane && offset.is_multiple_of(self.lanes) => {
+                if form != LocalForm::Vectors(self.lanes) {
+                    self.change_form(buffer, LocalForm::Vectors(self.lanes));
+                    return CellRef::Missing;
                 }
                 (offset / self.lanes, None)
             }
             _ => {
-                self.relay(buffer, Layout::Memory);
-                return Cell::Missing;
+                self.change_form(buffer, LocalForm::Memory);
+                return CellRef::Missing;
             }
         };
         match lane {
-            _ if position >= range.len() => Cell::Missing,
-            Some(lane) => Cell::Lane(range.start + position, lane),
-            None => Cell::Whole(range.start + position),
+            _ if position >= range.len() => CellRef::Missing,
+            Some(lane) => CellRef::Lane(range.start + position, lane),
+            None => CellRef::Whole(range.start + position),
         }
     }
 
     /// The value of an element. The data in its indices must have been evaluated.
     pub(super) fn read(&mut self, buffer: BufferId, indices: &'k Indices, instance: Instance) -> Pack {
-        if let Some(Home::Memory(memory)) = self.homes.get(&buffer) {
+        if let Some(BufferHome::Memory(memory)) = self.homes.get(&buffer) {
             let place = self.place(buffer, indices, memory.clone());
             return self.load(&place, instance);
         }
         match self.cell(buffer, indices, instance) {
-            Cell::Whole(cell) => self.cells[cell],
-            Cell::Lane(cell, lane) => self.extract(self.cells[cell], lane).into(),
-            Cell::Missing => self.constant(Scalar::of(self.tables[buffer].dtype, 0)),
+            CellRef::Whole(cell) => self.cells[cell],
+            CellRef::Lane(cell, lane) => self.extract(self.cells[cell], lane).into(),
+            CellRef::Missing => self.constant(Scalar::of(self.tables[buffer].dtype, 0)),
         }
     }
 
@@ -259,22 +264,23 @@ impl<'k> Lowering<'k> {
             let new = self.apply(update, dtype, |this| this.cells[cell]);
             return self.set_lanes(cell, new, instance);
         }
-        if let Some(Home::Memory(memory)) = self.homes.get(&buffer) {
+        if let Some(BufferHome::Memory(memory)) = self.homes.get(&buffer) {
             let place = self.place(buffer, indices, memory.clone());
             let update = if self.is_uniform(&place) { self.across_lanes(update, dtype, instance) } else { update };
             let new = self.apply(update, dtype, |this| this.load(&place, instance));
             return self.store(&place, new, instance);
         }
         let (cell, lane) = match self.cell(buffer, indices, instance) {
-            Cell::Whole(cell) => (cell, None),
-            Cell::Lane(cell, lane) => (cell, Some(lane)),
-            Cell::Missing => return,
+            CellRef::Whole(cell) => (cell, None),
+            CellRef::Lane(cell, lane) => (cell, Some(lane)),
+            CellRef::Missing => return,
         };
         let old = self.cells[cell];
         if lane.is_none() && self.is_vector(old) {
             let new = self.apply(update, dtype, |_| old);
             // Lanes past the end of the loop matter only to a local that outlives it.
-            if !instance.is_predicated() && matches!(self.homes[&buffer], Home::Registers(_, Layout::Elements)) {
+            if !instance.is_predicated() && matches!(self.homes[&buffer], BufferHome::Registers(_, LocalForm::Elements))
+            {
                 let new = self.resize(new, lane_for(dtype));
                 self.cells[cell] = self.spread(new);
             } else {
@@ -285,7 +291,7 @@ impl<'k> Lowering<'k> {
         let update = self.across_lanes(update, dtype, instance);
         let new = self.apply(update, dtype, |this| this.extract(old, lane.unwrap_or(0)).into());
         if self.is_vector(new) || instance.is_predicated() && matches!(update, Update::Set(_)) {
-            return self.relay(buffer, Layout::Memory);
+            return self.change_form(buffer, LocalForm::Memory);
         }
         let (new, width) = (self.resize(new, lane_for(dtype)), self.register_lanes(lane_for(dtype)));
         self.cells[cell] = match (lane, old.high) {
@@ -351,12 +357,14 @@ impl<'k> Lowering<'k> {
         let plan = &self.survey.plans[&reduction.vector];
         self.lanes = plan.lanes();
         let cells = self.new_cells(plan.copies, identity(reduction.op, self.tables[reduction.buffer].dtype), true);
-        self.partials.push(Partial { reduction, cells });
+        self.partials.push(PartialReduction { reduction, cells });
     }
 
     /// Combines the partial results that were opened last, and applies them to their element.
     pub(super) fn close_partial(&mut self) {
-        let Some(Partial { reduction: Reduction { buffer, indices, op, vector }, cells }) = self.partials.pop() else {
+        let Some(PartialReduction { reduction: Reduction { buffer, indices, op, vector }, cells }) =
+            self.partials.pop()
+        else {
             return;
         };
         let dtype = self.tables[buffer].dtype;

@@ -1,27 +1,33 @@
-//! Loops: full blocks of iterations, and then whatever remainder there can be, in as little code as keeps it fast.
+//! Loops: full blocks of iterations, and then the remainder, in as little code as keeps it fast.
+//! ```text
+//! vector(16) j in 0..n:   ->  for j in 0..n - n % 16 step 16 { two registers }
+//!   sum += x[j]               for j in ..n - n % 8 step 8 { one register }
+//!                             if n % 8 { one register, masked }
+//! ```
+//! If an iteration may run twice, the last register is instead moved back to end at `n`, and needs no mask.
 
 use tenlift_core::Result;
 use tenlift_core::int::Operation;
 use tenlift_loops::{ExprId, Loop};
 
 use super::index::Polynomial;
-use super::survey::{Plan, Run};
-use super::{Binding, Instance, Level, Lowering, VectorLoop};
+use super::survey::{LoopMode, LoopPlan};
+use super::{Instance, Level, LoopValue, Lowerer, VectorLoop};
 use crate::ir::{BinaryOp, Value};
 
 /// A loop with its plan.
 #[derive(Clone, Copy)]
 struct Planned<'k> {
     each: &'k Loop,
-    plan: &'k Plan<'k>,
+    plan: &'k LoopPlan<'k>,
 }
 
 /// The fewest iterations that run at full speed: a register, or for an `Interleaved` loop a block.
-fn unit(plan: &Plan) -> i64 {
-    (if plan.run == Run::Interleaved { plan.copies } else { plan.lanes() }) as i64
+fn unit(plan: &LoopPlan) -> i64 {
+    (if plan.mode == LoopMode::Interleaved { plan.copies } else { plan.lanes() }) as i64
 }
 
-impl<'k> Lowering<'k> {
+impl<'k> Lowerer<'k> {
     /// `data` is what the loop's bounds read.
     pub(super) fn for_loop(&mut self, each: &'k Loop, data: &[ExprId]) -> Result<()> {
         // The bounds are the same for all instances, and at least one of them runs.
@@ -29,7 +35,7 @@ impl<'k> Lowering<'k> {
         self.evaluate(data, &[instance])?;
         let (begin, end) = (self.polynomial(&each.begin, instance, 0), self.polynomial(&each.end, instance, 0));
         let plan = &self.survey.plans[&each.var];
-        if plan.run == Run::Parallel && self.position == 0 {
+        if plan.mode == LoopMode::Parallel && self.position == 0 {
             return self.parallel(each, &begin, &end);
         }
         self.run_loop(each, &begin, &end, plan.runs)
@@ -54,6 +60,7 @@ impl<'k> Lowering<'k> {
         self.when(condition, &plan.writes, |this| this.enter(Planned { each, plan }, begin, end, true))
     }
 
+    /// The loop, with the invariant loads before it and the totals of its reductions after it.
     fn enter(&mut self, planned: Planned<'k>, begin: &Polynomial, end: &Polynomial, runs: bool) -> Result<()> {
         let (plan, mark, outer_lanes) = (planned.plan, self.memo.mark(), self.lanes);
         plan.writes.iter().for_each(|&buffer| self.memo.invalidate(buffer));
@@ -61,7 +68,7 @@ impl<'k> Lowering<'k> {
             self.active.clone().into_iter().try_for_each(|instance| self.evaluate(&plan.invariants, &[instance]))?;
         }
         plan.reductions.iter().for_each(|&reduction| self.open_partial(reduction));
-        self.lanes = if let Run::Vector(lanes) = plan.run { lanes } else { outer_lanes };
+        self.lanes = if let LoopMode::Vector(lanes) = plan.mode { lanes } else { outer_lanes };
         match end.clone().plus(begin, -1).as_constant() {
             Some(extent) => self.counted(planned, begin, extent)?,
             None => self.open_ended(planned, begin, end, runs)?,
@@ -74,8 +81,8 @@ impl<'k> Lowering<'k> {
     }
 
     /// The iterations in a full block. Unrolling is not worth its code in another loop's remainder.
-    fn block_size(&self, plan: &Plan) -> i64 {
-        let rolled = plan.run == Run::InOrder && self.remainders > 0 && !plan.short;
+    fn block_size(&self, plan: &LoopPlan) -> i64 {
+        let rolled = plan.mode == LoopMode::InOrder && self.remainders > 0 && !plan.short;
         if rolled { 1 } else { (plan.copies * plan.lanes()) as i64 }
     }
 
@@ -102,6 +109,7 @@ impl<'k> Lowering<'k> {
         Ok(())
     }
 
+    /// A loop whose number of iterations is known only when it runs.
     fn open_ended(&mut self, planned: Planned<'k>, begin: &Polynomial, end: &Polynomial, runs: bool) -> Result<()> {
         let (plan, size) = (planned.plan, self.block_size(planned.plan));
         if size == 1 || plan.remainders.as_ref().is_some_and(|remainders| remainders.is_empty()) && !plan.short {
@@ -119,7 +127,7 @@ impl<'k> Lowering<'k> {
             let enough = self.builder.less_or_equal(least, extent);
             return self.branch(enough, &plan.writes, |this, enough| {
                 if !enough {
-                    return this.few(planned, begin, extent);
+                    return this.briefly(planned, begin, extent);
                 }
                 if unit == size {
                     return this.overlapping(planned, begin, end);
@@ -149,13 +157,13 @@ impl<'k> Lowering<'k> {
         let plan = planned.plan;
         let (lanes, end) = (plan.lanes() as i64, begin.clone().plus(&rest.into(), 1));
         self.remainders += 1;
-        match (plan.run, &plan.remainders) {
+        match (plan.mode, &plan.remainders) {
             (_, Some(remainders)) if remainders.len() <= 1 => {
                 for &count in remainders {
                     self.when(rest, &plan.writes, |this| this.exactly(planned, begin, count))?;
                 }
             }
-            (Run::Vector(_), _) if plan.heavy && plan.copies > 1 => {
+            (LoopMode::Vector(_), _) if plan.heavy && plan.copies > 1 => {
                 let last = self.write_out(&end);
                 self.repeat(plan, begin, &end, lanes, |this, start| {
                     let left = this.builder.sub(last, start);
@@ -163,14 +171,14 @@ impl<'k> Lowering<'k> {
                     this.copies(planned, &start.into(), 1, count)
                 })?;
             }
-            (Run::Vector(_), _) if plan.copies > 1 => {
+            (LoopMode::Vector(_), _) if plan.copies > 1 => {
                 let count = self.builder.binary_with(BinaryOp::And, rest, lanes - 1);
                 let middle = self.write_out(&end.plus(&count.into(), -1)).into();
                 self.blocks(planned, begin, &middle, lanes)?;
                 self.when(count, &plan.writes, |this| this.copies(planned, &middle, 1, count))?;
             }
             // Each pass through the inner loops costs about as much however few iterations share it.
-            (Run::Interleaved, _) if plan.reduces && self.remainders == 1 && plan.copies <= 8 => {
+            (LoopMode::Interleaved, _) if plan.reduces && self.remainders == 1 && plan.copies <= 8 => {
                 for count in [4, 2, 1].into_iter().filter(|&count| count < plan.copies as i64) {
                     let due = self.builder.binary_with(BinaryOp::And, rest, count);
                     self.when(due, &plan.writes, |this| {
@@ -180,15 +188,15 @@ impl<'k> Lowering<'k> {
                     })?;
                 }
             }
-            _ => self.few(planned, begin, rest)?,
+            _ => self.briefly(planned, begin, rest)?,
         }
         self.remainders -= 1;
         Ok(())
     }
 
     /// Runs `count` iterations in the least code. In a `Vector` loop they are fewer than a register's lanes.
-    fn few(&mut self, planned: Planned<'k>, begin: &Polynomial, count: Value) -> Result<()> {
-        if matches!(planned.plan.run, Run::Vector(_)) {
+    fn briefly(&mut self, planned: Planned<'k>, begin: &Polynomial, count: Value) -> Result<()> {
+        if matches!(planned.plan.mode, LoopMode::Vector(_)) {
             return self.when(count, &planned.plan.writes, |this| this.copies(planned, begin, 1, count));
         }
         self.blocks(planned, begin, &begin.clone().plus(&count.into(), 1), 1)
@@ -212,7 +220,7 @@ impl<'k> Lowering<'k> {
     /// A loop of the IR, which carries the cells that its body changes.
     fn repeat(
         &mut self,
-        plan: &Plan,
+        plan: &LoopPlan,
         begin: &Polynomial,
         end: &Polynomial,
         step: i64,
@@ -230,27 +238,24 @@ impl<'k> Lowering<'k> {
     /// Runs `count` iterations as one block.
     fn exactly(&mut self, planned: Planned<'k>, start: &Polynomial, count: i64) -> Result<()> {
         let lanes = planned.plan.lanes() as i64;
-        let last_count = self.builder.index((count - 1) % lanes + 1);
-        if count > 0 {
-            self.copies(planned, start, (count as usize).div_ceil(lanes as usize), last_count)
-        } else {
-            Ok(())
-        }
+        let (copies, last_count) = ((count + lanes - 1) / lanes, self.builder.index((count - 1) % lanes + 1));
+        if count > 0 { self.copies(planned, start, copies as usize, last_count) } else { Ok(()) }
     }
 
     /// Writes out the body for one block. `last_count` is the number of iterations in its last copy.
     fn copies(&mut self, planned: Planned<'k>, start: &Polynomial, copies: usize, last_count: Value) -> Result<()> {
         let Planned { each, plan } = planned;
-        if matches!(plan.run, Run::InOrder | Run::Parallel) {
+        if matches!(plan.mode, LoopMode::InOrder | LoopMode::Parallel) {
             return (0..copies).try_for_each(|copy| {
-                self.bindings.insert(each.var, Binding { start: start.shifted(copy as i64), lockstep: None });
+                self.bindings.insert(each.var, LoopValue { start: start.shifted(copy as i64), lockstep: None });
                 self.block(&each.body)
             });
         }
         let (level, outer_vector) = (self.levels.len(), self.vector);
-        self.bindings.insert(each.var, Binding { start: start.clone(), lockstep: Some((level, plan.lanes() as i64)) });
+        self.bindings
+            .insert(each.var, LoopValue { start: start.clone(), lockstep: Some((level, plan.lanes() as i64)) });
         self.levels.push(Level { var: each.var, copies, capacity: plan.copies });
-        if matches!(plan.run, Run::Vector(_)) {
+        if matches!(plan.mode, LoopMode::Vector(_)) {
             self.vector = Some(VectorLoop { var: each.var, begin: &each.begin, level, last_count });
         }
         let instances = self.active.iter().flat_map(|outer| (0..copies).map(|digit| outer.with_digit(level, digit)));

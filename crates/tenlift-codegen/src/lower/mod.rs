@@ -1,8 +1,12 @@
-//! Lowers scheduled loop nests to the vector IR, in one walk that writes each instruction where it belongs.
-//!
-//! Under `Vector` and `Interleaved` loops a statement runs for several [instances](Instance) at once: one for each
-//! register and each interleaved iteration. Values are remembered under just the loops that they depend on, so
-//! instances share whatever they have in common, and a register tile needs no rule of its own.
+//! Lowers scheduled loop nests to the vector IR, in one walk. Examples in these modules have 8 lanes to a register.
+//! ```text
+//! interleaved(2) i in 0..2:     ->  b0 = load b[0..8]
+//!   vector(8) j in 0..8:            a0 = broadcast a[0];  store out[0, 0..8] = a0 * b0
+//!     out[i, j] = a[i] * b[j]       a1 = broadcast a[1];  store out[1, 0..8] = a1 * b0
+//! ```
+//! A statement is written once for each [`Instance`]: each register of a `Vector` loop, in each iteration of an
+//! `Interleaved` one. A value is computed once for the loops that it depends on, so both instances above share `b0`.
+//! That is all it takes to make a register tile. [`survey`] plans the loops first, and [`stmt`] starts the walk.
 
 mod access;
 mod arithmetic;
@@ -25,10 +29,10 @@ use tenlift_core::{Int, Result, Symbol, Target, Var};
 use tenlift_loops::{BufferId, Kernel, Tables};
 
 use crate::ir::{Address, Builder, Extent, Function, Storage, Type, Value};
-use access::Access;
+use access::Indexing;
 use expr::Memo;
 use index::Polynomial;
-use locals::{Home, Layout, Partial, Scratch};
+use locals::{BufferHome, LocalForm, PartialReduction, Scratch};
 use pack::Pack;
 use survey::Survey;
 
@@ -45,10 +49,10 @@ pub(crate) struct Lowered {
 /// Lowers a valid kernel.
 pub(crate) fn lower(kernel: &Kernel, target: &Target) -> Result<Lowered> {
     let survey = Survey::new(kernel, target)?;
-    let mut shared = Shared::default();
+    let mut shared = KernelState::default();
     // Locals are taken to fit in registers until an access shows otherwise, which calls for another attempt.
     loop {
-        let mut entry = Lowering::new(&survey, &mut shared, kernel.name.clone(), 2);
+        let mut entry = Lowerer::new(&survey, &mut shared, kernel.name.clone(), 2);
         let (services, arguments) = (entry.builder.parameter(0), entry.builder.parameter(1));
         let scratch = entry.word(services, std::mem::offset_of!(tenlift_core::abi::Services, scratch));
         entry.bind_arguments(arguments, scratch, scratch);
@@ -60,30 +64,31 @@ pub(crate) fn lower(kernel: &Kernel, target: &Target) -> Result<Lowered> {
             let functions = [function].into_iter().chain(shared.tasks).collect();
             return Ok(Lowered { functions, loops, shared_scratch, thread_scratch: shared.thread_scratch });
         }
-        shared = Shared { layouts: shared.layouts, ..Shared::default() };
+        shared = KernelState { forms: shared.forms, ..KernelState::default() };
     }
 }
 
 /// What the functions of a kernel have in common.
 #[derive(Default)]
-struct Shared {
+struct KernelState {
     tasks: Vec<Function>,
     loops: FxHashMap<Var, usize>,
     thread_scratch: Int,
     /// The locals that are not kept as they would be by default.
-    layouts: FxHashMap<BufferId, Layout>,
-    /// Whether a layout has changed, so that the code written so far is of no use.
+    forms: FxHashMap<BufferId, LocalForm>,
+    /// Whether a form has changed, so that the code written so far is of no use.
     retry: bool,
-    /// By the address of the indices, which stay where they are in the kernel.
-    accesses: FxHashMap<*const Int, Rc<Access>>,
+    /// What is known of each access, by the address of its indices in the kernel.
+    accesses: FxHashMap<*const Int, Rc<Indexing>>,
     non_negative: FxHashMap<Int, bool>,
+    /// How many steps of evaluation have been taken, to refuse a kernel that is too large.
     steps: usize,
 }
 
-/// One of the runs of a statement that go in lockstep.
+/// One copy of a statement: a register of the `Vector` loop, in one iteration of each `Interleaved` loop.
 #[derive(Clone, Copy, Default)]
 struct Instance {
-    /// A byte for each [`Level`]: which register of a `Vector` loop, or which iteration of an `Interleaved` one.
+    /// A byte, or *digit*, for each [`Level`]: which of its registers or interleaved iterations this is.
     key: u64,
     /// A scalar mask that is clear if this instance is not to run.
     guard: Option<Value>,
@@ -110,7 +115,7 @@ fn level_bits(level: usize) -> u64 {
     0xff << (8 * level)
 }
 
-/// A `Vector` or `Interleaved` loop that is open.
+/// A `Vector` or `Interleaved` loop, also called a lockstep loop, around the code being written.
 struct Level {
     var: Var,
     /// The instances that the block being written has.
@@ -129,18 +134,18 @@ struct VectorLoop<'k> {
     last_count: Value,
 }
 
-/// The value of a loop variable: `start`, and for a lockstep loop the digit at a level times a step.
+/// The value of a loop variable in an instance: `start`, plus the instance's digit at a `(level, step)` times the step.
 #[derive(Clone)]
-struct Binding {
+struct LoopValue {
     start: Polynomial,
     lockstep: Option<(usize, i64)>,
 }
 
 /// The state of one function's lowering.
-struct Lowering<'k> {
+struct Lowerer<'k> {
     tables: &'k Tables,
     survey: &'k Survey<'k>,
-    shared: &'k mut Shared,
+    shared: &'k mut KernelState,
     builder: Builder,
     /// The position of this function among the kernel's.
     position: usize,
@@ -148,11 +153,11 @@ struct Lowering<'k> {
     shared_scratch: Value,
     scratch: Scratch,
     sizes: FxHashMap<Symbol, Value>,
-    bindings: FxHashMap<Var, Binding>,
-    homes: FxHashMap<BufferId, Home>,
+    bindings: FxHashMap<Var, LoopValue>,
+    homes: FxHashMap<BufferId, BufferHome>,
     /// The present values of the locals in registers, and of partial results.
     cells: Vec<Pack>,
-    partials: Vec<Partial<'k>>,
+    partials: Vec<PartialReduction<'k>>,
     memo: Memo,
     /// For a scalar that was loaded in a `Vector` loop, the same load into every lane. The unused one is dead code.
     broadcasts: FxHashMap<Value, Value>,
@@ -160,6 +165,7 @@ struct Lowering<'k> {
     vector: Option<VectorLoop<'k>>,
     /// The iterations in one instance of the `Vector` loop: as many as a register has lanes of 32 or of 64 bits.
     lanes: usize,
+    /// The instances that the statement being written runs for.
     active: Vec<Instance>,
     /// How many conditions that may differ between instances stand around the code being written.
     divergence: usize,
@@ -167,11 +173,11 @@ struct Lowering<'k> {
     remainders: usize,
 }
 
-impl<'k> Lowering<'k> {
-    fn new(survey: &'k Survey<'k>, shared: &'k mut Shared, name: String, parameters: usize) -> Self {
+impl<'k> Lowerer<'k> {
+    fn new(survey: &'k Survey<'k>, shared: &'k mut KernelState, name: String, parameters: usize) -> Self {
         let builder = Builder::new(name, parameters, survey.target);
         let unbound = builder.parameter(0);
-        Lowering {
+        Lowerer {
             tables: &survey.kernel.tables,
             survey,
             shared,
@@ -202,7 +208,7 @@ impl<'k> Lowering<'k> {
         let survey = self.survey;
         for (position, &buffer) in survey.kernel.parameters.iter().enumerate() {
             let address = self.word(arguments, 8 * position);
-            self.homes.insert(buffer, Home::at(address.into()));
+            self.homes.insert(buffer, BufferHome::at(address.into()));
         }
         for (position, size) in (survey.kernel.parameters.len()..).zip(&survey.sizes) {
             let value = self.word(arguments, 8 * position);

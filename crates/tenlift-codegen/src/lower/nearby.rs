@@ -1,9 +1,14 @@
-//! Loads of elements that lie near each other, as those of one channel of an image do: whole registers, shuffled.
+//! Loads elements that lie near each other, such as one channel of an image, as whole registers that are shuffled.
+//! ```text
+//! x[2 * j]   ->  a = load x[0..8];  b = load x[7..15]
+//!                blend:    a0 b1 a2 b3 a4 b5 a6 b7
+//!                permute:  a0 a2 a4 a6 b1 b3 b5 b7
+//! ```
 
-use super::access::Place;
+use super::access::MemoryAccess;
 use super::index::Polynomial;
 use super::pack::{Pack, lane_for, storage_for};
-use super::{Instance, Lowering};
+use super::{Instance, Lowerer};
 use crate::ir::{BinaryOp, Builder, Extent, Inst, Storage, Type, Value};
 
 /// Lanes that lie within this many registers' worth of memory are loaded whole and shuffled.
@@ -11,9 +16,9 @@ const MAX_WINDOWS: usize = 4;
 /// A wide register is made of blocks of this many 32-bit lanes, within which shuffles are cheap.
 const BLOCK_LANES: usize = 4;
 
-impl Lowering<'_> {
+impl Lowerer<'_> {
     /// The elements at these distances from that of the first lane, unless they lie too far apart.
-    pub(super) fn load_nearby(&mut self, place: &Place, instance: Instance, steps: &[i64]) -> Option<Pack> {
+    pub(super) fn load_nearby(&mut self, place: &MemoryAccess, instance: Instance, steps: &[i64]) -> Option<Pack> {
         let lane = lane_for(place.dtype);
         let ty = self.builder.vector_type(lane);
         if place.dtype.size() == 1
@@ -30,7 +35,7 @@ impl Lowering<'_> {
         }))
     }
 
-    fn load_shuffled(&mut self, place: &Place, ty: Type, bytes: &Polynomial, windows: &Windows) -> Value {
+    fn load_shuffled(&mut self, place: &MemoryAccess, ty: Type, bytes: &Polynomial, windows: &Windows) -> Value {
         let extent = Extent::First(self.builder.index(windows.length));
         let mut blended = None;
         for (number, start) in windows.starts.iter().enumerate() {
@@ -46,7 +51,14 @@ impl Lowering<'_> {
 
     /// Each block of the register is loaded from its start as 32-bit words. A lane takes the word that holds its byte,
     /// and shifts the other three bytes out.
-    fn load_bytes(&mut self, place: &Place, ty: Type, bytes: &Polynomial, steps: &[i64], starts: &[i64]) -> Value {
+    fn load_bytes(
+        &mut self,
+        place: &MemoryAccess,
+        ty: Type,
+        bytes: &Polynomial,
+        steps: &[i64],
+        starts: &[i64],
+    ) -> Value {
         let extent = Extent::First(self.builder.index(BLOCK_LANES as i64));
         let shuffle = |builder: &mut Builder, a, b, source: &dyn Fn(usize) -> usize| {
             builder.shuffle(a, b, &(0..steps.len()).map(|lane| source(lane) as u8).collect::<Vec<_>>())

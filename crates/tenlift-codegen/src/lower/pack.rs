@@ -2,12 +2,12 @@
 
 use tenlift_core::{DType, Scalar};
 
-use super::{Instance, Lowering};
+use super::{Instance, Lowerer};
 use crate::ir::{Builder, Condition, Conversion, Inst, Lane, Storage, Type, Value, Values};
 
 /// A scalar, which is the same in every lane; or a vector, in two registers if its lanes do not fit in one.
 ///
-/// A narrow integer is extended to 32 bits as its sign says, a half is its bits, and a `bool` is a mask of either width.
+/// A narrow integer is extended to 32 bits as its sign says, a half is its bits, and a `bool` is a mask of any width.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Pack {
     pub low: Value,
@@ -57,7 +57,7 @@ pub(super) fn storage_for(dtype: DType) -> Storage {
     }
 }
 
-impl Lowering<'_> {
+impl Lowerer<'_> {
     pub(super) fn constant(&mut self, value: Scalar) -> Pack {
         let bits = match value.dtype() {
             DType::Bool => value.bits().wrapping_neg(),
@@ -211,7 +211,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// [`Lowering::count`], if it is a constant.
+    /// [`Lowerer::count`], if it is a constant.
     pub(super) fn known_count(&mut self, instance: Instance) -> Option<usize> {
         let count = self.count(instance);
         self.builder.function().integer(count).map(|count| count as usize)

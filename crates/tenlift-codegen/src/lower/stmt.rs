@@ -1,4 +1,8 @@
-//! Blocks, conditions and stores, for all the active instances.
+//! Blocks, conditions and stores. A condition that all lanes agree on is a jump, and any other becomes a mask.
+//! ```text
+//! if i > 0:                   ->  if i > 0 {
+//!   if x[j] > 0: out[j] = 1         store out[j..j+8] = 1 where load x[j..j+8] > 0 }
+//! ```
 
 use std::collections::BTreeSet;
 
@@ -9,13 +13,13 @@ use super::expr::registers;
 use super::locals::Update;
 use super::pack::Pack;
 use super::survey::{holds_loops, writes};
-use super::{Instance, Lowering};
+use super::{Instance, Lowerer};
 use crate::ir::{Value, Values};
 
 /// The processor overlaps chains of instructions shorter than this by itself. Longer ones are interleaved for it.
 const LONG_CHAIN: u32 = 12;
 
-impl<'k> Lowering<'k> {
+impl<'k> Lowerer<'k> {
     pub(super) fn block(&mut self, block: &'k [Stmt]) -> Result<()> {
         let (mark, cells) = (self.memo.mark(), self.cells.len());
         let mut shadowed = Vec::new();
@@ -53,7 +57,7 @@ impl<'k> Lowering<'k> {
         Ok(())
     }
 
-    /// As [`Lowering::store_statement`]. Masked lanes cannot be transposed, so a value that is padded by a branch
+    /// As [`Lowerer::store_statement`]. Masked lanes cannot be transposed, so a value that is padded by a branch
     /// gets a second version, for the blocks that hold no padding.
     fn store_padded(
         &mut self,
@@ -146,12 +150,12 @@ impl<'k> Lowering<'k> {
         Ok(())
     }
 
-    /// The active instances in the order that needs the fewest registers. What varies along the level that changes
-    /// fastest is held throughout, and what varies along the others streams by, so the shortest level goes fastest.
+    /// The active instances in the order that needs the fewest registers, with the shortest level changing fastest. A
+    /// tile of 6 by 2 then keeps 2 loads in registers while 6 broadcasts come and go, and not the other way round.
     fn in_order(&self, reduces: bool) -> Vec<Instance> {
         let mut instances = self.active.clone();
         let mut levels: Vec<usize> = (0..self.levels.len()).collect();
-        // A transposing load fills a square at once, which is best used up at once.
+        // A transposing load gives a whole square of registers, so the instances that use them come together.
         let squares = !reduces && self.levels.iter().any(|level| level.copies >= self.lanes);
         levels.sort_by_key(|&level| {
             let first = squares && self.vector.is_some_and(|vector| vector.level == level);

@@ -1,5 +1,8 @@
-//! What is worked out about a kernel before any code is written: what each expression depends on, and how each loop
-//! is to run. A loop's body may be lowered many times over, and none of this is repeated then.
+//! Works out what each expression depends on and how each loop is to run, once, before any code is written.
+//! ```text
+//! vector(16) j in 0..100:    ->  j: 2 registers to a block, and 4 iterations left over
+//!   sum += x[j] * scale[i]          `scale[i]` is loaded ahead of it, and `sum` is kept in vectors while it runs
+//! ```
 
 use std::collections::BTreeSet;
 
@@ -25,7 +28,7 @@ const HEAVY_WEIGHT: usize = 120;
 
 /// What is known of an expression.
 #[derive(Clone, Default)]
-pub(super) struct Facts {
+pub(super) struct ExprFacts {
     /// The parts of an instance's key that its value can depend on.
     pub varies: u64,
     /// The [`buffer_bit`]s of what it reads that is also written.
@@ -36,7 +39,7 @@ pub(super) struct Facts {
     pub costly: bool,
     /// Whether a branch is part of it.
     pub branches: bool,
-    /// Whether it is on a side of some branch, and has other uses too.
+    /// Whether one side of a branch uses it, and so does something else.
     pub contested: bool,
     /// Its operands, the tallest first, which is the order that needs the fewest registers.
     pub operands: SmallVec<[ExprId; 4]>,
@@ -44,7 +47,7 @@ pub(super) struct Facts {
 
 /// How a loop runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Run {
+pub(super) enum LoopMode {
     InOrder,
     Parallel,
     Interleaved,
@@ -62,8 +65,8 @@ pub(super) struct Reduction<'k> {
 }
 
 /// What is decided about a loop.
-pub(super) struct Plan<'k> {
-    pub run: Run,
+pub(super) struct LoopPlan<'k> {
+    pub mode: LoopMode,
     /// The copies of the body in a full block.
     pub copies: usize,
     /// Whether its remainder is better served by little code than by fast code.
@@ -85,10 +88,10 @@ pub(super) struct Plan<'k> {
     pub reductions: Vec<Reduction<'k>>,
 }
 
-impl Plan<'_> {
+impl LoopPlan<'_> {
     /// The iterations in one copy of the body.
     pub fn lanes(&self) -> usize {
-        if let Run::Vector(lanes) = self.run { lanes } else { 1 }
+        if let LoopMode::Vector(lanes) = self.mode { lanes } else { 1 }
     }
 }
 
@@ -98,19 +101,19 @@ pub(super) struct Survey<'k> {
     pub target: &'k Target,
     pub sizes: Vec<Symbol>,
     pub ranges: Ranges,
-    pub facts: SecondaryMap<ExprId, Facts>,
-    pub plans: FxHashMap<Var, Plan<'k>>,
+    pub facts: SecondaryMap<ExprId, ExprFacts>,
+    pub plans: FxHashMap<Var, LoopPlan<'k>>,
     pub written: BTreeSet<BufferId>,
     /// The loads of buffers that are also written.
     pub reloads: FxHashMap<(BufferId, &'k Indices), ExprId>,
     var_levels: FxHashMap<Var, u64>,
     /// The lockstep loops around the declaration of each local.
     local_levels: SecondaryMap<BufferId, u64>,
-    /// The innermost loop around it.
+    /// The innermost loop around the declaration of each local.
     declared_in: FxHashMap<BufferId, Var>,
 }
 
-/// Stands for a buffer in a set. Buffers that share a bit only cost each other some sharing.
+/// Stands for a buffer in a set. If two share a bit, a store to one makes the other be loaded again, which is harmless.
 pub(super) fn buffer_bit(buffer: BufferId) -> u64 {
     1 << (buffer.as_u32() % 64)
 }
@@ -136,7 +139,7 @@ pub(super) fn holds_loops(block: &[Stmt]) -> bool {
 /// For each buffer that a block does nothing with but reduce into, the one way in which it does.
 type Reduced = FxHashMap<BufferId, Option<ReduceOp>>;
 
-/// A reduction on its way out through the statements around it, in search of the outermost loop that can hold it.
+/// A reducing store that is being moved outwards, to find the outermost loop that can keep its partial results.
 struct Candidate<'k> {
     buffer: BufferId,
     indices: &'k Indices,
@@ -215,9 +218,9 @@ impl<'k> Survey<'k> {
         Ok(())
     }
 
-    fn find_facts(&self, id: ExprId) -> Facts {
+    fn find_facts(&self, id: ExprId) -> ExprFacts {
         let expr = &self.kernel.tables[id];
-        let mut facts = Facts { operands: expr.operands(), ..Facts::default() };
+        let mut facts = ExprFacts { operands: expr.operands(), ..ExprFacts::default() };
         facts.operands.sort_by_key(|&operand| std::cmp::Reverse(self.facts[operand].height));
         for operand in facts.operands.iter().map(|&operand| &self.facts[operand]) {
             facts.varies |= operand.varies;
@@ -287,14 +290,16 @@ impl<'k> Survey<'k> {
     fn plan_loop(&mut self, each: &'k Loop, body: usize) -> usize {
         let extent = self.ranges.simplify(&each.extent());
         let lockstep = self.var_levels[&each.var] != 0;
-        let (run, count) = match each.kind {
-            LoopKind::Parallel { ref grain } if !self.ranges.at_most(&extent, &grain.maximum(1)) => (Run::Parallel, 1),
-            LoopKind::Unrolled(count) => (Run::InOrder, count as usize),
-            LoopKind::Interleaved(count) if lockstep => (Run::Interleaved, count as usize),
-            LoopKind::Vector(count) if lockstep => (Run::Vector(self.lanes(each, count as usize)), count as usize),
-            _ => (Run::InOrder, 1),
+        let (mode, count) = match each.kind {
+            LoopKind::Parallel { ref grain } if !self.ranges.at_most(&extent, &grain.maximum(1)) => {
+                (LoopMode::Parallel, 1)
+            }
+            LoopKind::Unrolled(count) => (LoopMode::InOrder, count as usize),
+            LoopKind::Interleaved(count) if lockstep => (LoopMode::Interleaved, count as usize),
+            LoopKind::Vector(count) if lockstep => (LoopMode::Vector(self.lanes(each, count as usize)), count as usize),
+            _ => (LoopMode::InOrder, 1),
         };
-        let lanes = if let Run::Vector(lanes) = run { lanes } else { 1 };
+        let lanes = if let LoopMode::Vector(lanes) = mode { lanes } else { 1 };
         let count = extent.as_constant().map_or(count, |extent| count.min(extent.max(0) as usize));
         let copies = count.div_ceil(lanes).min(MAX_COPIES).min(MAX_WEIGHT / body.max(1) / 2).max(1);
         let block = (copies * lanes) as i64;
@@ -302,13 +307,13 @@ impl<'k> Survey<'k> {
         let tail = match remainders.as_ref().map(|all| all.last().copied().unwrap_or(0) as usize) {
             _ if extent.as_constant().is_some_and(|extent| extent <= block) => 0,
             Some(most) => most.div_ceil(lanes),
-            None if run == Run::Interleaved => copies,
+            None if mode == LoopMode::Interleaved => copies,
             None => 1,
         };
         let (writes, holds_loops) = (writes(&each.body), holds_loops(&each.body));
         let reduces = Stmt::walk(&each.body).any(|stmt| matches!(stmt, Stmt::Store { reduce: Some(_), .. }));
-        let plan = Plan {
-            run,
+        let plan = LoopPlan {
+            mode,
             copies,
             heavy: holds_loops || body > HEAVY_WEIGHT,
             reduces,
@@ -340,8 +345,8 @@ impl<'k> Survey<'k> {
         if has(true) && (!has(false) || !count.is_multiple_of(narrow)) { narrow / 2 } else { narrow }
     }
 
-    /// Whether a loop reads nothing that an earlier run of an iteration could have changed, and has no access that is
-    /// lowered on the understanding that blocks start where they should.
+    /// Whether an iteration may run twice, and a block may start anywhere. It must read nothing that the loop writes.
+    /// An index such as `j / 2`, or an outer array in registers, needs blocks to start at whole registers.
     fn is_repeatable(&self, each: &Loop, writes: &BTreeSet<BufferId>) -> bool {
         let tables = &self.kernel.tables;
         let is_own = |buffer| self.local_levels[buffer] & self.var_levels[&each.var] != 0;
@@ -384,7 +389,7 @@ impl<'k> Survey<'k> {
         while let Some(id) = stack.pop() {
             match tables[id] {
                 _ if !seen.insert(id) => {}
-                // Around an inner loop, a register is worth more than a load.
+                // Moving a plain load out is not worth the register that it would take from an inner loop.
                 _ if !changing.contains(&id) => {
                     invariants.extend((reading.contains(&id) && (!holds_loops || self.facts[id].costly)).then_some(id))
                 }
@@ -401,14 +406,14 @@ impl<'k> Survey<'k> {
         if self.declared_in.get(&buffer) == Some(&each.var) || indices.iter().any(|index| index.uses(each.var)) {
             return None;
         }
-        // To combine a variable with the identity is harmless. An element that is never stored to may not exist.
+        // The result is stored after the loop even if no store ran. That is safe for a variable, but not for an array.
         let variable = indices.is_empty() && !self.kernel.parameters.contains(&buffer);
         let plan = &self.plans[&each.var];
-        let vector = match (candidate.placed, plan.run) {
-            (None, Run::Vector(_)) if candidate.certain || variable => each.var,
-            (None, Run::Vector(_)) => return None,
+        let vector = match (candidate.placed, plan.mode) {
+            (None, LoopMode::Vector(_)) if candidate.certain || variable => each.var,
+            (None, LoopMode::Vector(_)) => return None,
             (None, _) => return Some(Candidate { certain: candidate.certain && plan.runs, ..candidate }),
-            (Some((vector, _)), Run::InOrder) if variable && reduced.get(&buffer) == Some(&Some(op)) => vector,
+            (Some((vector, _)), LoopMode::InOrder) if variable && reduced.get(&buffer) == Some(&Some(op)) => vector,
             (Some(_), _) => return None,
         };
         let reduction = Reduction { vector, buffer, indices, op };
@@ -456,7 +461,7 @@ fn weight(expr: &Expr) -> usize {
     }
 }
 
-/// The values other than zero that `extent % block` can take, found by trying both sides of up to `depth` extremes.
+/// The values other than zero that `extent % block` can take, trying both operands of up to `depth` minima or maxima.
 fn remainders(extent: &Int, block: i64, depth: usize) -> Option<BTreeSet<i64>> {
     let Some(term) = extent.terms().iter().find(|term| term.coefficient % block != 0) else {
         return Some([extent.offset().rem_euclid(block)].into_iter().filter(|&rest| rest != 0).collect());

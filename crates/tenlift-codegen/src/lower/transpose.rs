@@ -1,26 +1,29 @@
-//! Accesses that are strided across lanes but contiguous along an `Interleaved` loop. A square of them moves as whole
-//! registers, and is transposed between them.
+//! Accesses that are strided across lanes but contiguous along an `Interleaved` loop move a square at a time.
+//! ```text
+//! interleaved(8) i: vector(8) j:   ->  load the 8 rows x[j, 0..8], and transpose them by shuffles
+//!   out[i, j] = x[j, i]                store the 8 rows out[i, 0..8]
+//! ```
 
 use tenlift_core::int::Atom;
 use tenlift_loops::{BufferId, ExprId, Indices};
 
-use super::access::{Pattern, Place};
+use super::access::{LanePattern, MemoryAccess};
 use super::expr::Group;
-use super::locals::Home;
+use super::locals::BufferHome;
 use super::pack::{Pack, lane_for, storage_for};
-use super::{Instance, Lowering};
+use super::{Instance, Lowerer};
 use crate::ir::{Builder, Extent, Value};
 
 /// With fewer interleaved iterations than this, a transpose costs more than it saves.
 const MIN_SIDE: usize = 4;
 
-impl<'k> Lowering<'k> {
+impl<'k> Lowerer<'k> {
     /// The access, and the level along which it is contiguous, if it is worth transposing.
-    pub(super) fn transposable(&mut self, buffer: BufferId, indices: &'k Indices) -> Option<(Place, usize)> {
+    pub(super) fn transposable(&mut self, buffer: BufferId, indices: &'k Indices) -> Option<(MemoryAccess, usize)> {
         let vector = self.vector.filter(|_| self.levels.len() > 1 && self.divergence == 0)?;
-        let Some(Home::Memory(memory)) = self.homes.get(&buffer) else { return None };
+        let Some(BufferHome::Memory(memory)) = self.homes.get(&buffer) else { return None };
         let (memory, access) = (memory.clone(), self.access(buffer, indices));
-        let strided = matches!(self.pattern(&access), Pattern::Steps(_) | Pattern::Scattered);
+        let strided = matches!(self.pattern(&access), LanePattern::Steps(_) | LanePattern::Scattered);
         let fills_register = self.register_lanes(lane_for(self.tables[buffer].dtype)) == self.lanes;
         let has_data = access.offset.any(&mut |atom| matches!(atom, Atom::Data(_)));
         if !strided || !fills_register || has_data || memory.per_lane {
@@ -69,23 +72,29 @@ impl<'k> Lowering<'k> {
     }
 
     /// Whether the instances of `level` fill the gaps between each other's lanes exactly, as a pixel's channels do.
-    fn is_woven(&mut self, place: &Place, instance: Instance, level: usize) -> bool {
+    fn is_woven(&mut self, place: &MemoryAccess, instance: Instance, level: usize) -> bool {
         let copies = self.levels[level].copies;
         let woven = |steps: &[i64]| steps.iter().copied().eq((0..).step_by(copies).take(self.lanes));
         copies <= MIN_SIDE.min(self.lanes - 1)
-            && matches!(self.pattern(&place.access), Pattern::Steps(steps) if woven(steps))
+            && matches!(self.pattern(&place.access), LanePattern::Steps(steps) if woven(steps))
             && self.known_count(instance) == Some(self.lanes)
     }
 
-    /// The instances that [`Lowering::store_transposed`] can store together with `instance`.
-    pub(super) fn stored_with(&mut self, place: &Place, instance: Instance, level: usize) -> Option<Group> {
+    /// The instances that [`Lowerer::store_transposed`] can store together with `instance`.
+    pub(super) fn stored_with(&mut self, place: &MemoryAccess, instance: Instance, level: usize) -> Option<Group> {
         if self.is_woven(place, instance, level) {
             return Some((0..self.levels[level].copies).map(|digit| instance.with_digit(level, digit)).collect());
         }
         self.square(instance, level)
     }
 
-    pub(super) fn store_transposed(&mut self, place: &Place, level: usize, instances: &[Instance], value: ExprId) {
+    pub(super) fn store_transposed(
+        &mut self,
+        place: &MemoryAccess,
+        level: usize,
+        instances: &[Instance],
+        value: ExprId,
+    ) {
         let column = |&instance: &Instance| {
             let encoded = self.encode(place.dtype, self.value(value, instance));
             self.spread(encoded).low

@@ -17,11 +17,11 @@ pub(super) struct Table {
 }
 
 /// Lets a handle name one lifetime, where a `RefCell<&mut Builder>` would need two.
-trait Shared {
+trait BuilderCell {
     fn builder(&self) -> RefMut<'_, Builder>;
 }
 
-impl Shared for RefCell<&mut Builder> {
+impl BuilderCell for RefCell<&mut Builder> {
     fn builder(&self) -> RefMut<'_, Builder> {
         RefMut::map(self.borrow_mut(), |builder| &mut **builder)
     }
@@ -30,7 +30,7 @@ impl Shared for RefCell<&mut Builder> {
 /// Registers of one type that all go through the same instructions.
 #[derive(Clone, Copy)]
 pub(super) struct Lanes<'b> {
-    shared: &'b dyn Shared,
+    shared: &'b dyn BuilderCell,
     values: [Value; GROUP],
     count: usize,
 }

@@ -60,11 +60,8 @@ impl Translator<'_> {
             }
             Inst::Shuffle(a, b, ref sources) => {
                 let (a, b, words) = (self.value(a), self.value(b), ty.lane.bytes() / 4);
-                let shuffled = self.shuffle(
-                    a,
-                    b,
-                    std::array::from_fn(|at| sources[at / words] * words as u8 + (at % words) as u8),
-                );
+                let word = |at: usize| sources[at / words] * words as u8 + (at % words) as u8;
+                let shuffled = self.shuffle(a, b, std::array::from_fn(word));
                 self.cast(clif_type(ty), shuffled)
             }
             Inst::MaskBits(mask) => {

@@ -1,4 +1,7 @@
 //! Rewrites the instructions that Cranelift lacks, or would make into calls, in terms of those that it has.
+//! ```text
+//! load [p] first n   ->  if n >= 4 { load [p] } else { four scalar loads, of which those past n read the stack }
+//! ```
 
 use std::borrow::Cow;
 

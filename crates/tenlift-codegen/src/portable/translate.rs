@@ -1,6 +1,10 @@
-//! Translates a legal function to Cranelift's IR: its structure here, and its instructions in the modules beside.
-//!
-//! The vector IR is in SSA form already, with block parameters, so blocks are written directly.
+//! Translates a legal function to Cranelift's IR with `cranelift-frontend`: its structure here, and its instructions
+//! in the modules beside. Loops and `if`s become jumps, and what they carry becomes the parameters of blocks.
+//! ```text
+//! t = for i in 0..n, s = 0 {   ->  brif 0 < n, head(0, 0), exit(0)
+//!   yield s + i }                  head(i, s):  brif i + 1 < n, head(i + 1, s + i), exit(s + i)
+//!                                  exit(t):
+//! ```
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};

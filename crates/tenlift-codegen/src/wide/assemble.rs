@@ -1,5 +1,10 @@
-//! Encodes instructions as they come, then lays them out: the prologue, the hot code, the epilogue, the cold code,
-//! and the constants.
+//! Encodes instructions as they come. At the end it lays them out, and fills in the distances to labels and constants.
+//! ```text
+//! top:  jne cold                   ->  prologue, and padding up to a multiple of 32 bytes
+//!       cold: call r11                 top:  jne cold
+//! back: vaddps ymm0, ymm0, <1.0>       back: vaddps ymm0, ymm0, [constant0];  jl top;  epilogue
+//!       jl top                         cold: call r11;  jmp back;  constant0: 1.0
+//! ```
 
 use std::ops::Range;
 
@@ -10,8 +15,8 @@ use iced_x86::{Encoder, IcedError, Instruction, MemoryOperand, Register};
 use rustc_hash::FxHashMap;
 use tenlift_core::{Result, error};
 
-use super::machine::{Flags, View, frame};
 use super::registers::Set;
+use super::steps::{Flags, Width, frame};
 use crate::Relocation;
 use crate::ir::Global;
 
@@ -67,15 +72,15 @@ pub struct Assembled {
 }
 
 #[derive(Clone)]
-enum Item {
+enum Fragment {
     /// A range of the encoder's buffer.
     Code(Range<usize>),
-    /// The code before ends in an instruction with a displacement, `back` bytes from its end, to this constant.
+    /// The last instruction reads this constant. Its displacement starts `back` bytes before its end.
     Pool {
         entry: usize,
         back: usize,
     },
-    /// The code before ends in a displacement to this.
+    /// The last instruction ends in a displacement to this.
     Global(Global),
     Label(Label),
     Jump(Option<Flags>, Label),
@@ -87,10 +92,10 @@ pub struct Assembler {
     /// The bytes encoded so far.
     length: usize,
     /// The section being written.
-    items: Vec<Item>,
+    items: Vec<Fragment>,
     /// The sections that a cold one has interrupted.
-    suspended: Vec<Vec<Item>>,
-    cold: Vec<Item>,
+    suspended: Vec<Vec<Fragment>>,
+    cold: Vec<Fragment>,
     /// The offset of each label, once the code is laid out.
     labels: PrimaryMap<Label, usize>,
     vector_bytes: usize,
@@ -127,9 +132,9 @@ impl Assembler {
                 Argument::Pool(entry) => {
                     // Only one byte ever follows the displacement: an immediate, or the fourth register of a blend.
                     let trailing = arguments.len() == 4 || matches!(arguments.last(), Some(Argument::Immediate(_)));
-                    self.items.push(Item::Pool { entry, back: 4 + usize::from(trailing) });
+                    self.items.push(Fragment::Pool { entry, back: 4 + usize::from(trailing) });
                 }
-                Argument::Global(global) => self.items.push(Item::Global(global)),
+                Argument::Global(global) => self.items.push(Fragment::Global(global)),
                 _ => {}
             }
         }
@@ -139,8 +144,8 @@ impl Assembler {
         let range = self.length..self.length + length;
         self.length = range.end;
         match self.items.last_mut() {
-            Some(Item::Code(last)) if last.end == range.start => last.end = range.end,
-            _ => self.items.push(Item::Code(range)),
+            Some(Fragment::Code(last)) if last.end == range.start => last.end = range.end,
+            _ => self.items.push(Fragment::Code(range)),
         }
     }
 
@@ -158,23 +163,23 @@ impl Assembler {
 
     pub fn place(&mut self, label: Label) {
         // A branch whose second side turned out empty need not jump over it.
-        let labels = self.items.iter().rev().take(2).take_while(|item| matches!(item, Item::Label(_))).count();
+        let labels = self.items.iter().rev().take(2).take_while(|item| matches!(item, Fragment::Label(_))).count();
         if let Some(last) = self.items.len().checked_sub(labels + 1)
-            && matches!(self.items[last], Item::Jump(None, target) if target == label)
+            && matches!(self.items[last], Fragment::Jump(None, target) if target == label)
         {
             self.items.remove(last);
         }
-        self.items.push(Item::Label(label));
+        self.items.push(Fragment::Label(label));
     }
 
     pub fn jump(&mut self, flags: Option<Flags>, label: Label) {
-        self.items.push(Item::Jump(flags, label));
+        self.items.push(Fragment::Jump(flags, label));
     }
 
     /// Aligns the start of a loop, unless it is cold.
     pub fn align(&mut self) {
         if self.suspended.is_empty() {
-            self.items.push(Item::Align);
+            self.items.push(Fragment::Align);
         }
     }
 
@@ -185,7 +190,7 @@ impl Assembler {
 
     /// Ends cold code, with a jump back to `resume` if it reaches its end.
     pub fn end_cold(&mut self, resume: Option<Label>) {
-        self.items.extend(resume.map(|label| Item::Jump(None, label)));
+        self.items.extend(resume.map(|label| Fragment::Jump(None, label)));
         self.cold.append(&mut self.items);
         self.items = self.suspended.pop().expect("cold code has begun");
     }
@@ -205,7 +210,10 @@ impl Assembler {
 
     fn prologue(&mut self, frame: &Frame) {
         let [rax, rsp, r11] = [Register::RAX, Register::RSP, Register::R11].map(Argument::Register);
-        frame.saved.iter().for_each(|register| self.emit(Push_r64, &[Argument::Register(register.named(View::Qword))]));
+        frame
+            .saved
+            .iter()
+            .for_each(|register| self.emit(Push_r64, &[Argument::Register(register.named(Width::Qword))]));
         let Some(bytes) = frame.bytes else { return };
         self.emit(Mov_r64_rm64, &[rax, rsp]);
         if bytes >= PROBE_BYTES {
@@ -230,21 +238,21 @@ impl Assembler {
             self.emit(Mov_r64_rm64, &[Argument::Register(Register::RSP), Argument::frame(frame::SAVED_POINTER)]);
         }
         for register in frame.saved.iter().collect::<Vec<_>>().into_iter().rev() {
-            self.emit(Pop_r64, &[Argument::Register(register.named(View::Qword))]);
+            self.emit(Pop_r64, &[Argument::Register(register.named(Width::Qword))]);
         }
         self.emit(Retnq, &[]);
     }
 
     /// A jump is short if it would reach even with every other jump long and all padding at its widest.
-    fn lay_out(mut self, items: &[Item]) -> Assembled {
+    fn lay_out(mut self, items: &[Fragment]) -> Assembled {
         let (mut widest, mut ends) = (0, Vec::with_capacity(items.len()));
         for item in items {
             match item {
-                Item::Code(range) => widest += range.len(),
-                Item::Label(label) => self.labels[*label] = widest,
-                Item::Jump(..) => widest += 6,
-                Item::Align => widest += LOOP_ALIGNMENT - 1,
-                Item::Pool { .. } | Item::Global(_) => {}
+                Fragment::Code(range) => widest += range.len(),
+                Fragment::Label(label) => self.labels[*label] = widest,
+                Fragment::Jump(..) => widest += 6,
+                Fragment::Align => widest += LOOP_ALIGNMENT - 1,
+                Fragment::Pool { .. } | Fragment::Global(_) => {}
             }
             ends.push(widest);
         }
@@ -255,9 +263,9 @@ impl Assembler {
         let (mut relocations, mut jumps, mut reads) = (Vec::new(), Vec::new(), Vec::new());
         for (item, end) in items.iter().zip(ends) {
             match *item {
-                Item::Code(ref range) => code.extend_from_slice(&encoded[range.clone()]),
-                Item::Label(label) => self.labels[label] = code.len(),
-                Item::Jump(flags, label) => {
+                Fragment::Code(ref range) => code.extend_from_slice(&encoded[range.clone()]),
+                Fragment::Label(label) => self.labels[label] = code.len(),
+                Fragment::Jump(flags, label) => {
                     let short = bounds[label].abs_diff(end) <= i8::MAX as usize;
                     match (flags, short) {
                         (Some(flags), true) => code.extend([0x70 + flags.0, 0]),
@@ -267,9 +275,9 @@ impl Assembler {
                     }
                     jumps.push((code.len(), if short { 1 } else { 4 }, label));
                 }
-                Item::Align => pad(&mut code, LOOP_ALIGNMENT),
-                Item::Pool { entry, back } => reads.push((code.len(), back, entry)),
-                Item::Global(global) => {
+                Fragment::Align => pad(&mut code, LOOP_ALIGNMENT),
+                Fragment::Pool { entry, back } => reads.push((code.len(), back, entry)),
+                Fragment::Global(global) => {
                     let offset = code.len() as u32 - 4;
                     relocations.push(Relocation { offset, kind: Reloc::X86PCRel4, global, addend: -4 })
                 }

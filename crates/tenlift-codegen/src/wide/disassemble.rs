@@ -1,4 +1,4 @@
-//! Machine code as text, decoded from the bytes that run. Jump targets become labels and constants their values, so
+//! Selected code as text, decoded from the bytes that run. Jump targets become labels and constants their values, so
 //! the text holds no address and is the same on every run.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,9 +11,9 @@ use iced_x86::{
 use super::assemble::Assembled;
 
 /// The names of addresses.
-struct Names(BTreeMap<u64, String>);
+struct AddressNames(BTreeMap<u64, String>);
 
-impl SymbolResolver for Names {
+impl SymbolResolver for AddressNames {
     fn symbol(
         &mut self,
         instruction: &Instruction,
@@ -48,7 +48,7 @@ pub fn disassemble(function: &Assembled, vector_bytes: usize) -> String {
         names.insert((start + number * vector_bytes) as u64, format!("constant{number}"));
     }
 
-    let mut formatter = IntelFormatter::with_options(Some(Box::new(Names(names.clone()))), None);
+    let mut formatter = IntelFormatter::with_options(Some(Box::new(AddressNames(names.clone()))), None);
     let options = formatter.options_mut();
     options.set_number_base(iced_x86::NumberBase::Decimal);
     options.set_space_after_operand_separator(true);

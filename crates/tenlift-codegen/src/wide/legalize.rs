@@ -1,5 +1,8 @@
-//! Rewrites what AVX2 has no instruction for in terms of what it has. This works on the IR, so that the builder shares
-//! the pieces and lifts them out of loops.
+//! Rewrites what the tier has no instruction for in terms of what it has. This works on the IR, so that the builder
+//! shares the pieces and lifts them out of loops. AVX2, for one, has no minimum of 64-bit lanes:
+//! ```text
+//! c: i64x4 = min a, b   ->  less = lt a, b;  c = select less, a, b
+//! ```
 
 use crate::ir::{
     Address, BinaryOp, Builder, Condition, Conversion, Extent, Function, Inst, Lane, Storage, Type, UnaryOp, Value,

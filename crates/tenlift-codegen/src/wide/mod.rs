@@ -1,17 +1,17 @@
-//! The AVX2 tier: an x86-64 back end for the vector IR, because Cranelift stops at 128 bits.
+//! The wide emitter: an x86-64 back end for the vector IR, because Cranelift stops at 128 bits.
 //!
-//! It knows instructions and never ops, and takes every instruction of the IR. Four passes, each linear in the size of
-//! the function: `legalize` rewrites what AVX2 lacks, `select` picks instructions and folds operands into them,
-//! `allocate` gives out registers, and `assemble` encodes. Instructions stay in the order in which they were written.
+//! It knows instructions and never ops. A function goes through four passes, each linear in its size: [`legalize`],
+//! [`select`], [`allocate`] and [`assemble`]. None of them reorders instructions. They take widths and registers from
+//! the function's target, and vector instructions from the tier's [`Tables`]. `docs/emitter.md` says how to add a tier.
 
 mod allocate;
 mod assemble;
 mod avx2;
 mod disassemble;
 mod legalize;
-mod machine;
 mod registers;
 mod select;
+mod steps;
 mod tables;
 
 use tenlift_core::{Result, Tier};

@@ -5,7 +5,7 @@ use std::ops::{BitAnd, BitOr, Sub};
 use iced_x86::Register;
 use tenlift_core::Target;
 
-use super::machine::{Class, View};
+use super::steps::{Class, Width};
 
 const GENERAL: u8 = 16;
 /// The most vector registers that any x86-64 processor has. The target says how many of them to use.
@@ -41,17 +41,17 @@ impl Physical {
     }
 
     /// The encoder's name for this much of the register.
-    pub fn named(self, view: View) -> Register {
+    pub fn named(self, width: Width) -> Register {
         let number = u32::from(self.0);
-        match view {
+        match width {
             // The encoder lists `ah` to `bh` after the first four.
-            View::Byte => Register::AL + if number < 4 { number } else { number + 4 },
-            View::Word => Register::AX + number,
-            View::Dword => Register::EAX + number,
-            View::Qword => Register::RAX + number,
-            View::Xmm => Register::XMM0 + (number - u32::from(GENERAL)),
-            View::Ymm => Register::YMM0 + (number - u32::from(GENERAL)),
-            View::Zmm => Register::ZMM0 + (number - u32::from(GENERAL)),
+            Width::Byte => Register::AL + if number < 4 { number } else { number + 4 },
+            Width::Word => Register::AX + number,
+            Width::Dword => Register::EAX + number,
+            Width::Qword => Register::RAX + number,
+            Width::Xmm => Register::XMM0 + (number - u32::from(GENERAL)),
+            Width::Ymm => Register::YMM0 + (number - u32::from(GENERAL)),
+            Width::Zmm => Register::ZMM0 + (number - u32::from(GENERAL)),
         }
     }
 }
@@ -106,26 +106,16 @@ impl FromIterator<Physical> for Set {
     }
 }
 
-impl BitAnd for Set {
-    type Output = Set;
+macro_rules! operators {
+    ($($name:ident $method:ident $bits:expr),+) => {
+        $(impl $name for Set {
+            type Output = Set;
 
-    fn bitand(self, other: Set) -> Set {
-        Set(self.0 & other.0)
-    }
+            fn $method(self, other: Set) -> Set {
+                Set($bits(self.0, other.0))
+            }
+        })+
+    };
 }
 
-impl BitOr for Set {
-    type Output = Set;
-
-    fn bitor(self, other: Set) -> Set {
-        Set(self.0 | other.0)
-    }
-}
-
-impl Sub for Set {
-    type Output = Set;
-
-    fn sub(self, other: Set) -> Set {
-        Set(self.0 & !other.0)
-    }
-}
+operators!(BitAnd bitand u64::bitand, BitOr bitor u64::bitor, Sub sub |a: u64, b: u64| a & !b);

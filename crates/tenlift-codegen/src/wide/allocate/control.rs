@@ -1,13 +1,14 @@
-//! Where paths part and meet: one of them decides what the registers hold there, and the others are made to agree.
+//! Loops, branches and calls. Where two paths meet, the registers must hold the same on both. The head of a loop, or
+//! the first side of a branch, decides what that is, and the other path ends with the moves that make it so.
 
 use iced_x86::Code;
 
 use super::liveness::Demand;
-use super::moves::Place;
-use super::{Allocator, Home, State};
+use super::moves::Location;
+use super::{Allocator, RegisterFile, SpillSlot};
 use crate::wide::assemble::{Argument, Label};
-use crate::wide::machine::{Class, Flags, Step, View, Virtual};
 use crate::wide::registers::{ARGUMENTS, CALLEE_SAVED, Physical, Set};
+use crate::wide::steps::{Class, Flags, MachineStep, Virtual, Width};
 
 /// The registers left for passing values in a loop that carries more than fit.
 const WORKING_REGISTERS: usize = 3;
@@ -15,7 +16,7 @@ const WORKING_REGISTERS: usize = 3;
 /// A loop whose end has not been reached.
 pub struct OpenLoop {
     /// The registers at the start of each iteration, and after the last.
-    pub head: State,
+    pub head: RegisterFile,
     /// Those of them that hold the loop's parameters.
     pub carried: Set,
     pub end: u32,
@@ -28,8 +29,8 @@ pub struct OpenBranch {
     pub middle: u32,
     pub end: u32,
     /// The registers where the sides meet, once the first side has settled them.
-    pub join: Option<State>,
-    start: State,
+    pub join: Option<RegisterFile>,
+    start: RegisterFile,
     cold: bool,
     second: Label,
     after: Label,
@@ -38,12 +39,12 @@ pub struct OpenBranch {
 impl Allocator<'_> {
     pub(super) fn enter_loop(&mut self, first: &[(Virtual, Virtual)], skip: Option<Flags>) {
         let demand = self.liveness.loops.remove(&self.position).expect("every loop has been measured");
-        let mut head = State::empty();
+        let mut head = RegisterFile::empty();
         for class in [Class::General, Class::Vector] {
-            self.deal(class, first, &demand, &mut head);
+            self.choose_head(class, first, &demand, &mut head);
         }
         let carried = first.iter().filter_map(|&(parameter, _)| self.targets[parameter]).collect();
-        self.conform(&head, first);
+        self.move_to(&head, first);
         let (top, after) = (self.assembler.label(), self.assembler.label());
         if let Some(flags) = skip {
             self.assembler.jump(Some(flags), after);
@@ -57,8 +58,8 @@ impl Allocator<'_> {
     }
 
     /// Decides what the registers of `class` hold at the head of a loop.
-    fn deal(&mut self, class: Class, first: &[(Virtual, Virtual)], demand: &Demand, head: &mut State) {
-        let all = Set::allocatable(class, &self.machine.target);
+    fn choose_head(&mut self, class: Class, first: &[(Virtual, Virtual)], demand: &Demand, head: &mut RegisterFile) {
+        let all = Set::allocatable(class, &self.selected.target);
         let parameters: Vec<_> = first.iter().copied().filter(|copy| self.class(copy.0) == class).collect();
         let pressure = demand.pressure[class as usize].max(parameters.len());
         let invariants = demand.invariants.iter().map(|&(value, _)| value);
@@ -76,8 +77,8 @@ impl Allocator<'_> {
             kept.truncate(if demand.has_call { 0 } else { room.saturating_sub(1) });
         }
 
-        // Whatever can stay where it is does so before the others choose. In a crowded loop the values from outside
-        // are stored first, so that evicting one costs nothing there.
+        // Values that are in registers keep them, and the others get what is left. If not everything fits, values from
+        // outside are also stored before the loop, so that the loop can take their registers without a store.
         let mut homeless = Vec::new();
         for value in kept {
             match self.register_of(value) {
@@ -89,13 +90,13 @@ impl Allocator<'_> {
         let mut unplaced = Vec::new();
         for (position, &(parameter, source)) in parameters.iter().enumerate() {
             match self.register_of(source).filter(|&register| !head.occupied.has(register)) {
-                _ if position >= in_registers => self.settle(head, parameter, None),
-                Some(register) => self.settle(head, parameter, Some(register)),
+                _ if position >= in_registers => self.assign(head, parameter, None),
+                Some(register) => self.assign(head, parameter, Some(register)),
                 None => unplaced.push(parameter),
             }
         }
         for parameter in unplaced {
-            self.settle(head, parameter, self.spare(head, class));
+            self.assign(head, parameter, self.spare(head, class));
         }
         for value in homeless {
             head.put(self.spare(head, class).expect("there is room for what is kept"), value, true);
@@ -103,29 +104,29 @@ impl Allocator<'_> {
     }
 
     /// A register that `state` leaves empty, and if possible one that an outer loop has no plans for.
-    fn spare(&self, state: &State, class: Class) -> Option<Physical> {
-        let free = Set::allocatable(class, &self.machine.target) - state.occupied;
+    fn spare(&self, state: &RegisterFile, class: Class) -> Option<Physical> {
+        let free = Set::allocatable(class, &self.selected.target) - state.occupied;
         (free - self.state.occupied - self.carried()).cheapest().or(free.cheapest())
     }
 
-    /// Gives a parameter or a result its register in `state`, or else a home that outlasts its reads.
-    fn settle(&mut self, state: &mut State, value: Virtual, register: Option<Physical>) {
+    /// Gives a loop parameter or a branch result `register` in `state`, or else a home of its own to be copied to.
+    fn assign(&mut self, state: &mut RegisterFile, value: Virtual, register: Option<Physical>) {
         self.targets[value] = register;
         match register {
             Some(register) => state.put(register, value, false),
-            None => self.homes[value] = Some(Home { offset: self.new_home(self.class(value)), owned: false }),
+            None => self.homes[value] = Some(SpillSlot { offset: self.new_home(self.class(value)), owned: false }),
         }
     }
 
     pub(super) fn repeat(&mut self, next: &[(Virtual, Virtual)], again: Flags, results: &[Virtual]) {
         let OpenLoop { mut head, top, after, .. } = self.loops.pop().expect("loops are nested");
-        self.conform(&head, next);
+        self.move_to(&head, next);
         self.assembler.jump(Some(again), top);
         self.assembler.place(after);
         for (&(parameter, _), &result) in next.iter().zip(results) {
             match self.targets[parameter] {
                 Some(register) => head.put(register, result, false),
-                None => self.homes[result] = self.homes[parameter].take().map(|home| Home { owned: true, ..home }),
+                None => self.homes[result] = self.homes[parameter].take().map(|home| SpillSlot { owned: true, ..home }),
             }
         }
         self.resume(head);
@@ -141,7 +142,7 @@ impl Allocator<'_> {
 
     pub(super) fn begin_second_side(&mut self, copies: &[(Virtual, Virtual)]) {
         let &OpenBranch { start, cold, second, after, .. } = self.branches.last().expect("branches are nested");
-        let mut join = State::empty();
+        let mut join = RegisterFile::empty();
         for (register, value) in self.state.entries() {
             // The other side should not have to fetch what only this one needed.
             let clean = self.state.clean.has(register);
@@ -152,15 +153,15 @@ impl Allocator<'_> {
         let mut unplaced = Vec::new();
         for &(result, source) in copies {
             match self.register_of(source).filter(|&register| !join.occupied.has(register)) {
-                Some(register) => self.settle(&mut join, result, Some(register)),
+                Some(register) => self.assign(&mut join, result, Some(register)),
                 None => unplaced.push(result),
             }
         }
         for result in unplaced {
             let register = self.spare(&join, self.class(result));
-            self.settle(&mut join, result, register);
+            self.assign(&mut join, result, register);
         }
-        self.conform(&join, copies);
+        self.move_to(&join, copies);
 
         if cold {
             self.assembler.place(after);
@@ -176,9 +177,9 @@ impl Allocator<'_> {
     pub(super) fn end_branch(&mut self, copies: &[(Virtual, Virtual)]) {
         let OpenBranch { join, cold, after, .. } = self.branches.pop().expect("branches are nested");
         let join = join.expect("the first side has ended");
-        let returned = matches!(self.machine.steps[self.position as usize - 1], Step::Return(_));
+        let returned = matches!(self.selected.steps[self.position as usize - 1], MachineStep::Return(_));
         if !returned {
-            self.conform(&join, copies);
+            self.move_to(&join, copies);
         }
         if cold {
             self.assembler.end_cold((!returned).then_some(after));
@@ -186,27 +187,27 @@ impl Allocator<'_> {
             self.assembler.place(after);
         }
         for &(result, _) in copies {
-            self.homes[result] = self.homes[result].map(|home| Home { owned: true, ..home });
+            self.homes[result] = self.homes[result].map(|home| SpillSlot { owned: true, ..home });
         }
         self.resume(join);
     }
 
     /// Moves everything to where `target` has it, doing `copies` on the way. The current state is then out of date.
-    fn conform(&mut self, target: &State, copies: &[(Virtual, Virtual)]) {
+    fn move_to(&mut self, target: &RegisterFile, copies: &[(Virtual, Virtual)]) {
         let mut moves = Vec::new();
         let mut copied = Set::EMPTY;
         for &(destination, source) in copies {
             let place = match self.targets[destination] {
                 Some(register) => {
                     copied = copied.with(register, true);
-                    Place::Register(register)
+                    Location::Register(register)
                 }
-                None => Place::Frame(self.home(destination), self.class(destination)),
+                None => Location::Frame(self.home(destination), self.class(destination)),
             };
             moves.push((place, self.place_of(source)));
         }
         for (register, value) in target.entries().filter(|entry| !copied.has(entry.0)) {
-            moves.push((Place::Register(register), self.place_of(value)));
+            moves.push((Location::Register(register), self.place_of(value)));
         }
         for (register, value) in self.state.entries() {
             let wanted_at_home = match target.find(value) {
@@ -214,7 +215,7 @@ impl Allocator<'_> {
                 None => self.is_alive(value),
             };
             if wanted_at_home && !self.state.clean.has(register) {
-                moves.push((Place::Frame(self.home(value), register.class()), Place::Register(register)));
+                moves.push((Location::Frame(self.home(value), register.class()), Location::Register(register)));
             }
         }
         self.used = self.used | target.occupied;
@@ -226,9 +227,9 @@ impl Allocator<'_> {
         let mut moves = Vec::new();
         for &argument in arguments {
             let register = if self.class(argument) == Class::General { general.next() } else { vector.next() };
-            moves.push((Place::Register(register.expect("a call has few arguments")), self.place_of(argument)));
+            moves.push((Location::Register(register.expect("a call has few arguments")), self.place_of(argument)));
         }
-        moves.push((Place::Register(Physical::R11), self.place_of(function)));
+        moves.push((Location::Register(Physical::R11), self.place_of(function)));
         for register in (self.state.occupied - CALLEE_SAVED).iter() {
             match self.state.holder(register) {
                 Some(value) if self.is_alive(value) => self.evict(register),
@@ -240,12 +241,12 @@ impl Allocator<'_> {
         // The callee may use the older 128-bit instructions, which are slow while the upper halves hold anything.
         self.assembler.emit(Code::VEX_Vzeroupper, &[]);
         self.needs_frame = true;
-        self.assembler.emit(Code::Call_rm64, &[Argument::Register(Physical::R11.named(View::Qword))]);
+        self.assembler.emit(Code::Call_rm64, &[Argument::Register(Physical::R11.named(Width::Qword))]);
         match result {
             Some(result) if self.class(result) == Class::Vector => self.put(Physical::vector(0), result, false),
             Some(result) => {
                 let register = self.acquire(result);
-                self.transfer(Place::Register(register), Place::Register(Physical::RAX));
+                self.transfer(Location::Register(register), Location::Register(Physical::RAX));
                 self.put(register, result, false);
             }
             None => {}
@@ -253,7 +254,7 @@ impl Allocator<'_> {
     }
 
     pub(super) fn leave(&mut self, status: Virtual) {
-        self.transfer(Place::Register(Physical::RAX), self.place_of(status));
+        self.transfer(Location::Register(Physical::RAX), self.place_of(status));
         self.assembler.jump(None, self.exit);
     }
 }

@@ -1,9 +1,10 @@
-//! Where each virtual register is read, and what each loop asks of the registers.
+//! Where each virtual register is read, and what each loop asks of the registers. In `loop { s += x[i] * k }`, the
+//! loop's own values are `s`, `i` and the loaded `x[i]`, and its invariants are `k`, the address `x` and the end.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
 
-use crate::wide::machine::{Machine, Step, Virtual};
+use crate::wide::steps::{MachineStep, Selected, Virtual};
 
 /// How many times more a read counts for each loop around it.
 const LOOP_WEIGHT: u32 = 8;
@@ -15,7 +16,7 @@ const REGISTER_WEIGHT: u32 = 3;
 pub struct Demand {
     /// The position of the loop's last step.
     pub end: u32,
-    /// The values from outside that the loop reads, with the worth of a register to each, the worthiest first.
+    /// The values from outside that the loop reads, with a weighted count of the reads, the highest first.
     pub invariants: Vec<(Virtual, u32)>,
     /// For each class, the most values that the loop itself has alive at once.
     pub pressure: [usize; 2],
@@ -44,7 +45,8 @@ pub struct Liveness {
 }
 
 /// A loop whose end has not been reached.
-struct OpenLoop {
+#[derive(Default)]
+struct MeasuredLoop {
     start: u32,
     /// How many cold sides stand around the loop.
     coldness: usize,
@@ -53,46 +55,41 @@ struct OpenLoop {
 }
 
 impl Liveness {
-    pub fn new(machine: &Machine) -> Liveness {
+    pub fn new(selected: &Selected) -> Liveness {
         let mut liveness = Liveness {
-            reads: Vec::with_capacity(2 * machine.steps.len()),
+            reads: Vec::with_capacity(2 * selected.steps.len()),
             positions: Vec::new(),
-            pending: vec![(0, 0); machine.registers.len()],
-            born: SecondaryMap::with_capacity(machine.registers.len()),
-            lasts: SecondaryMap::with_capacity(machine.registers.len()),
+            pending: vec![(0, 0); selected.registers.len()],
+            born: SecondaryMap::with_capacity(selected.registers.len()),
+            lasts: SecondaryMap::with_capacity(selected.registers.len()),
             loops: FxHashMap::default(),
             sides: FxHashMap::default(),
             destinations: SecondaryMap::new(),
         };
-        let coldness = liveness.collect(machine);
-        liveness.group();
-        liveness.measure(machine, &coldness);
+        let coldness = liveness.collect(selected);
+        liveness.group_by_register();
+        liveness.measure(selected, &coldness);
         liveness
     }
 
     /// Lists the reads, and returns how many cold sides stand around each step.
-    fn collect(&mut self, machine: &Machine) -> Vec<usize> {
-        let mut loops: Vec<OpenLoop> = Vec::new();
+    fn collect(&mut self, selected: &Selected) -> Vec<usize> {
+        let mut loops: Vec<MeasuredLoop> = Vec::new();
         let mut branches = Vec::new();
-        let (mut coldness, mut all) = (0, Vec::with_capacity(machine.steps.len()));
-        for (position, step) in (0..).zip(&machine.steps) {
+        let (mut coldness, mut all) = (0, Vec::with_capacity(selected.steps.len()));
+        for (position, step) in (0..).zip(&selected.steps) {
             all.push(coldness);
             step.for_each_read(|register, from_memory| {
                 // A constant that is only copied can be made in place just as cheaply.
-                let copied = !matches!(step, Step::Operation(_)) && machine.registers[register].is_constant();
+                let copied = !matches!(step, MachineStep::Operation(_)) && selected.registers[register].is_constant();
                 let weight = if from_memory { u32::from(!copied) } else { REGISTER_WEIGHT };
                 self.read(loops.last_mut(), position, coldness, register, weight)
             });
             step.for_each_written(|register| self.born[register] = position + 1);
             match step {
-                Step::Loop { .. } => loops.push(OpenLoop {
-                    start: position,
-                    coldness,
-                    weights: FxHashMap::default(),
-                    demand: Demand::default(),
-                }),
-                Step::Repeat { next, .. } => {
-                    let OpenLoop { start, weights, mut demand, .. } = loops.pop().expect("loops are nested");
+                MachineStep::Loop { .. } => loops.push(MeasuredLoop { start: position, coldness, ..<_>::default() }),
+                MachineStep::Repeat { next, .. } => {
+                    let MeasuredLoop { start, weights, mut demand, .. } = loops.pop().expect("loops are nested");
                     demand.end = position;
                     demand.invariants = weights.into_iter().collect();
                     demand.invariants.sort_unstable_by_key(|&(register, weight)| (std::cmp::Reverse(weight), register));
@@ -105,33 +102,40 @@ impl Liveness {
                         outer.demand.has_loop = true;
                     }
                     self.loops.insert(start, demand);
-                    self.direct(next, start);
+                    self.note_destinations(next, start);
                 }
-                &Step::If { cold, .. } => branches.push((position, position, cold)),
-                Step::Else(copies) => {
+                &MachineStep::If { cold, .. } => branches.push((position, position, cold)),
+                MachineStep::Else(copies) => {
                     let (start, middle, cold) = branches.last_mut().expect("branches are nested");
                     *middle = position;
                     coldness += usize::from(*cold);
-                    self.direct(copies, *start);
+                    self.note_destinations(copies, *start);
                 }
-                Step::EndIf(copies) => {
+                MachineStep::EndIf(copies) => {
                     let (start, middle, cold) = branches.pop().expect("branches are nested");
                     coldness -= usize::from(cold);
                     self.sides.insert(start, (middle, position));
-                    self.direct(copies, start);
+                    self.note_destinations(copies, start);
                 }
-                Step::Call { .. } => {
+                MachineStep::Call { .. } => {
                     if let Some(inner) = loops.last_mut().filter(|inner| inner.coldness == coldness) {
                         inner.demand.has_call = true;
                     }
                 }
-                Step::Operation(_) | Step::Return(_) | Step::ReserveRdx(_) => {}
+                MachineStep::Operation(_) | MachineStep::Return(_) | MachineStep::ReserveRdx(_) => {}
             }
         }
         all
     }
 
-    fn read(&mut self, inner: Option<&mut OpenLoop>, position: u32, coldness: usize, register: Virtual, weight: u32) {
+    fn read(
+        &mut self,
+        inner: Option<&mut MeasuredLoop>,
+        position: u32,
+        coldness: usize,
+        register: Virtual,
+        weight: u32,
+    ) {
         self.reads.push((position, register));
         self.lasts[register] = position;
         if let Some(inner) = inner.filter(|inner| self.born[register] <= inner.start) {
@@ -141,13 +145,13 @@ impl Liveness {
     }
 
     /// Notes where the values that are defined after `start` are going.
-    fn direct(&mut self, copies: &[(Virtual, Virtual)], start: u32) {
+    fn note_destinations(&mut self, copies: &[(Virtual, Virtual)], start: u32) {
         for &(destination, source) in copies.iter().filter(|copy| self.born[copy.1] > start + 1) {
             self.destinations[source] = Some(destination);
         }
     }
 
-    fn group(&mut self) {
+    fn group_by_register(&mut self) {
         self.reads.iter().for_each(|&(_, register)| self.pending[register.index()].1 += 1);
         let mut total = 0;
         for range in &mut self.pending {
@@ -162,25 +166,25 @@ impl Liveness {
     }
 
     /// Finds each loop's pressure: the most values alive at any of its steps, less those that merely pass through it.
-    fn measure(&mut self, machine: &Machine, coldness: &[usize]) {
-        let mut deaths = vec![[0usize; 2]; machine.steps.len()];
+    fn measure(&mut self, selected: &Selected, coldness: &[usize]) {
+        let mut deaths = vec![[0usize; 2]; selected.steps.len()];
         let mut alive = [0usize; 2];
         // For each open loop: its start, what passes through it, and the most that has been alive.
         let mut open: Vec<(u32, [usize; 2], [usize; 2])> = Vec::new();
-        for (position, step) in machine.steps.iter().enumerate() {
+        for (position, step) in selected.steps.iter().enumerate() {
             alive = [0, 1].map(|class| alive[class] - deaths[position][class]);
-            if let Step::Loop { .. } = step {
+            if let MachineStep::Loop { .. } = step {
                 open.push((position as u32, alive, alive));
             }
             let mut finished = None;
-            if let Step::Repeat { .. } = step {
+            if let MachineStep::Repeat { .. } = step {
                 let (start, through, most) = open.pop().expect("loops are nested");
                 self.loops.entry(start).or_default().pressure = [0, 1].map(|class| most[class] - through[class]);
                 finished = Some(most);
             }
             step.for_each_written(|register| {
                 if let Some(last) = self.last_read(register).filter(|&last| last as usize > position) {
-                    let class = machine.registers[register].class() as usize;
+                    let class = selected.registers[register].class() as usize;
                     alive[class] += 1;
                     deaths[last as usize][class] += 1;
                 }

@@ -1,9 +1,14 @@
-//! Register allocation, in one pass that emits as it goes.
-//!
-//! Within straight code, the value that is needed last gives up its register. At the head of a loop the registers are
-//! dealt anew: the loop's own values come first, then those it reads from outside by how often, and whatever only
-//! passes through waits in memory. So the innermost loops get the registers, and their spills happen outside them.
-//! A value that is alive and in no register is always in its home in the frame, unless it is a constant.
+//! Gives each virtual register a real one, in one pass that emits as it goes. With two to give, and `a` needed last:
+//! ```text
+//! vmovups a, [p]   ->  vmovups ymm0, [rdi]
+//! vmovups b, [q]       vmovups ymm1, [rsi]
+//! vmulps c, b, b       vmovaps [rsp+128], ymm0;  vmulps ymm0, ymm1, ymm1
+//! vaddps d, c, b       vaddps ymm0, ymm0, ymm1
+//! vaddps e, d, a       vaddps ymm0, ymm0, [rsp+128]
+//! ```
+//! At the head of a loop the registers are given out anew: first to the loop's own values, then to those that it reads
+//! most often. What only passes through waits in memory, so inner loops do not spill. A value that is alive and in no
+//! register is always in its *home*, a [`SpillSlot`] in the frame, unless it is a constant.
 
 mod control;
 mod liveness;
@@ -15,25 +20,25 @@ use cranelift_entity::packed_option::PackedOption;
 
 use self::control::{OpenBranch, OpenLoop};
 use self::liveness::Liveness;
-use self::moves::Place;
+use self::moves::Location;
 use super::assemble::{Assembler, Frame, Label};
-use super::machine::{Class, Machine, Step, Virtual, frame};
 use super::registers::{ARGUMENTS, CALLEE_SAVED, Physical, Set};
+use super::steps::{Class, MachineStep, Selected, Virtual, frame};
 
-/// Emits the body of `machine`, and returns the frame that it needs.
-pub fn allocate(machine: &Machine, assembler: &mut Assembler) -> Frame {
+/// Emits the body of `selected`, and returns the frame that it needs.
+pub fn allocate(selected: &Selected, assembler: &mut Assembler) -> Frame {
     let mut allocator = Allocator {
-        machine,
+        selected,
         exit: assembler.label(),
         assembler,
-        liveness: Liveness::new(machine),
+        liveness: Liveness::new(selected),
         position: 0,
-        state: State::empty(),
-        residence: SecondaryMap::with_capacity(machine.registers.len()),
+        state: RegisterFile::empty(),
+        residence: SecondaryMap::with_capacity(selected.registers.len()),
         homes: SecondaryMap::new(),
         vacant: [Vec::new(), Vec::new()],
-        frame_bytes: machine.frame_bytes,
-        needs_frame: machine.frame_bytes > frame::SLOTS * machine.target.vector_bytes as i32,
+        frame_bytes: selected.frame_bytes,
+        needs_frame: selected.frame_bytes > frame::SLOTS * selected.target.vector_bytes as i32,
         used: Set::EMPTY,
         reserved: Set::EMPTY,
         locked: Set::EMPTY,
@@ -48,16 +53,16 @@ pub fn allocate(machine: &Machine, assembler: &mut Assembler) -> Frame {
 
 /// What the registers hold at some point.
 #[derive(Clone, Copy)]
-struct State {
+struct RegisterFile {
     holders: [PackedOption<Virtual>; Physical::COUNT],
     occupied: Set,
-    /// The registers whose values are also in their homes, or are constants.
+    /// The registers that can be emptied without a store: their values are also in their homes, or are constants.
     clean: Set,
 }
 
-impl State {
-    fn empty() -> State {
-        State { holders: [None.into(); Physical::COUNT], occupied: Set::EMPTY, clean: Set::EMPTY }
+impl RegisterFile {
+    fn empty() -> RegisterFile {
+        RegisterFile { holders: [None.into(); Physical::COUNT], occupied: Set::EMPTY, clean: Set::EMPTY }
     }
 
     fn holder(&self, register: Physical) -> Option<Virtual> {
@@ -87,23 +92,23 @@ impl State {
 
 /// A value's place in the frame.
 #[derive(Clone, Copy)]
-struct Home {
+struct SpillSlot {
     offset: i32,
     /// Whether the place is given up when the value dies. That of a loop's parameter lasts until the loop ends.
     owned: bool,
 }
 
 struct Allocator<'a> {
-    machine: &'a Machine,
+    selected: &'a Selected,
     assembler: &'a mut Assembler,
     /// The start of the epilogue.
     exit: Label,
     liveness: Liveness,
     position: u32,
-    state: State,
+    state: RegisterFile,
     /// The register that each value was last put in. It is still there only if `state` agrees.
     residence: SecondaryMap<Virtual, Option<Physical>>,
-    homes: SecondaryMap<Virtual, Option<Home>>,
+    homes: SecondaryMap<Virtual, Option<SpillSlot>>,
     /// For each class, the homes that no value has.
     vacant: [Vec<i32>; 2],
     frame_bytes: i32,
@@ -121,30 +126,30 @@ struct Allocator<'a> {
 
 impl Allocator<'_> {
     fn run(&mut self) {
-        let machine = self.machine;
-        for (&parameter, register) in machine.parameters.iter().zip(ARGUMENTS) {
+        let selected = self.selected;
+        for (&parameter, register) in selected.parameters.iter().zip(ARGUMENTS) {
             if self.liveness.last_read(parameter).is_some() {
                 self.put(register, parameter, false);
             }
         }
         let reads = std::mem::take(&mut self.liveness.reads);
         let mut rest = reads.as_slice();
-        for (position, step) in (0..).zip(&machine.steps) {
+        for (position, step) in (0..).zip(&selected.steps) {
             self.position = position;
             let here;
             (here, rest) = rest.split_at(rest.iter().take_while(|read| read.0 == position).count());
             // From here on, liveness answers for the point after this step.
             here.iter().for_each(|&(_, value)| self.liveness.pass(value));
             match step {
-                Step::Operation(operation) => self.operation(operation),
-                Step::Loop { first, skip } => self.enter_loop(first, *skip),
-                Step::Repeat { next, again, results } => self.repeat(next, *again, results),
-                Step::If { second, cold } => self.begin_branch(*second, *cold),
-                Step::Else(copies) => self.begin_second_side(copies),
-                Step::EndIf(copies) => self.end_branch(copies),
-                Step::Call { function, arguments, result } => self.call(*function, arguments, *result),
-                Step::Return(status) => self.leave(*status),
-                Step::ReserveRdx(reserve) => self.reserve(Physical::RDX, *reserve),
+                MachineStep::Operation(operation) => self.operation(operation),
+                MachineStep::Loop { first, skip } => self.enter_loop(first, *skip),
+                MachineStep::Repeat { next, again, results } => self.repeat(next, *again, results),
+                MachineStep::If { second, cold } => self.begin_branch(*second, *cold),
+                MachineStep::Else(copies) => self.begin_second_side(copies),
+                MachineStep::EndIf(copies) => self.end_branch(copies),
+                MachineStep::Call { function, arguments, result } => self.call(*function, arguments, *result),
+                MachineStep::Return(status) => self.leave(*status),
+                MachineStep::ReserveRdx(reserve) => self.reserve(Physical::RDX, *reserve),
             }
             self.locked = Set::EMPTY;
             here.iter().for_each(|&(_, value)| self.release_if_dead(value));
@@ -169,11 +174,11 @@ impl Allocator<'_> {
     }
 
     fn class(&self, value: Virtual) -> Class {
-        self.machine.registers[value].class()
+        self.selected.registers[value].class()
     }
 
     fn is_constant(&self, value: Virtual) -> bool {
-        self.machine.registers[value].is_constant()
+        self.selected.registers[value].is_constant()
     }
 
     fn register_of(&self, value: Virtual) -> Option<Physical> {
@@ -187,8 +192,8 @@ impl Allocator<'_> {
     }
 
     /// Takes `state` as the current one, without the values that are dead.
-    fn resume(&mut self, state: State) {
-        self.state = State::empty();
+    fn resume(&mut self, state: RegisterFile) {
+        self.state = RegisterFile::empty();
         for (register, value) in state.entries() {
             if self.is_alive(value) {
                 self.put(register, value, state.clean.has(register));
@@ -200,7 +205,7 @@ impl Allocator<'_> {
         if let Some(register) = self.register_of(value).filter(|_| !self.is_alive(value)) {
             self.state.clear(register);
         }
-        if let Some(Home { offset, owned: true }) = self.homes[value]
+        if let Some(SpillSlot { offset, owned: true }) = self.homes[value]
             && self.liveness.last_read(value).is_none()
         {
             self.homes[value] = None;
@@ -213,11 +218,11 @@ impl Allocator<'_> {
         if let Some(home) = self.homes[value] {
             return home.offset;
         }
-        // The next value of a parameter that lives in memory can go straight there, once the last has been read.
+        // A loop parameter's next value can be spilled straight to the parameter's home, once that has been read.
         let inherited = self.liveness.destinations[value]
             .filter(|&parameter| self.liveness.is_past(parameter, self.position))
             .and_then(|parameter| self.homes[parameter].filter(|home| !home.owned));
-        let home = inherited.unwrap_or_else(|| Home { offset: self.new_home(self.class(value)), owned: true });
+        let home = inherited.unwrap_or_else(|| SpillSlot { offset: self.new_home(self.class(value)), owned: true });
         self.homes[value] = Some(home);
         home.offset
     }
@@ -225,7 +230,7 @@ impl Allocator<'_> {
     fn new_home(&mut self, class: Class) -> i32 {
         self.needs_frame = true;
         if self.vacant[class as usize].is_empty() {
-            let (start, vector_bytes) = (self.frame_bytes, self.machine.target.vector_bytes);
+            let (start, vector_bytes) = (self.frame_bytes, self.selected.target.vector_bytes);
             let size = if class == Class::General { 8 } else { vector_bytes };
             self.frame_bytes += vector_bytes as i32;
             self.vacant[class as usize].extend((start..self.frame_bytes).step_by(size));
@@ -234,12 +239,12 @@ impl Allocator<'_> {
     }
 
     /// The cheapest place to read `value` from.
-    fn place_of(&self, value: Virtual) -> Place {
+    fn place_of(&self, value: Virtual) -> Location {
         match self.register_of(value) {
-            Some(register) => Place::Register(register),
-            None if self.is_constant(value) => Place::Constant(value),
+            Some(register) => Location::Register(register),
+            None if self.is_constant(value) => Location::Constant(value),
             None => {
-                Place::Frame(self.homes[value].expect("a value in no register has a home").offset, self.class(value))
+                Location::Frame(self.homes[value].expect("a value in no register has a home").offset, self.class(value))
             }
         }
     }
@@ -263,7 +268,7 @@ impl Allocator<'_> {
     }
 
     fn free(&self, class: Class) -> Set {
-        Set::allocatable(class, &self.machine.target) - self.state.occupied - self.reserved - self.locked
+        Set::allocatable(class, &self.selected.target) - self.state.occupied - self.reserved - self.locked
     }
 
     /// An empty register for `value`, for which another value may have to be spilled.
@@ -285,7 +290,7 @@ impl Allocator<'_> {
         let distance = |register: Physical| {
             let value = self.state.holder(register)?;
             let mut next = u64::from(self.next_read(value).unwrap_or(u32::MAX));
-            // What the head of the loop expects is needed at the loop's end, and nothing else from outside is.
+            // A value with no more reads in this loop is still needed at its end if the head keeps it in a register.
             if let Some(inner) = self.loops.last().filter(|inner| next >= inner.end.into()) {
                 if inner.head.find(value).is_some() {
                     next = inner.end.into();
@@ -295,14 +300,14 @@ impl Allocator<'_> {
             }
             Some((next - u64::from(self.position)) << u32::from(self.state.clean.has(register)))
         };
-        let candidates = Set::allocatable(class, &self.machine.target) - self.reserved - self.locked;
+        let candidates = Set::allocatable(class, &self.selected.target) - self.reserved - self.locked;
         candidates.iter().max_by_key(|&register| distance(register)).expect("no instruction needs every register")
     }
 
     fn evict(&mut self, register: Physical) {
         if let Some(value) = self.state.holder(register).filter(|_| !self.state.clean.has(register)) {
-            let home = Place::Frame(self.home(value), register.class());
-            self.transfer(home, Place::Register(register));
+            let home = Location::Frame(self.home(value), register.class());
+            self.transfer(home, Location::Register(register));
         }
         self.state.clear(register);
     }
@@ -311,7 +316,7 @@ impl Allocator<'_> {
         self.reserved = self.reserved.with(register, reserve);
         let Some(value) = self.state.holder(register).filter(|_| reserve) else { return };
         if let Some(other) = self.free(register.class()).cheapest() {
-            self.transfer(Place::Register(other), Place::Register(register));
+            self.transfer(Location::Register(other), Location::Register(register));
             self.put(other, value, self.state.clean.has(register));
             self.state.clear(register);
         } else {

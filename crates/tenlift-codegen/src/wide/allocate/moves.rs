@@ -5,13 +5,13 @@ use iced_x86::Code::{self, *};
 use super::Allocator;
 use crate::ir::{BinaryOp, Lane, Type};
 use crate::wide::assemble::Argument;
-use crate::wide::machine::{Class, Content, View, Virtual, frame};
 use crate::wide::registers::Physical;
+use crate::wide::steps::{Class, Content, Virtual, Width, frame};
 use crate::wide::tables::Row;
 
 /// Where a value can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Location {
     Register(Physical),
     Frame(i32, Class),
     Constant(Virtual),
@@ -19,7 +19,7 @@ pub enum Place {
 
 impl Allocator<'_> {
     /// Makes all the moves, each a destination and a source, as if at once.
-    pub(super) fn transfer_all(&mut self, mut moves: Vec<(Place, Place)>) {
+    pub(super) fn transfer_all(&mut self, mut moves: Vec<(Location, Location)>) {
         moves.retain(|(to, from)| to != from);
         while !moves.is_empty() {
             let (before, mut position) = (moves.len(), 0);
@@ -35,9 +35,9 @@ impl Allocator<'_> {
                 // Only cycles are left. Setting one value aside opens its cycle, which is done before the next is.
                 let blocked = moves[0].0;
                 let class = match blocked {
-                    Place::Register(register) => register.class(),
-                    Place::Frame(_, class) => class,
-                    Place::Constant(value) => self.class(value),
+                    Location::Register(register) => register.class(),
+                    Location::Frame(_, class) => class,
+                    Location::Constant(value) => self.class(value),
                 };
                 let aside = self.fixed_place(frame::CYCLE, class);
                 self.needs_frame = true;
@@ -48,74 +48,74 @@ impl Allocator<'_> {
     }
 
     /// All of a register of `class`.
-    pub(super) fn whole(&self, class: Class) -> View {
-        if class == Class::General { View::Qword } else { View::vector(self.machine.target.vector_bytes) }
+    pub(super) fn whole(&self, class: Class) -> Width {
+        if class == Class::General { Width::Qword } else { Width::vector(self.selected.target.vector_bytes) }
     }
 
     /// The tier's instruction for `row` on whole vector registers.
     fn code(&self, row: Row) -> Code {
-        self.machine.tables.code(row, Type::vector(Lane::I32, self.machine.target.vector_bytes))
+        self.selected.tables.code(row, Type::vector(Lane::I32, self.selected.target.vector_bytes))
     }
 
     /// One of the fixed places at the start of the [`frame`].
-    fn fixed_place(&self, position: i32, class: Class) -> Place {
-        Place::Frame(position * self.machine.target.vector_bytes as i32, class)
+    fn fixed_place(&self, position: i32, class: Class) -> Location {
+        Location::Frame(position * self.selected.target.vector_bytes as i32, class)
     }
 
-    pub(super) fn transfer(&mut self, to: Place, from: Place) {
+    pub(super) fn transfer(&mut self, to: Location, from: Location) {
         let whole = |register: Physical| Argument::Register(register.named(self.whole(register.class())));
         let code = |register: Physical, general, row| match register.class() {
             Class::General => general,
             Class::Vector => self.code(row),
         };
         let (code, arguments) = match (to, from) {
-            (Place::Register(to), Place::Register(from)) => {
+            (Location::Register(to), Location::Register(from)) => {
                 (code(to, Mov_r64_rm64, Row::Copy), [whole(to), whole(from)])
             }
-            (Place::Register(to), Place::Frame(offset, _)) => {
+            (Location::Register(to), Location::Frame(offset, _)) => {
                 (code(to, Mov_r64_rm64, Row::Copy), [whole(to), Argument::frame(offset)])
             }
-            (Place::Frame(offset, _), Place::Register(from)) => {
+            (Location::Frame(offset, _), Location::Register(from)) => {
                 (code(from, Mov_rm64_r64, Row::Spill), [Argument::frame(offset), whole(from)])
             }
-            (Place::Register(to), Place::Constant(value)) => return self.materialize(to, value),
-            (Place::Frame(_, Class::General), _) => {
-                self.transfer(Place::Register(Physical::RAX), from);
-                return self.transfer(to, Place::Register(Physical::RAX));
+            (Location::Register(to), Location::Constant(value)) => return self.materialize(to, value),
+            (Location::Frame(_, Class::General), _) => {
+                self.transfer(Location::Register(Physical::RAX), from);
+                return self.transfer(to, Location::Register(Physical::RAX));
             }
-            (Place::Frame(_, Class::Vector), _) => {
-                let borrowed = Place::Register(Physical::vector(0));
+            (Location::Frame(_, Class::Vector), _) => {
+                let borrowed = Location::Register(Physical::vector(0));
                 let aside = self.fixed_place(frame::BORROWED, Class::Vector);
                 let moves = [(aside, borrowed), (borrowed, from), (to, borrowed), (borrowed, aside)];
                 return moves.into_iter().for_each(|(to, from)| self.transfer(to, from));
             }
-            (Place::Constant(_), _) => unreachable!("a constant is never written"),
+            (Location::Constant(_), _) => unreachable!("a constant is never written"),
         };
         self.assembler.emit(code, &arguments);
     }
 
     /// Makes the constant `value` in `register`.
     fn materialize(&mut self, register: Physical, value: Virtual) {
-        let named = |view| Argument::Register(register.named(view));
+        let named = |width| Argument::Register(register.named(width));
         let whole = named(self.whole(register.class()));
         let is_all = |bits: &[u8], byte| bits.iter().all(|&each| each == byte);
-        match self.machine.registers[value] {
+        match self.selected.registers[value] {
             Content::Integer(value) => {
-                let (code, view) = match value {
-                    _ if u32::try_from(value).is_ok() => (Mov_r32_imm32, View::Dword),
-                    _ if i32::try_from(value).is_ok() => (Mov_rm64_imm32, View::Qword),
-                    _ => (Mov_r64_imm64, View::Qword),
+                let (code, width) = match value {
+                    _ if u32::try_from(value).is_ok() => (Mov_r32_imm32, Width::Dword),
+                    _ if i32::try_from(value).is_ok() => (Mov_rm64_imm32, Width::Qword),
+                    _ => (Mov_r64_imm64, Width::Qword),
                 };
-                self.assembler.emit(code, &[named(view), Argument::Immediate(value)]);
+                self.assembler.emit(code, &[named(width), Argument::Immediate(value)]);
             }
             Content::Frame(offset) => self.assembler.emit(Lea_r64_m, &[whole, Argument::frame(offset)]),
             Content::Address(global) => self.assembler.emit(Lea_r64_m, &[whole, Argument::Global(global)]),
             // Writing the low part of a register clears the rest.
             Content::Bits(ref bits) if is_all(bits, 0) => {
-                let xor = self.machine.tables.code(Row::Binary(BinaryOp::Xor), Type::F32);
-                self.assembler.emit(xor, &[named(View::Xmm); 3])
+                let xor = self.selected.tables.code(Row::Binary(BinaryOp::Xor), Type::F32);
+                self.assembler.emit(xor, &[named(Width::Xmm); 3])
             }
-            Content::Bits(ref bits) if let Some(ones) = self.machine.tables.ones.filter(|_| is_all(bits, u8::MAX)) => {
+            Content::Bits(ref bits) if let Some(ones) = self.selected.tables.ones.filter(|_| is_all(bits, u8::MAX)) => {
                 self.assembler.emit(ones, &[whole; 3])
             }
             Content::Bits(ref bits) => {

@@ -4,10 +4,10 @@ use iced_x86::Code;
 use smallvec::SmallVec;
 
 use super::Allocator;
-use super::moves::Place;
+use super::moves::Location;
 use crate::wide::assemble::Argument;
-use crate::wide::machine::{Class, Content, Form, Operand, Operation, View, Virtual};
 use crate::wide::registers::{Physical, Set};
+use crate::wide::steps::{Class, Content, Freedom, MachineOp, Operand, Virtual, Width};
 
 /// A vector in memory is loaded into a register if it is read this many times within `RUN_STEPS` steps.
 const RUN_READS: usize = 3;
@@ -16,22 +16,22 @@ const RUN_STEPS: u32 = 8;
 type Operands = SmallVec<[Operand; 4]>;
 
 impl Allocator<'_> {
-    pub(super) fn operation(&mut self, operation: &Operation) {
+    pub(super) fn operation(&mut self, operation: &MachineOp) {
         let mut operands = operation.operands.clone();
         self.preload(&operands);
         let code = match operation.form {
-            Form::Plain => operation.code,
-            Form::Commutative => {
+            Freedom::Plain => operation.code,
+            Freedom::Commutative => {
                 self.commute(&mut operands);
                 operation.code
             }
-            Form::MulAdd(codes) => self.arrange_mul_add(&mut operands, codes),
+            Freedom::MulAdd(codes) => self.arrange_mul_add(&mut operands, codes),
         };
 
         let mut sources: SmallVec<[(Virtual, bool); 6]> = SmallVec::new();
         for operand in &operands {
             operand.for_each_read(|value, from_memory| {
-                // Only vectors have their constants in memory.
+                // An integer constant has no place in memory, so it needs a register even where memory would do.
                 let immediate = matches!(operand, Operand::Any(..))
                     && self.class(value) == Class::General
                     && self.is_constant(value);
@@ -49,17 +49,17 @@ impl Allocator<'_> {
         let mut arguments: SmallVec<[Argument; 4]> = operands.iter().map(|&operand| self.source(operand)).collect();
         let mut results: SmallVec<[(Physical, Virtual); 2]> = SmallVec::new();
         for (operand, argument) in operands.iter().zip(&mut arguments) {
-            let (register, result, view) = match *operand {
-                Operand::Update { result, source, view, apart } => {
-                    (self.dying(source).filter(|_| !apart).unwrap_or_else(|| self.load(result, source)), result, view)
+            let (register, result, width) = match *operand {
+                Operand::Update { result, source, width, apart } => {
+                    (self.dying(source).filter(|_| !apart).unwrap_or_else(|| self.load(result, source)), result, width)
                 }
-                Operand::Write(result, view) => {
+                Operand::Write(result, width) => {
                     let dying = sources.iter().filter_map(|&(value, _)| self.dying(value)).collect();
-                    (self.destination(result, dying), result, view)
+                    (self.destination(result, dying), result, width)
                 }
                 _ => continue,
             };
-            *argument = Argument::Register(register.named(view));
+            *argument = Argument::Register(register.named(width));
             results.push((register, result));
         }
         self.assembler.emit(code, &arguments);
@@ -96,7 +96,7 @@ impl Allocator<'_> {
     /// Copies `source` to a register that suits `value`, and locks it.
     fn load(&mut self, value: Virtual, source: Virtual) -> Physical {
         let register = self.acquire(value);
-        self.transfer(Place::Register(register), self.place_of(source));
+        self.transfer(Location::Register(register), self.place_of(source));
         self.locked = self.locked.with(register, true);
         register
     }
@@ -112,22 +112,22 @@ impl Allocator<'_> {
         self.locked = self.locked - dying;
         let free = self.free(self.class(result));
         let preferred = self.preferred(result).filter(|&register| free.has(register));
-        // What is computed from a carried value as it dies is most likely a step on the way to the next one.
+        // In `sum = (sum + a) + b`, the first addition had best stay in the register that the loop keeps `sum` in.
         preferred.or((dying & free & self.carried()).cheapest()).unwrap_or_else(|| self.acquire(result))
     }
 
     /// The argument for an operand that is only read. Those that are written get a stand-in.
     fn source(&mut self, operand: Operand) -> Argument {
-        let named = |value, view| self.register_of(value).expect("the value has been loaded").named(view);
+        let named = |value, width| self.register_of(value).expect("the value has been loaded").named(width);
         match operand {
-            Operand::Read(value, view) => Argument::Register(named(value, view)),
-            Operand::Any(value, view) => match (self.place_of(value), &self.machine.registers[value]) {
-                (Place::Frame(offset, _), _) => Argument::frame(offset),
-                (Place::Constant(_), Content::Bits(bits)) => self.assembler.constant(bits),
-                _ => Argument::Register(named(value, view)),
+            Operand::Read(value, width) => Argument::Register(named(value, width)),
+            Operand::Any(value, width) => match (self.place_of(value), &self.selected.registers[value]) {
+                (Location::Frame(offset, _), _) => Argument::frame(offset),
+                (Location::Constant(_), Content::Bits(bits)) => self.assembler.constant(bits),
+                _ => Argument::Register(named(value, width)),
             },
             Operand::Memory(memory) => Argument::Memory {
-                base: memory.base.map_or(iced_x86::Register::RSP, |base| named(base, View::Qword)),
+                base: memory.base.map_or(iced_x86::Register::RSP, |base| named(base, Width::Qword)),
                 index: memory
                     .index
                     .map_or(iced_x86::Register::None, |index| named(index, self.whole(self.class(index)))),
@@ -170,7 +170,7 @@ impl Allocator<'_> {
     /// Any of the three operands can be the one overwritten, and either of the others can be in memory.
     fn arrange_mul_add(&self, operands: &mut Operands, codes: &[Code; 3]) -> Code {
         const ADDEND: usize = 3;
-        let Operand::Write(result, view) = operands[0] else { unreachable!("the result comes first") };
+        let Operand::Write(result, width) = operands[0] else { unreachable!("the result comes first") };
         let value = |position: usize| if let Operand::Any(value, _) = operands[position] { Some(value) } else { None };
         // The addend, being last, wins a tie.
         let (overwritten, source) = (1..=ADDEND)
@@ -180,9 +180,9 @@ impl Allocator<'_> {
         let others = [[2, 3], [1, 3], [1, 2]][overwritten - 1];
         let urge = |position| value(position).map_or(2, |value| u8::from(self.register_of(value).is_none()));
         let [middle, last] = if urge(others[0]) > urge(others[1]) { [others[1], others[0]] } else { others };
-        let read = Operand::Read(value(middle).expect("an operand in memory goes last"), view);
+        let read = Operand::Read(value(middle).expect("an operand in memory goes last"), width);
         *operands =
-            SmallVec::from_slice(&[Operand::Update { result, source, view, apart: false }, read, operands[last]]);
+            SmallVec::from_slice(&[Operand::Update { result, source, width, apart: false }, read, operands[last]]);
         match (middle, last) {
             (ADDEND, _) => codes[0],
             (_, ADDEND) => codes[1],

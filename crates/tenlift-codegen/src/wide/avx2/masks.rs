@@ -3,10 +3,10 @@
 use iced_x86::Code::*;
 
 use crate::ir::{Address, BinaryOp, Condition, Inst, Type, Value};
-use crate::wide::machine::Operand::{Any, Immediate, Read, Update};
-use crate::wide::machine::View::{Dword, Qword, Xmm, Ymm};
-use crate::wide::machine::{Operand, Virtual};
-use crate::wide::select::{Selector, by_width, view};
+use crate::wide::select::{Selector, by_width, width};
+use crate::wide::steps::Operand::{Any, Immediate, Read, Update};
+use crate::wide::steps::Width::{Dword, Qword, Xmm, Ymm};
+use crate::wide::steps::{Operand, Virtual};
 use crate::wide::tables::Row;
 
 /// A mask in a vector register, for scalar floats too.
@@ -23,10 +23,10 @@ pub(super) fn compare(s: &mut Selector, result: Virtual, condition: Condition, a
         Condition::Unordered => (3, 3),
         Condition::Ne => (4, 4),
     };
-    let (a, b, predicate) = if s.function[a].floats() { (b, a, swapped) } else { (a, b, straight) };
+    let (a, b, predicate) = if s.function[a].is_constant() { (b, a, swapped) } else { (a, b, straight) };
     // The comparison of scalars may be repeated for each of its users, so it folds no load.
     let sources = [s.read(a), if ty.is_vector() { s.operand(b) } else { s.any(b) }, Immediate(predicate)];
-    s.define(result, view(ty), code, &sources);
+    s.define(result, width(ty), code, &sources);
 }
 
 pub(super) fn blend(s: &mut Selector, result: Virtual, mask: Value, a: Value, b: Value) {
@@ -35,7 +35,7 @@ pub(super) fn blend(s: &mut Selector, result: Virtual, mask: Value, a: Value, b:
         true => by_width(ty, VEX_Vblendvps_ymm_ymm_ymmm256_ymm, VEX_Vblendvpd_ymm_ymm_ymmm256_ymm),
         false => by_width(ty, VEX_Vblendvps_xmm_xmm_xmmm128_xmm, VEX_Vblendvpd_xmm_xmm_xmmm128_xmm),
     };
-    let mask = match s.nearby(mask) {
+    let mask = match s.in_this_block(mask) {
         // A blend looks only at the sign of each lane.
         Some(&Inst::Compare(Condition::Lt, signed, zero))
             if ty.is_vector() && !function.ty(signed).is_float() && function.constant(zero) == Some(0) =>
@@ -62,8 +62,8 @@ pub(super) fn blend(s: &mut Selector, result: Virtual, mask: Value, a: Value, b:
             return s.bitwise(result, op, ty, mask, other);
         }
     }
-    let sources = [s.read(b), if ty.is_vector() { s.operand(a) } else { s.any(a) }, Read(mask, view(ty))];
-    s.define(result, view(ty), code, &sources);
+    let sources = [s.read(b), if ty.is_vector() { s.operand(a) } else { s.any(a) }, Read(mask, width(ty))];
+    s.define(result, width(ty), code, &sources);
 }
 
 pub(super) fn mask_bits(s: &mut Selector, result: Virtual, mask: Value) {
@@ -75,9 +75,9 @@ pub(super) fn mask_bits(s: &mut Selector, result: Virtual, mask: Value) {
 pub(super) fn gather(s: &mut Selector, result: Virtual, ty: Type, address: Address, mask: Option<Value>) {
     let mask = if let Some(mask) = mask { s.register(mask) } else { s.lanes(8, |_| u64::MAX) };
     let operands = [
-        Update { result, source: s.lanes(8, |_| 0), view: Ymm, apart: true },
+        Update { result, source: s.lanes(8, |_| 0), width: Ymm, apart: true },
         Operand::Memory(s.memory(address)),
-        Update { result: s.new_vector(), source: mask, view: Ymm, apart: true },
+        Update { result: s.new_vector(), source: mask, width: Ymm, apart: true },
     ];
     s.emit(by_width(ty, VEX_Vgatherdps_ymm_vm32y_ymm, VEX_Vgatherqpd_ymm_vm64y_ymm), &operands);
 }

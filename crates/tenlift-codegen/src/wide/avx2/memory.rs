@@ -4,10 +4,10 @@ use iced_x86::Code::{self, *};
 
 use super::shuffle::{high_half, pack};
 use crate::ir::{Address, Extent, Storage, Type, Value};
-use crate::wide::machine::Operand::{Any, Immediate, Read};
-use crate::wide::machine::View::{Xmm, Ymm};
-use crate::wide::machine::{Memory, Operand, Virtual};
 use crate::wide::select::{Selector, by_width};
+use crate::wide::steps::Operand::{Any, Immediate, Read};
+use crate::wide::steps::Width::{Xmm, Ymm};
+use crate::wide::steps::{Indirect, Operand, Virtual};
 use crate::wide::tables::Row;
 
 /// The bytes in an `xmm` register.
@@ -42,7 +42,7 @@ pub(super) fn load_first(
 }
 
 /// Loads from one byte to half a register, and clears the rest.
-fn load_bytes(s: &mut Selector, result: Virtual, memory: Memory, bytes: usize) {
+fn load_bytes(s: &mut Selector, result: Virtual, memory: Indirect, bytes: usize) {
     let whole = [(16, VEX_Vmovups_xmm_xmmm128), (8, VEX_Vmovsd_xmm_m64), (4, VEX_Vmovss_xmm_m32)];
     if let Some(&(_, code)) = whole.iter().find(|&&(size, _)| size == bytes) {
         return s.define(result, Xmm, code, &[Operand::Memory(memory)]);
@@ -78,7 +78,7 @@ pub(super) fn store(s: &mut Selector, value: Value, address: Address, storage: S
 }
 
 /// Stores up to half a register.
-fn store_bytes(s: &mut Selector, vector: Virtual, memory: Memory, bytes: usize) {
+fn store_bytes(s: &mut Selector, vector: Virtual, memory: Indirect, bytes: usize) {
     let source = Read(vector, Xmm);
     if bytes == HALF_BYTES {
         return s.emit(VEX_Vmovups_xmmm128_xmm, &[Operand::Memory(memory), source]);

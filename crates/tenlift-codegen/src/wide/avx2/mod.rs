@@ -6,9 +6,9 @@ mod shuffle;
 
 use iced_x86::Code::{self, *};
 
-use super::machine::Operand::{Any, Immediate, Memory, Read};
-use super::machine::View::{Dword, Xmm, Ymm};
 use super::select::{Selector, in_general_register};
+use super::steps::Operand::{Any, Immediate, Memory, Read};
+use super::steps::Width::{Dword, Xmm, Ymm};
 use super::tables::Row::{self, *};
 use super::tables::Tables;
 use crate::ir::BinaryOp::*;
@@ -170,7 +170,7 @@ fn recipes(s: &mut Selector, value: Value) -> bool {
         }
         // The mask of two scalar floats is made in a vector register, and here it is wanted in one.
         (&Inst::Convert(Bitcast, mask), Some(result))
-            if let Some(&Inst::Compare(condition, a, b)) = s.nearby(mask)
+            if let Some(&Inst::Compare(condition, a, b)) = s.in_this_block(mask)
                 && function.ty(a) == ty =>
         {
             masks::compare(s, result, condition, a, b)

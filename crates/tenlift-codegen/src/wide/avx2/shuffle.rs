@@ -3,13 +3,13 @@
 use iced_x86::Code::{self, *};
 
 use crate::ir::{Conversion, Inst, Value};
-use crate::wide::machine::Operand::{Any, Immediate, Read};
-use crate::wide::machine::View::{Dword, Qword, Xmm, Ymm};
-use crate::wide::machine::Virtual;
 use crate::wide::select::{Selector, by_width};
+use crate::wide::steps::Operand::{Any, Immediate, Read};
+use crate::wide::steps::Virtual;
+use crate::wide::steps::Width::{Dword, Qword, Xmm, Ymm};
 
 /// The source of each 32-bit lane: below 8 from the first vector, and from there on from the second.
-type Pattern = [u8; 8];
+type Permutation = [u8; 8];
 
 pub(super) fn high_half(s: &mut Selector, vector: Virtual) -> Virtual {
     s.temporary(Xmm, VEX_Vextractf128_xmmm128_ymm_imm8, &[Read(vector, Ymm), Immediate(1)])
@@ -61,7 +61,7 @@ pub(super) fn pack(s: &mut Selector, vector: Value, width: usize) -> Virtual {
 /// `sources` counts in lanes of which a vector has `sources.len()`.
 pub(super) fn shuffle(s: &mut Selector, result: Virtual, a: Value, b: Value, sources: &[u8]) {
     let parts = 8 / sources.len();
-    let pattern: Pattern = std::array::from_fn(|lane| sources[lane / parts] * parts as u8 + (lane % parts) as u8);
+    let pattern: Permutation = std::array::from_fn(|lane| sources[lane / parts] * parts as u8 + (lane % parts) as u8);
     let within = pattern.map(|source| source % 8);
     if a == b || pattern.iter().all(|&source| source / 8 == pattern[0] / 8) {
         let only = s.register(if pattern[0] < 8 { a } else { b });
@@ -76,7 +76,7 @@ pub(super) fn shuffle(s: &mut Selector, result: Virtual, a: Value, b: Value, sou
         }
     }
     // Taking every other lane is one shuffle within the halves, and then a swap of the middle quarters.
-    const MIDDLE_SWAPPED: Pattern = [0, 1, 4, 5, 2, 3, 6, 7];
+    const MIDDLE_SWAPPED: Permutation = [0, 1, 4, 5, 2, 3, 6, 7];
     if let Some((code @ (VEX_Vshufps_ymm_ymm_ymmm256_imm8 | VEX_Vshufpd_ymm_ymm_ymmm256_imm8), Some(control))) =
         two_inputs(MIDDLE_SWAPPED.map(|lane| pattern[usize::from(lane)]))
     {
@@ -96,7 +96,7 @@ pub(super) fn shuffle(s: &mut Selector, result: Virtual, a: Value, b: Value, sou
 }
 
 /// A shuffle of one vector.
-fn permute(s: &mut Selector, result: Virtual, vector: Virtual, pattern: Pattern) {
+fn permute(s: &mut Selector, result: Virtual, vector: Virtual, pattern: Permutation) {
     let source = Any(vector, Ymm);
     if halves_alike(pattern) {
         let control = Immediate(fields([pattern[0], pattern[1], pattern[2], pattern[3]], 2));
@@ -141,7 +141,7 @@ pub(super) fn narrow(s: &mut Selector, result: Virtual, conversion: Conversion, 
 }
 
 /// The one instruction that does `pattern` with its inputs in order, and its immediate.
-fn two_inputs(pattern: Pattern) -> Option<(Code, Option<i32>)> {
+fn two_inputs(pattern: Permutation) -> Option<(Code, Option<i32>)> {
     if (0..8).all(|lane| usize::from(pattern[lane] % 8) == lane) {
         return Some((VEX_Vblendps_ymm_ymm_ymmm256_imm8, Some(fields(pattern.map(|source| source / 8), 1))));
     }
@@ -161,12 +161,12 @@ fn two_inputs(pattern: Pattern) -> Option<(Code, Option<i32>)> {
 }
 
 /// Whether each half takes from its own half, in the same way.
-fn halves_alike(pattern: Pattern) -> bool {
+fn halves_alike(pattern: Permutation) -> bool {
     (0..4).all(|lane| pattern[lane] % 8 < 4 && pattern[lane + 4] == pattern[lane] + 4)
 }
 
 /// The pattern over `N` wider lanes, if it moves only those.
-fn groups<const N: usize>(pattern: Pattern) -> Option<[u8; N]> {
+fn groups<const N: usize>(pattern: Permutation) -> Option<[u8; N]> {
     let size = 8 / N;
     let wide: [u8; N] = std::array::from_fn(|group| pattern[group * size] / size as u8);
     (0..8).all(|lane| usize::from(pattern[lane]) == usize::from(wide[lane / size]) * size + lane % size).then_some(wide)

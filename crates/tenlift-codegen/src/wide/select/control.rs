@@ -4,7 +4,7 @@ use iced_x86::Code;
 
 use super::Selector;
 use crate::ir::{BinaryOp, Condition, Inst, Value};
-use crate::wide::machine::{Content, Copies, Flags, Operand, Step, View, Virtual};
+use crate::wide::steps::{Content, Flags, MachineStep, Operand, ParallelCopy, Virtual, Width};
 
 impl Selector<'_> {
     /// A loop is tested once before it starts and then at its end. If the body ignores the index, the loop counts what
@@ -27,7 +27,7 @@ impl Selector<'_> {
             let mut finals = vec![this.new_general()];
             finals.extend(results.iter().map(|&result| this.register(result)));
             let again = if counts_down { Flags::GREATER } else { Flags::LESS };
-            this.steps.push(Step::Repeat { next, again, results: finals });
+            this.steps.push(MachineStep::Repeat { next, again, results: finals });
         });
         self.block(body);
         self.current = here;
@@ -46,11 +46,11 @@ impl Selector<'_> {
             let skip = known.is_none().then(|| this.compare_flags(Condition::Le, end, begin));
             let mut first = vec![(counter, start)];
             first.extend(this.copies(carried, initial));
-            this.steps.push(Step::Loop { first, skip });
+            this.steps.push(MachineStep::Loop { first, skip });
         });
     }
 
-    /// The side that comes first chooses where values are when the sides join, so it is the likelier one.
+    /// The likelier side goes first, because the allocator puts the moves that reconcile the two on the second.
     pub(super) fn branch(&mut self, value: Value) {
         let (function, here) = (self.function, self.current);
         let Inst::If { condition, unlikely, then, otherwise, ref results } = function[value] else { return };
@@ -59,15 +59,15 @@ impl Selector<'_> {
         let (first, second) = if cold { (otherwise, then) } else { (then, otherwise) };
 
         let copies = self.copies(results, &function[second].yields);
-        self.steps.push(Step::EndIf(copies));
+        self.steps.push(MachineStep::EndIf(copies));
         self.block(second);
         let copies = self.copies(results, &function[first].yields);
-        self.steps.push(Step::Else(copies));
+        self.steps.push(MachineStep::Else(copies));
         self.block(first);
         self.current = here;
         self.group(|this| {
             let holds = this.test(condition);
-            this.steps.push(Step::If { second: if cold { holds } else { !holds }, cold });
+            this.steps.push(MachineStep::If { second: if cold { holds } else { !holds }, cold });
         });
     }
 
@@ -76,10 +76,10 @@ impl Selector<'_> {
             Some(limit) => (Code::Cmp_rm64_imm32, Operand::Immediate(limit)),
             None => (Code::Cmp_r64_rm64, self.any(end)),
         };
-        self.emit(code, &[Operand::Read(counter, View::Qword), limit]);
+        self.emit(code, &[Operand::Read(counter, Width::Qword), limit]);
     }
 
-    fn copies(&mut self, destinations: &[Value], sources: &[Value]) -> Copies {
+    fn copies(&mut self, destinations: &[Value], sources: &[Value]) -> ParallelCopy {
         destinations.iter().zip(sources).map(|(&to, &from)| (self.register(to), self.register(from))).collect()
     }
 }

@@ -6,12 +6,12 @@ use iced_x86::Register;
 
 use super::{Selector, by_width};
 use crate::ir::{BinaryOp, Condition, Inst, Value};
-use crate::wide::machine::Operand::{Any, Fixed, Immediate, Read};
-use crate::wide::machine::View::Qword;
-use crate::wide::machine::{Content, Flags, Form, Memory, Operand, Step, Virtual};
+use crate::wide::steps::Operand::{Any, Fixed, Immediate, Read};
+use crate::wide::steps::Width::Qword;
+use crate::wide::steps::{Content, Flags, Freedom, Indirect, MachineStep, Operand, Virtual};
 
 fn update(result: Virtual, source: Virtual) -> Operand {
-    Operand::Update { result, source, view: Qword, apart: false }
+    Operand::Update { result, source, width: Qword, apart: false }
 }
 
 /// The instruction for `op` that overwrites its first operand: with a register, and with an 8-bit or 32-bit constant.
@@ -78,15 +78,15 @@ impl Selector<'_> {
             Div | Rem | DivUnsigned | RemUnsigned | MulHighUnsigned => self.double_width(result, op, left, right),
             _ => {
                 let code = if op == Mul { Imul_r64_rm64 } else { two_operands(op)[0] };
-                let form = if op == Sub { Form::Plain } else { Form::Commutative };
+                let form = if op == Sub { Freedom::Plain } else { Freedom::Commutative };
                 self.emit_as(form, code, &[update(result, left), Any(right, Qword)]);
             }
         }
     }
 
     /// `base + term` as an address, if `term` is a constant or a small multiple of something.
-    fn as_address(&mut self, base: Value, term: Value) -> Option<Memory> {
-        let (index, scale, offset) = match (self.immediate(term), self.private(term)) {
+    fn as_address(&mut self, base: Value, term: Value) -> Option<Indirect> {
+        let (index, scale, offset) = match (self.immediate(term), self.used_only_here(term)) {
             (Some(offset), _) => (None, 1, offset),
             (_, Some(&Inst::Binary(BinaryOp::Shl, index, count))) => {
                 let count = self.immediate(count).filter(|count| (0..4).contains(count))?;
@@ -94,13 +94,13 @@ impl Selector<'_> {
             }
             _ => return None,
         };
-        Some(Memory { base: Some(self.register(base)), index, scale, offset })
+        Some(Indirect { base: Some(self.register(base)), index, scale, offset })
     }
 
     /// The instructions that work on `rdx:rax`.
     fn double_width(&mut self, result: Virtual, op: BinaryOp, a: Virtual, b: Virtual) {
         use BinaryOp::*;
-        self.steps.push(Step::ReserveRdx(true));
+        self.steps.push(MachineStep::ReserveRdx(true));
         self.emit(Mov_r64_rm64, &[Fixed(Register::RAX), Any(a, Qword)]);
         let code = match op {
             Div | Rem => {
@@ -116,7 +116,7 @@ impl Selector<'_> {
         self.emit(code, &[Any(b, Qword)]);
         let answer = if matches!(op, Div | DivUnsigned) { Register::RAX } else { Register::RDX };
         self.define(result, Qword, Mov_r64_rm64, &[Fixed(answer)]);
-        self.steps.push(Step::ReserveRdx(false));
+        self.steps.push(MachineStep::ReserveRdx(false));
     }
 
     /// Compares two scalar integers, and returns the flags on which `condition` holds.
@@ -147,7 +147,7 @@ impl Selector<'_> {
 
     /// Returns the flags on which the scalar `condition` is not zero.
     pub(super) fn test(&mut self, condition: Value) -> Flags {
-        match self.nearby(condition) {
+        match self.in_this_block(condition) {
             Some(&Inst::Compare(condition, a, b)) if !self.function.ty(a).is_float() => {
                 self.compare_flags(condition, a, b)
             }
@@ -175,7 +175,7 @@ impl Selector<'_> {
     fn choose(&mut self, result: Virtual, mut flags: Flags, a: Value, b: Value) {
         let (mut chosen, mut default) = (a, b);
         // A constant is best moved straight into the result.
-        if self.function[a].floats() {
+        if self.function[a].is_constant() {
             (chosen, default, flags) = (b, a, !flags);
         }
         let (chosen, default) = (self.register(chosen), self.register(default));

@@ -2,29 +2,29 @@
 
 use iced_x86::Code::*;
 
-use super::{Selector, by_width, in_general_register, view};
+use super::{Selector, by_width, in_general_register, width};
 use crate::ir::{Address, Extent, Inst, Storage, Type, Value};
-use crate::wide::machine::Operand::Read;
-use crate::wide::machine::View::{Byte, Dword, Qword, Word};
-use crate::wide::machine::{Memory, Operand, Virtual};
+use crate::wide::steps::Operand::Read;
+use crate::wide::steps::Width::{Byte, Dword, Qword, Word};
+use crate::wide::steps::{Indirect, Operand, Virtual};
 use crate::wide::tables::Row;
 
 impl Selector<'_> {
-    pub fn memory(&mut self, address: Address) -> Memory {
+    pub fn memory(&mut self, address: Address) -> Indirect {
         let Address { base, index, scale, offset } = address;
         let index = index.map(|index| self.register(index));
         if let Inst::SlotAddress(slot) = self.function[base]
             && let Some(offset) = offset.checked_add(self.slots[slot])
         {
-            return Memory { base: None, index, scale, offset };
+            return Indirect { base: None, index, scale, offset };
         }
-        Memory { base: Some(self.register(base)), index, scale, offset }
+        Indirect { base: Some(self.register(base)), index, scale, offset }
     }
 
     /// The address of `value`, if it is a whole load that only the current instruction uses, and may happen there.
     fn foldable(&self, value: Value, storage: Storage) -> Option<Address> {
         let load = self.origin(value);
-        match *self.private(load)? {
+        match *self.used_only_here(load)? {
             Inst::Load { address, storage: stored, extent: Extent::All, readonly }
                 if stored == storage
                     && self.function.ty(load).bytes() == self.function.ty(value).bytes()
@@ -40,7 +40,7 @@ impl Selector<'_> {
         self.foldable(value, Storage::Lane).is_some()
     }
 
-    pub fn fold_load(&mut self, value: Value, storage: Storage) -> Option<Memory> {
+    pub fn fold_load(&mut self, value: Value, storage: Storage) -> Option<Indirect> {
         self.foldable(value, storage).map(|address| self.memory(address))
     }
 
@@ -62,18 +62,18 @@ impl Selector<'_> {
             Storage::U16 => Movzx_r32_rm16,
         };
         let source = Operand::Memory(self.memory(address));
-        self.define(result, view(ty), code, &[source]);
+        self.define(result, width(ty), code, &[source]);
     }
 
     /// A store of a scalar, or of a whole vector as it is.
     pub(super) fn store(&mut self, value: Value, address: Address, storage: Storage) {
         let ty = self.function.ty(value);
         let general = [(Mov_rm8_r8, Byte), (Mov_rm16_r16, Word), (Mov_rm32_r32, Dword), (Mov_rm64_r64, Qword)];
-        let (code, view) = match in_general_register(ty) {
+        let (code, width) = match in_general_register(ty) {
             true => general[storage.bytes(ty.lane).ilog2() as usize],
-            false => (self.tables.code(Row::Store, ty), view(ty)),
+            false => (self.tables.code(Row::Store, ty), width(ty)),
         };
-        let operands = [Operand::Memory(self.memory(address)), Read(self.register(value), view)];
+        let operands = [Operand::Memory(self.memory(address)), Read(self.register(value), width)];
         self.emit(code, &operands);
     }
 

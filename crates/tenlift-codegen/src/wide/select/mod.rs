@@ -1,5 +1,10 @@
-//! Instruction selection. Blocks are read from the end, so that by the time an instruction is reached it is known
-//! whether any user wanted it in a register, or all of them folded it into their own instructions.
+//! Picks x86 instructions, with as many virtual registers as they like. A load, a negation or a comparison is folded
+//! into the instruction that uses it where it can be.
+//! ```text
+//! a = load [p + 32]   ->  vaddps c, b, [p + 32]
+//! c = add a, b
+//! ```
+//! Blocks are read from the end. So when the load is reached, no user has asked for `a`, and nothing is emitted for it.
 
 mod control;
 mod general;
@@ -13,7 +18,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tenlift_core::{Result, ensure};
 
-use super::machine::{Content, Form, Machine, Operand, Operation, Step, View, Virtual, frame};
+use super::steps::{Content, Freedom, MachineOp, MachineStep, Operand, Selected, Virtual, Width, frame};
 use super::tables::Tables;
 use crate::ir::{Block, Conversion, Extent, Function, Inst, Slot, Type, Value};
 
@@ -21,7 +26,7 @@ use crate::ir::{Block, Conversion, Extent, Function, Inst, Slot, Type, Value};
 const MAX_SLOT_BYTES: i64 = 1 << 28;
 
 /// The instructions for a legalised function.
-pub fn select(function: &Function, tables: &'static Tables) -> Result<Machine> {
+pub fn select(function: &Function, tables: &'static Tables) -> Result<Selected> {
     let mut end = i64::from(frame::SLOTS) * function.target.vector_bytes as i64;
     let mut slots = PrimaryMap::new();
     for &bytes in function.slots.values() {
@@ -35,7 +40,7 @@ pub fn select(function: &Function, tables: &'static Tables) -> Result<Machine> {
         tables,
         slots,
         facts: SecondaryMap::with_capacity(function.nodes.len()),
-        current: Facts::default(),
+        current: ValueFacts::default(),
         registers: PrimaryMap::with_capacity(function.nodes.len()),
         constants: FxHashMap::default(),
         steps: Vec::with_capacity(function.nodes.len()),
@@ -45,12 +50,12 @@ pub fn select(function: &Function, tables: &'static Tables) -> Result<Machine> {
     selector.steps.reverse();
     let parameters = function[Function::BODY].parameters.iter().map(|&value| selector.register(value)).collect();
     let Selector { registers, steps, .. } = selector;
-    Ok(Machine { target: function.target, tables, registers, parameters, steps, frame_bytes: end as i32 })
+    Ok(Selected { target: function.target, tables, registers, parameters, steps, frame_bytes: end as i32 })
 }
 
 /// What is known about a value.
 #[derive(Clone, Copy, Default)]
-pub struct Facts {
+pub struct ValueFacts {
     uses: u32,
     block: PackedOption<Block>,
     /// Two instructions have the same epoch if nothing between them writes memory or branches.
@@ -66,13 +71,13 @@ pub struct Selector<'a> {
     pub tables: &'static Tables,
     /// The offset of each slot in the frame.
     slots: PrimaryMap<Slot, i32>,
-    pub facts: SecondaryMap<Value, Facts>,
+    pub facts: SecondaryMap<Value, ValueFacts>,
     /// The facts of the instruction being selected.
-    pub current: Facts,
+    pub current: ValueFacts,
     registers: PrimaryMap<Virtual, Content>,
     constants: FxHashMap<Content, Virtual>,
-    /// In reverse, but for the group being written.
-    steps: Vec<Step>,
+    /// Last step first, since blocks are read backwards.
+    steps: Vec<MachineStep>,
 }
 
 impl<'a> Selector<'a> {
@@ -126,7 +131,7 @@ impl<'a> Selector<'a> {
         }
     }
 
-    /// Lets `emit` write steps in the order in which they run.
+    /// Lets `emit` write a few steps in the order in which they run, and then reverses them like the rest.
     fn group(&mut self, emit: impl FnOnce(&mut Self)) {
         let start = self.steps.len();
         emit(self);
@@ -142,11 +147,11 @@ impl<'a> Selector<'a> {
             Inst::Call(function, ref arguments) => {
                 let (function, result) = (self.register(function), self.current.register.expand());
                 let arguments = arguments.iter().map(|&argument| self.register(argument)).collect();
-                return self.steps.push(Step::Call { function, arguments, result });
+                return self.steps.push(MachineStep::Call { function, arguments, result });
             }
             Inst::Return(status) => {
                 let status = self.register(status);
-                return self.steps.push(Step::Return(status));
+                return self.steps.push(MachineStep::Return(status));
             }
             _ => {}
         }
@@ -213,42 +218,42 @@ impl<'a> Selector<'a> {
     }
 
     /// The instruction of `value` if it is in the block being selected, so that redoing it here adds no work to a loop.
-    pub fn nearby(&self, value: Value) -> Option<&'a Inst> {
+    pub fn in_this_block(&self, value: Value) -> Option<&'a Inst> {
         (self.facts[value].block == self.current.block).then(|| &self.function[value])
     }
 
-    /// As `nearby`, if nothing else uses the value.
-    fn private(&self, value: Value) -> Option<&'a Inst> {
-        self.nearby(value).filter(|_| self.facts[value].uses == 1)
+    /// As `in_this_block`, if nothing else uses the value.
+    fn used_only_here(&self, value: Value) -> Option<&'a Inst> {
+        self.in_this_block(value).filter(|_| self.facts[value].uses == 1)
     }
 
     pub fn read(&mut self, value: Value) -> Operand {
-        Operand::Read(self.register(value), view(self.function.ty(value)))
+        Operand::Read(self.register(value), width(self.function.ty(value)))
     }
 
     /// `value` as an operand that may be in memory, without folding a load.
     pub fn any(&mut self, value: Value) -> Operand {
-        Operand::Any(self.register(value), view(self.function.ty(value)))
+        Operand::Any(self.register(value), width(self.function.ty(value)))
     }
 
     pub fn emit(&mut self, code: Code, operands: &[Operand]) {
-        self.emit_as(Form::Plain, code, operands);
+        self.emit_as(Freedom::Plain, code, operands);
     }
 
-    fn emit_as(&mut self, form: Form, code: Code, operands: &[Operand]) {
-        self.steps.push(Step::Operation(Operation { code, form, operands: SmallVec::from_slice(operands) }));
+    fn emit_as(&mut self, form: Freedom, code: Code, operands: &[Operand]) {
+        self.steps.push(MachineStep::Operation(MachineOp { code, form, operands: SmallVec::from_slice(operands) }));
     }
 
     /// An instruction that writes `result`, and reads `sources`.
-    pub fn define(&mut self, result: Virtual, view: View, code: Code, sources: &[Operand]) {
-        let operands = [Operand::Write(result, view)].into_iter().chain(sources.iter().copied()).collect();
-        self.steps.push(Step::Operation(Operation { code, form: Form::Plain, operands }));
+    pub fn define(&mut self, result: Virtual, width: Width, code: Code, sources: &[Operand]) {
+        let operands = [Operand::Write(result, width)].into_iter().chain(sources.iter().copied()).collect();
+        self.steps.push(MachineStep::Operation(MachineOp { code, form: Freedom::Plain, operands }));
     }
 
     /// An instruction that writes a new vector register.
-    pub fn temporary(&mut self, view: View, code: Code, sources: &[Operand]) -> Virtual {
+    pub fn temporary(&mut self, width: Width, code: Code, sources: &[Operand]) -> Virtual {
         let result = self.new_vector();
-        self.define(result, view, code, sources);
+        self.define(result, width, code, sources);
         result
     }
 }
@@ -257,11 +262,11 @@ pub fn in_general_register(ty: Type) -> bool {
     !ty.is_vector() && !ty.is_float()
 }
 
-pub fn view(ty: Type) -> View {
+pub fn width(ty: Type) -> Width {
     match ty {
-        Type::I32 => View::Dword,
-        Type::I64 => View::Qword,
-        _ => View::vector(ty.bytes()),
+        Type::I32 => Width::Dword,
+        Type::I64 => Width::Qword,
+        _ => Width::vector(ty.bytes()),
     }
 }
 

@@ -2,10 +2,10 @@
 
 use iced_x86::Code;
 
-use super::{Selector, view};
+use super::{Selector, width};
 use crate::ir::{BinaryOp, Conversion, Inst, Storage, Type, UnaryOp, Value};
-use crate::wide::machine::Operand::{Any, Immediate, Read, Write};
-use crate::wide::machine::{Form, Operand, View, Virtual};
+use crate::wide::steps::Operand::{Any, Immediate, Read, Write};
+use crate::wide::steps::{Freedom, Operand, Virtual, Width};
 use crate::wide::tables::Row;
 
 impl Selector<'_> {
@@ -21,7 +21,7 @@ impl Selector<'_> {
                 let modes = [UnaryOp::Nearest, UnaryOp::Floor, UnaryOp::Ceil, UnaryOp::Trunc];
                 let mut sources = if ty.is_vector() { vec![self.operand(a)] } else { vec![self.read(a); 2] };
                 sources.extend(modes.iter().position(|&mode| mode == op).map(|mode| Immediate(mode as i32 + 8)));
-                return self.define(result, view(ty), self.tables.code(Row::Unary(op), ty), &sources);
+                return self.define(result, width(ty), self.tables.code(Row::Unary(op), ty), &sources);
             }
         };
         let (a, constant) = (self.register(a), self.lanes(ty.lane.bytes(), |_| bits));
@@ -30,9 +30,9 @@ impl Selector<'_> {
 
     /// `AndNot` inverts `a`.
     pub fn bitwise(&mut self, result: Virtual, op: BinaryOp, ty: Type, a: Virtual, b: Virtual) {
-        let (code, view) = (self.tables.code(Row::Binary(op), ty), view(ty));
-        let form = if op == BinaryOp::AndNot { Form::Plain } else { Form::Commutative };
-        self.emit_as(form, code, &[Write(result, view), Read(a, view), Any(b, view)]);
+        let (code, width) = (self.tables.code(Row::Binary(op), ty), width(ty));
+        let form = if op == BinaryOp::AndNot { Freedom::Plain } else { Freedom::Commutative };
+        self.emit_as(form, code, &[Write(result, width), Read(a, width), Any(b, width)]);
     }
 
     pub(super) fn binary(&mut self, result: Virtual, op: BinaryOp, a: Value, b: Value) {
@@ -40,7 +40,7 @@ impl Selector<'_> {
         let ty = self.function.ty(a);
         if let (Some(code), Some(count)) = (self.tables.find(Row::ShiftByConstant(op), ty), self.function.constant(b)) {
             let a = self.read(a);
-            return self.define(result, view(ty), code, &[a, Immediate(count as i32 & 63)]);
+            return self.define(result, width(ty), code, &[a, Immediate(count as i32 & 63)]);
         }
         let (a, b) = if op == AndNot { (b, a) } else { (a, b) };
         match op {
@@ -56,8 +56,8 @@ impl Selector<'_> {
 
     pub fn three_operands(&mut self, result: Virtual, code: Code, commutes: bool, a: Value, b: Value) {
         let (a, b) = if commutes && self.can_fold(a) && !self.can_fold(b) { (b, a) } else { (a, b) };
-        let operands = [Write(result, view(self.function.ty(a))), self.read(a), self.operand(b)];
-        self.emit_as(if commutes { Form::Commutative } else { Form::Plain }, code, &operands);
+        let operands = [Write(result, width(self.function.ty(a))), self.read(a), self.operand(b)];
+        self.emit_as(if commutes { Freedom::Commutative } else { Freedom::Plain }, code, &operands);
     }
 
     /// A product of 64-bit lanes, from three products of their 32-bit halves.
@@ -65,7 +65,7 @@ impl Selector<'_> {
         use {BinaryOp::*, Row::*};
         let rows = [MulLowHalves, Binary(Add), ShiftByConstant(Shl), ShiftByConstant(ShrUnsigned)];
         let [multiply, add, raise, lower] = rows.map(|row| self.tables.code(row, ty));
-        let (a, b, whole) = (self.register(a), self.register(b), view(ty));
+        let (a, b, whole) = (self.register(a), self.register(b), width(ty));
         let [first, second] = [(a, b), (b, a)].map(|(high, low)| {
             let high = self.temporary(whole, lower, &[Read(high, whole), Immediate(32)]);
             self.temporary(whole, multiply, &[Read(high, whole), Any(low, whole)])
@@ -82,7 +82,7 @@ impl Selector<'_> {
             Inst::Unary(UnaryOp::Neg, inner) => (inner, true),
             _ => (value, false),
         });
-        let mut operands = [Write(result, view(ty)); 4];
+        let mut operands = [Write(result, width(ty)); 4];
         let mut folded = false;
         for (operand, (value, negated)) in operands[1..].iter_mut().zip([(a, minus_a), (b, minus_b), (c, minus_c)]) {
             // A negation may have other users, which the load's own count does not show.
@@ -91,16 +91,16 @@ impl Selector<'_> {
         }
         let shapes = &self.tables.mul_add[2 * usize::from(minus_a != minus_b) + usize::from(minus_c)];
         let codes = &shapes[2 * usize::from(!ty.is_vector()) + usize::from(ty.lane.bytes() == 8)];
-        self.emit_as(Form::MulAdd(codes), codes[0], &operands);
+        self.emit_as(Freedom::MulAdd(codes), codes[0], &operands);
     }
 
     pub fn splat(&mut self, result: Virtual, scalar: Value) {
         let ty = Type::vector(self.function.ty(scalar).lane, self.function.target.vector_bytes);
         let (row, source) = match self.fold_load(scalar, Storage::Lane) {
             Some(memory) => (Row::LoadBroadcast, Operand::Memory(memory)),
-            None => (Row::Broadcast, Any(self.enter_vector(scalar), View::Xmm)),
+            None => (Row::Broadcast, Any(self.enter_vector(scalar), Width::Xmm)),
         };
-        self.define(result, view(ty), self.tables.code(row, ty), &[source]);
+        self.define(result, width(ty), self.tables.code(row, ty), &[source]);
     }
 
     /// A conversion of a vector or a scalar that is one instruction.
@@ -112,14 +112,14 @@ impl Selector<'_> {
                 return self.leave_vector(result, ty, a);
             }
             // Writing the low half of a general register clears the high half.
-            ZeroExtend => (Code::Mov_r32_rm32, View::Dword),
-            SignExtend => (Code::Movsxd_r64_rm32, View::Qword),
-            _ => (self.tables.code(Row::Convert(conversion, self.function.ty(a).lane), ty), view(ty)),
+            ZeroExtend => (Code::Mov_r32_rm32, Width::Dword),
+            SignExtend => (Code::Movsxd_r64_rm32, Width::Qword),
+            _ => (self.tables.code(Row::Convert(conversion, self.function.ty(a).lane), ty), width(ty)),
         };
         let mut sources = vec![self.operand(a)];
         if !ty.is_vector() && ty.is_float() && conversion != Bitcast {
             // These keep the upper lanes of another register. With zero there, they wait for nothing.
-            sources.insert(0, Read(self.lanes(8, |_| 0), View::Xmm));
+            sources.insert(0, Read(self.lanes(8, |_| 0), Width::Xmm));
         }
         self.define(result, width, code, &sources);
     }
@@ -131,12 +131,12 @@ impl Selector<'_> {
             return self.register(scalar);
         }
         let source = self.any(scalar);
-        self.temporary(View::Xmm, self.tables.code(Row::Convert(Conversion::Bitcast, ty.lane), ty.float()), &[source])
+        self.temporary(Width::Xmm, self.tables.code(Row::Convert(Conversion::Bitcast, ty.lane), ty.float()), &[source])
     }
 
     /// Moves the low lane of `vector`, as wide as those of `ty`, to a general register.
     pub fn leave_vector(&mut self, result: Virtual, ty: Type, vector: Virtual) {
         let (row, ty) = (Row::Convert(Conversion::Bitcast, ty.float().lane), ty.element().integer());
-        self.define(result, view(ty), self.tables.code(row, ty), &[Read(vector, View::Xmm)]);
+        self.define(result, width(ty), self.tables.code(row, ty), &[Read(vector, Width::Xmm)]);
     }
 }

@@ -14,7 +14,7 @@ use crate::ir::Global;
 pub struct Virtual(u32);
 entity_impl!(Virtual, "r");
 
-/// A set of registers. A scalar uses the low bits of one, and the bits above it mean nothing.
+/// A kind of register. A scalar uses the low bits of one, and the bits above it mean nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     General,
@@ -47,7 +47,7 @@ impl Content {
 
 /// How much of a register an instruction names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum View {
+pub enum Width {
     Byte,
     Word,
     Dword,
@@ -57,16 +57,16 @@ pub enum View {
     Zmm,
 }
 
-impl View {
+impl Width {
     /// The vector register of `bytes`.
-    pub fn vector(bytes: usize) -> View {
-        [View::Xmm, View::Ymm, View::Zmm][bytes / 32]
+    pub fn vector(bytes: usize) -> Width {
+        [Width::Xmm, Width::Ymm, Width::Zmm][bytes / 32]
     }
 }
 
 /// `base + index * scale + offset`.
 #[derive(Clone, Copy, Debug)]
-pub struct Memory {
+pub struct Indirect {
     /// The frame, if there is none.
     pub base: Option<Virtual>,
     pub index: Option<Virtual>,
@@ -74,28 +74,28 @@ pub struct Memory {
     pub offset: i32,
 }
 
-impl Memory {
+impl Indirect {
     /// The address `bytes` further on.
-    pub fn plus(self, bytes: usize) -> Memory {
-        Memory { offset: self.offset + bytes as i32, ..self }
+    pub fn plus(self, bytes: usize) -> Indirect {
+        Indirect { offset: self.offset + bytes as i32, ..self }
     }
 }
 
 /// An operand, with what it asks of the register allocator.
 #[derive(Clone, Copy, Debug)]
 pub enum Operand {
-    Write(Virtual, View),
-    Read(Virtual, View),
+    Write(Virtual, Width),
+    Read(Virtual, Width),
     /// Read from a register or from memory, wherever the value happens to be.
-    Any(Virtual, View),
+    Any(Virtual, Width),
     /// One register that holds `source` before and `result` after. With `apart`, no other operand shares it.
     Update {
         result: Virtual,
         source: Virtual,
-        view: View,
+        width: Width,
         apart: bool,
     },
-    Memory(Memory),
+    Memory(Indirect),
     Immediate(i32),
     /// `rax`, which is never allocated, or `rdx` while it is reserved.
     Fixed(Register),
@@ -117,7 +117,7 @@ impl Operand {
 
 /// The freedom that the allocator has in arranging operands.
 #[derive(Clone, Copy, Debug)]
-pub enum Form {
+pub enum Freedom {
     Plain,
     /// The last two operands may change places.
     Commutative,
@@ -127,9 +127,9 @@ pub enum Form {
 
 /// One instruction.
 #[derive(Clone, Debug)]
-pub struct Operation {
+pub struct MachineOp {
     pub code: Code,
-    pub form: Form,
+    pub form: Freedom,
     pub operands: SmallVec<[Operand; 4]>,
 }
 
@@ -162,20 +162,20 @@ impl std::ops::Not for Flags {
 }
 
 /// Copies that happen all at once, each a destination and a source.
-pub type Copies = Vec<(Virtual, Virtual)>;
+pub type ParallelCopy = Vec<(Virtual, Virtual)>;
 
 /// An instruction or a mark of structure. Whatever the allocator adds between steps leaves the flags alone.
 #[derive(Clone, Debug)]
-pub enum Step {
-    Operation(Operation),
+pub enum MachineStep {
+    Operation(MachineOp),
     /// Gives a loop's parameters their first values, and goes past the loop on `skip`.
     Loop {
-        first: Copies,
+        first: ParallelCopy,
         skip: Option<Flags>,
     },
     /// Gives the parameters their next values, and goes round on `again`. They end up as `results`.
     Repeat {
-        next: Copies,
+        next: ParallelCopy,
         again: Flags,
         results: Vec<Virtual>,
     },
@@ -185,9 +185,9 @@ pub enum Step {
         cold: bool,
     },
     /// Ends the first side, and gives the results its values.
-    Else(Copies),
+    Else(ParallelCopy),
     /// Ends the second side, and gives the results its values.
-    EndIf(Copies),
+    EndIf(ParallelCopy),
     Call {
         function: Virtual,
         arguments: Vec<Virtual>,
@@ -198,52 +198,52 @@ pub enum Step {
     ReserveRdx(bool),
 }
 
-impl Step {
+impl MachineStep {
     /// Calls `visit` on each register that is read, and says whether memory would serve as well.
     pub fn for_each_read(&self, mut visit: impl FnMut(Virtual, bool)) {
         match self {
-            Step::Operation(operation) => {
+            MachineStep::Operation(operation) => {
                 operation.operands.iter().for_each(|operand| operand.for_each_read(&mut visit))
             }
-            Step::Loop { first: copies, .. }
-            | Step::Repeat { next: copies, .. }
-            | Step::Else(copies)
-            | Step::EndIf(copies) => copies.iter().for_each(|&(_, source)| visit(source, true)),
-            Step::Call { function, arguments, .. } => {
+            MachineStep::Loop { first: copies, .. }
+            | MachineStep::Repeat { next: copies, .. }
+            | MachineStep::Else(copies)
+            | MachineStep::EndIf(copies) => copies.iter().for_each(|&(_, source)| visit(source, true)),
+            MachineStep::Call { function, arguments, .. } => {
                 arguments.iter().chain([function]).for_each(|&source| visit(source, true))
             }
-            Step::Return(source) => visit(*source, true),
-            Step::If { .. } | Step::ReserveRdx(_) => {}
+            MachineStep::Return(source) => visit(*source, true),
+            MachineStep::If { .. } | MachineStep::ReserveRdx(_) => {}
         }
     }
 
     /// Calls `visit` on each register whose life begins here.
     pub fn for_each_written(&self, mut visit: impl FnMut(Virtual)) {
         match self {
-            Step::Operation(operation) => {
+            MachineStep::Operation(operation) => {
                 for operand in &operation.operands {
                     if let Operand::Write(result, _) | Operand::Update { result, .. } = *operand {
                         visit(result);
                     }
                 }
             }
-            Step::Loop { first: copies, .. } | Step::EndIf(copies) => {
+            MachineStep::Loop { first: copies, .. } | MachineStep::EndIf(copies) => {
                 copies.iter().for_each(|&(result, _)| visit(result))
             }
-            Step::Repeat { results, .. } => results.iter().copied().for_each(visit),
-            Step::Call { result, .. } => result.iter().copied().for_each(visit),
-            Step::If { .. } | Step::Else(_) | Step::Return(_) | Step::ReserveRdx(_) => {}
+            MachineStep::Repeat { results, .. } => results.iter().copied().for_each(visit),
+            MachineStep::Call { result, .. } => result.iter().copied().for_each(visit),
+            MachineStep::If { .. } | MachineStep::Else(_) | MachineStep::Return(_) | MachineStep::ReserveRdx(_) => {}
         }
     }
 }
 
 /// A function after instruction selection.
-pub struct Machine {
+pub struct Selected {
     pub target: Target,
     pub tables: &'static Tables,
     pub registers: PrimaryMap<Virtual, Content>,
     pub parameters: Vec<Virtual>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<MachineStep>,
     /// Where the IR's slots end in the frame.
     pub frame_bytes: i32,
 }
