@@ -27,7 +27,7 @@ impl Image {
     /// Loads kernels that were compiled for this host. With `TENLIFT_PERF_MAP=1`, also tells `perf` their names.
     pub fn load(kernels: &[CompiledKernel]) -> Result<Image> {
         let functions = || kernels.iter().flat_map(|kernel| &kernel.functions);
-        // Any relocation may need a word for the address of an import.
+        // Any relocation may need a word for the address of an import, or on Arm a stub for a call.
         let bytes = functions()
             .map(|code| (code.bytes.len() + code.relocations.len() * CODE_ALIGNMENT).next_multiple_of(CODE_ALIGNMENT));
         let mut builder = JITBuilder::new(cranelift_module::default_libcall_names())

@@ -16,7 +16,7 @@ use tenlift_core::{Int, Result, Target, Tier, Var};
 use tenlift_loops::Kernel;
 
 pub use image::Image;
-use ir::{Function, Global, Lane};
+use ir::{Function, Global};
 pub use module::{MachineCode, Relocation, define};
 
 /// Which texts to keep beside the machine code.
@@ -61,15 +61,15 @@ pub fn compile_functions(functions: Vec<Function>, listings: Listings) -> Result
         function.remove_dead_code();
         kernel.add(&function, function.uses_vectors(), listings)?;
     }
-    for lane in [Lane::F32, Lane::F64] {
+    // Add the loops over lanes that the code calls, and point the calls at them.
+    let lane_loop =
+        |it: &Relocation| if let Global::LaneLoop(name, lane) = it.global { Some((name, lane)) } else { None };
+    while let Some((name, lane)) = kernel.functions.iter().flat_map(|code| &code.relocations).find_map(lane_loop) {
         let position = Global::Function(kernel.functions.len() as u32);
         let relocations = kernel.functions.iter_mut().flat_map(|code| &mut code.relocations);
-        let calls: Vec<_> = relocations.filter(|it| it.global == Global::LaneLoop(lane)).collect();
-        if !calls.is_empty() {
-            calls.into_iter().for_each(|call| call.global = position);
-            // Where there is an emitter, it compiles this in a fraction of Cranelift's time.
-            kernel.add(&math::library::lane_loop(lane, &target), true, listings)?;
-        }
+        relocations.filter(|it| it.global == Global::LaneLoop(name, lane)).for_each(|it| it.global = position);
+        // Where there is an emitter, it compiles this in a fraction of Cranelift's time.
+        kernel.add(&math::library::lane_loop(name, lane, &target), true, listings)?;
     }
     Ok(kernel)
 }

@@ -46,7 +46,7 @@ impl CompiledKernel {
 
 /// Defines the functions of each kernel in `module` as local symbols, and returns them. What they call is imported.
 pub fn define(module: &mut dyn Module, kernels: &[CompiledKernel]) -> Result<Vec<Vec<FuncId>>> {
-    // Every call goes through an address, with a signature of its own, so the declared one is never looked at.
+    // The code is compiled already, so the signatures that are declared here are never looked at.
     let (signature, mut imports) = (module.make_signature(), FxHashMap::default());
     let define_kernel = |kernel: &CompiledKernel| {
         let mut ids = Vec::new();
@@ -64,7 +64,7 @@ pub fn define(module: &mut dyn Module, kernels: &[CompiledKernel]) -> Result<Vec
                     Global::Function(position) => ids[position as usize].into(),
                     Global::Import(name) if let Some(&word) = imports.get(name) => DataId::into(word),
                     Global::Import(name) => (*imports.entry(name).or_insert(import(module, name)?)).into(),
-                    Global::LaneLoop(_) => unreachable!("it is one of the kernel's functions by now"),
+                    Global::LaneLoop(..) => unreachable!("it is one of the kernel's functions by now"),
                 };
                 relocations.push(ModuleReloc { offset, kind, name, addend });
             }

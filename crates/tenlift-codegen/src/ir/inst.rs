@@ -172,8 +172,8 @@ pub enum Global {
     Function(u32),
     /// A word that holds the address of the C math library's function of this name.
     Import(&'static str),
-    /// The function that calls an import on each lane. It becomes one of the kernel's, if any other calls it.
-    LaneLoop(Lane),
+    /// A function that calls this import on each lane. It is added to the kernel if another function names it.
+    LaneLoop(&'static str, Lane),
 }
 
 /// An instruction. Its type is in its [`Node`](super::Node).

@@ -20,7 +20,7 @@ impl Display for Global {
         match self {
             Global::Function(position) => write!(f, "function{position}"),
             Global::Import(name) => f.write_str(name),
-            Global::LaneLoop(lane) => write!(f, "each_{}", Type::scalar(*lane)),
+            Global::LaneLoop(name, lane) => write!(f, "{name}_of_each_{}", Type::scalar(*lane)),
         }
     }
 }

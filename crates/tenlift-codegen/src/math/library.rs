@@ -44,17 +44,17 @@ pub(super) fn call<'b>(name: Name, x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
         b.store(value, place(at), Storage::Lane, Extent::All);
     }
     let bytes = b.index((x.values().len() * ty.bytes()) as i64);
-    let [each, word] = [Global::LaneLoop(ty.lane), Global::Import(name)].map(|global| b.global(global));
-    b.call(each, &[slot, bytes, word], Type::VOID);
+    let each = b.global(Global::LaneLoop(name, ty.lane));
+    b.call(each, &[slot, bytes], Type::VOID);
     drop(b);
     x.each(|b, at| b.load(ty, place(at), Storage::Lane, Extent::All))
 }
 
-/// A function that takes two arrays of `lane` that lie end to end, the bytes in each, and an import. It replaces each
-/// `x` of the first by the import of `x` and its `y`. An import of one argument never sees the second.
-pub(crate) fn lane_loop(lane: Lane, target: &Target) -> Function {
-    let (mut b, ty) = (Builder::new(format!("each_{}", Type::scalar(lane)), 3, target), Type::scalar(lane));
-    let ([first, bytes, word], zero) = ([0, 1, 2].map(|position| b.parameter(position)), b.index(0));
+/// A function that takes two arrays of `lane` that lie end to end, and the bytes in each. It replaces each `x` of the
+/// first by `name(x, y)`. A library function of one argument never sees the second.
+pub(crate) fn lane_loop(name: Name, lane: Lane, target: &Target) -> Function {
+    let (mut b, ty) = (Builder::new(Global::LaneLoop(name, lane).to_string(), 2, target), Type::scalar(lane));
+    let (first, bytes, word, zero) = (b.parameter(0), b.parameter(1), b.global(Global::Import(name)), b.index(0));
     let (second, function) = (b.add(first, bytes), b.load(Type::I64, Address::at(word, 0), Storage::Lane, Extent::All));
     let (offset, _) = b.begin_loop(zero, bytes, lane.bytes() as i32, &[]);
     let places = [first, second].map(|array| Address::indexed(array, offset, 1, 0));

@@ -90,17 +90,20 @@ impl Translator<'_> {
             Inst::Lanes(ref lanes) => self.vector_constant(ty, |lane| lanes[lane]),
             Inst::SlotAddress(slot) => self.builder.ins().stack_addr(types::I64, clif::StackSlot::new(slot.index()), 0),
             Inst::GlobalAddress(global) => {
-                let (name, function) =
-                    (clif::UserExternalName::new(0, self.globals.len() as u32), &mut self.builder.func);
-                let name = clif::ExternalName::User(function.declare_imported_user_function(name));
+                let name = self.name_for(global);
                 // What is colocated is reached by its distance.
                 let symbol = clif::GlobalValueData::Symbol { name, offset: 0.into(), colocated: true, tls: false };
                 let symbol = self.builder.create_global_value(symbol);
-                self.globals.push(global);
                 self.builder.ins().symbol_value(types::I64, symbol)
             }
             _ => self.values[value].expect("a value is defined before it is used"),
         }
+    }
+
+    fn name_for(&mut self, global: Global) -> clif::ExternalName {
+        self.globals.push(global);
+        let name = clif::UserExternalName::new(0, self.globals.len() as u32 - 1);
+        clif::ExternalName::User(self.builder.func.declare_imported_user_function(name))
     }
 
     pub fn vector_constant(&mut self, ty: Type, bits: impl Fn(usize) -> u64) -> clif::Value {
@@ -205,8 +208,17 @@ impl Translator<'_> {
     fn call(&mut self, function: Value, arguments: &[Value], result: Type) -> Option<clif::Value> {
         let signature = signature(self.isa, arguments.iter().map(|&value| self.source.ty(value)), result);
         let arguments: SmallVec<[clif::Value; 6]> = arguments.iter().map(|&value| self.value(value)).collect();
-        let (signature, address) = (self.builder.import_signature(signature), self.value(function));
-        let call = self.builder.ins().call_indirect(signature, address, &arguments);
+        let signature = self.builder.import_signature(signature);
+        // Cranelift would lift an address out of a loop, where it takes a register even if the call is rare.
+        let call = if let Inst::GlobalAddress(global) = self.source[function] {
+            let callee =
+                clif::ExtFuncData { name: self.name_for(global), signature, colocated: true, patchable: false };
+            let callee = self.builder.import_function(callee);
+            self.builder.ins().call(callee, &arguments)
+        } else {
+            let address = self.value(function);
+            self.builder.ins().call_indirect(signature, address, &arguments)
+        };
         self.builder.inst_results(call).first().copied()
     }
 }

@@ -10,7 +10,13 @@ use tenlift_loops::UnaryOp;
 use crate::harness::{Compiled, build, runnable_targets};
 
 fn call(b: &mut Builder, position: u32, argument: i64) -> Value {
-    let (function, argument) = (b.global(Global::Function(position)), b.index(argument));
+    let (mut function, argument) = (b.global(Global::Function(position)), b.index(argument));
+    // One call goes through memory, so that it takes its function's address.
+    if position == 1 {
+        let place = Address::at(b.slot(8), 0);
+        b.store(function, place, Storage::Lane, Extent::All);
+        function = b.load(Type::I64, place, Storage::Lane, Extent::All);
+    }
     b.call(function, &[argument; 4], Type::I32)
 }
 
@@ -62,11 +68,12 @@ fn math_kernel(target: &Target, name: &str, op: UnaryOp) -> CompiledKernel {
 fn code_names_what_it_calls_and_reaches_it_by_distance() {
     use cranelift_codegen::binemit::Reloc::*;
     for target in Target::ALL {
-        let relocations = &math_kernel(target, "f", UnaryOp::Tan).functions[0].relocations;
+        let functions = math_kernel(target, "f", UnaryOp::Tan).functions;
+        let relocations: Vec<_> = functions.iter().flat_map(|code| &code.relocations).collect();
         let globals: HashSet<Global> = relocations.iter().map(|relocation| relocation.global).collect();
         assert_eq!(globals, [Global::Import("tan"), Global::Function(1)].into());
         for relocation in relocations {
-            let relative = [X86PCRel4, X86CallPCRel4, Aarch64AdrPrelPgHi21, Aarch64AddAbsLo12Nc];
+            let relative = [X86PCRel4, X86CallPCRel4, Arm64Call, Aarch64AdrPrelPgHi21, Aarch64AddAbsLo12Nc];
             assert!(relative.contains(&relocation.kind), "{relocation:?}");
         }
     }
@@ -79,7 +86,7 @@ fn a_kernel_is_known_by_its_code_and_what_it_calls() {
         assert_eq!(kernel.identity(), math_kernel(target, "another", UnaryOp::Lgamma).identity());
         assert_ne!(kernel.identity(), math_kernel(target, "one", UnaryOp::Sin).identity());
         let mut redirected = kernel.clone();
-        let imports = redirected.functions[0].relocations.iter_mut().filter(|it| it.global == Global::Import("lgamma"));
+        let imports = redirected.functions[1].relocations.iter_mut().filter(|it| it.global == Global::Import("lgamma"));
         imports.for_each(|it| it.global = Global::Import("sin"));
         assert_ne!(kernel.identity(), redirected.identity());
     }
