@@ -3,6 +3,7 @@
 use std::fs;
 
 use tenlift::{DType, Format, Model, Ops, Options, Program, Stage, Type};
+use tenlift_graph::internal::*;
 
 use crate::support::{model, random, repository, stage};
 
@@ -43,7 +44,7 @@ fn the_pages_of_packed_weights_are_given_back() {
     with_weights().save(folder.path().join("paged.tl")).unwrap();
     let model = Model::load(folder.path().join("paged.tl")).unwrap();
     let graph = model.graph().unwrap();
-    let weight = graph.values.values().find_map(|data| match &data.definition {
+    let weight = graph.values().values().find_map(|data| match &data.definition {
         tenlift_graph::Definition::Constant(weight) => Some(weight.bytes().as_ptr().addr()),
         _ => None,
     });

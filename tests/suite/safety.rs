@@ -10,6 +10,7 @@ use tenlift::{
     Builder, Call, DType, ErrorKind, Executor, Int, Loader, Lowering, Model, OpDef, Ops, Options, Param, ParamKind,
     Registry, Result, Symbol, Tensor, Type, View, ViewMut, args, registry,
 };
+use tenlift_graph::internal::*;
 
 use crate::support::{compile, model, tiers};
 
@@ -75,37 +76,13 @@ fn a_negative_size_in_a_lowering_is_caught_at_the_call() {
 #[test]
 fn a_shape_rule_cannot_type_the_node_of_another_op() {
     let as_negative = |b: &Builder, call: &mut Call| {
-        call.op = b.registry().lookup("negative")?;
+        *call = Call::new(b.registry(), b.registry().lookup("negative")?, call.args().to_vec());
         Ok(vec![Type::new(DType::F32, [1 << 20])])
     };
     let adds_a_node = |b: &Builder, call: &mut Call| Ok(vec![b.type_of(b.exp(call.operand(0))?)]);
     for op in [unary(as_negative, copy()), unary(adds_a_node, copy())] {
         let error = total(op, &[1.0]).unwrap_err();
         assert!(error.message().contains("a shape rule cannot add nodes, or change the op"), "{error}");
-    }
-}
-
-#[test]
-fn the_types_and_checks_in_a_graph_are_not_trusted() {
-    let text = "graph(%x: f32[N], %y: f32[M]) { %z = matmul(%x, %y) %w = negative(%x) return %z, %w }";
-    let original = model(text).graph().unwrap();
-    let call = |graph: tenlift::Graph, long: usize| {
-        let program = Model::from(graph).compile(&Options::new().threads(1))?;
-        program.call(&[View::new(&[long], &vec![1f32; long])?, View::new(&[2], &[1f32; 2])?])
-    };
-
-    let mut unchecked = (*original).clone();
-    assert!(!std::mem::take(&mut unchecked.sizes.checks).is_empty());
-    assert_eq!(call(unchecked, 1 << 20).unwrap_err().kind(), ErrorKind::Input);
-
-    // A build that verifies each stage refuses this one. Any other finds the types afresh.
-    let mut mistyped = (*original).clone();
-    mistyped.values[original.outputs[1].value].ty = Type::new(DType::F64, [1 << 20]);
-    let optimized = tenlift_transform::optimize(&mistyped, &mistyped.registry).unwrap();
-    assert_eq!(optimized.output_types()[1].dtype, DType::F32);
-    match call(mistyped, 2) {
-        Ok(outputs) => assert_eq!(outputs[1].to_vec::<f32>(), [-1.0; 2]),
-        Err(error) => assert!(error.message().contains("`negative` gives f32[N]"), "{error}"),
     }
 }
 

@@ -8,6 +8,8 @@ use std::path::Path;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift::{DType, Int, Model, Port, Program, Result, Scalar, Symbol, Tensor};
+use tenlift_core::IntParts;
+use tenlift_graph::internal::*;
 
 use crate::arguments::Job;
 use crate::{bad_input, npy};
@@ -70,9 +72,9 @@ fn read_archive(path: &Path, wanted: impl FnMut(&str) -> bool) -> Result<Vec<(St
 /// Floats are uniform in -1 to 1. Integers are 0 or 1, which suits masks and indices alike.
 fn random(job: &Job, model: &Model, given: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>> {
     let graph = model.graph().ok();
-    let mut sizes: HashMap<Symbol, i64> = graph.iter().flat_map(|graph| graph.sizes.hints.clone()).collect();
+    let mut sizes: HashMap<Symbol, i64> = graph.iter().flat_map(|graph| graph.sizes().hints.clone()).collect();
     sizes.extend(job.source.dim.iter().map(|(name, size)| (Symbol::new(name), Int::from(*size).offset())));
-    let binds = |position: usize| graph.as_ref().and_then(|graph| graph.inputs[position].binds.clone());
+    let binds = |position: usize| graph.as_ref().and_then(|graph| graph.inputs()[position].binds.clone());
     let mut missing = Vec::new();
     for (position, port) in model.inputs().iter().enumerate() {
         let Some((_, tensor)) = given.iter().find(|(name, _)| name == port.name()) else {

@@ -50,8 +50,7 @@ pub enum Category {
 }
 
 impl DType {
-    /// Every dtype.
-    #[doc(hidden)]
+    /// Every dtype. A later release may have more.
     pub const ALL: [DType; 13] = {
         use DType::*;
         [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64]
@@ -80,7 +79,6 @@ impl DType {
     }
 
     /// The family that this dtype belongs to.
-    #[doc(hidden)]
     pub const fn category(self) -> Category {
         use DType::*;
         match self {
@@ -106,13 +104,11 @@ impl DType {
     }
 
     /// Whether this is `f16` or `bf16`.
-    #[doc(hidden)]
     pub const fn is_half(self) -> bool {
         matches!(self, DType::F16 | DType::BF16)
     }
 
     /// The dtype that arithmetic on this one is done in: `f32` for the halves, and otherwise itself.
-    #[doc(hidden)]
     pub const fn computed_as(self) -> DType {
         if self.is_half() { DType::F32 } else { self }
     }

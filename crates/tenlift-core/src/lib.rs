@@ -22,7 +22,7 @@ mod view;
 pub use dtype::{Category, DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
-pub use int::{Int, Symbol, Var};
+pub use int::{Int, IntParts, Symbol, Var};
 pub use promote::{Priority, promote};
 pub use scalar::Scalar;
 pub use target::{Architecture, Caches, Target, Tier};

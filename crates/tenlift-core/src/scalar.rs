@@ -26,7 +26,6 @@ impl Scalar {
     }
 
     /// The least value of `dtype`: minus infinity for a float.
-    #[doc(hidden)]
     pub fn lowest(dtype: DType) -> Self {
         match dtype.category() {
             Category::Float => Self::of(dtype, f32::NEG_INFINITY),
@@ -35,7 +34,6 @@ impl Scalar {
     }
 
     /// The greatest value of `dtype`: infinity for a float.
-    #[doc(hidden)]
     pub fn highest(dtype: DType) -> Self {
         match dtype.category() {
             Category::Float => Self::of(dtype, f32::INFINITY),

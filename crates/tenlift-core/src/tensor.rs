@@ -71,7 +71,6 @@ pub struct Tensor {
 impl Tensor {
     /// The bytes that a tensor of this type takes, or an error past the limits.
     #[inline]
-    #[doc(hidden)]
     pub fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
         ensure!(shape.len() <= MAX_RANK, Limit, "a tensor of rank {} passes the limit of {MAX_RANK}", shape.len());
         let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));

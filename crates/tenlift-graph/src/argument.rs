@@ -38,7 +38,6 @@ macro_rules! args {
 
 impl<V> Arg<V> {
     /// The items of a list; nothing for `None`; and otherwise this argument alone.
-    #[doc(hidden)]
     pub fn items(&self) -> &[Arg<V>] {
         match self {
             Arg::List(items) => items,
@@ -54,9 +53,12 @@ impl<V> Arg<V> {
             _ => std::slice::from_mut(self),
         }
     }
+}
 
+/// Walking over arguments.
+#[easy_ext::ext(ArgParts)]
+impl<V> Arg<V> {
     /// The tensors in `args`, in order, with lists flattened.
-    #[doc(hidden)]
     pub fn operands(args: &[Arg<V>]) -> SmallVec<[V; 4]>
     where
         V: Clone,
@@ -66,7 +68,6 @@ impl<V> Arg<V> {
     }
 
     /// The same argument with other tensors and integers.
-    #[doc(hidden)]
     pub fn map<W>(&self, value: &mut impl FnMut(&V) -> W, int: &mut impl FnMut(&Int) -> Int) -> Arg<W> {
         match self {
             Arg::None => Arg::None,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tenlift_core::{DType, Int, Scalar};
 
-use crate::{Arg, OpDef, OpId, Value};
+use crate::internal::*;
+use crate::{Arg, OpDef, OpId, Registry, Value};
 
 /// An op with one argument for each parameter, each already checked against the parameter's kind.
 ///
@@ -13,15 +14,10 @@ use crate::{Arg, OpDef, OpId, Value};
 /// input can provoke.
 #[derive(Clone)]
 pub struct Call<V = Value> {
-    #[doc(hidden)]
-    pub op: OpId,
-    #[doc(hidden)]
-    pub definition: Arc<OpDef>,
-    #[doc(hidden)]
-    pub args: Vec<Arg<V>>,
-    /// The op's results, for derivative rules. Shape rules, decompositions and lowerings find it empty.
-    #[doc(hidden)]
-    pub results: SmallVec<[V; 4]>,
+    pub(crate) op: OpId,
+    pub(crate) definition: Arc<OpDef>,
+    pub(crate) args: Vec<Arg<V>>,
+    pub(crate) results: SmallVec<[V; 4]>,
 }
 
 impl<V: Clone> Call<V> {
@@ -145,10 +141,42 @@ impl<V: Clone> Call<V> {
     pub fn dtype(&self, name: &str) -> DType {
         if let Arg::DType(dtype) = self.arg(name) { *dtype } else { self.mistaken(name) }
     }
+}
+
+/// What transforms need of a call, beyond what rules read from it.
+#[easy_ext::ext(CallParts)]
+impl<V: Clone> Call<V> {
+    /// A call of `op`, with an argument of the right kind for each of its parameters.
+    pub fn new(registry: &Registry, op: OpId, args: Vec<Arg<V>>) -> Self {
+        Call { op, definition: registry[op].clone(), args, results: SmallVec::new() }
+    }
+
+    /// Which op it is.
+    pub fn op(&self) -> OpId {
+        self.op
+    }
+
+    /// The op's parameters and rules.
+    pub fn definition(&self) -> &OpDef {
+        &self.definition
+    }
+
+    /// An argument for each parameter.
+    pub fn args(&self) -> &[Arg<V>] {
+        &self.args
+    }
+
+    /// The op's results, for derivative rules. Shape rules, decompositions and lowerings find it empty.
+    pub fn results(&self) -> &[V] {
+        &self.results
+    }
+
+    /// The same call, known to have these results.
+    pub fn with_results(self, results: SmallVec<[V; 4]>) -> Call<V> {
+        Call { results, ..self }
+    }
 
     /// The same call with these operands, in the order of [`Call::operands`].
-    #[must_use]
-    #[doc(hidden)]
     pub fn with_operands<W: Clone>(&self, operands: &[W]) -> Call<W> {
         let mut operands = operands.iter().cloned();
         let mut next = |_: &V| operands.next().expect("there is a replacement for each operand");

@@ -10,18 +10,13 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 use tenlift_core::{DType, Int, Scalar, Symbol, Tensor};
 
+use crate::internal::*;
 use crate::{Arg, Call, OpId, Registry, Sizes};
 
 /// A tensor in a graph.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(u32);
-
-#[doc(hidden)]
-mod numbering {
-    use super::Value;
-
-    cranelift_entity::entity_impl!(Value, "%");
-}
+entity_impl!(Value, "%");
 
 /// The operands or results of a node.
 pub type Values = SmallVec<[Value; 4]>;
@@ -221,21 +216,13 @@ pub struct Output {
 /// A function from tensors to tensors. A [`Builder`](crate::Builder) makes one, and it prints in the text format.
 #[derive(Clone)]
 pub struct Graph {
-    #[doc(hidden)]
-    pub name: String,
-    #[doc(hidden)]
-    pub registry: Arc<Registry>,
-    #[doc(hidden)]
-    pub inputs: Vec<Input>,
-    #[doc(hidden)]
-    pub outputs: Vec<Output>,
-    #[doc(hidden)]
-    pub nodes: Vec<Node>,
-    #[doc(hidden)]
-    pub values: PrimaryMap<Value, ValueData>,
-    /// What is assumed of the symbols. That of the outermost graph speaks for its subgraphs too.
-    #[doc(hidden)]
-    pub sizes: Sizes,
+    pub(crate) name: String,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) outputs: Vec<Output>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) values: PrimaryMap<Value, ValueData>,
+    pub(crate) sizes: Sizes,
 }
 
 impl Graph {
@@ -251,10 +238,14 @@ impl Graph {
         }
     }
 
-    /// The type of `value`.
-    #[doc(hidden)]
-    pub fn type_of(&self, value: Value) -> &Type {
-        &self.values[value].ty
+    /// The name that it was built with.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The ops that it may use.
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.registry
     }
 
     /// The types of the inputs.
@@ -266,9 +257,42 @@ impl Graph {
     pub fn output_types(&self) -> Vec<Type> {
         self.outputs.iter().map(|output| self.type_of(output.value).clone()).collect()
     }
+}
+
+/// Reading the parts of a graph. Only this crate can change them.
+#[easy_ext::ext(GraphParts)]
+impl Graph {
+    /// The inputs, in order.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// The outputs, in order.
+    pub fn outputs(&self) -> &[Output] {
+        &self.outputs
+    }
+
+    /// The nodes, in an order in which they can run.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// What is known of each value.
+    pub fn values(&self) -> &PrimaryMap<Value, ValueData> {
+        &self.values
+    }
+
+    /// What is assumed of the symbols. That of the outermost graph speaks for its subgraphs too.
+    pub fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
+    /// The type of `value`.
+    pub fn type_of(&self, value: Value) -> &Type {
+        &self.values[value].ty
+    }
 
     /// The node that computes `value`, if one does.
-    #[doc(hidden)]
     pub fn producer(&self, value: Value) -> Option<&Node> {
         match self.values[value].definition {
             Definition::Result(node) => Some(&self.nodes[node.0 as usize]),
@@ -277,14 +301,12 @@ impl Graph {
     }
 
     /// The op that `node` applies, with its arguments and results, if it is an op's node.
-    #[doc(hidden)]
     pub fn call(&self, node: &Node) -> Option<Call> {
         let Kind::Op(op) = node.kind else { return None };
         Some(Call { op, definition: self.registry[op].clone(), args: node.args.clone(), results: node.results.clone() })
     }
 
     /// The name of the op that `node` applies, or the keyword of its kind.
-    #[doc(hidden)]
     pub fn op_name(&self, node: &Node) -> &str {
         match node.kind {
             Kind::Op(op) => &self.registry[op].name,
@@ -299,7 +321,6 @@ impl Graph {
     }
 
     /// This graph and its subgraphs at any depth, outer ones first.
-    #[doc(hidden)]
     pub fn walk(&self) -> impl Iterator<Item = &Graph> {
         let mut stack = vec![self];
         std::iter::from_fn(move || {
@@ -310,7 +331,6 @@ impl Graph {
     }
 
     /// The names of the host functions that are called, sorted. Lowering numbers them by their place here.
-    #[doc(hidden)]
     pub fn host_functions(&self) -> Vec<Arc<str>> {
         let nodes = self.walk().flat_map(|graph| &graph.nodes);
         let mut names: Vec<_> = nodes

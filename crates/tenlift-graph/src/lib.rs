@@ -1,5 +1,5 @@
 //! The graph IR, its builder, verifier and text format, and what an op definition is. It knows no particular op but
-//! `cast`, which promotion inserts.
+//! `astype`, which promotion inserts.
 
 #[warn(missing_docs)]
 mod argument;
@@ -18,6 +18,14 @@ mod replay;
 mod sizes;
 pub mod text;
 mod verify;
+
+/// The methods that the compiler's own crates use on the types that `tenlift` exports. They are in traits, which it
+/// does not export, so users cannot come to depend on them.
+pub mod internal {
+    pub use crate::builder::{Apply, Assume, BuilderState, Subgraphs};
+    pub use crate::{argument::ArgParts, call::CallParts, op::LoweringParts, registry::OpIds, replay::Inline};
+    pub use crate::{graph::GraphParts, names::Naming, prune::Prune, verify::Verify};
+}
 
 pub use argument::Arg;
 pub use builder::{Builder, Closure};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::internal::*;
 use crate::{Definition, Graph};
 
 /// Hands out each name once.
@@ -55,10 +56,20 @@ impl Names {
     }
 }
 
+/// Naming the values and nodes of a graph.
+#[easy_ext::ext(Naming)]
 impl Graph {
     /// Gives every result and constant a name that no other has, which the text format then keeps.
-    #[doc(hidden)]
     pub fn name_values(&mut self) {
         Names::new(self).assign(self);
+    }
+
+    /// This graph with a source for each node that has none, by which a dump follows it through the stages.
+    pub fn with_sources(&self) -> Graph {
+        let mut graph = self.clone();
+        for (position, node) in graph.nodes.iter_mut().enumerate() {
+            node.origin.source.get_or_insert_with(|| format!("node {position}").into());
+        }
+        graph
     }
 }

@@ -25,7 +25,8 @@ pub struct Lowering {
     guarded: bool,
 }
 
-#[doc(hidden)]
+/// Making and running a lowering. Users make theirs from tensor expressions.
+#[easy_ext::ext(LoweringParts)]
 impl Lowering {
     /// A lowering that relies on its op's shape rule to stay within its buffers. Only
     /// [`Registry::register_unchecked`](crate::Registry::register_unchecked) accepts one.
@@ -79,10 +80,8 @@ pub enum Derivative {
     /// It is zero, or the op is declared not differentiable.
     Zero,
     /// The op is linear in all its float operands together, as `concat` is.
-    #[doc(hidden)]
     Linear,
     /// The op is linear in each float operand while the others are fixed, as `matmul` is.
-    #[doc(hidden)]
     Multilinear,
     /// A rule gives it.
     Rule(JvpRule),
@@ -183,13 +182,11 @@ impl Param {
     }
 
     /// Whether `name` is its present name or a former one.
-    #[doc(hidden)]
-    pub fn answers_to(&self, name: &str) -> bool {
+    pub(crate) fn answers_to(&self, name: &str) -> bool {
         self.name == name || self.former_names.iter().any(|former| former == name)
     }
 
     /// Whether this takes a tensor or a list of them.
-    #[doc(hidden)]
     pub fn is_operand(&self) -> bool {
         matches!(self.kind, ParamKind::Tensor | ParamKind::Tensors)
     }
@@ -209,23 +206,18 @@ pub struct OpDef {
     /// What is done to the dtypes of the operands before any rule sees them.
     pub promotion: Promotion,
     /// The families of dtypes that are refused as the outcome of promotion.
-    #[doc(hidden)]
     pub refuses: &'static [Category],
     /// Without one, the types are found by running the decomposition.
     pub shape: Option<ShapeRule>,
     /// The op's loops. With them, it is never decomposed in order to be compiled.
     pub lowering: Option<Lowering>,
-    /// Whether the lowering replaced the op's own, so that no rewrite may assume what the op does.
-    #[doc(hidden)]
-    pub overridden: bool,
     /// The op in terms of others, which also gives it whichever rules it lacks.
     pub decomposition: Option<Decomposition>,
     /// Whether the decomposition is given `f32` in place of halves, and its `f32` results are rounded once at the end.
-    #[doc(hidden)]
     pub widen: bool,
     /// How it is differentiated.
     pub derivative: Option<Derivative>,
-    #[doc(hidden)]
+    /// For a linear op, its transpose, which gives reverse mode.
     pub transpose: Option<TransposeRule>,
     /// How `vmap` maps it.
     pub batching: Option<Batching>,

@@ -6,15 +6,10 @@ use cranelift_entity::packed_option::PackedOption;
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
 use tenlift_core::Int;
 
+use crate::internal::*;
 use crate::{Definition, Graph, Kind, Node, NodeId, Value};
 
 impl Graph {
-    /// Removes the nodes and constants that no output needs. Inputs and checks stay.
-    #[doc(hidden)]
-    pub fn prune(&mut self) {
-        self.prune_and_find_live();
-    }
-
     /// Returns, for each input, whether it is used.
     fn prune_and_find_live(&mut self) -> Vec<bool> {
         let mut live = EntitySet::with_capacity(self.values.len());
@@ -55,6 +50,15 @@ impl Graph {
                 self.values[result].definition = Definition::Result(NodeId::from_u32(position as u32));
             }
         }
+    }
+}
+
+/// Removing dead code.
+#[easy_ext::ext(Prune)]
+impl Graph {
+    /// Removes the nodes and constants that no output needs. Inputs and checks stay.
+    pub fn prune(&mut self) {
+        self.prune_and_find_live();
     }
 }
 

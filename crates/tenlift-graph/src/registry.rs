@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use tenlift_core::{Error, Result, ensure, error};
 
+use crate::internal::*;
 use crate::{Lowering, OpDef};
 
 /// An op in a [`Registry`]. Ops are numbered from zero in the order in which they were added.
@@ -24,8 +25,8 @@ impl OpId {
 /// Words to which the text format gives a meaning where an op's name could stand.
 const KEYWORDS: [&str; 9] = ["if", "while", "host", "map", "custom_jvp", "custom_vjp", "adjoint", "constant", "return"];
 
-/// A set of ops.
-#[derive(Clone, Default)]
+/// The built-in ops, and any that were added to them.
+#[derive(Clone)]
 pub struct Registry {
     ops: PrimaryMap<OpId, Arc<OpDef>>,
     /// Present and former names. The built-in registry is never freed, and leak checkers lose track of a hash table.
@@ -40,12 +41,38 @@ impl Registry {
         unsafe { self.register_unchecked(op) }
     }
 
+    /// Gives an op a lowering, in place of the one it has. It is then never decomposed in order to be compiled.
+    pub fn set_lowering(&mut self, name: &str, lowering: Lowering) -> Result<()> {
+        let id = self.lookup(name)?;
+        check_guarded(name, &lowering)?;
+        Arc::make_mut(&mut self.ops[id]).lowering = Some(lowering);
+        Ok(())
+    }
+
+    /// The op of this present or former name. The error suggests a name.
+    pub fn get(&self, name: &str) -> Result<&OpDef> {
+        Ok(&self.ops[self.lookup(name)?])
+    }
+
+    /// Every op, in the order in which they were added.
+    pub fn ops(&self) -> impl ExactSizeIterator<Item = &OpDef> {
+        self.ops.values().map(|op| &**op)
+    }
+}
+
+/// A registry's ops by id, and the making of the built-in one.
+#[easy_ext::ext(OpIds)]
+impl Registry {
+    /// A registry with no ops. The built-in ones must be added first, since their ids are constants.
+    pub fn empty() -> Registry {
+        Registry { ops: PrimaryMap::new(), names: BTreeMap::new() }
+    }
+
     /// Adds an op whose lowering may trust its other rules.
     ///
     /// # Safety
     ///
     /// The lowering must stay within its buffers for every call that the op's parameters and shape rule accept.
-    #[doc(hidden)]
     pub unsafe fn register_unchecked(&mut self, op: OpDef) -> Result<()> {
         let name = &op.name;
         for name in op.former_names.iter().chain([name]) {
@@ -67,33 +94,12 @@ impl Registry {
         Ok(())
     }
 
-    /// Gives an op a lowering, in place of the one it has. It is then never decomposed in order to be compiled.
-    pub fn set_lowering(&mut self, name: &str, lowering: Lowering) -> Result<()> {
-        let id = self.lookup(name)?;
-        check_guarded(name, &lowering)?;
-        let op = Arc::make_mut(&mut self.ops[id]);
-        (op.lowering, op.overridden) = (Some(lowering), true);
-        Ok(())
-    }
-
-    /// The op of this present or former name. The error suggests a name.
-    pub fn get(&self, name: &str) -> Result<&OpDef> {
-        Ok(&self.ops[self.lookup(name)?])
-    }
-
-    /// Every op, in the order in which they were added.
-    pub fn ops(&self) -> impl ExactSizeIterator<Item = &OpDef> {
-        self.ops.values().map(|op| &**op)
-    }
-
     /// The id of the op of this present or former name.
-    #[doc(hidden)]
     pub fn find(&self, name: &str) -> Option<OpId> {
         self.names.get(name).copied()
     }
 
     /// As [`Registry::find`], with an error that suggests a name.
-    #[doc(hidden)]
     pub fn lookup(&self, name: &str) -> Result<OpId> {
         self.find(name).ok_or_else(|| {
             let near = self.ops.values().map(|op| (edit_distance(name, &op.name), &op.name)).min();
@@ -105,7 +111,6 @@ impl Registry {
     }
 
     /// The error for decompositions that do not end, given the ops that were being decomposed, outermost first.
-    #[doc(hidden)]
     pub fn endless(&self, stack: &[OpId]) -> Error {
         let names = |ops: &[OpId]| ops.iter().map(|&op| self[op].name.as_str()).collect::<Vec<_>>().join(" -> ");
         let cycle = (0..stack.len()).find_map(|end| Some(stack[..end].iter().position(|&op| op == stack[end])?..=end));
@@ -116,13 +121,11 @@ impl Registry {
     }
 
     /// Every op with its id.
-    #[doc(hidden)]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (OpId, &OpDef)> {
         self.ops.iter().map(|(id, op)| (id, &**op))
     }
 }
 
-#[doc(hidden)]
 impl Index<OpId> for Registry {
     type Output = Arc<OpDef>;
     fn index(&self, id: OpId) -> &Arc<OpDef> {

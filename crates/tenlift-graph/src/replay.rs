@@ -6,6 +6,7 @@ use cranelift_entity::SecondaryMap;
 use cranelift_entity::packed_option::PackedOption;
 use tenlift_core::{Int, Result, ensure};
 
+use crate::internal::*;
 use crate::{Builder, Call, Definition, Graph, Kind, Node, Origin, Substitution, Value, Values};
 
 /// The values in a builder that stand for those of a graph.
@@ -85,7 +86,7 @@ impl<'a> Replay<'a> {
         let substitution = self.substitution;
         let mut size = |size: &Int| substitution.map_or_else(|| size.clone(), |all| all.apply(size));
         let args = node.args.iter().map(|arg| arg.map(&mut |&value| self.get(value), &mut size)).collect();
-        Ok(Some(Call { op, definition: registry[op].clone(), args, results: Values::new() }))
+        Ok(Some(Call::new(registry, op, args)))
     }
 
     /// Adds `node` to the builder as it is.
@@ -119,10 +120,11 @@ impl<'a> Replay<'a> {
     }
 }
 
+/// Copying a whole graph into a builder.
+#[easy_ext::ext(Inline)]
 impl Builder {
     /// Adds the nodes of `graph`, with `inputs` in place of its inputs, and returns its outputs. Its symbols keep their
     /// names, and what it assumes of them is left to [`Builder::adopt`].
-    #[doc(hidden)]
     pub fn inline(&self, graph: &Graph, inputs: &[Value]) -> Result<Values> {
         Replay::new(self, graph, inputs)?.run(Replay::copy)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Result, Symbol, bail};
+use tenlift_core::{Int, IntParts, Result, Symbol, bail};
 
 use crate::Type;
 

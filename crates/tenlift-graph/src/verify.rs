@@ -3,14 +3,16 @@
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashSet;
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Result, Symbol, bail, ensure};
+use tenlift_core::{Int, IntParts, Result, Symbol, bail, ensure};
 
+use crate::internal::*;
 use crate::{Arg, Builder, Definition, Graph, Kind, Replay, Substitution, Value};
 
+/// Checking a graph.
+#[easy_ext::ext(Verify)]
 impl Graph {
     /// Checks that values are defined once and before their uses, that every node is typed as its op says, and that
     /// every symbol can be bound at a call.
-    #[doc(hidden)]
     pub fn verify(&self) -> Result<()> {
         self.walk().try_for_each(verify_order)?;
         self.verify_symbols()?;
@@ -20,7 +22,6 @@ impl Graph {
     }
 
     /// Checks that every symbol occurs in the shape of an input, or is the value of one.
-    #[doc(hidden)]
     pub fn verify_symbols(&self) -> Result<()> {
         let mut bound: FxHashSet<Symbol> = self.inputs.iter().filter_map(|input| input.binds.clone()).collect();
         for size in self.inputs.iter().flat_map(|input| &self.type_of(input.value).shape) {
@@ -98,4 +99,32 @@ fn verify_types(builder: &Builder, graph: &Graph) -> Result<()> {
         })
     });
     rebuilt.map(drop)
+}
+
+/// Only this crate can break a graph, so the test is here.
+#[test]
+fn the_verifier_finds_what_the_builder_would_not_make() -> Result<()> {
+    use crate::{OpDef, Param, ParamKind, Promotion, Registry, Type, args};
+    use tenlift_core::DType::{F32, F64};
+
+    let mut registry = Registry::empty();
+    let mut mix = OpDef::new("mix", ["a", "b"].map(|name| Param::new(name, ParamKind::Tensor)));
+    mix.shape = Some(std::sync::Arc::new(|b, call| Ok(vec![b.type_of(call.operand(0))])));
+    let params = vec![mix.params[0].clone(), Param::new("dtype", ParamKind::DType)];
+    registry.register(OpDef { name: "astype".into(), params, ..mix.clone() })?;
+    registry.register(OpDef { promotion: Promotion::Common, ..mix })?;
+    let b = Builder::new("g", registry.into());
+    let [x, _] = [("x", F32), ("wide", F64)].map(|(name, dtype)| b.input(name, Type::new(dtype, [2])).unwrap());
+    b.output("y", b.op("mix", args![b.op("mix", args![x, x])?, x])?)?;
+    let graph = b.finish()?;
+    let finds = |mistake: &str, change: fn(&mut Graph)| {
+        let mut graph = graph.clone();
+        change(&mut graph);
+        assert!(graph.verify().unwrap_err().message().contains(mistake), "{mistake}");
+    };
+    finds("used before it is defined", |g| g.nodes.swap(0, 1));
+    finds("were not promoted", |g| g.nodes[0].args[1] = g.inputs[1].value.into());
+    finds("`mix` gives f32[2]", |g| g.values[g.outputs[0].value].ty.dtype = F64);
+    finds("no input gives the size M", |g| g.values[g.outputs[0].value].ty.shape[0] = Int::symbol("M"));
+    graph.verify()
 }

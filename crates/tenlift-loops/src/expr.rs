@@ -7,7 +7,7 @@
 use cranelift_entity::entity_impl;
 use smallvec::SmallVec;
 use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int, Scalar};
+use tenlift_core::{DType, Int, IntParts, Scalar};
 
 use crate::BufferId;
 

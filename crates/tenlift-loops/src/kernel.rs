@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Symbol, Var};
+use tenlift_core::{Int, IntParts, Symbol, Var};
 
 use crate::print::Names;
 use crate::{BufferId, Loop, Stmt, Tables};

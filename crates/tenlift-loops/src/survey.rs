@@ -1,7 +1,7 @@
 //! Questions about statements that need no analysis of dependences.
 
 use tenlift_core::Int;
-use tenlift_core::int::{Atom, Operation};
+use tenlift_core::int::{Atom, IntParts, Operation};
 
 use crate::{BinaryOp, BufferId, Expr, ExprId, Indices, Loop, ReduceOp, Stmt, Tables};
 

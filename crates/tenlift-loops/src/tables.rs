@@ -5,8 +5,8 @@ use std::ops::Index;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
-use tenlift_core::int::{Atom, row_major_strides};
-use tenlift_core::{DType, Int, Scalar, Var};
+use tenlift_core::int::{Atom, ToText, row_major_strides};
+use tenlift_core::{DType, Int, IntParts, Scalar, Var};
 
 use crate::expr::data_in;
 use crate::{BinaryOp, Expr, ExprId};

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashSet;
 use tenlift_core::int::{Atom, row_major_strides};
-use tenlift_core::{DType, Int, Result, Var, bail, ensure};
+use tenlift_core::{DType, Int, IntParts, Result, Var, bail, ensure};
 
 use crate::{Axis, BufferId, Definition, Expr, ExprId, Kernel, Loop, LoopKind, Nest, Program, Step, Stmt, Tables};
 

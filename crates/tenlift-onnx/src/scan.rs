@@ -1,6 +1,7 @@
 //! A counted loop that stacks what each round gives, built from `while`.
 
 use tenlift_core::{DType, Int, Result, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Type, Value};
 use tenlift_ops::Ops;
 

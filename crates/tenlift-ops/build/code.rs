@@ -80,20 +80,24 @@ fn parameter(op: &Op, param: &Param) -> String {
     format!("parameter({:?}, ParamKind::{kind}, {default}, {}, &{former:?})", param.name, param.promoted)
 }
 
-/// The trait with a method for each op.
+/// A constant for the id of each op, and the trait with a method for each.
 pub fn methods(families: &[Family]) -> String {
-    let methods: String = ops(families).enumerate().map(|(id, (_, name, op))| method(id, name, op)).collect();
+    let id = |(id, (_, name, _)): (usize, (_, &String, _))| {
+        format!("    pub const {}: OpId = OpId::at({id});\n", name.to_uppercase())
+    };
+    let ids: String = ops(families).enumerate().map(id).collect();
+    let methods: String = ops(families).map(|(_, name, op)| method(name, op)).collect();
     format!(
-        "/// A method for each built-in op. `Arg::None` leaves an optional argument out, or takes a list's default.\n\
+        "/// The id of each built-in op, which is the same in every registry.\n\
+         pub mod op {{\n    use super::OpId;\n\n{ids}}}\n\n\
+         /// A method for each built-in op. `Arg::None` leaves an optional argument out, or takes a list's default.\n\
+         #[easy_ext::ext(Ops)]\n\
          #[allow(clippy::too_many_arguments)]\n\
-         pub trait Ops {{\n\
-         \x20   /// The builder that the ops are added to. Its registry must be, or extend, the built-in one.\n\
-         \x20   #[doc(hidden)]\n\
-         \x20   fn builder(&self) -> &Builder;\n{methods}}}\n"
+         pub impl Builder {{{methods}}}\n"
     )
 }
 
-fn method(id: usize, name: &str, op: &Op) -> String {
+fn method(name: &str, op: &Op) -> String {
     let declared = |param: Param| {
         let ty = match param.kind {
             _ if param.optional => "impl Into<Arg>",
@@ -117,9 +121,10 @@ fn method(id: usize, name: &str, op: &Op) -> String {
     let method = if name == "where" { "where_" } else { name };
     format!(
         "\n    /// {}\n    fn {method}(&self, {}) -> Result<{result}> {{\n        \
-         self.builder().{apply}(OpId::at({id}), vec![{}]){unpack}\n    }}\n",
+         self.{apply}(op::{}, vec![{}]){unpack}\n    }}\n",
         op.doc,
         params.join(", "),
+        name.to_uppercase(),
         args.join(", "),
     )
 }

@@ -15,7 +15,7 @@ include!(concat!(env!("OUT_DIR"), "/definitions.rs"));
 /// The built-in ops. To add to them, or to override a lowering, change a clone of it.
 pub fn registry() -> Arc<Registry> {
     static REGISTRY: LazyLock<Arc<Registry>> = LazyLock::new(|| {
-        let mut registry = Registry::default();
+        let mut registry = Registry::empty();
         for define in DEFINITIONS {
             // SAFETY: the spec pairs each lowering with the shape rule that it was written for.
             unsafe { registry.register_unchecked(define()) }.expect("the spec declares each name once");

@@ -8,6 +8,7 @@ mod support;
 mod window;
 
 use tenlift_core::{DType, Int, Result};
+use tenlift_graph::internal::Apply;
 use tenlift_graph::{Arg, Builder, OpId, Value, Values};
 
 pub use definitions::registry;
@@ -17,15 +18,10 @@ pub const REFERENCE: &str = include_str!(concat!(env!("OUT_DIR"), "/ops.md"));
 
 include!(concat!(env!("OUT_DIR"), "/methods.rs"));
 
-impl Ops for Builder {
-    fn builder(&self) -> &Builder {
-        self
-    }
-}
-
 /// What the rules of every family are written with.
 mod prelude {
     pub(crate) use tenlift_core::{DType, Int, Result, Scalar, bail, ensure};
+    pub(crate) use tenlift_graph::internal::*;
     pub(crate) use tenlift_graph::{Arg, Builder, Call, Shape, Tangents, Type, Value, Values};
     pub(crate) use tenlift_loops::{Array, Builder as Loops, ReduceOp, Value as Element};
 

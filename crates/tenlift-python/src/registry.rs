@@ -6,6 +6,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tenlift::{ErrorKind, OpDef, Param, ParamKind, Registry, Type};
 use tenlift_core::fork::Lock;
+use tenlift_graph::internal::*;
 use tenlift_graph::{Call, Promotion};
 
 use crate::builder::{Builder, Value, argument_from_python, argument_to_python};
@@ -83,7 +84,7 @@ pub(crate) fn register_composite(
         gil::acquire(|py| {
             let results = Builder::lend(py, builder, |lent| {
                 let mut tensor = |&value: &tenlift::Value| Value::from(value).into_bound_py_any(py);
-                let args = call.args.iter().map(|arg| argument_to_python(py, arg, &mut tensor));
+                let args = call.args().iter().map(|arg| argument_to_python(py, arg, &mut tensor));
                 decompose.bind(py).call1((lent, args.collect::<PyResult<Vec<_>>>()?))?.extract::<Vec<Value>>()
             });
             let results = results.map_err(|exception| set_aside(py, exception, ErrorKind::Graph))?;
@@ -100,7 +101,7 @@ pub(crate) fn register_primitive(name: &str, doc: String, signature: Signature<'
         gil::acquire(|py| {
             let function = || {
                 let mut tensor = |ty: &Type| type_to_python(py, ty)?.into_bound_py_any(py);
-                let args = call.args.iter().map(|arg| argument_to_python(py, arg, &mut tensor));
+                let args = call.args().iter().map(|arg| argument_to_python(py, arg, &mut tensor));
                 let function = define.bind(py).call1((args.collect::<PyResult<Vec<_>>>()?,))?;
                 Ok(function.cast::<Function>()?.get().0.clone())
             };

@@ -3,7 +3,7 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tenlift::{DType, Type};
-use tenlift_core::int::{Atom, Operation, Ranges};
+use tenlift_core::int::{Atom, IntParts, Operation, Ranges};
 use tenlift_graph::Sizes;
 
 use crate::errors::{OrRaise, throw};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 use tenlift_core::abi::{ALIGNMENT, OK};
 use tenlift_core::limits::MAX_TENSOR_BYTES;
-use tenlift_core::{DType, Error, Result, Tensor, View, ViewMut, ensure, error};
+use tenlift_core::{DType, Error, IntParts, Result, Tensor, View, ViewMut, ensure, error};
 use tenlift_loops::BufferId;
 use tenlift_schedule::{Home, buffer_bytes};
 

@@ -5,7 +5,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Atom;
 use tenlift_core::limits::MAX_TENSOR_BYTES;
-use tenlift_core::{DType, Error, Int, Result, Scalar, Symbol, Tensor, View, bail, ensure, error};
+use tenlift_core::{DType, Error, Int, IntParts, Result, Scalar, Symbol, Tensor, View, bail, ensure, error};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Graph, Kind, Lowering, Type};
 use tenlift_loops::{Definition, Program, Step};
 
@@ -77,18 +78,18 @@ impl Signature {
     pub fn new(graph: &Graph, layouts: &[Layout]) -> Signature {
         let mut signature = Signature {
             inputs: Vec::new(),
-            output_names: graph.outputs.iter().map(|output| output.name.clone()).collect(),
+            output_names: graph.outputs().iter().map(|output| output.name.clone()).collect(),
             sources: Vec::new(),
             symbols: FxHashMap::default(),
             value_inputs: Vec::new(),
-            checks: tenlift_graph::Sizes { checks: graph.sizes.checks.clone(), ..Default::default() },
+            checks: tenlift_graph::Sizes { checks: graph.sizes().checks.clone(), ..Default::default() },
             shapes: Vec::new(),
-            has_user_loops: graph.walk().flat_map(|graph| &graph.nodes).any(|node| {
-                matches!(node.kind, Kind::Op(op) if graph.registry[op].lowering.as_ref().is_some_and(Lowering::is_guarded))
+            has_user_loops: graph.walk().flat_map(|graph| graph.nodes()).any(|node| {
+                matches!(node.kind, Kind::Op(op) if graph.registry()[op].lowering.as_ref().is_some_and(Lowering::is_guarded))
             }),
         };
         let mut unsolved = Vec::new();
-        for (input, port) in graph.inputs.iter().enumerate() {
+        for (input, port) in graph.inputs().iter().enumerate() {
             let ty = graph.type_of(port.value).clone();
             if let Some(symbol) = &port.binds {
                 signature.value_inputs.push((input, symbol.clone()));

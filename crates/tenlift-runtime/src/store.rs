@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::abi::{ALIGNMENT, OK};
-use tenlift_core::{Int, Result, Tensor, error, files};
+use tenlift_core::{Int, IntParts, Result, Tensor, error, files};
 use tenlift_loops::{BufferId, Step};
 use tenlift_schedule::{Home, Launch, buffer_bytes};
 

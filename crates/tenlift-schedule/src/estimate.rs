@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Symbol, Var};
+use tenlift_core::{Int, IntParts, Symbol, Var};
 use tenlift_loops::{BufferId, Tables};
 
 use crate::tuning::TYPICAL_SIZE;

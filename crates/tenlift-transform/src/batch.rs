@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use cranelift_entity::EntitySet;
 use tenlift_core::{Int, Result, bail, ensure, error};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Batching, Builder, Call, Graph, Kind, Node, Replay, Type, Value, Values, args};
+use tenlift_ops::op;
 
 use crate::expand::Nesting;
 use crate::tensors::{broadcast, move_axis, reshape};
@@ -18,7 +20,7 @@ pub fn vmap(
     in_axes: &[Option<i64>],
     out_axes: &[Option<i64>],
 ) -> Result<Values> {
-    let outputs = graph.outputs.len();
+    let outputs = graph.outputs().len();
     ensure!(out_axes.len() == outputs, Graph, "vmap: there are {outputs} outputs, but {} out_axes", out_axes.len());
     let (size, axes) = batch_axes(b, arguments, in_axes)?;
     let leading = |(&argument, axis): (&Value, &Option<usize>)| {
@@ -121,7 +123,7 @@ type Mapped = (Values, Vec<bool>);
 impl Mapper<'_> {
     fn graph(&self, nesting: Nesting<'_>, graph: &Graph, inputs: &[Value], flags: &[bool]) -> Result<Mapped> {
         let mut batched = EntitySet::new();
-        batched.extend(graph.inputs.iter().zip(flags).filter(|(_, flag)| **flag).map(|(input, _)| input.value));
+        batched.extend(graph.inputs().iter().zip(flags).filter(|(_, flag)| **flag).map(|(input, _)| input.value));
         let outputs = Replay::new(self.b, graph, inputs)?.run(|replay, node| {
             let flags: Vec<bool> = node.operands().into_iter().map(|operand| batched.contains(operand)).collect();
             if !flags.contains(&true) {
@@ -131,7 +133,7 @@ impl Mapper<'_> {
             batched.extend(node.results.iter().zip(flags).filter(|(_, flag)| *flag).map(|(&result, _)| result));
             Ok(results)
         })?;
-        Ok((outputs, graph.outputs.iter().map(|output| batched.contains(output.value)).collect()))
+        Ok((outputs, graph.outputs().iter().map(|output| batched.contains(output.value)).collect()))
     }
 
     fn all_batched(&self, nesting: Nesting<'_>, graph: &Graph, inputs: &[Value], flags: &[bool]) -> Result<Values> {
@@ -172,11 +174,11 @@ impl Mapper<'_> {
             b.node(Kind::Map { body, batched: flags.to_vec() }, &operands, &[])
         };
         let results = match (&node.kind, replay.call(node)?) {
-            (_, Some(call)) => match (&call.definition.batching, &call.definition.decomposition) {
+            (_, Some(call)) => match (&call.definition().batching, &call.definition().decomposition) {
                 (Some(batching), _) => self.primitive(batching, &call, flags, graph, node)?,
                 (None, None) => bail!(Unsupported, "vmap: `{}` has no batching rule and no decomposition", call.name()),
                 _ if self.keep_rules
-                    && (call.definition.derivative.is_some() || call.definition.transpose.is_some()) =>
+                    && (call.definition().derivative.is_some() || call.definition().transpose.is_some()) =>
                 {
                     keep(&|operands| b.reapply(call.with_operands(operands)))?
                 }
@@ -237,8 +239,9 @@ impl Mapper<'_> {
 
     /// The results of a batch of choices, each of which is `then` or `otherwise`.
     fn select(&self, mask: Value, then: &[Value], otherwise: &[Value]) -> Result<Values> {
-        let select =
-            |(&a, &c): (&Value, &Value)| self.b.op("where", args![self.align(mask, self.b.rank(a) - 1)?, a, c]);
+        let select = |(&a, &c): (&Value, &Value)| {
+            self.b.apply_one(op::WHERE, args![self.align(mask, self.b.rank(a) - 1)?, a, c])
+        };
         then.iter().zip(otherwise).map(select).collect()
     }
 
@@ -246,9 +249,12 @@ impl Mapper<'_> {
     /// own operands, such a member could raise an error or never end.
     fn masked(&self, mask: Value, operands: &[Value], flags: &[bool]) -> Result<Values> {
         let b = self.b;
-        let first = b.op("sum", args![b.op("equal", args![b.op("cumulative_sum", args![mask])?, 0])?])?;
+        let first = b.apply_one(
+            op::SUM,
+            args![b.apply_one(op::EQUAL, args![b.apply_one(op::CUMULATIVE_SUM, args![mask])?, 0])?],
+        )?;
         let replace = |(&operand, &flag): (&Value, &bool)| match flag {
-            true => Ok(self.select(mask, &[operand], &[b.op("gather", args![operand, first])?])?[0]),
+            true => Ok(self.select(mask, &[operand], &[b.apply_one(op::GATHER, args![operand, first])?])?[0]),
             false => Ok(operand),
         };
         operands.iter().zip(flags).map(replace).collect()
@@ -269,13 +275,13 @@ impl Mapper<'_> {
         let run_where = |graph: &Graph, mask: Value| {
             let unused = |ty: &Type| self.lift(crate::zeros(b, ty)?, false);
             b.if_else(
-                b.op("any", args![mask])?,
+                b.apply_one(op::ANY, args![mask])?,
                 || run(graph, &self.masked(mask, inputs, &flags[1..])?),
                 || graph.output_types().iter().map(unused).collect(),
             )
         };
         let (then, otherwise) =
-            (run_where(graphs[0], condition)?, run_where(graphs[1], b.op("logical_not", args![condition])?)?);
+            (run_where(graphs[0], condition)?, run_where(graphs[1], b.apply_one(op::LOGICAL_NOT, args![condition])?)?);
         self.select(condition, &then, &otherwise)
     }
 
@@ -287,7 +293,7 @@ impl Mapper<'_> {
         operands: &[Value],
         given: &[bool],
     ) -> Result<Mapped> {
-        let (b, count) = (self.b, body.outputs.len());
+        let (b, count) = (self.b, body.outputs().len());
         let (mut operands, mut flags) = (operands.to_vec(), given.to_vec());
         // A carried value is batched if it ever becomes so, and all are if the members may stop at different times.
         let diverges = loop {
@@ -317,7 +323,7 @@ impl Mapper<'_> {
                 Ok(next)
             };
             let initial = [&operands[..count], &[going(&operands[..count])?]].concat();
-            b.while_loop(&initial, |carried| b.op("any", args![carried[count]]), step)?[..count].into()
+            b.while_loop(&initial, |carried| b.apply_one(op::ANY, args![carried[count]]), step)?[..count].into()
         } else {
             b.while_loop(&operands[..count], going, |carried| {
                 let (next, batched) = self.graph(nesting, body, &inputs(carried), &flags)?;

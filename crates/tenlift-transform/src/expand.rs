@@ -2,6 +2,7 @@
 
 use tenlift_core::Result;
 use tenlift_core::limits::MAX_NESTING;
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Call, Graph, OpId, Origin, Type, Value};
 
 /// The composites that a transform is inside, outermost first.
@@ -20,7 +21,7 @@ impl Nesting<'_> {
         stand_ins: &[Option<Type>],
         walk: impl FnOnce(Nesting<'_>, &Graph, &[Value]) -> Result<T>,
     ) -> Result<T> {
-        let stack = [self.0, &[call.op]].concat();
+        let stack = [self.0, &[call.op()]].concat();
         if stack.len() > MAX_NESTING {
             return Err(b.registry().endless(&stack));
         }

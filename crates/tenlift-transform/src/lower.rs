@@ -3,19 +3,20 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Definition, Graph, Kind, Node, Type, Value};
 use tenlift_loops::{Array, BufferId, Builder, Origin, Program, Step};
 
 /// The loops of `graph`. `strides` has those of each input; where it has `None`, or ends, the input is row-major.
 pub fn lower(graph: &Graph, strides: &[Option<Vec<Int>>]) -> Result<Program> {
     let builder = Builder::new(Program {
-        name: graph.name.clone(),
+        name: graph.name().into(),
         functions: graph.host_functions(),
-        hints: graph.sizes.hints.clone(),
+        hints: graph.sizes().hints.clone(),
         ..Program::default()
     });
     let mut inputs = Vec::new();
-    for (position, input) in graph.inputs.iter().enumerate() {
+    for (position, input) in graph.inputs().iter().enumerate() {
         let ty = graph.type_of(input.value);
         let array = builder.input(&input.name, ty.dtype, &ty.shape);
         if let Some(Some(strides)) = strides.get(position) {
@@ -32,7 +33,7 @@ pub fn lower(graph: &Graph, strides: &[Option<Vec<Int>>]) -> Result<Program> {
     let (constants, written, uniform) = Default::default();
     let mut lowerer = Lowerer { builder: &builder, functions: graph.host_functions(), constants, written, uniform };
     let results = lowerer.graph(graph, &inputs)?;
-    for (output, array) in graph.outputs.iter().zip(results) {
+    for (output, array) in graph.outputs().iter().zip(results) {
         let own = lowerer.written.remove(&array.id());
         builder.output(if own {
             array
@@ -57,9 +58,9 @@ struct Lowerer<'b> {
 
 impl<'b> Lowerer<'b> {
     fn graph(&mut self, graph: &Graph, inputs: &[Array<'b>]) -> Result<Vec<Array<'b>>> {
-        let mut arrays: SecondaryMap<Value, Option<Array<'b>>> = SecondaryMap::with_capacity(graph.values.len());
-        graph.inputs.iter().zip(inputs).for_each(|(input, &array)| arrays[input.value] = Some(array));
-        for node in &graph.nodes {
+        let mut arrays: SecondaryMap<Value, Option<Array<'b>>> = SecondaryMap::with_capacity(graph.values().len());
+        graph.inputs().iter().zip(inputs).for_each(|(input, &array)| arrays[input.value] = Some(array));
+        for node in graph.nodes() {
             let operands = node.operands().into_iter().map(|operand| self.array(graph, &mut arrays, operand));
             let operands = operands.collect::<Result<Vec<_>>>()?;
             let results = self.node(graph, node, &operands).map_err(|error| {
@@ -68,7 +69,7 @@ impl<'b> Lowerer<'b> {
             })?;
             node.results.iter().zip(results).for_each(|(&result, array)| arrays[result] = Some(array));
         }
-        graph.outputs.iter().map(|output| self.array(graph, &mut arrays, output.value)).collect()
+        graph.outputs().iter().map(|output| self.array(graph, &mut arrays, output.value)).collect()
     }
 
     fn array(
@@ -81,7 +82,7 @@ impl<'b> Lowerer<'b> {
             return Ok(array);
         }
         let (builder, ty, name) = (self.builder, graph.type_of(value), name(graph, value));
-        let element = match &graph.values[value].definition {
+        let element = match &graph.values()[value].definition {
             Definition::Scalar(scalar) => builder.constant(*scalar),
             Definition::Size(size) => builder.index(size),
             Definition::Constant(tensor) => match tensor.scalars().next().filter(|_| tensor.len() == 1) {
@@ -106,11 +107,10 @@ impl<'b> Lowerer<'b> {
         let fresh = || types.iter().map(|ty| builder.buffer("", ty.dtype, &ty.shape)).collect::<Vec<_>>();
         let results = match (&node.kind, graph.call(node)) {
             (_, Some(call)) => {
-                let Some(lowering) = &call.definition.lowering else {
+                let Some(lowering) = &call.definition().lowering else {
                     bail!(Unsupported, "`{}` has no lowering", call.name())
                 };
-                let mut call = call.with_operands(operands);
-                call.results.clear();
+                let call = call.with_operands(operands);
                 let results = lowering.rule()(builder, &call, &types)?;
                 self.conform(results, &types, lowering.is_guarded())?
             }
@@ -231,7 +231,7 @@ impl<'b> Lowerer<'b> {
 }
 
 fn name(graph: &Graph, value: Value) -> String {
-    graph.values[value].name.as_deref().map_or_else(|| format!("v{}", value.as_u32()), Into::into)
+    graph.values()[value].name.as_deref().map_or_else(|| format!("v{}", value.as_u32()), Into::into)
 }
 
 fn origin(graph: &Graph, node: &Node) -> Origin {

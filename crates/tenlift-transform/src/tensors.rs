@@ -1,7 +1,8 @@
 //! Small steps that several transforms take. None adds a node where it would change nothing.
 
 use tenlift_core::{Int, Result, Scalar};
-use tenlift_graph::{Builder, Type, Value, args};
+use tenlift_graph::{Builder, Type, Value};
+use tenlift_ops::Ops;
 
 /// A tensor of zeros.
 pub fn zeros(b: &Builder, ty: &Type) -> Result<Value> {
@@ -13,11 +14,11 @@ pub(crate) fn or_zeros(b: &Builder, value: Option<Value>, ty: &Type) -> Result<V
 }
 
 pub(crate) fn broadcast(b: &Builder, value: Value, shape: &[Int]) -> Result<Value> {
-    if b.shape(value) == shape { Ok(value) } else { b.op("broadcast_to", args![value, shape]) }
+    if b.shape(value) == shape { Ok(value) } else { b.broadcast_to(value, shape) }
 }
 
 pub(crate) fn reshape(b: &Builder, value: Value, shape: &[Int]) -> Result<Value> {
-    if b.shape(value) == shape { Ok(value) } else { b.op("reshape", args![value, shape]) }
+    if b.shape(value) == shape { Ok(value) } else { b.reshape(value, shape) }
 }
 
 pub(crate) fn move_axis(b: &Builder, value: Value, from: usize, to: usize) -> Result<Value> {
@@ -26,7 +27,7 @@ pub(crate) fn move_axis(b: &Builder, value: Value, from: usize, to: usize) -> Re
     }
     let mut axes: Vec<usize> = (0..b.rank(value)).filter(|&axis| axis != from).collect();
     axes.insert(to, from);
-    b.op("permute_dims", args![value, axes])
+    b.permute_dims(value, axes)
 }
 
 /// Undoes a broadcast from `shape`.
@@ -35,12 +36,12 @@ pub(crate) fn sum_to(b: &Builder, value: Value, shape: &[Int]) -> Result<Value> 
     let Some(extra) = own.len().checked_sub(shape.len()) else { return reshape(b, value, shape) };
     // A size that differs and is not 1 may yet turn out to be, so the choice of axes has to wait.
     if own[extra..].iter().zip(shape).any(|(own, size)| own != size && !size.is(1)) {
-        return b.op("sum_to", args![value, shape]);
+        return b.sum_to(value, shape);
     }
     let summed = |&axis: &usize| !own[axis].is(1) && (axis < extra || shape[axis - extra].is(1));
     let axes: Vec<usize> = (0..own.len()).filter(summed).collect();
     if axes.is_empty() {
         return reshape(b, value, shape);
     }
-    reshape(b, b.op("sum", args![value, axes, extra == 0])?, shape)
+    reshape(b, b.sum(value, axes, extra == 0)?, shape)
 }

@@ -1,6 +1,7 @@
 //! The transforms as methods of the builder, which trace a closure into a subgraph and transform that.
 
 use tenlift_core::{Result, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Closure, Graph, Mode, Type, Value, Values};
 
 use crate::{Pullback, zeros};
@@ -64,8 +65,8 @@ pub trait Transforms: sealed::Sealed {
         let b = self.builder();
         let mut in_axes = crate::axes_for(in_axes, arguments.len());
         let Closure { graph, captures } = trace(b, &crate::member_types(b, arguments, &in_axes)?, function)?;
-        in_axes.resize(graph.inputs.len(), None);
-        let out_axes = crate::axes_for(out_axes, graph.outputs.len());
+        in_axes.resize(graph.inputs().len(), None);
+        let out_axes = crate::axes_for(out_axes, graph.outputs().len());
         crate::vmap(b, &graph, &[arguments, &captures].concat(), &in_axes, &out_axes)
     }
 

@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashSet;
 use tenlift_core::{Int, Result, bail, ensure, error};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Substitution, Value};
 
 use crate::batch::{axes_for, wrap};
@@ -10,8 +11,8 @@ use crate::tensors::or_zeros;
 
 /// A builder that assumes what `graph` does.
 fn builder(graph: &Graph, name: &str) -> Result<Builder> {
-    let b = Builder::new(name, graph.registry.clone());
-    b.adopt(&graph.sizes, &mut Substitution::default())?;
+    let b = Builder::new(name, graph.registry().clone());
+    b.adopt(graph.sizes(), &mut Substitution::default())?;
     Ok(b)
 }
 
@@ -19,7 +20,7 @@ fn builder(graph: &Graph, name: &str) -> Result<Builder> {
 pub(crate) fn start(graph: &Graph, name: &str) -> Result<(Builder, Vec<Value>)> {
     let b = builder(graph, name)?;
     let inputs = graph
-        .inputs
+        .inputs()
         .iter()
         .map(|input| b.bound_input(&input.name, graph.type_of(input.value).clone(), input.binds.clone()));
     let inputs = inputs.collect::<Result<_>>()?;
@@ -51,7 +52,7 @@ fn choose<'a>(
 }
 
 fn choose_inputs(graph: &Graph, wanted: &[&str]) -> Result<Vec<usize>> {
-    choose(graph, "input", graph.inputs.iter().map(|input| (&input.name, input.value)), wanted)
+    choose(graph, "input", graph.inputs().iter().map(|input| (&input.name, input.value)), wanted)
 }
 
 /// The names in use among the inputs or the outputs of a new graph.
@@ -59,13 +60,13 @@ struct Names(FxHashSet<String>);
 
 impl Names {
     fn of_inputs(graph: &Graph) -> Names {
-        Names(graph.inputs.iter().map(|input| input.name.clone()).collect())
+        Names(graph.inputs().iter().map(|input| input.name.clone()).collect())
     }
 
     /// Gives the outputs of `graph` these values.
     fn of_outputs(b: &Builder, graph: &Graph, values: &[Value]) -> Result<Names> {
-        graph.outputs.iter().zip(values).try_for_each(|(output, &value)| b.output(&output.name, value))?;
-        Ok(Names(graph.outputs.iter().take(values.len()).map(|output| output.name.clone()).collect()))
+        graph.outputs().iter().zip(values).try_for_each(|(output, &value)| b.output(&output.name, value))?;
+        Ok(Names(graph.outputs().iter().take(values.len()).map(|output| output.name.clone()).collect()))
     }
 
     /// `name` with `prefix` before it, as many times as make it new.
@@ -82,11 +83,11 @@ impl Names {
 /// each that is a float. With `keep_outputs`, the outputs of `graph` come first.
 pub fn grad(graph: &Graph, with_respect_to: &[&str], keep_outputs: bool) -> Result<Graph> {
     let ((b, inputs), chosen) =
-        (start(graph, &format!("grad_{}", graph.name))?, choose_inputs(graph, with_respect_to)?);
+        (start(graph, &format!("grad_{}", graph.name()))?, choose_inputs(graph, with_respect_to)?);
     let (outputs, gradients) = crate::value_and_grad(&b, graph, &inputs, &chosen)?;
     let mut names = Names::of_outputs(&b, graph, if keep_outputs { &outputs } else { &[] })?;
     for (position, gradient) in chosen.into_iter().zip(gradients) {
-        b.output(&names.derive("grad", &graph.inputs[position].name), gradient)?;
+        b.output(&names.derive("grad", &graph.inputs()[position].name), gradient)?;
     }
     finish(b)
 }
@@ -94,14 +95,15 @@ pub fn grad(graph: &Graph, with_respect_to: &[&str], keep_outputs: bool) -> Resu
 /// As [`grad`], for outputs of any shape: it also takes `cotangent_y` for each output `y` in `of`; or, if that is empty,
 /// for each that is a float. The other outputs have no cotangent.
 pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph> {
-    let ((b, inputs), chosen) = (start(graph, &format!("vjp_{}", graph.name))?, choose_inputs(graph, with_respect_to)?);
-    let (mut names, mut cotangents) = (Names::of_inputs(graph), vec![None; graph.outputs.len()]);
+    let ((b, inputs), chosen) =
+        (start(graph, &format!("vjp_{}", graph.name()))?, choose_inputs(graph, with_respect_to)?);
+    let (mut names, mut cotangents) = (Names::of_inputs(graph), vec![None; graph.outputs().len()]);
     let mut shapes = Substitution::default();
-    for (symbol, _) in &graph.sizes.broadcasts {
-        shapes.insert(symbol.clone(), Int::symbol(&format!("{} in {}", symbol.name(), graph.name)));
+    for (symbol, _) in &graph.sizes().broadcasts {
+        shapes.insert(symbol.clone(), Int::symbol(&format!("{} in {}", symbol.name(), graph.name())));
     }
-    for position in choose(graph, "output", graph.outputs.iter().map(|output| (&output.name, output.value)), of)? {
-        let (name, ty) = (&graph.outputs[position].name, graph.type_of(graph.outputs[position].value));
+    for position in choose(graph, "output", graph.outputs().iter().map(|output| (&output.name, output.value)), of)? {
+        let (name, ty) = (&graph.outputs()[position].name, graph.type_of(graph.outputs()[position].value));
         ensure!(ty.dtype.is_float(), Graph, "output `{name}` is {ty}, but only floats can be differentiated");
         ensure!(cotangents[position].is_none(), Graph, "output `{name}` is named twice");
         // An input cannot have a broadcast symbol in its type, so it gets a symbol of its own that must be equal.
@@ -112,7 +114,7 @@ pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph
     let (_, pullback) = crate::vjp(&b, graph, &inputs, &chosen)?;
     let mut names = Names::of_outputs(&b, graph, &[])?;
     for (position, gradient) in chosen.into_iter().zip(pullback.apply_or_zeros(&b, &cotangents)?) {
-        b.output(&names.derive("grad", &graph.inputs[position].name), gradient)?;
+        b.output(&names.derive("grad", &graph.inputs()[position].name), gradient)?;
     }
     finish(b)
 }
@@ -120,16 +122,16 @@ pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph
 /// The graph that also takes `tangent_x` for each input `x` in `with_respect_to` (or, if that is empty, each float), and
 /// also gives `tangent_y` for each float output `y`.
 pub fn jvp(graph: &Graph, with_respect_to: &[&str]) -> Result<Graph> {
-    let (b, inputs) = start(graph, &format!("jvp_{}", graph.name))?;
+    let (b, inputs) = start(graph, &format!("jvp_{}", graph.name()))?;
     let (mut names, mut tangents) = (Names::of_inputs(graph), vec![None; inputs.len()]);
     for position in choose_inputs(graph, with_respect_to)? {
-        let name = &graph.inputs[position].name;
+        let name = &graph.inputs()[position].name;
         ensure!(tangents[position].is_none(), Graph, "input `{name}` is named twice");
         tangents[position] = Some(b.input(&names.derive("tangent", name), b.type_of(inputs[position]))?);
     }
     let (outputs, tangents) = crate::jvp(&b, graph, &inputs, &tangents)?;
     let mut names = Names::of_outputs(&b, graph, &outputs)?;
-    for ((output, ty), tangent) in graph.outputs.iter().zip(b.types_of(&outputs)?).zip(tangents) {
+    for ((output, ty), tangent) in graph.outputs().iter().zip(b.types_of(&outputs)?).zip(tangents) {
         if ty.dtype.is_float() {
             b.output(&names.derive("tangent", &output.name), or_zeros(&b, tangent, &ty)?)?;
         }
@@ -140,11 +142,11 @@ pub fn jvp(graph: &Graph, with_respect_to: &[&str]) -> Result<Graph> {
 /// The graph whose inputs and outputs have one more axis, of `size`, at the given position or none. A single entry in
 /// `in_axes` or `out_axes` stands for all.
 pub fn vmap(graph: &Graph, in_axes: &[Option<i64>], out_axes: &[Option<i64>], size: &Int) -> Result<Graph> {
-    let (in_axes, out_axes) = (axes_for(in_axes, graph.inputs.len()), axes_for(out_axes, graph.outputs.len()));
-    let (count, given) = (graph.inputs.len(), in_axes.len());
+    let (in_axes, out_axes) = (axes_for(in_axes, graph.inputs().len()), axes_for(out_axes, graph.outputs().len()));
+    let (count, given) = (graph.inputs().len(), in_axes.len());
     ensure!(count == given, Graph, "vmap: there are {count} inputs, but {given} in_axes");
-    let (b, mut inputs) = (builder(graph, &format!("vmap_{}", graph.name))?, Vec::new());
-    for (input, axis) in graph.inputs.iter().zip(&in_axes) {
+    let (b, mut inputs) = (builder(graph, &format!("vmap_{}", graph.name()))?, Vec::new());
+    for (input, axis) in graph.inputs().iter().zip(&in_axes) {
         let (name, mut ty) = (&input.name, graph.type_of(input.value).clone());
         if let Some(axis) = *axis {
             ensure!(input.binds.is_none(), Graph, "vmap: input `{name}` is a size, which the whole batch must share");

@@ -20,7 +20,7 @@
 //!
 //! # Stability
 //!
-//! The API is what these pages show. Items that are `#[doc(hidden)]`, and the other `tenlift-*` crates, are how the
+//! The API is what this crate exports. The other `tenlift-*` crates, and their traits on the types here, are how the
 //! compiler's own layers reach each other: they are no part of it, and change in any release. Enums may gain variants
 //! and structs may gain fields, so match with `_` and start from a constructor. [`Values`] is a `SmallVec` of
 //! `smallvec` 1, and [`struct@f16`] and [`bf16`] are those of `half` 2.
@@ -51,10 +51,8 @@ pub use options::{Isa, Options};
 pub use pipeline::Stage;
 pub use profile::{KernelProfile, Profile};
 pub use program::Program;
-#[doc(hidden)]
-pub use tenlift_core::Category;
 pub use tenlift_core::{
-    DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
+    Category, DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
 };
 pub use tenlift_graph::{Arg, Builder, Graph, Type, Value, Values, args};
 pub use tenlift_graph::{Batching, Call, Derivative, Lowering, OpDef, Param, ParamKind, Promotion, Registry};
@@ -129,7 +127,7 @@ pub fn supports(op: &str, operands: &[Type], attributes: &[(&str, Arg)]) -> Resu
         b.output(&format!("y{position}"), result)?;
     }
     let graph = b.finish()?;
-    let optimized = tenlift_transform::optimize(&graph, &graph.registry)?;
+    let optimized = tenlift_transform::optimize(&graph, graph.registry())?;
     tenlift_transform::lower(&optimized, &vec![None; operands.len()]).map(drop)
 }
 

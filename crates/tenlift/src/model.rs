@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int, Result, Symbol, View, bail, ensure};
+use tenlift_core::{DType, Int, IntParts, Result, Symbol, View, bail, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Graph, Registry};
 use tenlift_onnx::{Given, Imported, Importers, Need};
 
@@ -86,8 +87,8 @@ impl From<Graph> for Model {
             let ty = graph.type_of(value);
             Port { name: name.clone(), dtype: Some(ty.dtype), shape: Some(ty.shape.clone()) }
         };
-        let inputs = graph.inputs.iter().map(|input| port(&input.name, input.value)).collect();
-        let outputs = graph.outputs.iter().map(|output| port(&output.name, output.value)).collect();
+        let inputs = graph.inputs().iter().map(|input| port(&input.name, input.value)).collect();
+        let outputs = graph.outputs().iter().map(|output| port(&output.name, output.value)).collect();
         Model { source: Source::Graph(graph.into()), inputs, outputs }
     }
 }
@@ -117,7 +118,7 @@ impl Model {
             });
         }
         if let Source::Graph(graph) = &self.source {
-            symbols.extend(graph.inputs.iter().filter_map(|input| input.binds.clone()));
+            symbols.extend(graph.inputs().iter().filter_map(|input| input.binds.clone()));
         }
         symbols.iter().map(|symbol| symbol.name().to_owned()).collect()
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tenlift_codegen::{CompiledKernel, Listings};
 use tenlift_core::fork::Lock;
 use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, View, bail, ensure, error};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Graph, Relation};
 use tenlift_loops::Care;
 use tenlift_runtime::{Fit, Layout, Signature, Sizes, shielded};
@@ -84,7 +85,7 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
     let settings = run.settings;
     let target = &settings.target;
 
-    let labelled = run.dump.links.then(|| with_sources(graph));
+    let labelled = run.dump.links.then(|| graph.with_sources());
     let graph = labelled.as_ref().unwrap_or(graph);
     run.stage(
         Stage::Graph,
@@ -150,15 +151,6 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
     Ok(Artifacts { fixed, signature, host_functions, module, plan, kernels })
 }
 
-/// `graph` with a source for each node that has none, by which a dump follows it through the stages.
-fn with_sources(graph: &Graph) -> Graph {
-    let mut graph = graph.clone();
-    for (position, node) in graph.nodes.iter_mut().enumerate() {
-        node.origin.source.get_or_insert_with(|| format!("node {position}").into());
-    }
-    graph
-}
-
 struct Optimized {
     graph: Graph,
     signature: Signature,
@@ -173,7 +165,7 @@ fn optimize(original: &Graph, inputs: Option<&[View<'_>]>) -> Result<Optimized> 
     let mut specialized = None;
     loop {
         let current = specialized.as_ref().unwrap_or(original);
-        let more = match tenlift_transform::optimize(current, &original.registry) {
+        let more = match tenlift_transform::optimize(current, original.registry()) {
             Ok(graph) => {
                 let signature = Signature::new(&graph, &layouts);
                 let fit = inputs.map(|inputs| signature.fit(inputs, &mut Sizes::default())).transpose()?;
@@ -203,7 +195,7 @@ fn optimize(original: &Graph, inputs: Option<&[View<'_>]>) -> Result<Optimized> 
 
 /// Whether compiling may have failed only for not knowing which of the sizes that are broadcast together is 1.
 pub(crate) fn may_need_inputs(graph: &Graph, error: &Error) -> bool {
-    error.kind() == ErrorKind::Graph && graph.sizes.checks.iter().any(|check| check.relation == Relation::Broadcast)
+    error.kind() == ErrorKind::Graph && graph.sizes().checks.iter().any(|check| check.relation == Relation::Broadcast)
 }
 
 fn schedule(mut module: Module, settings: &Settings, care: Care) -> Result<Module> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tenlift_core::fork::Lock;
 use tenlift_core::{Result, Tensor, View, ViewMut, bail};
 use tenlift_graph::Definition;
+use tenlift_graph::internal::*;
 use tenlift_runtime::{Recycler, Sizes, Store};
 
 use crate::context::{Caller, Context};
@@ -135,7 +136,7 @@ impl Program {
     pub fn constant_bytes(&self) -> usize {
         let all = self.shared.specializations.lock().clone();
         let graph = if let Source::Graph(graph) = &self.model().source { Some(graph) } else { None };
-        let values = graph.iter().flat_map(|graph| graph.walk()).flat_map(|graph| graph.values.values());
+        let values = graph.iter().flat_map(|graph| graph.walk()).flat_map(|graph| graph.values().values());
         let own = values.filter_map(|it| if let Definition::Constant(it) = &it.definition { Some(it) } else { None });
         // Specialisations share the weights that they pack alike.
         let packed = all.iter().map(|each| each.executable.packed_bytes()).max();

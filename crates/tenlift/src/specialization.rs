@@ -30,14 +30,14 @@ impl Specialization {
         let settings = run.settings;
         ensure!(settings.target.is_host, Unsupported, "a program for another target can be dumped, but not run");
         let (graph, given) = model.graph_for(inputs)?;
-        let _span = tracing::info_span!("tenlift::compile", graph = graph.name).entered();
+        let _span = tracing::info_span!("tenlift::compile", graph = graph.name()).entered();
         let original = Signature::new(&graph, &[]);
         if let Some(inputs) = inputs {
             original.read(inputs, &mut Sizes::default())?;
         }
         let artifacts = pipeline::compile(&graph, inputs, run);
         if let Some(directory) = &settings.dump {
-            run.dump.write(directory, &graph.name)?;
+            run.dump.write(directory, graph.name())?;
         }
         let Artifacts { fixed, signature, host_functions, module, plan, kernels } = artifacts?;
 

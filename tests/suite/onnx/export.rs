@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tenlift_core::{DType, Result, Tensor, bail};
+use tenlift_core::{DType, IntParts, Result, Tensor, bail};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Call, Graph, OpDef, Param, ParamKind, Registry, text};
 use tenlift_onnx::{Given, Imported, Importers, Model, Translations, export};
 use tenlift_ops::{Ops, registry};
@@ -48,7 +49,7 @@ fn assert_round_trip(name: &str, original: &Graph) {
 /// The gradient of a sum over the first output, if the op has one.
 fn gradient_of(graph: &Graph) -> Result<Graph> {
     let b = Builder::new("loss", registry());
-    let inputs = graph.inputs.iter().map(|input| b.input(&input.name, graph.type_of(input.value).clone()));
+    let inputs = graph.inputs().iter().map(|input| b.input(&input.name, graph.type_of(input.value).clone()));
     let output = b.inline(graph, &inputs.collect::<Result<Vec<_>>>()?)?[0];
     b.output("loss", b.sum(b.atan(output)?, None::<i64>, false)?)?;
     whole::grad(&b.finish()?, &[], false)
@@ -107,7 +108,7 @@ fn with_composite() -> Graph {
 /// The ops that the exported file imports as.
 fn exported_ops(original: &Graph, translations: &Translations) -> Vec<String> {
     let imported = graph(export(original, translations).unwrap()).unwrap();
-    imported.nodes.iter().map(|node| imported.op_name(node).to_owned()).collect()
+    imported.nodes().iter().map(|node| imported.op_name(node).to_owned()).collect()
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::fs;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift_core::ErrorKind;
+use tenlift_graph::internal::*;
 use tenlift_onnx::{Given, Importers, Model};
 
 use super::message::*;
@@ -157,7 +158,7 @@ fn external_data_can_be_handed_over_in_memory() {
 fn weights_are_not_copied() {
     let file: std::sync::Arc<[u8]> = add_weight(tensor("w", FLOAT, &[2]).bytes(9, two_floats())).0.into();
     let graph = graph(file.clone()).unwrap();
-    assert!(graph.values.values().any(|data| {
+    assert!(graph.values().values().any(|data| {
         matches!(&data.definition, tenlift_graph::Definition::Constant(weight) if file.as_ptr_range().contains(&weight.bytes().as_ptr()))
     }));
 }

@@ -1,6 +1,7 @@
 //! What the importer makes of shapes, functions and ops that it does not know.
 
 use tenlift_core::Tensor;
+use tenlift_graph::internal::*;
 use tenlift_onnx::{Given, Imported, Importers, Model, Need};
 use tenlift_ops::Ops;
 
@@ -30,9 +31,9 @@ fn shape_arithmetic_becomes_sizes_and_leaves_no_nodes() {
     let constants = [ints("zero", &[0]), ints("two", &[2]), ints("last", &[-1])];
     let graph = graph(model(&[input("x", FLOAT, "B S 6")], &constants, &nodes)).unwrap();
     assert_eq!(graph.output_types()[0].to_string(), "f32[B * S, 3, 2]");
-    assert_eq!(graph.nodes.len(), 1);
+    assert_eq!(graph.nodes().len(), 1);
     // If only `S` is 0, the first size stands for `B`.
-    let checks = graph.sizes.checks.iter().map(|check| format!("{} {} {}", check.left, check.relation, check.right));
+    let checks = graph.sizes().checks.iter().map(|check| format!("{} {} {}", check.left, check.relation, check.right));
     assert_eq!(checks.collect::<Vec<_>>(), ["min(B, 1) <= B * S"]);
 }
 
@@ -44,7 +45,7 @@ fn an_input_that_decides_a_shape_is_asked_for() {
     let given =
         Given { values: [("shape".into(), Tensor::from_slice(&[2], &[-2i64, 3]).unwrap())].into(), ..Given::default() };
     let graph = graph_with(&model, &Importers::default(), &given).unwrap();
-    assert_eq!((graph.inputs.len(), graph.output_types()[0].to_string()), (2, "f32[2, 3]".into()));
+    assert_eq!((graph.inputs().len(), graph.output_types()[0].to_string()), (2, "f32[2, 3]".into()));
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod message;
 
 use tenlift_core::{Result, Tensor};
 use tenlift_graph::Graph;
+use tenlift_graph::internal::*;
 use tenlift_onnx::{Given, Imported, Importers, Model};
 
 fn graph_with(model: &Model, importers: &Importers, given: &Given) -> Result<Graph> {

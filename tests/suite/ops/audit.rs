@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tenlift_core::{DType, ErrorKind};
+use tenlift_graph::internal::*;
 use tenlift_ops::{REFERENCE, registry};
 
 use super::{Case, directory, loops, parse};
@@ -25,8 +26,9 @@ fn every_op_is_primitive_or_composite_and_has_a_case() {
         );
         require(op.doc.ends_with('.'), "in the spec, give it a sentence as `doc`".into());
         let text = std::fs::read_to_string(directory().join(format!("{name}.tl"))).unwrap_or_default();
-        let applies = parse(&text, &registry())
-            .is_ok_and(|graph| !graph.inputs.is_empty() && graph.nodes.iter().any(|node| graph.op_name(node) == name));
+        let applies = parse(&text, &registry()).is_ok_and(|graph| {
+            !graph.inputs().is_empty() && graph.nodes().iter().any(|node| graph.op_name(node) == name)
+        });
         require(applies, format!("add tests/ops/{name}.tl, a small graph with an input that applies it"));
     }
     assert!(missing.is_empty(), "\n{}", missing.join("\n"));

@@ -2,7 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tenlift_core::{Int, Result};
+use tenlift_core::{Int, IntParts, Result};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Arg, Builder, Call, Graph, ParamKind, Type};
 use tenlift_ops::registry;
 
@@ -110,10 +111,10 @@ fn variations(graph: &Graph, call: &Call) -> Vec<(Call, Vec<Type>)> {
     let fixed = |size: &Int| size.substitute(&mut |_| Some(7.into()));
     let types = call.operands().into_iter().map(|operand| graph.type_of(operand));
     let types: Vec<Type> = types.map(|ty| Type::new(ty.dtype, ty.shape.iter().map(fixed))).collect();
-    let args = call.args.iter().map(|arg| arg.map(&mut |value| *value, &mut |size| fixed(size)));
-    let call = Call { args: args.collect(), ..call.clone() };
+    let args = call.args().iter().map(|arg| arg.map(&mut |value| *value, &mut |size| fixed(size)));
+    let call = Call::new(graph.registry(), call.op(), args.collect());
     let mut all = Vec::new();
-    for param in call.definition.params.iter().filter(|param| !param.is_operand()) {
+    for param in call.definition().params.iter().filter(|param| !param.is_operand()) {
         let mut odd: Vec<Arg> = match param.kind {
             ParamKind::Float | ParamKind::Floats => [0.0, -1.0, 1e-300, f64::INFINITY, f64::NAN].map(Arg::from).into(),
             ParamKind::Choice(choices) => choices.iter().map(|&choice| choice.into()).collect(),
@@ -143,7 +144,8 @@ fn odd_arguments_are_lowered_or_refused() {
     let mut faults = Vec::new();
     for case in Case::all() {
         let graph = case.graph();
-        let call = graph.nodes.iter().filter_map(|node| graph.call(node)).rfind(|call| call.name() == case.op).unwrap();
+        let call =
+            graph.nodes().iter().filter_map(|node| graph.call(node)).rfind(|call| call.name() == case.op).unwrap();
         for (call, types) in variations(&graph, &call) {
             let fault = match catch_unwind(AssertUnwindSafe(|| rebuild(&call, &types))) {
                 Ok(Err(error)) if error.kind() == tenlift_core::ErrorKind::Internal => error.to_string(),
@@ -151,7 +153,7 @@ fn odd_arguments_are_lowered_or_refused() {
                 Err(_) => "a panic".into(),
             };
             let types: Vec<String> = types.iter().map(Type::to_string).collect();
-            faults.push(format!("{} of {types:?} with {:?}: {fault}", case.op, call.args));
+            faults.push(format!("{} of {types:?} with {:?}: {fault}", case.op, call.args()));
         }
     }
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));

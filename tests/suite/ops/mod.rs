@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenlift_core::{DType, Result, error};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Graph, Registry, text};
 
 fn directory() -> PathBuf {
@@ -22,7 +23,7 @@ fn parse(text: &str, registry: &Arc<Registry>) -> Result<Graph> {
 
 /// The verified `loops` stage of a graph, as text.
 fn loops(graph: &Graph) -> Result<String> {
-    let program = tenlift_transform::lower(&tenlift_transform::optimize(graph, &graph.registry)?, &[])?;
+    let program = tenlift_transform::lower(&tenlift_transform::optimize(graph, graph.registry())?, &[])?;
     program.verify()?;
     Ok(program.to_string())
 }

@@ -4,6 +4,7 @@
 use rand::Rng;
 use rand::seq::SliceRandom;
 use tenlift::{Arg, DType, Int, Param, ParamKind};
+use tenlift_graph::internal::*;
 
 use super::case::{Argument, value_of};
 use super::generate::Generator;

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use tenlift::{Arg, Builder, Graph, Int, Ops, Result, Symbol, Tensor, Type, Value, Values};
-use tenlift_core::int::Atom;
+use tenlift_core::int::{Atom, IntParts};
+use tenlift_graph::internal::*;
 
 /// An argument whose tensors are positions among the values of a case.
 pub type Argument = Arg<usize>;
@@ -193,7 +194,7 @@ impl Case {
 /// The gradient of half the sum of the squares of the float outputs.
 fn gradient(graph: &Graph) -> Result<Graph> {
     let b = tenlift::builder("gradient");
-    let inputs = graph.inputs.iter().map(|input| b.input(&input.name, graph.type_of(input.value).clone()));
+    let inputs = graph.inputs().iter().map(|input| b.input(&input.name, graph.type_of(input.value).clone()));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let floats: Vec<usize> = (0..inputs.len()).filter(|&position| b.dtype(inputs[position]).is_float()).collect();
     let (outputs, pullback) = tenlift_transform::vjp(&b, graph, &inputs, &floats)?;
@@ -209,7 +210,7 @@ impl fmt::Display for Case {
         match (Case { transform: Transform::None, ..self.clone() }).build() {
             Ok(Built { graph, inputs }) => {
                 writeln!(f, "{graph}\ntransform {:?}, hint {:?}", self.transform, self.hint)?;
-                for (input, (tensor, supply)) in graph.inputs.iter().zip(inputs) {
+                for (input, (tensor, supply)) in graph.inputs().iter().zip(inputs) {
                     let elements: Vec<String> = tensor.scalars().take(12).map(|element| element.to_string()).collect();
                     writeln!(f, "%{}: {supply:?} [{}]", input.name, elements.join(", "))?;
                 }

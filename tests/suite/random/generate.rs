@@ -4,6 +4,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tenlift::{Arg, Builder, DType, ErrorKind, Int, Result, Scalar, Tensor, Type, Value};
+use tenlift_graph::internal::*;
 
 use super::case::{Case, Control, Slot, Source, Step, Supply, Transform, fixed, is_plain, value_of};
 

@@ -16,6 +16,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tenlift::{ErrorKind, Model, Options, Program, Result, Tensor, Type};
+use tenlift_graph::internal::*;
 
 use case::{Built, Case, Source, Supply, Transform, is_plain};
 use generate::Generator;

@@ -8,6 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tenlift::{Error, ErrorKind, Graph, Int, Options, Result, Scalar, Symbol, Tensor, Type};
 use tenlift_graph::Node;
+use tenlift_graph::internal::*;
 
 use super::allowance::{MARGIN, epsilon, same};
 use super::replay::{Primitives, Replay, Way};
@@ -43,7 +44,7 @@ impl Oracle {
         let sizes: Vec<(Symbol, Int)> =
             sizes.filter_map(|(size, &value)| Some((size.as_symbol()?.clone(), value.into()))).collect();
         let is_primitive =
-            |graph: &Graph, node: &Node| graph.call(node).is_some_and(|call| call.definition.lowering.is_some());
+            |graph: &Graph, node: &Node| graph.call(node).is_some_and(|call| call.definition().lowering.is_some());
         let graph = tenlift_transform::decompose(&tenlift_transform::specialize(graph, &sizes)?, &is_primitive)?;
         let (primitives, noisy, expected) =
             (Primitives::new(), Vec::new(), Outcome { outputs: Vec::new(), faulted: false });

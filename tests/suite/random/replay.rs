@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use rand::rngs::SmallRng;
 use tenlift::{DType, ErrorKind, Graph, Int, Model, Options, Result, Scalar, Tensor};
 use tenlift_core::bail;
+use tenlift_graph::internal::*;
 use tenlift_graph::{Definition, Kind, Node};
 use tenlift_loops::{BinaryOp, Definition as Work, Expr, Program, Step, Stmt, Tables, interpret};
 
@@ -48,14 +49,14 @@ impl Replay<'_> {
 
     fn graph(&mut self, graph: &Graph, inputs: &[Held]) -> Result<Vec<Held>> {
         let mut known: HashMap<_, _> =
-            graph.inputs.iter().map(|input| input.value).zip(inputs.iter().cloned()).collect();
-        let get = |known: &HashMap<_, Held>, value| match &graph.values[value].definition {
+            graph.inputs().iter().map(|input| input.value).zip(inputs.iter().cloned()).collect();
+        let get = |known: &HashMap<_, Held>, value| match &graph.values()[value].definition {
             Definition::Scalar(scalar) => (Tensor::from_fn(scalar.dtype(), &[], |_| *scalar).unwrap(), false),
             Definition::Constant(tensor) => (tensor.clone(), false),
             _ => known[&value].clone(),
         };
         let holds = |held: &Held| held.0.to_vec::<bool>()[0];
-        for node in &graph.nodes {
+        for node in graph.nodes() {
             let mut operands: Vec<Held> = node.operands().into_iter().map(|value| get(&known, value)).collect();
             let results = match &node.kind {
                 Kind::If { then, otherwise } => {
@@ -72,7 +73,7 @@ impl Replay<'_> {
             };
             known.extend(node.results.iter().copied().zip(results));
         }
-        Ok(graph.outputs.iter().map(|output| get(&known, output.value)).collect())
+        Ok(graph.outputs().iter().map(|output| get(&known, output.value)).collect())
     }
 
     fn primitive(&mut self, graph: &Graph, node: &Node, operands: Vec<Held>) -> Result<Vec<Held>> {
@@ -122,7 +123,7 @@ fn isolate(graph: &Graph, node: &Node) -> Result<(Graph, Program)> {
     let (b, mut count) = (tenlift::builder("primitive"), 0..);
     let mut input = |&value: &_| b.input(&format!("x{}", count.next().unwrap()), graph.type_of(value).clone()).unwrap();
     let arguments = node.args.iter().map(|argument| argument.map(&mut input, &mut Int::clone)).collect();
-    let call = tenlift_graph::Call { args: arguments, results: Default::default(), ..graph.call(node).unwrap() };
+    let call = tenlift_graph::Call::new(graph.registry(), graph.call(node).unwrap().op(), arguments);
     for (position, result) in b.reapply(call)?.into_iter().enumerate() {
         b.output(&format!("y{position}"), result)?;
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tenlift_graph::internal::*;
 use tenlift_graph::{Arg, OpDef, Param, ParamKind, Values};
 use tenlift_ops::Ops;
 use tenlift_transform::{Transforms, optimize};
@@ -56,7 +57,7 @@ fn a_batched_gather_is_one_gather() {
     let graph = single("%x: f32[4, 5, 6], %i: i64[4, 2]", "gather(%x, %i, batch_dims=1)");
     let mapped = whole::vmap(&graph, &[Some(0)], &[Some(0)], &Int::symbol("B")).unwrap();
     assert_eq!(op_names(&mapped), ["gather"]);
-    assert_eq!(mapped.call(&mapped.nodes[0]).unwrap().int("batch_dims"), 2);
+    assert_eq!(mapped.call(&mapped.nodes()[0]).unwrap().int("batch_dims"), 2);
 }
 
 #[test]
@@ -184,7 +185,7 @@ fn a_registered_composite_gets_its_rules_from_its_decomposition() -> Result<()> 
 fn what_no_cotangent_reaches_costs_nothing() {
     let graph =
         parse("graph loss(%x: f32[3], %z: f32[3]) { %a = sin(%x) %b = exp(%z) %loss = sum(%a) return %loss, %b }");
-    let gradient = optimize(&whole::grad(&graph, &["x"], false).unwrap(), &graph.registry).unwrap();
+    let gradient = optimize(&whole::grad(&graph, &["x"], false).unwrap(), graph.registry()).unwrap();
     assert!(!op_names(&gradient).contains(&"exp") && !op_names(&gradient).contains(&"add"), "{gradient}");
 }
 

@@ -11,6 +11,7 @@ mod text;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift_core::{DType, Int, Result, Scalar, Tensor, bail};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Type};
 use tenlift_transform::{evaluate, whole};
 
@@ -54,8 +55,8 @@ fn assert_sound(graph: &Graph) {
     graph.verify().unwrap_or_else(|error| panic!("{error}\n{graph}"));
     let (text, constants) = tenlift_graph::text::print(graph, "constants", |name, _| name.into());
     let mut load = |_: &str, key: &str| Ok(constants.iter().find(|(name, _)| name == key).unwrap().1.clone());
-    let read =
-        tenlift_graph::text::parse(&text, &graph.registry, &mut load).unwrap_or_else(|error| panic!("{error}\n{text}"));
+    let read = tenlift_graph::text::parse(&text, graph.registry(), &mut load)
+        .unwrap_or_else(|error| panic!("{error}\n{text}"));
     assert_eq!(tenlift_graph::text::print(&read, "constants", |name, _| name.into()).0, text);
 }
 
@@ -76,7 +77,7 @@ fn message<T>(result: Result<T>) -> String {
 
 /// The names of the ops in a graph, in order.
 fn op_names(graph: &Graph) -> Vec<&str> {
-    graph.walk().flat_map(|graph| graph.nodes.iter().map(|node| graph.op_name(node))).collect()
+    graph.walk().flat_map(|graph| graph.nodes().iter().map(|node| graph.op_name(node))).collect()
 }
 
 /// Seeded inputs. Integers are 0 or 1, and so index any axis of two or more.
@@ -140,7 +141,7 @@ fn check_forward(graph: &Graph, source: &mut Inputs, inputs: &[Tensor], what: &s
     const STEP: f64 = 1e-6;
     let forward = whole::jvp(graph, &[]).unwrap_or_else(|error| panic!("{error}: {what}"));
     let directions = source.all(&forward.input_types()[inputs.len()..]);
-    let slopes = run(&forward, &[inputs, &directions].concat()).split_off(graph.outputs.len());
+    let slopes = run(&forward, &[inputs, &directions].concat()).split_off(graph.outputs().len());
     let at = |step: f64| {
         let mut directions = directions.iter();
         let moved = |input: &Tensor| {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tenlift_core::Symbol;
+use tenlift_graph::internal::*;
 use tenlift_graph::{OpDef, Param, ParamKind, Registry, args};
 use tenlift_ops::Ops;
 use tenlift_transform::{decompose, lower, optimize, specialize};
@@ -10,7 +11,7 @@ use tenlift_transform::{decompose, lower, optimize, specialize};
 use super::*;
 
 fn optimized(graph: &Graph) -> Graph {
-    let optimized = optimize(graph, &graph.registry).unwrap();
+    let optimized = optimize(graph, graph.registry()).unwrap();
     assert_sound(&optimized);
     lower(&optimized, &[]).unwrap().verify().unwrap();
     optimized
@@ -45,7 +46,7 @@ fn large_constants_are_not_folded() -> Result<()> {
     for (size, nodes) in [(4, 0), (4096, 1)] {
         let b = builder();
         b.output("y", b.exp(b.constant(Tensor::from_fn(DType::F32, &[size], |_| 1.into())?))?)?;
-        assert_eq!(optimized(&b.finish()?).nodes.len(), nodes);
+        assert_eq!(optimized(&b.finish()?).nodes().len(), nodes);
     }
     Ok(())
 }
@@ -58,14 +59,14 @@ fn long_and_shared_graphs_take_linear_time() -> Result<()> {
     b.output("y", b.sum(y, 0, false)?)?;
     let gradient = whole::grad(&parse(&b.finish()?.to_string()), &[], true)?;
     let mapped = whole::vmap(&gradient, &[Some(0)], &[Some(0)], &3.into())?;
-    assert!(lower(&optimize(&mapped, &mapped.registry)?, &[])?.body.len() >= 40_000);
+    assert!(lower(&optimize(&mapped, mapped.registry())?, &[])?.body.len() >= 40_000);
     Ok(())
 }
 
 #[test]
 fn a_custom_lowering_is_kept_even_inside_another_op() -> Result<()> {
     let graph = single("%x: f64[2]", "mish(%x)");
-    let mut registry = (*graph.registry).clone();
+    let mut registry = Registry::clone(graph.registry());
     let constant = tenlift::loops::lowering(|call| {
         let (scope, ty) = (tenlift::loops::Scope::new("constant"), call.value("x"));
         scope.placeholder("x", ty.dtype, &ty.shape);
@@ -87,7 +88,7 @@ fn a_custom_lowering_is_kept_even_inside_another_op() -> Result<()> {
 #[test]
 fn a_cycle_of_decompositions_is_an_error() {
     let registry = |typed: bool| {
-        let mut registry = Registry::default();
+        let mut registry = Registry::clone(&tenlift::registry());
         for (name, other) in [("ping", "pong"), ("pong", "ping")] {
             let mut op = OpDef::new(name, [Param::new("x", ParamKind::Tensor)]);
             op.decomposition = Some(Arc::new(move |b, call| b.apply_named(other, args![call.value("x")], Vec::new())));
@@ -119,7 +120,7 @@ fn sizes_that_cannot_be_proved_equal_are_checked_at_the_call() {
     );
     insta::assert_snapshot!("sizes", format!("{graph}{}", optimized(&graph)));
     let test = |graph: &Graph, sizes: [i64; 4]| {
-        optimized(graph).sizes.test(|symbol| "AKLB".find(symbol.name()).map(|position| sizes[position]))
+        optimized(graph).sizes().test(|symbol| "AKLB".find(symbol.name()).map(|position| sizes[position]))
     };
     assert_eq!(test(&graph, [3, 2, 2, 3]), Ok(vec![]));
     assert_eq!(message(test(&graph, [3, 2, 5, 3])), "line 2, column 16: matmul: the size K = 2 must equal L = 5");
@@ -131,21 +132,4 @@ fn sizes_that_cannot_be_proved_equal_are_checked_at_the_call() {
     let special = specialize(&graph, &[(Symbol::new("A"), Int::ONE)]).unwrap();
     assert_eq!(special.output_types(), [Type::new(DType::F64, [Int::symbol("B")])]);
     assert_eq!(test(&special, [1, 2, 2, 4]), Ok(vec![]));
-}
-
-#[test]
-fn the_verifier_finds_what_the_builder_would_not_make() {
-    let graph = parse("graph g(%x: f32[N], %n: i32[N]) { %a = add(%x, %n) %y = exp(%a) return %y }");
-    let broken = |change: fn(&mut Graph)| {
-        let mut graph = graph.clone();
-        change(&mut graph);
-        message(graph.verify())
-    };
-    assert!(broken(|graph| graph.nodes.swap(1, 2)).contains("used before it is defined"));
-    assert!(broken(|graph| graph.nodes[1].args[1] = graph.inputs[1].value.into()).contains("were not promoted"));
-    assert!(broken(|graph| graph.values[graph.outputs[0].value].ty.dtype = DType::F64).contains("`exp` gives f32[N]"));
-    assert!(
-        broken(|graph| graph.values[graph.outputs[0].value].ty.shape[0] = Int::symbol("M"))
-            .contains("no input gives the size M")
-    );
 }

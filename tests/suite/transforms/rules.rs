@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tenlift_core::Symbol;
 use tenlift_graph::Derivative;
+use tenlift_graph::internal::*;
 use tenlift_transform::specialize;
 
 use super::*;
@@ -125,7 +126,7 @@ fn first_and_second_derivatives_match_finite_differences() {
 fn vmap_equals_a_loop() {
     check_all(|_, graph| {
         check_vmap(graph);
-        !graph.inputs.is_empty()
+        !graph.inputs().is_empty()
     });
 }
 

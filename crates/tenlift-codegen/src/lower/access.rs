@@ -9,7 +9,7 @@
 use std::rc::Rc;
 
 use tenlift_core::int::{Atom, Ranges};
-use tenlift_core::{DType, Int, Var};
+use tenlift_core::{DType, Int, IntParts, Var};
 use tenlift_loops::{Buffer, BufferId, Indices};
 
 use super::index::Polynomial;

@@ -7,7 +7,7 @@
 
 use smallvec::{SmallVec, smallvec};
 use tenlift_core::Int;
-use tenlift_core::int::{Atom, Operation};
+use tenlift_core::int::{Atom, IntParts, Operation};
 use tenlift_loops::ExprId;
 
 use super::pack::Pack;

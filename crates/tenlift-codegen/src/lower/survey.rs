@@ -10,7 +10,7 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tenlift_core::int::{Atom, Operation, Ranges};
-use tenlift_core::{DType, Int, Result, Symbol, Target, Var, ensure};
+use tenlift_core::{DType, Int, IntParts, Result, Symbol, Target, Var, ensure};
 use tenlift_loops::{BinaryOp, BufferId, Expr, ExprId, Indices, Kernel, Loop, LoopKind, ReduceOp, Stmt, UnaryOp};
 
 use super::level_bits;

@@ -4,7 +4,7 @@
 //!   out[i, j] = x[j, i]                store the 8 rows out[i, 0..8]
 //! ```
 
-use tenlift_core::int::Atom;
+use tenlift_core::int::{Atom, IntParts};
 use tenlift_loops::{BufferId, ExprId, Indices};
 
 use super::access::{LanePattern, MemoryAccess};

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use tenlift_codegen::{CompiledKernel, Image, Listings, compile};
 use tenlift_core::abi::{self, HostBuffer, Services, Status, Task};
 use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int, Scalar, Symbol, Target, Tensor};
+use tenlift_core::{DType, Int, IntParts, Scalar, Symbol, Target, Tensor};
 use tenlift_loops::{Array, Buffer, BufferId, Builder, Interpreter, Kernel, LoopKind, Program, Stmt};
 
 use crate::harness::{load, runnable_targets};

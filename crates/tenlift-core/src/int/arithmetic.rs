@@ -3,22 +3,9 @@
 use std::iter::{Product, Sum};
 use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
-use super::{Atom, Int, Operation, Ranges, Term};
+use super::{Atom, Int, IntParts, Operation, Term};
 
 impl Int {
-    /// `operation` on `a` and `b`.
-    #[doc(hidden)]
-    pub fn apply(operation: Operation, a: &Int, b: &Int) -> Int {
-        if let (Some(a), Some(b)) = (a.as_constant(), b.as_constant()) {
-            return operation.evaluate(a, b).into();
-        }
-        match operation {
-            Operation::Div => divide(a, b),
-            Operation::Mod => remainder(a, b),
-            Operation::Min | Operation::Max => Ranges::default().extreme(operation, a, b),
-        }
-    }
-
     /// The lesser of the two values.
     #[must_use]
     pub fn minimum(&self, other: impl Into<Int>) -> Int {
@@ -39,32 +26,9 @@ impl Int {
     }
 
     /// The quotient, if `divisor` divides this as a polynomial.
-    #[doc(hidden)]
     pub fn exact_div(&self, divisor: &Int) -> Option<Int> {
         let (quotient, rest) = self.split_multiples(divisor);
         (rest.is(0) && !divisor.is(0)).then_some(quotient)
-    }
-
-    /// `(quotient, rest)` such that `self` is `quotient * divisor + rest`, with every evident multiple in the first.
-    #[doc(hidden)]
-    pub fn split_multiples(&self, divisor: &Int) -> (Int, Int) {
-        let Some(leading) = divisor.all_terms().max_by_key(|term| term.factors.len()) else {
-            return (Int::ZERO, self.clone());
-        };
-        let (mut quotient, mut rest) = (Vec::new(), Vec::new());
-        for term in self.all_terms() {
-            match term.divided_by(&leading) {
-                Some(part) => quotient.push(part),
-                None => rest.push(term),
-            }
-        }
-        let quotient = Int::from_terms(quotient, 0);
-        if divisor.all_terms().count() == 1 {
-            return (quotient, Int::from_terms(rest, 0));
-        }
-        // For a sum such as `S + 1`, the leading term only suggests a quotient: keep it if it leaves less behind.
-        let rest = self - &quotient * divisor;
-        if rest.terms().len() < self.terms().len() { (quotient, rest) } else { (Int::ZERO, self.clone()) }
     }
 
     fn plus(&self, other: &Int) -> Int {
@@ -127,7 +91,7 @@ pub(super) fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }
 
-fn divide(a: &Int, divisor: &Int) -> Int {
+pub(super) fn divide(a: &Int, divisor: &Int) -> Int {
     if divisor.is(0) {
         return Int::ZERO;
     }
@@ -149,7 +113,7 @@ fn divide(a: &Int, divisor: &Int) -> Int {
         }
 }
 
-fn remainder(a: &Int, divisor: &Int) -> Int {
+pub(super) fn remainder(a: &Int, divisor: &Int) -> Int {
     if divisor.is(0) {
         return Int::ZERO;
     }

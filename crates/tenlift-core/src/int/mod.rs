@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
+pub use print::ToText;
 pub use ranges::Ranges;
 
 /// A named size that is bound at each call. It is never negative.
@@ -108,135 +109,19 @@ impl Int {
         Symbol::new(name).into()
     }
 
-    /// The sum of `terms`, in any order, and `offset`.
-    #[doc(hidden)]
-    pub fn from_terms(terms: impl IntoIterator<Item = Term>, offset: i64) -> Int {
-        let mut terms: Vec<Term> = terms.into_iter().collect();
-        let mut offset = offset;
-        terms.sort_by(|a, b| a.factors.cmp(&b.factors));
-        terms.dedup_by(|next, kept| {
-            let same = next.factors == kept.factors;
-            if same {
-                kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
-            }
-            same
-        });
-        terms.retain(|term| {
-            if term.factors.is_empty() {
-                offset = offset.saturating_add(term.coefficient);
-            }
-            term.coefficient != 0 && !term.factors.is_empty()
-        });
-        Int { terms: (!terms.is_empty()).then(|| Arc::new(terms)), offset }
-    }
-
-    /// The terms that are not constant.
-    #[doc(hidden)]
-    pub fn terms(&self) -> &[Term] {
-        self.terms.as_deref().map_or(&[], Vec::as_slice)
-    }
-
-    /// The constant term.
-    #[doc(hidden)]
-    pub fn offset(&self) -> i64 {
-        self.offset
-    }
-
     /// The value, if it is a constant.
     pub fn as_constant(&self) -> Option<i64> {
         self.terms.is_none().then_some(self.offset)
     }
 
     /// Whether this is the constant `value`.
-    #[doc(hidden)]
     pub fn is(&self, value: i64) -> bool {
         self.as_constant() == Some(value)
-    }
-
-    /// The atom, if this is just one.
-    #[doc(hidden)]
-    pub fn as_atom(&self) -> Option<&Atom> {
-        match self.terms() {
-            [Term { factors, coefficient: 1 }] if self.offset == 0 && factors.len() == 1 => Some(&factors[0]),
-            _ => None,
-        }
-    }
-
-    /// The loop variable, if this is just one.
-    #[doc(hidden)]
-    pub fn as_var(&self) -> Option<Var> {
-        if let Some(&Atom::Var(var)) = self.as_atom() { Some(var) } else { None }
     }
 
     /// The symbol, if this is just one.
     pub fn as_symbol(&self) -> Option<&Symbol> {
         if let Some(Atom::Symbol(symbol)) = self.as_atom() { Some(symbol) } else { None }
-    }
-
-    /// Whether `test` holds for any atom, at any depth. It does not look behind [`Atom::Data`].
-    #[doc(hidden)]
-    pub fn any(&self, test: &mut impl FnMut(&Atom) -> bool) -> bool {
-        self.terms().iter().flat_map(|term| &term.factors).any(|atom| atom.any(test))
-    }
-
-    /// Calls `visit` on every atom, at any depth.
-    #[doc(hidden)]
-    pub fn visit(&self, mut visit: impl FnMut(&Atom)) {
-        self.any(&mut |atom| {
-            visit(atom);
-            false
-        });
-    }
-
-    /// Whether this is in terms of symbols alone.
-    #[doc(hidden)]
-    pub fn is_size(&self) -> bool {
-        !self.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
-    }
-
-    /// Whether this holds an index that is read from data.
-    #[doc(hidden)]
-    pub fn reads_data(&self) -> bool {
-        self.any(&mut |atom| matches!(atom, Atom::Data(_)))
-    }
-
-    /// Whether `var` occurs. It does not look behind [`Atom::Data`].
-    #[doc(hidden)]
-    pub fn uses(&self, var: Var) -> bool {
-        self.any(&mut |atom| matches!(atom, Atom::Var(other) if *other == var))
-    }
-
-    /// `(stride, rest)` such that `self` is `stride * var + rest` and neither uses `var`, if there are such.
-    #[doc(hidden)]
-    pub fn linear_in(&self, var: Var) -> Option<(Int, Int)> {
-        if !self.uses(var) {
-            return Some((Int::ZERO, self.clone()));
-        }
-        if self.as_var().is_some() {
-            return Some((Int::ONE, Int::ZERO));
-        }
-        let (stride, rest) = self.split_multiples(&var.into());
-        (!stride.uses(var) && !rest.uses(var)).then_some((stride, rest))
-    }
-
-    /// Replaces each variable, symbol or data atom for which `replace` gives a value.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn substitute(&self, replace: &mut impl FnMut(&Atom) -> Option<Int>) -> Int {
-        self.map_factors(&mut |atom| match atom {
-            Atom::Apply(operation, a, b) => {
-                let (new_a, new_b) = (a.substitute(replace), b.substitute(replace));
-                (new_a != *a || new_b != *b).then(|| Int::apply(*operation, &new_a, &new_b))
-            }
-            _ => replace(atom),
-        })
-    }
-
-    /// Replaces `var` with `value`.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn with(&self, var: Var, value: &Int) -> Int {
-        self.substitute(&mut |atom| (*atom == Atom::Var(var)).then(|| value.clone()))
     }
 
     /// Replaces the outermost atoms for which `replace` gives a value.
@@ -270,13 +155,148 @@ impl Int {
     }
 
     /// The value of a size, given those of its symbols. `None` if one is missing, or on overflow.
-    #[doc(hidden)]
     pub fn evaluate_sizes(&self, value: impl Fn(&Symbol) -> Option<i64>) -> Option<i64> {
         self.evaluate(&mut |atom| if let Atom::Symbol(symbol) = atom { value(symbol) } else { None })
     }
+}
+
+/// The terms and atoms of an [`Int`]. They are for the compiler alone, so `tenlift` does not export this trait.
+#[easy_ext::ext(IntParts)]
+impl Int {
+    /// The sum of `terms`, in any order, and `offset`.
+    pub fn from_terms(terms: impl IntoIterator<Item = Term>, offset: i64) -> Int {
+        let mut terms: Vec<Term> = terms.into_iter().collect();
+        let mut offset = offset;
+        terms.sort_by(|a, b| a.factors.cmp(&b.factors));
+        terms.dedup_by(|next, kept| {
+            let same = next.factors == kept.factors;
+            if same {
+                kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
+            }
+            same
+        });
+        terms.retain(|term| {
+            if term.factors.is_empty() {
+                offset = offset.saturating_add(term.coefficient);
+            }
+            term.coefficient != 0 && !term.factors.is_empty()
+        });
+        Int { terms: (!terms.is_empty()).then(|| Arc::new(terms)), offset }
+    }
+
+    /// The terms that are not constant.
+    pub fn terms(&self) -> &[Term] {
+        self.terms.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    /// The constant term.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// The atom, if this is just one.
+    pub fn as_atom(&self) -> Option<&Atom> {
+        match self.terms() {
+            [Term { factors, coefficient: 1 }] if self.offset == 0 && factors.len() == 1 => Some(&factors[0]),
+            _ => None,
+        }
+    }
+
+    /// The loop variable, if this is just one.
+    pub fn as_var(&self) -> Option<Var> {
+        if let Some(&Atom::Var(var)) = self.as_atom() { Some(var) } else { None }
+    }
+
+    /// Whether `test` holds for any atom, at any depth. It does not look behind [`Atom::Data`].
+    pub fn any(&self, test: &mut impl FnMut(&Atom) -> bool) -> bool {
+        self.terms().iter().flat_map(|term| &term.factors).any(|atom| atom.any(test))
+    }
+
+    /// Calls `visit` on every atom, at any depth.
+    pub fn visit(&self, mut visit: impl FnMut(&Atom)) {
+        self.any(&mut |atom| {
+            visit(atom);
+            false
+        });
+    }
+
+    /// Whether this is in terms of symbols alone.
+    pub fn is_size(&self) -> bool {
+        !self.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
+    }
+
+    /// Whether this holds an index that is read from data.
+    pub fn reads_data(&self) -> bool {
+        self.any(&mut |atom| matches!(atom, Atom::Data(_)))
+    }
+
+    /// Whether `var` occurs. It does not look behind [`Atom::Data`].
+    pub fn uses(&self, var: Var) -> bool {
+        self.any(&mut |atom| matches!(atom, Atom::Var(other) if *other == var))
+    }
+
+    /// `(stride, rest)` such that `self` is `stride * var + rest` and neither uses `var`, if there are such.
+    pub fn linear_in(&self, var: Var) -> Option<(Int, Int)> {
+        if !self.uses(var) {
+            return Some((Int::ZERO, self.clone()));
+        }
+        if self.as_var().is_some() {
+            return Some((Int::ONE, Int::ZERO));
+        }
+        let (stride, rest) = self.split_multiples(&var.into());
+        (!stride.uses(var) && !rest.uses(var)).then_some((stride, rest))
+    }
+
+    /// `(quotient, rest)` such that `self` is `quotient * divisor + rest`, with every evident multiple in the first.
+    pub fn split_multiples(&self, divisor: &Int) -> (Int, Int) {
+        let Some(leading) = divisor.all_terms().max_by_key(|term| term.factors.len()) else {
+            return (Int::ZERO, self.clone());
+        };
+        let (mut quotient, mut rest) = (Vec::new(), Vec::new());
+        for term in self.all_terms() {
+            match term.divided_by(&leading) {
+                Some(part) => quotient.push(part),
+                None => rest.push(term),
+            }
+        }
+        let quotient = Int::from_terms(quotient, 0);
+        if divisor.all_terms().count() == 1 {
+            return (quotient, Int::from_terms(rest, 0));
+        }
+        // For a sum such as `S + 1`, the leading term only suggests a quotient: keep it if it leaves less behind.
+        let rest = self - &quotient * divisor;
+        if rest.terms().len() < self.terms().len() { (quotient, rest) } else { (Int::ZERO, self.clone()) }
+    }
+
+    /// `operation` on `a` and `b`.
+    pub fn apply(operation: Operation, a: &Int, b: &Int) -> Int {
+        if let (Some(a), Some(b)) = (a.as_constant(), b.as_constant()) {
+            return operation.evaluate(a, b).into();
+        }
+        match operation {
+            Operation::Div => arithmetic::divide(a, b),
+            Operation::Mod => arithmetic::remainder(a, b),
+            Operation::Min | Operation::Max => Ranges::default().extreme(operation, a, b),
+        }
+    }
+
+    /// Replaces each variable, symbol or data atom for which `replace` gives a value.
+    pub fn substitute(&self, replace: &mut impl FnMut(&Atom) -> Option<Int>) -> Int {
+        self.map_factors(&mut |atom| match atom {
+            Atom::Apply(operation, a, b) => {
+                let (new_a, new_b) = (a.substitute(replace), b.substitute(replace));
+                (new_a != *a || new_b != *b).then(|| Int::apply(*operation, &new_a, &new_b))
+            }
+            _ => replace(atom),
+        })
+    }
+
+    /// Replaces `var` with `value`.
+    pub fn with(&self, var: Var, value: &Int) -> Int {
+        self.substitute(&mut |atom| (*atom == Atom::Var(var)).then(|| value.clone()))
+    }
 
     /// The value, given those of variables, symbols and data. `None` if one is missing, or on overflow.
-    #[doc(hidden)]
     pub fn evaluate(&self, value: &mut impl FnMut(&Atom) -> Option<i64>) -> Option<i64> {
         self.terms().iter().try_fold(self.offset, |sum, term| {
             let product = term.factors.iter().try_fold(term.coefficient, |product, atom| {
@@ -297,21 +317,18 @@ impl Atom {
     }
 }
 
-#[doc(hidden)]
 impl From<Term> for Int {
     fn from(term: Term) -> Int {
         Int::from_terms([term], 0)
     }
 }
 
-#[doc(hidden)]
 impl From<Atom> for Int {
     fn from(atom: Atom) -> Int {
         Int { terms: Some(Arc::new(vec![Term { factors: smallvec![atom], coefficient: 1 }])), offset: 0 }
     }
 }
 
-#[doc(hidden)]
 impl From<Var> for Int {
     fn from(var: Var) -> Int {
         Atom::Var(var).into()

@@ -2,11 +2,22 @@
 
 use std::fmt::{self, Write};
 
-use super::{Atom, Int, Operation, Symbol};
+use super::{Atom, Int, IntParts, Operation, Symbol};
 
 impl Int {
+    fn to_operand(&self, name: &dyn Fn(&Atom) -> String) -> String {
+        match self.as_atom() {
+            Some(atom) => atom.to_text(name, false),
+            None if self.terms.is_none() => self.to_text(name),
+            None => format!("({})", self.to_text(name)),
+        }
+    }
+}
+
+/// Printing with names of the caller's choice.
+#[easy_ext::ext(ToText)]
+impl Int {
     /// The text of this integer, with `name` spelling its variables, symbols and data.
-    #[doc(hidden)]
     pub fn to_text(&self, name: &dyn Fn(&Atom) -> String) -> String {
         let mut terms: Vec<_> = self.all_terms().collect();
         // Added terms come first, and larger strides before smaller, as a person would write an index.
@@ -31,14 +42,6 @@ impl Int {
             text += &factors.join(" * ");
         }
         if text.is_empty() { "0".into() } else { text }
-    }
-
-    fn to_operand(&self, name: &dyn Fn(&Atom) -> String) -> String {
-        match self.as_atom() {
-            Some(atom) => atom.to_text(name, false),
-            None if self.terms.is_none() => self.to_text(name),
-            None => format!("({})", self.to_text(name)),
-        }
     }
 }
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::arithmetic::gcd;
-use super::{Atom, Int, Operation, Term, Var};
+use super::{Atom, Int, IntParts, Operation, Term, Var};
 
 /// The steps that one proof may take. Proofs that succeed take a few for each variable.
 const FUEL: u32 = 200;

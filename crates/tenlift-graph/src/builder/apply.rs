@@ -4,24 +4,10 @@ use tenlift_core::limits::MAX_NESTING;
 use tenlift_core::{DType, Error, Priority, Result, Scalar, bail, ensure, promote};
 
 use super::{Builder, bind};
+use crate::internal::*;
 use crate::{Arg, Call, Kind, OpId, Promotion, ShapeRule, Type, Value, Values, args};
 
 impl Builder {
-    /// Applies an op. Arguments that are left out at the end, or are `Arg::None`, take their defaults.
-    #[doc(hidden)]
-    pub fn apply(&self, op: OpId, args: Vec<Arg>) -> Result<Values> {
-        self.apply_with(op, args, Vec::new())
-    }
-
-    /// Applies an op that has one result.
-    #[doc(hidden)]
-    pub fn apply_one(&self, op: OpId, args: Vec<Arg>) -> Result<Value> {
-        match self.apply(op, args)?[..] {
-            [result] => Ok(result),
-            ref results => bail!(Graph, "`{}` has {} results, not one", self.registry[op].name, results.len()),
-        }
-    }
-
     /// Applies the op of this name, which has one result: `b.op("add", args![x, 1])`.
     pub fn op(&self, name: &str, args: Vec<Arg>) -> Result<Value> {
         self.apply_one(self.registry.lookup(name)?, args)
@@ -38,8 +24,7 @@ impl Builder {
     }
 
     /// Applies an op to positional and keyword arguments.
-    #[doc(hidden)]
-    pub fn apply_with(&self, op: OpId, args: Vec<Arg>, keywords: Vec<(&str, Arg)>) -> Result<Values> {
+    pub(crate) fn apply_with(&self, op: OpId, args: Vec<Arg>, keywords: Vec<(&str, Arg)>) -> Result<Values> {
         let definition = self.registry[op].clone();
         let mut operands = Arg::operands(&args);
         operands.extend(keywords.iter().flat_map(|(_, arg)| Arg::operands(std::slice::from_ref(arg))));
@@ -50,28 +35,12 @@ impl Builder {
         results.map_err(|error| self.explain(error, op, &operands))
     }
 
-    /// Adds the nodes of `call`'s decomposition, and returns its results.
-    #[doc(hidden)]
-    pub fn decompose(&self, call: &Call) -> Result<Values> {
-        self.within(call.op, || self.expand(call)).map_err(|error| self.explain(error, call.op, &call.operands()))
-    }
-
     /// `value` as `dtype`. No node is added if it is that already, or is a constant with no axes.
     pub fn convert(&self, value: Value, dtype: DType) -> Result<Value> {
         match self.as_scalar(value) {
             _ if self.dtype(value) == dtype => Ok(value),
             Some(scalar) => Ok(self.scalar(scalar.cast(dtype))),
-            None => self.op("cast", args![value, dtype]),
-        }
-    }
-
-    /// `error`, with the present source position in front unless it arose inside another op's rule.
-    #[doc(hidden)]
-    pub fn locate(&self, error: Error) -> Error {
-        let state = self.state.borrow();
-        match &state.origin.source {
-            Some(source) if state.active.is_empty() && !error.message().starts_with(&**source) => error.context(source),
-            _ => error,
+            None => self.op("astype", args![value, dtype]),
         }
     }
 
@@ -160,17 +129,6 @@ impl Builder {
         }
     }
 
-    /// A tensor or a number as a value of `dtype`.
-    #[doc(hidden)]
-    pub fn operand(&self, arg: &Arg, dtype: DType) -> Result<Value> {
-        match arg {
-            Arg::Value(value) => self.convert(*value, dtype),
-            Arg::Scalar(scalar) => Ok(self.scalar(scalar.cast(dtype))),
-            Arg::Int(size) => self.convert(self.size_value(size), dtype),
-            _ => bail!(Graph, "an operand must be a tensor or a number"),
-        }
-    }
-
     /// The node that follows is trusted to have been typed by its own op's rule, so a user's rule is held to that.
     fn types_by_rule(&self, rule: &ShapeRule, call: &mut Call) -> Result<Vec<Type>> {
         let state = |call: &Call| (call.op, call.operands(), self.inspect(|graph| graph.nodes.len()));
@@ -211,5 +169,46 @@ impl Builder {
         results.iter().try_for_each(|&result| self.check_usable(result))?;
         ensure!(!results.is_empty(), Graph, "the decomposition of `{}` gave no results", call.name());
         Ok(results)
+    }
+}
+
+/// Applying and decomposing an op that is known by its id.
+#[easy_ext::ext(Apply)]
+impl Builder {
+    /// Applies an op. Arguments that are left out at the end, or are `Arg::None`, take their defaults.
+    pub fn apply(&self, op: OpId, args: Vec<Arg>) -> Result<Values> {
+        self.apply_with(op, args, Vec::new())
+    }
+
+    /// Applies an op that has one result.
+    pub fn apply_one(&self, op: OpId, args: Vec<Arg>) -> Result<Value> {
+        match self.apply(op, args)?[..] {
+            [result] => Ok(result),
+            ref results => bail!(Graph, "`{}` has {} results, not one", self.registry[op].name, results.len()),
+        }
+    }
+
+    /// Adds the nodes of `call`'s decomposition, and returns its results.
+    pub fn decompose(&self, call: &Call) -> Result<Values> {
+        self.within(call.op, || self.expand(call)).map_err(|error| self.explain(error, call.op, &call.operands()))
+    }
+
+    /// `error`, with the present source position in front unless it arose inside another op's rule.
+    pub fn locate(&self, error: Error) -> Error {
+        let state = self.state.borrow();
+        match &state.origin.source {
+            Some(source) if state.active.is_empty() && !error.message().starts_with(&**source) => error.context(source),
+            _ => error,
+        }
+    }
+
+    /// A tensor or a number as a value of `dtype`.
+    pub fn operand(&self, arg: &Arg, dtype: DType) -> Result<Value> {
+        match arg {
+            Arg::Value(value) => self.convert(*value, dtype),
+            Arg::Scalar(scalar) => Ok(self.scalar(scalar.cast(dtype))),
+            Arg::Int(size) => self.convert(self.size_value(size), dtype),
+            _ => bail!(Graph, "an operand must be a tensor or a number"),
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! What ops need of sizes. Each need is proved, refuted, or left as a check at the call.
 
 use tenlift_core::int::Ranges;
-use tenlift_core::{Int, Result, Symbol, bail, ensure};
+use tenlift_core::{Int, IntParts, Result, Symbol, bail, ensure};
 
 use super::Builder;
+use crate::internal::*;
 use crate::{Check, Relation, Shape, Sizes, Substitution};
 
 /// Orders sizes that are known to be equal, so that the first is the best one to use.
@@ -45,7 +46,6 @@ impl Builder {
     }
 
     /// The size that `a` and `b` broadcast to. A lowering broadcasts just the axes whose size is the constant 1.
-    #[doc(hidden)]
     pub fn broadcast_size(&self, a: &Int, b: &Int) -> Result<Int> {
         if a == b || b.is(1) {
             return Ok(a.clone());
@@ -85,30 +85,6 @@ impl Builder {
         }
     }
 
-    /// From now on, takes symbolic sizes that are broadcast together to be equal: see [`Sizes::optimistic`].
-    #[doc(hidden)]
-    pub fn be_optimistic(&self) {
-        self.state.borrow_mut().graph.sizes.optimistic = true;
-    }
-
-    /// Takes over what another graph assumes, under `substitution`, which is extended to its broadcast symbols.
-    #[doc(hidden)]
-    pub fn adopt(&self, sizes: &Sizes, substitution: &mut Substitution) -> Result<()> {
-        if sizes.optimistic {
-            self.be_optimistic();
-        }
-        for (symbol, members) in &sizes.broadcasts {
-            let members: Vec<Int> = members.iter().map(|member| substitution.apply(member)).collect();
-            substitution.insert(symbol.clone(), self.declare_broadcast(&members));
-        }
-        for check in &sizes.checks {
-            let (left, right) = (substitution.apply(&check.left), substitution.apply(&check.right));
-            self.require(&Check { left, right, ..check.clone() })?;
-        }
-        sizes.hints.iter().for_each(|(symbol, &value)| self.hint(symbol.clone(), value));
-        Ok(())
-    }
-
     /// The shape that `a` and `b` broadcast to, as NumPy aligns them.
     pub fn broadcast_shapes(&self, a: &[Int], b: &[Int]) -> Result<Shape> {
         let extra = a.len().abs_diff(b.len());
@@ -119,7 +95,6 @@ impl Builder {
     }
 
     /// Requires that the shape `from` can be broadcast to just the shape `to`.
-    #[doc(hidden)]
     pub fn require_broadcast_to(&self, from: &[Int], to: &[Int]) -> Result<()> {
         let fits =
             from.len() <= to.len()
@@ -128,26 +103,6 @@ impl Builder {
                 });
         ensure!(fits, Graph, "the shape {from:?} does not broadcast to {to:?}");
         Ok(())
-    }
-
-    /// Adds a check from another graph, unless it can now be proved or refuted.
-    #[doc(hidden)]
-    pub fn require(&self, check: &Check) -> Result<()> {
-        let Check { relation, left, right, reason } = check;
-        let known = self.inspect(|graph| graph.sizes.checks.len());
-        let outcome = match relation {
-            Relation::Equal => self.require_equal(left, right).map(drop),
-            Relation::AtMost => self.require_at_most(left, right),
-            Relation::Broadcast if left == right || left.as_constant().or(right.as_constant()).is_some() => {
-                self.broadcast_size(left, right).map(drop)
-            }
-            Relation::Broadcast => {
-                self.defer(*relation, left, right);
-                Ok(())
-            }
-        };
-        self.state.borrow_mut().graph.sizes.checks[known..].iter_mut().for_each(|new| new.reason = reason.clone());
-        outcome.map_err(|error| error.context(reason))
     }
 
     /// The distinct sizes other than 1 that were broadcast to give `sizes`, simplest first.
@@ -174,5 +129,50 @@ impl Builder {
         let parts: Vec<&str> = state.origin.source.as_deref().into_iter().chain(op).collect();
         let reason = if parts.is_empty() { "the graph".into() } else { parts.join(": ").into() };
         state.graph.sizes.checks.push(Check { relation, left: left.clone(), right: right.clone(), reason });
+    }
+}
+
+/// Carrying the assumptions of one graph over to another.
+#[easy_ext::ext(Assume)]
+impl Builder {
+    /// From now on, takes symbolic sizes that are broadcast together to be equal: see [`Sizes::optimistic`].
+    pub fn be_optimistic(&self) {
+        self.state.borrow_mut().graph.sizes.optimistic = true;
+    }
+
+    /// Takes over what another graph assumes, under `substitution`, which is extended to its broadcast symbols.
+    pub fn adopt(&self, sizes: &Sizes, substitution: &mut Substitution) -> Result<()> {
+        if sizes.optimistic {
+            self.be_optimistic();
+        }
+        for (symbol, members) in &sizes.broadcasts {
+            let members: Vec<Int> = members.iter().map(|member| substitution.apply(member)).collect();
+            substitution.insert(symbol.clone(), self.declare_broadcast(&members));
+        }
+        for check in &sizes.checks {
+            let (left, right) = (substitution.apply(&check.left), substitution.apply(&check.right));
+            self.require(&Check { left, right, ..check.clone() })?;
+        }
+        sizes.hints.iter().for_each(|(symbol, &value)| self.hint(symbol.clone(), value));
+        Ok(())
+    }
+
+    /// Adds a check from another graph, unless it can now be proved or refuted.
+    pub fn require(&self, check: &Check) -> Result<()> {
+        let Check { relation, left, right, reason } = check;
+        let known = self.inspect(|graph| graph.sizes.checks.len());
+        let outcome = match relation {
+            Relation::Equal => self.require_equal(left, right).map(drop),
+            Relation::AtMost => self.require_at_most(left, right),
+            Relation::Broadcast if left == right || left.as_constant().or(right.as_constant()).is_some() => {
+                self.broadcast_size(left, right).map(drop)
+            }
+            Relation::Broadcast => {
+                self.defer(*relation, left, right);
+                Ok(())
+            }
+        };
+        self.state.borrow_mut().graph.sizes.checks[known..].iter_mut().for_each(|new| new.reason = reason.clone());
+        outcome.map_err(|error| error.context(reason))
     }
 }

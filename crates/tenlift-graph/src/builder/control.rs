@@ -10,9 +10,11 @@ use tenlift_core::limits::MAX_NESTING;
 use tenlift_core::{DType, Int, Result, bail, ensure};
 
 use super::{Builder, check_type};
+use crate::internal::*;
 use crate::{Arg, Definition, Graph, Input, Kind, Mode, NodeId, Output, Type, Value, ValueData, Values};
 
-pub(super) struct Scope {
+/// A subgraph that has been begun and not yet ended.
+pub(super) struct OpenSubgraph {
     first_node: usize,
     first_value: usize,
     parameters: Values,
@@ -34,68 +36,6 @@ impl Closure {
 }
 
 impl Builder {
-    /// Begins a subgraph, and returns its parameters.
-    #[doc(hidden)]
-    pub fn begin_subgraph(&self, parameters: &[Type]) -> Result<Values> {
-        let depth = self.state.borrow().scopes.len();
-        ensure!(depth < MAX_NESTING, Limit, "subgraphs are nested more than {MAX_NESTING} deep");
-        parameters.iter().try_for_each(check_type)?;
-        let (first_node, first_value) = self.inspect(|graph| (graph.nodes.len(), graph.values.len()));
-        let parameters: Values = parameters.iter().map(|ty| self.define(ty.clone(), Definition::Input)).collect();
-        self.state.borrow_mut().scopes.push(Scope { first_node, first_value, parameters: parameters.clone() });
-        Ok(parameters)
-    }
-
-    /// Ends the innermost subgraph, even if this fails. Its values can no longer be used, but for constants.
-    #[doc(hidden)]
-    pub fn end_subgraph(&self, results: &[Value]) -> Result<Closure> {
-        let usable = results.iter().try_for_each(|&result| self.check_usable(result));
-        let results = if usable.is_ok() { results } else { &[] };
-        let state = &mut *self.state.borrow_mut();
-        let Some(scope) = state.scopes.pop() else { bail!(Graph, "there is no subgraph to end") };
-        let outer = &mut state.graph;
-        let mut nodes = outer.nodes.split_off(scope.first_node);
-        let mut graph = Graph::empty("", self.registry.clone());
-        let (mut moved, mut captures) = (FxHashMap::default(), Vec::new());
-        let mut inner = |&value: &Value| {
-            *moved.entry(value).or_insert_with(|| {
-                let mut data = outer.values[value].clone();
-                let captured = (value.as_u32() as usize) < scope.first_value && !data.definition.is_constant();
-                match &mut data.definition {
-                    _ if captured => data.definition = Definition::Input,
-                    Definition::Result(node) => *node = NodeId::from_u32(node.as_u32() - scope.first_node as u32),
-                    _ => {}
-                }
-                captures.extend(captured.then_some(value));
-                let is_input = matches!(data.definition, Definition::Input);
-                let new = graph.values.push(data);
-                graph.inputs.extend(is_input.then(|| Input { name: String::new(), value: new, binds: None }));
-                new
-            })
-        };
-        for parameter in &scope.parameters {
-            inner(parameter);
-        }
-        for node in &mut nodes {
-            node.args.iter_mut().for_each(|arg| *arg = arg.map(&mut inner, &mut Int::clone));
-            node.results.iter_mut().for_each(|result| *result = inner(result));
-        }
-        graph.outputs = results.iter().map(|result| Output { name: String::new(), value: inner(result) }).collect();
-        graph.nodes = nodes;
-        for data in outer.values.values_mut().skip(scope.first_value).filter(|data| !data.definition.is_constant()) {
-            data.definition = Definition::Placeholder;
-        }
-        usable.map(|()| Closure { graph, captures })
-    }
-
-    /// The subgraph that `build` makes from parameters of these types.
-    #[doc(hidden)]
-    pub fn subgraph(&self, parameters: &[Type], build: impl FnOnce(&[Value]) -> Result<Values>) -> Result<Closure> {
-        let results = build(&self.begin_subgraph(parameters)?);
-        let closure = self.end_subgraph(results.as_deref().unwrap_or(&[]));
-        results.and(closure)
-    }
-
     /// The results of `then` if `condition` holds, and else those of `otherwise`. Only one of them runs.
     pub fn if_else(
         &self,
@@ -104,13 +44,6 @@ impl Builder {
         otherwise: impl FnOnce() -> Result<Values>,
     ) -> Result<Values> {
         self.if_node(condition, self.subgraph(&[], |_| then())?, self.subgraph(&[], |_| otherwise())?)
-    }
-
-    /// As [`Builder::if_else`], for finished subgraphs that have no parameters.
-    #[doc(hidden)]
-    pub fn if_node(&self, condition: Value, then: Closure, otherwise: Closure) -> Result<Values> {
-        let ([then, otherwise], captures) = self.share_captures([then, otherwise]);
-        self.node(Kind::If { then, otherwise }, &[&[condition], &captures[..]].concat(), &[])
     }
 
     /// Replaces the values, at first `initial`, with `body`'s results for as long as `condition` holds of them.
@@ -125,43 +58,9 @@ impl Builder {
         self.while_node(initial, condition, self.subgraph(&types, body)?)
     }
 
-    /// As [`Builder::while_loop`], for finished subgraphs whose parameters are the carried values.
-    #[doc(hidden)]
-    pub fn while_node(&self, initial: &[Value], condition: Closure, body: Closure) -> Result<Values> {
-        let (carried, given) = (initial.len(), body.graph.outputs.len());
-        ensure!(carried == given, Graph, "while: {carried} values are carried, but the body gives {given}");
-        let ([condition, body], captures) = self.share_captures([condition, body]);
-        self.node(Kind::While { condition, body }, &[initial, &captures].concat(), &[])
-    }
-
     /// Calls the host's function of this name. It is dropped if it has results and none is used.
     pub fn host_call(&self, function: &str, operands: &[Value], results: &[Type]) -> Result<Values> {
         self.node(Kind::Host { function: function.into() }, operands, results)
-    }
-
-    /// `body` on `operands`, with a derivative of its own. The parameters of `rule` are the operands, the results,
-    /// and a tangent for each operand or a cotangent for each result.
-    #[doc(hidden)]
-    pub fn custom_node(&self, operands: &[Value], body: Closure, rule: Closure, mode: Mode) -> Result<Values> {
-        let (explicit, parameters) = (operands.len(), rule.parameter_count());
-        ensure!(parameters >= explicit, Graph, "a custom derivative must take the {explicit} operands first");
-        let ([body, mut rule], captures) = self.share_captures([body, rule]);
-        Arc::make_mut(&mut rule).inputs[explicit..].rotate_left(parameters - explicit);
-        self.node(Kind::Custom { body, rule, mode, explicit }, &[operands, &captures].concat(), &[])
-    }
-
-    /// The types of `values`, which must be usable.
-    #[doc(hidden)]
-    pub fn types_of(&self, values: &[Value]) -> Result<Vec<Type>> {
-        values.iter().map(|&value| self.check_usable(value).map(|()| self.type_of(value))).collect()
-    }
-
-    /// Adds a node that is not an op's. `declared` gives the result types of a host call.
-    #[doc(hidden)]
-    pub fn node(&self, kind: Kind, operands: &[Value], declared: &[Type]) -> Result<Values> {
-        let types = self.types_of(operands).and_then(|operands| self.node_types(&kind, &operands, declared));
-        let types = types.map_err(|error| self.locate(error))?;
-        self.push(kind, operands.iter().map(Arg::from).collect(), types)
     }
 
     fn node_types(&self, kind: &Kind, operands: &[Type], declared: &[Type]) -> Result<Vec<Type>> {
@@ -240,5 +139,104 @@ impl Builder {
             Arc::new(graph)
         });
         (graphs, all)
+    }
+}
+
+/// Building subgraphs one step at a time, as a tracer or a transform must.
+#[easy_ext::ext(Subgraphs)]
+impl Builder {
+    /// Begins a subgraph, and returns its parameters.
+    pub fn begin_subgraph(&self, parameters: &[Type]) -> Result<Values> {
+        let depth = self.state.borrow().open.len();
+        ensure!(depth < MAX_NESTING, Limit, "subgraphs are nested more than {MAX_NESTING} deep");
+        parameters.iter().try_for_each(check_type)?;
+        let (first_node, first_value) = self.inspect(|graph| (graph.nodes.len(), graph.values.len()));
+        let parameters: Values = parameters.iter().map(|ty| self.define(ty.clone(), Definition::Input)).collect();
+        self.state.borrow_mut().open.push(OpenSubgraph { first_node, first_value, parameters: parameters.clone() });
+        Ok(parameters)
+    }
+
+    /// Ends the innermost subgraph, even if this fails. Its values can no longer be used, but for constants.
+    pub fn end_subgraph(&self, results: &[Value]) -> Result<Closure> {
+        let usable = results.iter().try_for_each(|&result| self.check_usable(result));
+        let results = if usable.is_ok() { results } else { &[] };
+        let state = &mut *self.state.borrow_mut();
+        let Some(subgraph) = state.open.pop() else { bail!(Graph, "there is no subgraph to end") };
+        let outer = &mut state.graph;
+        let mut nodes = outer.nodes.split_off(subgraph.first_node);
+        let mut graph = Graph::empty("", self.registry.clone());
+        let (mut moved, mut captures) = (FxHashMap::default(), Vec::new());
+        let mut inner = |&value: &Value| {
+            *moved.entry(value).or_insert_with(|| {
+                let mut data = outer.values[value].clone();
+                let captured = (value.as_u32() as usize) < subgraph.first_value && !data.definition.is_constant();
+                match &mut data.definition {
+                    _ if captured => data.definition = Definition::Input,
+                    Definition::Result(node) => *node = NodeId::from_u32(node.as_u32() - subgraph.first_node as u32),
+                    _ => {}
+                }
+                captures.extend(captured.then_some(value));
+                let is_input = matches!(data.definition, Definition::Input);
+                let new = graph.values.push(data);
+                graph.inputs.extend(is_input.then(|| Input { name: String::new(), value: new, binds: None }));
+                new
+            })
+        };
+        for parameter in &subgraph.parameters {
+            inner(parameter);
+        }
+        for node in &mut nodes {
+            node.args.iter_mut().for_each(|arg| *arg = arg.map(&mut inner, &mut Int::clone));
+            node.results.iter_mut().for_each(|result| *result = inner(result));
+        }
+        graph.outputs = results.iter().map(|result| Output { name: String::new(), value: inner(result) }).collect();
+        graph.nodes = nodes;
+        for data in outer.values.values_mut().skip(subgraph.first_value).filter(|data| !data.definition.is_constant()) {
+            data.definition = Definition::Placeholder;
+        }
+        usable.map(|()| Closure { graph, captures })
+    }
+
+    /// The subgraph that `build` makes from parameters of these types.
+    pub fn subgraph(&self, parameters: &[Type], build: impl FnOnce(&[Value]) -> Result<Values>) -> Result<Closure> {
+        let results = build(&self.begin_subgraph(parameters)?);
+        let closure = self.end_subgraph(results.as_deref().unwrap_or(&[]));
+        results.and(closure)
+    }
+
+    /// As [`Builder::if_else`], for finished subgraphs that have no parameters.
+    pub fn if_node(&self, condition: Value, then: Closure, otherwise: Closure) -> Result<Values> {
+        let ([then, otherwise], captures) = self.share_captures([then, otherwise]);
+        self.node(Kind::If { then, otherwise }, &[&[condition], &captures[..]].concat(), &[])
+    }
+
+    /// As [`Builder::while_loop`], for finished subgraphs whose parameters are the carried values.
+    pub fn while_node(&self, initial: &[Value], condition: Closure, body: Closure) -> Result<Values> {
+        let (carried, given) = (initial.len(), body.graph.outputs.len());
+        ensure!(carried == given, Graph, "while: {carried} values are carried, but the body gives {given}");
+        let ([condition, body], captures) = self.share_captures([condition, body]);
+        self.node(Kind::While { condition, body }, &[initial, &captures].concat(), &[])
+    }
+
+    /// `body` on `operands`, with a derivative of its own. The parameters of `rule` are the operands, the results,
+    /// and a tangent for each operand or a cotangent for each result.
+    pub fn custom_node(&self, operands: &[Value], body: Closure, rule: Closure, mode: Mode) -> Result<Values> {
+        let (explicit, parameters) = (operands.len(), rule.parameter_count());
+        ensure!(parameters >= explicit, Graph, "a custom derivative must take the {explicit} operands first");
+        let ([body, mut rule], captures) = self.share_captures([body, rule]);
+        Arc::make_mut(&mut rule).inputs[explicit..].rotate_left(parameters - explicit);
+        self.node(Kind::Custom { body, rule, mode, explicit }, &[operands, &captures].concat(), &[])
+    }
+
+    /// The types of `values`, which must be usable.
+    pub fn types_of(&self, values: &[Value]) -> Result<Vec<Type>> {
+        values.iter().map(|&value| self.check_usable(value).map(|()| self.type_of(value))).collect()
+    }
+
+    /// Adds a node that is not an op's. `declared` gives the result types of a host call.
+    pub fn node(&self, kind: Kind, operands: &[Value], declared: &[Type]) -> Result<Values> {
+        let types = self.types_of(operands).and_then(|operands| self.node_types(&kind, &operands, declared));
+        let types = types.map_err(|error| self.locate(error))?;
+        self.push(kind, operands.iter().map(Arg::from).collect(), types)
     }
 }

@@ -13,10 +13,13 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Atom;
 use tenlift_core::limits::{MAX_NODES, MAX_RANK};
-use tenlift_core::{DType, Int, Result, Scalar, Symbol, Tensor, ensure};
+use tenlift_core::{DType, Int, IntParts, Result, Scalar, Symbol, Tensor, ensure};
 
-pub use control::Closure;
+pub use apply::Apply;
+pub use constraints::Assume;
+pub use control::{Closure, Subgraphs};
 
+use crate::internal::*;
 use crate::{
     Arg, Definition, Graph, Input, Kind, Node, NodeId, OpId, Origin, Output, Registry, Relation, Shape, Type, Value,
     ValueData, Values,
@@ -31,7 +34,7 @@ pub struct Builder {
 struct State {
     graph: Graph,
     /// The subgraphs that are open, outermost first.
-    scopes: Vec<control::Scope>,
+    open: Vec<control::OpenSubgraph>,
     origin: Origin,
     /// The ops whose rules are running, outermost first.
     active: Vec<OpId>,
@@ -47,7 +50,7 @@ impl Builder {
     pub fn new(name: &str, registry: Arc<Registry>) -> Builder {
         let state = State {
             graph: Graph::empty(name, registry.clone()),
-            scopes: Vec::new(),
+            open: Vec::new(),
             origin: Origin::default(),
             active: Vec::new(),
             checked: FxHashSet::default(),
@@ -73,25 +76,11 @@ impl Builder {
         self.bound_input(name, Type::scalar(DType::I64), Some(symbol))
     }
 
-    /// Adds an input, which if it is an integer with no axes may give `binds` its value.
-    #[doc(hidden)]
-    pub fn bound_input(&self, name: &str, ty: Type, binds: Option<Symbol>) -> Result<Value> {
-        check_type(&ty).map_err(|error| error.context(format_args!("input `{name}`")))?;
-        let integer = ty.rank() == 0 && ty.dtype.is_integer();
-        ensure!(binds.is_none() || integer, Graph, "input `{name}` is {ty}, but a size is an integer with no axes");
-        ensure!(self.state.borrow().scopes.is_empty(), Graph, "input `{name}` is added inside a subgraph");
-        ensure!(self.state.borrow_mut().input_names.insert(name.into()), Graph, "two inputs are named `{name}`");
-        let value = self.define(ty, Definition::Input);
-        self.set_name(value, name);
-        self.state.borrow_mut().graph.inputs.push(Input { name: name.into(), value, binds });
-        Ok(value)
-    }
-
     /// Adds an output.
     pub fn output(&self, name: &str, value: Value) -> Result<()> {
         self.check_usable(value)?;
         let mut state = self.state.borrow_mut();
-        ensure!(state.scopes.is_empty(), Graph, "output `{name}` is added inside a subgraph");
+        ensure!(state.open.is_empty(), Graph, "output `{name}` is added inside a subgraph");
         ensure!(state.output_names.insert(name.into()), Graph, "two outputs are named `{name}`");
         state.graph.outputs.push(Output { name: name.into(), value });
         Ok(())
@@ -100,7 +89,7 @@ impl Builder {
     /// The finished graph.
     pub fn finish(self) -> Result<Graph> {
         let state = self.state.into_inner();
-        ensure!(state.scopes.is_empty(), Graph, "a subgraph was begun and never ended");
+        ensure!(state.open.is_empty(), Graph, "a subgraph was begun and never ended");
         Ok(state.graph)
     }
 
@@ -125,18 +114,6 @@ impl Builder {
         }
     }
 
-    /// A value that has a type and nothing else, and that no node may use.
-    #[doc(hidden)]
-    pub fn placeholder(&self, ty: Type) -> Value {
-        self.define(ty, Definition::Placeholder)
-    }
-
-    /// Looks at the graph so far. `read` must not use the builder.
-    #[doc(hidden)]
-    pub fn inspect<T>(&self, read: impl FnOnce(&Graph) -> T) -> T {
-        read(&self.state.borrow().graph)
-    }
-
     /// The type of `value`.
     pub fn type_of(&self, value: Value) -> Type {
         self.inspect(|graph| graph.type_of(value).clone())
@@ -157,18 +134,6 @@ impl Builder {
         self.inspect(|graph| graph.type_of(value).rank())
     }
 
-    /// Where `value` comes from.
-    #[doc(hidden)]
-    pub fn definition(&self, value: Value) -> Definition {
-        self.inspect(|graph| graph.values[value].definition.clone())
-    }
-
-    /// The value of a constant with no axes.
-    #[doc(hidden)]
-    pub fn as_scalar(&self, value: Value) -> Option<Scalar> {
-        if let Definition::Scalar(scalar) = self.definition(value) { Some(scalar) } else { None }
-    }
-
     /// Names `value` for text and dumps, unless it has a name.
     pub fn set_name(&self, value: Value, name: impl Into<Arc<str>>) {
         self.state.borrow_mut().graph.values[value].name.get_or_insert_with(|| name.into());
@@ -179,29 +144,12 @@ impl Builder {
         self.set_origin(Origin { source: Some(source.into()), within: None });
     }
 
-    /// Sets the origin of the nodes that follow, and returns the previous one.
-    #[doc(hidden)]
-    pub fn set_origin(&self, origin: Origin) -> Origin {
-        std::mem::replace(&mut self.state.borrow_mut().origin, origin)
-    }
-
-    /// The origin of the nodes that follow.
-    #[doc(hidden)]
-    pub fn origin(&self) -> Origin {
-        self.state.borrow().origin.clone()
-    }
-
     /// Gives a likely value of `symbol`. It steers tuning, and never results.
     pub fn hint(&self, symbol: Symbol, value: i64) {
         self.state.borrow_mut().graph.sizes.hints.insert(symbol, value);
     }
 
-    fn define(&self, ty: Type, definition: Definition) -> Value {
-        self.state.borrow_mut().graph.values.push(ValueData { ty, definition, name: None })
-    }
-
     /// Refuses a value that is not this builder's, or whose subgraph has ended.
-    #[doc(hidden)]
     pub fn check_usable(&self, value: Value) -> Result<()> {
         self.inspect(|graph| {
             let usable =
@@ -209,6 +157,10 @@ impl Builder {
             ensure!(usable, Graph, "a value is used outside the graph or subgraph that made it");
             Ok(())
         })
+    }
+
+    fn define(&self, ty: Type, definition: Definition) -> Value {
+        self.state.borrow_mut().graph.values.push(ValueData { ty, definition, name: None })
     }
 
     fn push(&self, kind: Kind, args: Vec<Arg>, types: Vec<Type>) -> Result<Values> {
@@ -221,6 +173,53 @@ impl Builder {
         let origin = state.origin.clone();
         state.graph.nodes.push(Node { kind, args, results: results.clone(), origin });
         Ok(results)
+    }
+}
+
+/// What transforms and importers see of a graph under construction.
+#[easy_ext::ext(BuilderState)]
+impl Builder {
+    /// Adds an input, which if it is an integer with no axes may give `binds` its value.
+    pub fn bound_input(&self, name: &str, ty: Type, binds: Option<Symbol>) -> Result<Value> {
+        check_type(&ty).map_err(|error| error.context(format_args!("input `{name}`")))?;
+        let integer = ty.rank() == 0 && ty.dtype.is_integer();
+        ensure!(binds.is_none() || integer, Graph, "input `{name}` is {ty}, but a size is an integer with no axes");
+        ensure!(self.state.borrow().open.is_empty(), Graph, "input `{name}` is added inside a subgraph");
+        ensure!(self.state.borrow_mut().input_names.insert(name.into()), Graph, "two inputs are named `{name}`");
+        let value = self.define(ty, Definition::Input);
+        self.set_name(value, name);
+        self.state.borrow_mut().graph.inputs.push(Input { name: name.into(), value, binds });
+        Ok(value)
+    }
+
+    /// A value that has a type and nothing else, and that no node may use.
+    pub fn placeholder(&self, ty: Type) -> Value {
+        self.define(ty, Definition::Placeholder)
+    }
+
+    /// Looks at the graph so far. `read` must not use the builder.
+    pub fn inspect<T>(&self, read: impl FnOnce(&Graph) -> T) -> T {
+        read(&self.state.borrow().graph)
+    }
+
+    /// Where `value` comes from.
+    pub fn definition(&self, value: Value) -> Definition {
+        self.inspect(|graph| graph.values[value].definition.clone())
+    }
+
+    /// The value of a constant with no axes.
+    pub fn as_scalar(&self, value: Value) -> Option<Scalar> {
+        if let Definition::Scalar(scalar) = self.definition(value) { Some(scalar) } else { None }
+    }
+
+    /// Sets the origin of the nodes that follow, and returns the previous one.
+    pub fn set_origin(&self, origin: Origin) -> Origin {
+        std::mem::replace(&mut self.state.borrow_mut().origin, origin)
+    }
+
+    /// The origin of the nodes that follow.
+    pub fn origin(&self) -> Origin {
+        self.state.borrow().origin.clone()
     }
 }
 

@@ -2,10 +2,11 @@
 
 use tenlift_core::int::Operation;
 use tenlift_core::limits::MAX_NESTING;
-use tenlift_core::{DType, Int, Priority, Result, Scalar, Symbol, promote};
+use tenlift_core::{DType, Int, IntParts, Priority, Result, Scalar, Symbol, promote};
 
 use super::lex::Token;
 use super::parse::Parser;
+use crate::internal::*;
 use crate::{Arg, ParamKind, Type, Value};
 
 /// Words that are not taken for the name of a size.

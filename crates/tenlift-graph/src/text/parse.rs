@@ -7,6 +7,7 @@ use tenlift_core::{Int, Result, Symbol, Tensor};
 
 use super::VERSION;
 use super::lex::{Lexer, Position, Token};
+use crate::internal::*;
 use crate::{Arg, Builder, Check, Closure, Graph, Kind, Mode, ParamKind, Registry, Relation, Type, Value, Values};
 
 /// Reads a graph. `load` is given the file and the key of each constant that the text refers to.
@@ -39,7 +40,7 @@ pub fn parse(
 /// Reads calls whose arguments are sizes, such as `split(i, 8), unroll(k, N // 2)`. Each name in those is a symbol.
 pub fn parse_calls(text: &str) -> Result<Vec<(String, Vec<Int>)>> {
     let (lexer, builder, (values, symbols, defined)) =
-        (Lexer::new(text)?, &Builder::new("", Arc::default()), Default::default());
+        (Lexer::new(text)?, &Builder::new("", Registry::empty().into()), Default::default());
     let load = &mut |_: &str, _: &str| unreachable!("a size holds no constant");
     let mut parser = Parser { lexer, builder, load, values, defined, symbols, in_signature: true, depth: 0 };
     let mut calls = Vec::new();

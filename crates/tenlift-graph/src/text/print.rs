@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
-use tenlift_core::int::Atom;
+use tenlift_core::int::{Atom, ToText};
 use tenlift_core::{DType, Int, Scalar, Symbol, Tensor};
 
 use super::VERSION;
 use super::lex::{is_name_character, is_word};
 use super::literal::RESERVED;
+use crate::internal::*;
 use crate::names::Names;
 use crate::verify::symbols;
 use crate::{Arg, Definition, Graph, Kind, Node, OpDef, Promotion, Type, Value};
@@ -37,16 +38,16 @@ pub fn lines(graph: &Graph) -> Vec<(String, Option<Arc<str>>)> {
 pub(super) fn print_graph<'a>(graph: &Graph, file: &'a str, key: Key) -> Printer<'a> {
     let (text, stored, keys, source, sources) = Default::default();
     let mut printer = Printer { text, depth: 1, names: Names::new(graph), file, key, stored, keys, source, sources };
-    let mut scope = Scope::new(graph, graph.inputs.iter().map(|input| value_name(&input.name)));
+    let mut printed = Printed::new(graph, graph.inputs.iter().map(|input| value_name(&input.name)));
     let inputs = graph.inputs.iter().map(|input| {
         let binds = input.binds.as_ref().map(|symbol| format!(" = {}", symbol_name(symbol))).unwrap_or_default();
         format!("{}: {}{binds}", value_name(&input.name), type_text(graph.type_of(input.value)))
     });
     printer.text = format!("graph {}({}) {{\n", word(&graph.name), join(inputs));
     printer.assumptions(graph);
-    graph.nodes.iter().for_each(|node| printer.node(&mut scope, node));
+    graph.nodes.iter().for_each(|node| printer.node(&mut printed, node));
     let outputs = join(graph.outputs.iter().map(|output| {
-        let value = printer.operand(&mut scope, output.value);
+        let value = printer.operand(&mut printed, output.value);
         if value == value_name(&output.name) { value } else { format!("{} = {value}", word(&output.name)) }
     }));
     printer.line(format!("return {outputs}").trim_end());
@@ -69,16 +70,16 @@ pub(super) struct Printer<'a> {
 }
 
 /// A graph, and the text of those of its values that have been printed.
-struct Scope<'a> {
+struct Printed<'a> {
     graph: &'a Graph,
     texts: SecondaryMap<Value, String>,
 }
 
-impl<'a> Scope<'a> {
-    fn new(graph: &'a Graph, inputs: impl IntoIterator<Item = String>) -> Scope<'a> {
+impl<'a> Printed<'a> {
+    fn new(graph: &'a Graph, inputs: impl IntoIterator<Item = String>) -> Printed<'a> {
         let mut texts = SecondaryMap::new();
         graph.inputs.iter().zip(inputs).for_each(|(input, text)| texts[input.value] = text);
-        Scope { graph, texts }
+        Printed { graph, texts }
     }
 }
 
@@ -115,13 +116,13 @@ impl Printer<'_> {
     }
 
     /// The text of a use of `value`. A constant tensor is defined just before its first use.
-    fn operand(&mut self, scope: &mut Scope<'_>, value: Value) -> String {
-        let data = &scope.graph.values[value];
+    fn operand(&mut self, printed: &mut Printed<'_>, value: Value) -> String {
+        let data = &printed.graph.values[value];
         match &data.definition {
             Definition::Scalar(scalar) => return format!("{}({})", scalar.dtype(), element_text(*scalar)),
             Definition::Size(size) => return format!("i64({})", size_text(size)),
-            Definition::Constant(tensor) if scope.texts[value].is_empty() => {
-                let name = self.fresh(scope.graph, value);
+            Definition::Constant(tensor) if printed.texts[value].is_empty() => {
+                let name = self.fresh(printed.graph, value);
                 let contents = if tensor.len() <= MAX_INLINE_ELEMENTS {
                     format!("[{}]", join(tensor.scalars().map(element_text)))
                 } else {
@@ -132,26 +133,26 @@ impl Printer<'_> {
                     });
                     format!("from {:?} {key:?}", self.file)
                 };
-                scope.texts[value] = value_name(&name);
-                self.line(&format!("{} = constant {} {contents}", scope.texts[value], data.ty));
+                printed.texts[value] = value_name(&name);
+                self.line(&format!("{} = constant {} {contents}", printed.texts[value], data.ty));
             }
             _ => {}
         }
-        scope.texts[value].clone()
+        printed.texts[value].clone()
     }
 
-    fn node(&mut self, scope: &mut Scope<'_>, node: &Node) {
+    fn node(&mut self, printed: &mut Printed<'_>, node: &Node) {
         let outer = std::mem::replace(&mut self.source, node.origin.source.clone());
-        self.node_text(scope, node);
+        self.node_text(printed, node);
         self.source = outer;
     }
 
-    fn node_text(&mut self, scope: &mut Scope<'_>, node: &Node) {
-        let graph = scope.graph;
-        let operands: Vec<String> = node.operands().into_iter().map(|value| self.operand(scope, value)).collect();
+    fn node_text(&mut self, printed: &mut Printed<'_>, node: &Node) {
+        let graph = printed.graph;
+        let operands: Vec<String> = node.operands().into_iter().map(|value| self.operand(printed, value)).collect();
         let mut head = join(node.results.iter().map(|&result| {
-            scope.texts[result] = value_name(&self.fresh(graph, result));
-            format!("{}: {}", scope.texts[result], type_text(graph.type_of(result)))
+            printed.texts[result] = value_name(&self.fresh(graph, result));
+            format!("{}: {}", printed.texts[result], type_text(graph.type_of(result)))
         }));
         head += if head.is_empty() { "" } else { " = " };
         let keyword = graph.op_name(node);
@@ -213,9 +214,9 @@ impl Printer<'_> {
     fn block(&mut self, head: &str, graph: &Graph, inputs: &[String]) {
         self.line(&format!("{head} {{"));
         self.depth += 1;
-        let mut scope = Scope::new(graph, inputs.iter().cloned());
-        graph.nodes.iter().for_each(|node| self.node(&mut scope, node));
-        let outputs = join(graph.outputs.iter().map(|output| self.operand(&mut scope, output.value)));
+        let mut printed = Printed::new(graph, inputs.iter().cloned());
+        graph.nodes.iter().for_each(|node| self.node(&mut printed, node));
+        let outputs = join(graph.outputs.iter().map(|output| self.operand(&mut printed, output.value)));
         self.line(format!("return {outputs}").trim_end());
         self.depth -= 1;
     }

@@ -1,7 +1,7 @@
 //! Whether two accesses can touch the same element, and in which iterations.
 
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 
 use super::{Site, Sites, System, Touch};
 use crate::Tables;

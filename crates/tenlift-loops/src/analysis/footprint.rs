@@ -1,6 +1,6 @@
 //! The very elements that one access touches in an iteration of a loop, as a nest that visits them.
 
-use tenlift_core::Int;
+use tenlift_core::{Int, IntParts};
 
 use super::{Site, Surroundings};
 use crate::band::Band;

@@ -3,7 +3,7 @@
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use tenlift_core::Int;
-use tenlift_core::int::{Atom, Operation};
+use tenlift_core::int::{Atom, IntParts, Operation};
 use tenlift_core::limits::MAX_TENSOR_BYTES;
 
 use super::Surroundings;

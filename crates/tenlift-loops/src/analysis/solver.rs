@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, Operation};
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 
 /// Elimination gives up at this many rows. Systems from tiled nests stay under a hundred.
 const MOST_ROWS: usize = 600;

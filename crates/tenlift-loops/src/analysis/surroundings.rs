@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Ranges;
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 
 use super::System;
 use crate::expr::data_in;

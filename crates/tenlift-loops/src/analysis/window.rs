@@ -1,7 +1,7 @@
 //! Bounds inference: a box around the elements that one iteration of a loop touches.
 
 use tenlift_core::int::{Atom, Operation, Term};
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 
 use super::{Site, Surroundings};
 use crate::{Buffer, Indices, Loop, Tables};

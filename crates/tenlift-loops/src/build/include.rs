@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Result, Symbol, Var, bail, ensure};
+use tenlift_core::{Int, IntParts, Result, Symbol, Var, bail, ensure};
 
 use super::{Array, Builder};
 use crate::{Axis, BufferId, Definition, Expr, ExprId, Loop, Nest, Program, Step, Stmt};

@@ -1,7 +1,7 @@
 //! Simplifying indices and conditions by the ranges of the loops around them.
 
 use tenlift_core::Int;
-use tenlift_core::int::{Atom, Ranges};
+use tenlift_core::int::{Atom, IntParts, Ranges};
 
 use super::substitute;
 use crate::{Expr, ExprId, Stmt, Tables};

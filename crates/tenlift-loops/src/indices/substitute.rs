@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 
 use crate::{BufferId, Expr, Indices, Stmt, Tables};
 

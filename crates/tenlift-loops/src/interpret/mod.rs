@@ -11,7 +11,7 @@ mod tape;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{DType, Error, Int, Result, Symbol, Tensor, ensure, error};
+use tenlift_core::{DType, Error, Int, IntParts, Result, Symbol, Tensor, ensure, error};
 
 use self::machine::{Machine, Memory};
 use self::tape::{Code, Flattener};

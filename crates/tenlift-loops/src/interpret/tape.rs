@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, Operation};
-use tenlift_core::{DType, Int, Result, Var, error};
+use tenlift_core::{DType, Int, IntParts, Result, Var, error};
 
 use super::Sizes;
 use crate::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, FaultId, Nest, ReduceOp, Stmt, Tables, UnaryOp};

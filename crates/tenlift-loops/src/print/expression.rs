@@ -2,8 +2,8 @@
 //! A `let` only names its expression: one that is used inside an `if` expression is evaluated there.
 
 use rustc_hash::FxHashMap;
-use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int};
+use tenlift_core::int::{Atom, ToText};
+use tenlift_core::{DType, Int, IntParts};
 
 use super::Printer;
 use crate::{BinaryOp, BufferId, Expr, ExprId, Tables, UnaryOp};

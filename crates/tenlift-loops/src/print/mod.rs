@@ -11,7 +11,7 @@ use std::fmt;
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, row_major_strides};
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 
 pub use names::{Names, identifier};
 

@@ -1,6 +1,6 @@
 //! `flatten`: a perfect nest becomes one loop. The order of iterations is kept.
 
-use tenlift_core::{Int, Result, Var, ensure};
+use tenlift_core::{Int, IntParts, Result, Var, ensure};
 
 use super::Schedule;
 use super::step::each_of;

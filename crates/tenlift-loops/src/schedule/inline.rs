@@ -1,7 +1,7 @@
 //! `inline`: each load of a buffer becomes the expression that the buffer was filled with.
 
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Result, bail};
+use tenlift_core::{Int, IntParts, Result, bail};
 
 use super::Schedule;
 use crate::{BufferId, Expr, Stmt};

@@ -1,7 +1,7 @@
 //! `unroll`, `vectorize`, `interleave` and `parallelize`. Each only sets a loop's kind: what the kind claims is
 //! checked here after this step and after every later one.
 
-use tenlift_core::{Int, Result, Var, ensure};
+use tenlift_core::{Int, IntParts, Result, Var, ensure};
 
 use super::Schedule;
 use super::step::Argument;

@@ -37,7 +37,7 @@ use std::cell::LazyCell;
 
 use rustc_hash::FxHashSet;
 use tenlift_core::int::{Atom, Operation, Ranges};
-use tenlift_core::{Error, Int, Result, Symbol, Var, bail, ensure, error};
+use tenlift_core::{Error, Int, IntParts, Result, Symbol, Var, bail, ensure, error};
 
 pub use pack::Factor;
 pub use split::Tail;

@@ -1,6 +1,6 @@
 //! `pack`: a factor of a sum of products is computed ahead, into a dense local in the order in which it is read.
 
-use tenlift_core::{Int, Result, Var, bail, ensure};
+use tenlift_core::{Int, IntParts, Result, Var, bail, ensure};
 
 use super::Schedule;
 use super::step::{Argument, each_of};

@@ -1,6 +1,6 @@
 //! `prefetch`: each iteration of a loop asks for an element to be brought near. It touches no memory.
 
-use tenlift_core::{Int, Result, Var, ensure};
+use tenlift_core::{Int, IntParts, Result, Var, ensure};
 
 use super::Schedule;
 use super::step::Argument;

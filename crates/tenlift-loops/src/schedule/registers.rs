@@ -1,7 +1,7 @@
 //! `keep_in_registers`: a small local becomes a set of variables.
 
 use tenlift_core::int::Atom;
-use tenlift_core::{Result, ensure};
+use tenlift_core::{IntParts, Result, ensure};
 
 use super::Schedule;
 use crate::analysis::Sites;

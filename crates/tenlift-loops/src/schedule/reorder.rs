@@ -1,6 +1,6 @@
 //! `reorder`: the loops of a perfect nest change places.
 
-use tenlift_core::{Result, Var, bail, ensure};
+use tenlift_core::{IntParts, Result, Var, bail, ensure};
 
 use super::Schedule;
 use super::step::each_of;

@@ -1,6 +1,6 @@
 //! `rfactor`: each iteration of a reduction loop reduces into an element of its own, and a second loop combines those.
 
-use tenlift_core::{Result, Var, bail, ensure};
+use tenlift_core::{IntParts, Result, Var, bail, ensure};
 
 use super::Schedule;
 use super::subtotal::with_subtotals;

@@ -1,6 +1,6 @@
 //! `slice`, `slice_head` and `slice_tail`: each part of a loop's range gets a loop of its own.
 
-use tenlift_core::{Int, Result, Var, ensure};
+use tenlift_core::{Int, IntParts, Result, Var, ensure};
 
 use super::Schedule;
 use super::split::LARGEST_COUNT;

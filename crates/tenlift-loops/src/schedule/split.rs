@@ -1,6 +1,6 @@
 //! `split`: one loop becomes a loop over blocks and a loop within a block. The order of iterations is kept.
 
-use tenlift_core::{Int, Result, Var, ensure};
+use tenlift_core::{Int, IntParts, Result, Var, ensure};
 
 use super::Schedule;
 use super::slice::cut_in_two;

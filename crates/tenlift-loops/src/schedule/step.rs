@@ -2,7 +2,7 @@
 //! [`Schedule::apply`] takes.
 
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Result, Var, bail, error};
+use tenlift_core::{Int, IntParts, Result, Var, bail, error};
 
 use super::{Factor, Schedule, Tail};
 use crate::BufferId;

@@ -1,6 +1,6 @@
 //! `subtotal`: a loop reduces into locals of its own, which are combined with the totals after it.
 
-use tenlift_core::{Result, Var, ensure};
+use tenlift_core::{IntParts, Result, Var, ensure};
 
 use super::Schedule;
 use crate::indices::accesses;

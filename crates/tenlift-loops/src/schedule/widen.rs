@@ -2,7 +2,7 @@
 //! padding of packed operands, and write to padding that nothing reads.
 
 use tenlift_core::int::row_major_strides;
-use tenlift_core::{Int, Result, Var, bail, ensure};
+use tenlift_core::{Int, IntParts, Result, Var, bail, ensure};
 
 use super::Schedule;
 use crate::analysis::{Pair, Site, Sites};

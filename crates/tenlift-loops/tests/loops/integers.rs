@@ -3,7 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift_core::int::{Atom, Operation, Ranges};
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 
 use crate::seeds;
 

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use tenlift_core::{Result, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Call, Graph, Type};
 
 pub use writer::{Attribute, NewNode, Wire, Writer};
@@ -59,9 +60,9 @@ pub fn export(graph: &Graph, translations: &Translations) -> Result<Vec<u8>> {
     // A table may use an op's former name, and a name that matches nothing is a mistake worth hearing of.
     let mut present = Translations::default();
     for (name, translation) in &translations.custom {
-        present.custom.insert(graph.registry[graph.registry.lookup(name)?].name.clone(), translation.clone());
+        present.custom.insert(graph.registry()[graph.registry().lookup(name)?].name.clone(), translation.clone());
     }
-    let writer = Writer::new(present, graph.registry.clone());
+    let writer = Writer::new(present, graph.registry().clone());
     let (graph, opset_import) = writer.main(graph)?;
     let model = proto::Model {
         ir_version: IR_VERSION,

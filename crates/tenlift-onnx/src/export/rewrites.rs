@@ -5,42 +5,44 @@ use std::f64::consts::{LN_2, LN_10, PI, TAU};
 
 use tenlift_core::int::row_major_strides;
 use tenlift_core::{DType, Int, Result, Scalar, Tensor};
-use tenlift_graph::{Builder, Call, Value};
-use tenlift_ops::Ops;
+use tenlift_graph::{Builder, Call, OpId, Value};
+use tenlift_ops::{Ops, op};
 
 use crate::scan::scan;
 
 /// The result may be in a wider dtype than the op's.
 pub type Rewrite = fn(&Builder, &Call) -> Result<Value>;
 
-pub fn find(op: &str) -> Option<Rewrite> {
+pub fn find(op: OpId) -> Option<Rewrite> {
     Some(match op {
-        "negative" => |b, call| b.subtract(0, call.operand(0)),
-        "exp2" => |b, call| b.general_pow(2, call.operand(0)),
-        "log2" => |b, call| b.divide(b.log(wide(b, call, 0)?)?, LN_2),
-        "log10" => |b, call| b.divide(b.log(wide(b, call, 0)?)?, LN_10),
-        "erfc" => erfc,
-        "tan" => |b, call| b.divide(b.sin(call.operand(0))?, b.cos(call.operand(0))?),
-        "expm1" => expm1,
-        "log1p" => log1p,
-        "lgamma" => lgamma,
-        "atan2" => atan2,
-        "signbit" => |b, call| is_negative(b, call.operand(0)),
-        "copysign" => |b, call| with_sign_of(b, b.abs(call.operand(0))?, call.operand(1)),
-        "trunc" => |b, call| b.where_(b.less(call.operand(0), 0)?, b.ceil(call.operand(0))?, b.floor(call.operand(0))?),
-        "trunc_divide" => |b, call| b.trunc(b.divide(wide(b, call, 0)?, wide(b, call, 1)?)?),
-        "bitwise_left_shift" => left_shift,
-        "bitwise_right_shift" => right_shift,
-        "gather" => gather,
-        "scatter" => scatter,
-        "update_slice" => update_slice,
-        "sliding_windows" => sliding_windows,
-        "overlap_add" => overlap_add,
-        "correlate" => correlate,
-        "cumulative_sum" => |b, call| if call.flag("exclusive") { Ok(b.scalar(0i64)) } else { Ok(call.operand(0)) },
-        "cumulative_prod" => cumulative_prod,
-        "cumulative_argmax" => cumulative_argmax,
-        "linear_recurrence" => linear_recurrence,
+        op::NEGATIVE => |b, call| b.subtract(0, call.operand(0)),
+        op::EXP2 => |b, call| b.general_pow(2, call.operand(0)),
+        op::LOG2 => |b, call| b.divide(b.log(wide(b, call, 0)?)?, LN_2),
+        op::LOG10 => |b, call| b.divide(b.log(wide(b, call, 0)?)?, LN_10),
+        op::ERFC => erfc,
+        op::TAN => |b, call| b.divide(b.sin(call.operand(0))?, b.cos(call.operand(0))?),
+        op::EXPM1 => expm1,
+        op::LOG1P => log1p,
+        op::LGAMMA => lgamma,
+        op::ATAN2 => atan2,
+        op::SIGNBIT => |b, call| is_negative(b, call.operand(0)),
+        op::COPYSIGN => |b, call| with_sign_of(b, b.abs(call.operand(0))?, call.operand(1)),
+        op::TRUNC => {
+            |b, call| b.where_(b.less(call.operand(0), 0)?, b.ceil(call.operand(0))?, b.floor(call.operand(0))?)
+        }
+        op::TRUNC_DIVIDE => |b, call| b.trunc(b.divide(wide(b, call, 0)?, wide(b, call, 1)?)?),
+        op::BITWISE_LEFT_SHIFT => left_shift,
+        op::BITWISE_RIGHT_SHIFT => right_shift,
+        op::GATHER => gather,
+        op::SCATTER => scatter,
+        op::UPDATE_SLICE => update_slice,
+        op::SLIDING_WINDOWS => sliding_windows,
+        op::OVERLAP_ADD => overlap_add,
+        op::CORRELATE => correlate,
+        op::CUMULATIVE_SUM => |b, call| if call.flag("exclusive") { Ok(b.scalar(0i64)) } else { Ok(call.operand(0)) },
+        op::CUMULATIVE_PROD => cumulative_prod,
+        op::CUMULATIVE_ARGMAX => cumulative_argmax,
+        op::LINEAR_RECURRENCE => linear_recurrence,
         _ => return None,
     })
 }

@@ -3,8 +3,9 @@
 //! Each is computed once, in the outermost graph, where every subgraph can see it.
 
 use tenlift_core::int::{Atom, Operation, Ranges};
-use tenlift_core::{DType, Int, Result, bail};
+use tenlift_core::{DType, Int, IntParts, Result, bail};
 use tenlift_graph::Graph;
+use tenlift_graph::internal::*;
 
 use super::{Wire, Writer};
 
@@ -23,10 +24,10 @@ impl Writer {
     /// Notes the symbols that `graph` defines, given the wires of its inputs. Those already known keep their source.
     pub(super) fn bind_symbols(&self, graph: &Graph, inputs: &[Wire]) {
         let bindings = &mut self.state.borrow_mut().bindings;
-        for (symbol, members) in &graph.sizes.broadcasts {
+        for (symbol, members) in &graph.sizes().broadcasts {
             bindings.entry(symbol.clone()).or_insert_with(|| Binding::Broadcast(members.clone()));
         }
-        for (input, &wire) in graph.inputs.iter().zip(inputs) {
+        for (input, &wire) in graph.inputs().iter().zip(inputs) {
             let axes = graph.type_of(input.value).shape.iter().enumerate();
             let axes = axes.filter_map(|(axis, size)| Some((size.as_symbol()?, Binding::Axis(wire, axis))));
             for (symbol, binding) in axes.chain(input.binds.iter().map(|symbol| (symbol, Binding::Value(wire)))) {

@@ -1,7 +1,9 @@
 //! The ops that leave as ONNX nodes. A translation turns down the calls that its node cannot express.
 
 use tenlift_core::{DType, Int, Result, Scalar, bail, ensure};
-use tenlift_graph::{Arg, Call, Type};
+use tenlift_graph::internal::*;
+use tenlift_graph::{Arg, Call, OpId, Param, Type};
+use tenlift_ops::op;
 
 use super::{Wire, Writer};
 
@@ -27,86 +29,88 @@ enum Dtypes {
 #[derive(Clone, Copy)]
 pub struct Entry(Dtypes, Form);
 
-pub fn find(op: &str) -> Option<Entry> {
+pub fn find(op: OpId) -> Option<Entry> {
     use {Dtypes::*, Form::*};
     let plain = |op_type| Entry(Widened, Plain(op_type));
     let written = |write| Entry(Widened, Written(write));
     let moving = |write| Entry(Kept, Written(write));
     Some(match op {
-        "abs" => plain("Abs"),
-        "acos" => plain("Acos"),
-        "acosh" => plain("Acosh"),
-        "add" => plain("Add"),
-        "asin" => plain("Asin"),
-        "asinh" => plain("Asinh"),
-        "atan" => plain("Atan"),
-        "atanh" => plain("Atanh"),
-        "cos" => plain("Cos"),
-        "cosh" => plain("Cosh"),
-        "divide" => plain("Div"),
-        "erf" => plain("Erf"),
-        "exp" => plain("Exp"),
-        "general_pow" => plain("Pow"),
-        "log" => plain("Log"),
-        "maximum" => plain("Max"),
-        "minimum" => plain("Min"),
-        "multiply" => plain("Mul"),
-        "sigmoid" => plain("Sigmoid"),
-        "sin" => plain("Sin"),
-        "sinh" => plain("Sinh"),
-        "sqrt" => plain("Sqrt"),
-        "subtract" => plain("Sub"),
-        "tan" => written(|w, call, ty| only_if(ty.dtype != DType::F64, || w.op("Tan", call.operands()))),
-        "tanh" => plain("Tanh"),
-        "where" => plain("Where"),
-        "negative" => written(|w, call, ty| only_if(ty.dtype != DType::U64, || w.op("Neg", call.operands()))),
-        "floor" => written(|w, call, ty| Ok(rounded(w, "Floor", call, ty))),
-        "ceil" => written(|w, call, ty| Ok(rounded(w, "Ceil", call, ty))),
-        "round" => written(|w, call, ty| Ok(rounded(w, "Round", call, ty))),
-        "trunc_divide" => written(|w, call, ty| only_if(ty.dtype.is_integer(), || w.op("Div", call.operands()))),
-        "fmod" => written(fmod),
-        "equal" => Entry(OperandsWidened, Plain("Equal")),
-        "less" => Entry(OperandsWidened, Plain("Less")),
-        "less_equal" => Entry(OperandsWidened, Plain("LessOrEqual")),
-        "not_equal" => Entry(OperandsWidened, Written(|w, call, _| Ok(w.op("Not", [w.op("Equal", call.operands())])))),
-        "bitwise_and" => moving(|w, call, ty| Ok(bitwise(w, "And", call, ty))),
-        "bitwise_or" => moving(|w, call, ty| Ok(bitwise(w, "Or", call, ty))),
-        "bitwise_xor" => moving(|w, call, ty| Ok(bitwise(w, "Xor", call, ty))),
-        "bitwise_invert" => moving(|w, call, ty| Ok(bitwise(w, "Not", call, ty))),
-        "astype" => moving(astype),
-        "bitcast" => moving(|w, call, ty| {
+        op::ABS => plain("Abs"),
+        op::ACOS => plain("Acos"),
+        op::ACOSH => plain("Acosh"),
+        op::ADD => plain("Add"),
+        op::ASIN => plain("Asin"),
+        op::ASINH => plain("Asinh"),
+        op::ATAN => plain("Atan"),
+        op::ATANH => plain("Atanh"),
+        op::COS => plain("Cos"),
+        op::COSH => plain("Cosh"),
+        op::DIVIDE => plain("Div"),
+        op::ERF => plain("Erf"),
+        op::EXP => plain("Exp"),
+        op::GENERAL_POW => plain("Pow"),
+        op::LOG => plain("Log"),
+        op::MAXIMUM => plain("Max"),
+        op::MINIMUM => plain("Min"),
+        op::MULTIPLY => plain("Mul"),
+        op::SIGMOID => plain("Sigmoid"),
+        op::SIN => plain("Sin"),
+        op::SINH => plain("Sinh"),
+        op::SQRT => plain("Sqrt"),
+        op::SUBTRACT => plain("Sub"),
+        op::TAN => written(|w, call, ty| only_if(ty.dtype != DType::F64, || w.op("Tan", call.operands()))),
+        op::TANH => plain("Tanh"),
+        op::WHERE => plain("Where"),
+        op::NEGATIVE => written(|w, call, ty| only_if(ty.dtype != DType::U64, || w.op("Neg", call.operands()))),
+        op::FLOOR => written(|w, call, ty| Ok(rounded(w, "Floor", call, ty))),
+        op::CEIL => written(|w, call, ty| Ok(rounded(w, "Ceil", call, ty))),
+        op::ROUND => written(|w, call, ty| Ok(rounded(w, "Round", call, ty))),
+        op::TRUNC_DIVIDE => written(|w, call, ty| only_if(ty.dtype.is_integer(), || w.op("Div", call.operands()))),
+        op::FMOD => written(fmod),
+        op::EQUAL => Entry(OperandsWidened, Plain("Equal")),
+        op::LESS => Entry(OperandsWidened, Plain("Less")),
+        op::LESS_EQUAL => Entry(OperandsWidened, Plain("LessOrEqual")),
+        op::NOT_EQUAL => {
+            Entry(OperandsWidened, Written(|w, call, _| Ok(w.op("Not", [w.op("Equal", call.operands())]))))
+        }
+        op::BITWISE_AND => moving(|w, call, ty| Ok(bitwise(w, "And", call, ty))),
+        op::BITWISE_OR => moving(|w, call, ty| Ok(bitwise(w, "Or", call, ty))),
+        op::BITWISE_XOR => moving(|w, call, ty| Ok(bitwise(w, "Xor", call, ty))),
+        op::BITWISE_INVERT => moving(|w, call, ty| Ok(bitwise(w, "Not", call, ty))),
+        op::ASTYPE => moving(astype),
+        op::BITCAST => moving(|w, call, ty| {
             Ok(w.node("BitCast", call.operands()).domain("", 26).attribute("to", ty.dtype).output())
         }),
-        "stop_gradient" => moving(|_, call, _| Ok(call.operand(0))),
-        "iota" => moving(|w, _, ty| Ok(w.op("Range", [w.scalar(0i64), w.size(&ty.shape[0])?, w.scalar(1i64)]))),
-        "reshape" => moving(reshape),
-        "broadcast_to" => written(|w, call, ty| Ok(w.op("Expand", [call.operand(0), w.sizes(&ty.shape)?]))),
-        "permute_dims" => moving(|w, call, _| Ok(transposed(w, call.operand(0), call.ints("axes")))),
-        "concat" => {
+        op::STOP_GRADIENT => moving(|_, call, _| Ok(call.operand(0))),
+        op::IOTA => moving(|w, _, ty| Ok(w.op("Range", [w.scalar(0i64), w.size(&ty.shape[0])?, w.scalar(1i64)]))),
+        op::RESHAPE => moving(reshape),
+        op::BROADCAST_TO => written(|w, call, ty| Ok(w.op("Expand", [call.operand(0), w.sizes(&ty.shape)?]))),
+        op::PERMUTE_DIMS => moving(|w, call, _| Ok(transposed(w, call.operand(0), call.ints("axes")))),
+        op::CONCAT => {
             moving(|w, call, _| Ok(w.node("Concat", call.operands()).attribute("axis", call.int("axis")).output()))
         }
-        "strided_slice" => moving(strided_slice),
-        "pad" => written(pad),
-        "gather" => moving(gather),
-        "scatter_along_axis" => written(scatter_along_axis),
-        "sum" => written(|w, call, _| Ok(reduced(w, "ReduceSum", call, call.operand(0)))),
-        "prod" => written(|w, call, _| Ok(reduced(w, "ReduceProd", call, call.operand(0)))),
-        "max" => moving(|w, call, ty| Ok(extreme(w, "Max", call, ty))),
-        "min" => moving(|w, call, ty| Ok(extreme(w, "Min", call, ty))),
-        "cumulative_sum" => written(cumulative_sum),
-        "argsort" => Entry(OperandsWidened, Written(argsort)),
-        "matmul" => written(matmul),
-        "contract" => written(contract),
-        "correlate" | "convolution" => written(convolution),
-        "max_pool" => written(max_pool),
-        "avg_pool" => written(|w, call, ty| pool(w, "AveragePool", call, ty, call.operand(0))),
-        "relu" => written(|w, call, ty| only_if(ty.dtype.is_float(), || w.op("Relu", call.operands()))),
-        "gelu" => written(|w, call, _| {
+        op::STRIDED_SLICE => moving(strided_slice),
+        op::PAD => written(pad),
+        op::GATHER => moving(gather),
+        op::SCATTER_ALONG_AXIS => written(scatter_along_axis),
+        op::SUM => written(|w, call, _| Ok(reduced(w, "ReduceSum", call, call.operand(0)))),
+        op::PROD => written(|w, call, _| Ok(reduced(w, "ReduceProd", call, call.operand(0)))),
+        op::MAX => moving(|w, call, ty| Ok(extreme(w, "Max", call, ty))),
+        op::MIN => moving(|w, call, ty| Ok(extreme(w, "Min", call, ty))),
+        op::CUMULATIVE_SUM => written(cumulative_sum),
+        op::ARGSORT => Entry(OperandsWidened, Written(argsort)),
+        op::MATMUL => written(matmul),
+        op::CONTRACT => written(contract),
+        op::CORRELATE | op::CONVOLUTION => written(convolution),
+        op::MAX_POOL => written(max_pool),
+        op::AVG_POOL => written(|w, call, ty| pool(w, "AveragePool", call, ty, call.operand(0))),
+        op::RELU => written(|w, call, ty| only_if(ty.dtype.is_float(), || w.op("Relu", call.operands()))),
+        op::GELU => written(|w, call, _| {
             Ok(w.node("Gelu", call.operands()).attribute("approximate", call.string("approximate")).output())
         }),
-        "softmax" => written(|w, call, ty| along_axis(w, "Softmax", call, ty)),
-        "log_softmax" => written(|w, call, ty| along_axis(w, "LogSoftmax", call, ty)),
-        "layer_norm" => written(layer_norm),
+        op::SOFTMAX => written(|w, call, ty| along_axis(w, "Softmax", call, ty)),
+        op::LOG_SOFTMAX => written(|w, call, ty| along_axis(w, "LogSoftmax", call, ty)),
+        op::LAYER_NORM => written(layer_norm),
         _ => return None,
     })
 }
@@ -122,11 +126,13 @@ fn wide(dtype: DType) -> DType {
 
 impl Entry {
     pub fn write(self, w: &Writer, call: &Call<Wire>, types: &[Type]) -> Result<Vec<Wire>> {
-        let (Entry(dtypes, form), mut call, mut ty) = (self, call.clone(), types[0].clone());
-        let operands = call.definition.params.iter().zip(&mut call.args).filter(|(param, _)| param.promoted);
-        for (_, arg) in operands.filter(|_| dtypes != Dtypes::Kept) {
-            *arg = arg.map(&mut |&operand| converted(w, operand, wide(w.type_of(operand).dtype)), &mut Int::clone);
-        }
+        let (Entry(dtypes, form), mut ty) = (self, types[0].clone());
+        let widened = |(param, arg): (&Param, &Arg<Wire>)| match param.promoted && dtypes != Dtypes::Kept {
+            true => arg.map(&mut |&operand| converted(w, operand, wide(w.type_of(operand).dtype)), &mut Int::clone),
+            false => arg.clone(),
+        };
+        let args = call.definition().params.iter().zip(call.args()).map(widened);
+        let call = Call::new(&w.registry, call.op(), args.collect());
         if dtypes == Dtypes::Widened {
             ty.dtype = wide(ty.dtype);
         }
@@ -354,7 +360,7 @@ fn spatial_axes(ty: &Type) -> Result<usize> {
 
 fn convolution(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
     let count = spatial_axes(ty)?;
-    let pads = if call.name() == "convolution" { numbers(call, "padding", 2 * count)? } else { vec![0; 2 * count] };
+    let pads = if call.op() == op::CONVOLUTION { numbers(call, "padding", 2 * count)? } else { vec![0; 2 * count] };
     let node =
         w.node("Conv", call.operands()).attribute("group", numbers(call, "groups", 1)?[0]).attribute("pads", pads);
     let node = node.attribute("strides", numbers(call, "stride", count)?);

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::limits::MAX_NESTING;
-use tenlift_core::{DType, ErrorKind, Int, Result, bail, ensure};
+use tenlift_core::{DType, ErrorKind, Int, IntParts, Result, bail, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Arg, Builder, Call, Definition, Graph, Kind, Node, Type, Value};
 
 use super::sizes::Binding;
@@ -13,15 +14,16 @@ use crate::file::{proto, tensors};
 impl Writer {
     /// The whole of `graph`, and the opsets that it needs.
     pub(super) fn main(&self, graph: &Graph) -> Result<(proto::Graph, Vec<proto::OperatorSet>)> {
-        let names = graph.inputs.iter().map(|input| &input.name).chain(graph.outputs.iter().map(|output| &output.name));
+        let names =
+            graph.inputs().iter().map(|input| &input.name).chain(graph.outputs().iter().map(|output| &output.name));
         self.state.borrow_mut().reserved.extend(names.cloned());
         let inputs =
-            graph.inputs.iter().map(|input| self.typed(self.named(input.name.clone()), graph.type_of(input.value)));
+            graph.inputs().iter().map(|input| self.typed(self.named(input.name.clone()), graph.type_of(input.value)));
         let inputs: Vec<Wire> = inputs.collect();
         let mut outputs = Vec::new();
-        for (output, result) in graph.outputs.iter().zip(self.decomposed(graph, &inputs, 0)?) {
+        for (output, result) in graph.outputs().iter().zip(self.decomposed(graph, &inputs, 0)?) {
             // ONNX has one namespace for inputs and outputs.
-            let wire = match graph.inputs.iter().find(|input| input.name == output.name) {
+            let wire = match graph.inputs().iter().find(|input| input.name == output.name) {
                 Some(input) if input.value == output.value => result,
                 Some(_) => self.fresh(&output.name),
                 None => self.named(output.name.clone()),
@@ -31,7 +33,7 @@ impl Writer {
             }
             outputs.push(self.typed(wire, graph.type_of(output.value)));
         }
-        let name = if graph.name.is_empty() { "main" } else { &graph.name };
+        let name = if graph.name().is_empty() { "main" } else { graph.name() };
         let mut message = self.close(name, &inputs, &outputs);
         let state = self.state.take();
         message.initializer = state.initializers;
@@ -72,16 +74,16 @@ impl Writer {
     /// A primitive is kept whatever becomes of it. For a composite, the translation is tried on a writer of its own.
     fn keeps(&self, graph: &Graph, node: &Node) -> bool {
         let Some(call) = graph.call(node) else { return false };
-        if call.definition.decomposition.is_none() || rewrites::find(call.name()).is_some() {
+        if call.definition().decomposition.is_none() || rewrites::find(call.op()).is_some() {
             return true;
         }
-        if !self.translations.custom.contains_key(call.name()) && translations::find(call.name()).is_none() {
+        if !self.translations.custom.contains_key(call.name()) && translations::find(call.op()).is_none() {
             return false;
         }
         let trial = Writer::new(self.translations.clone(), self.registry.clone());
         let types = |values: &[Value]| values.iter().map(|&value| graph.type_of(value).clone()).collect::<Vec<_>>();
         let (operands, results) = (types(&call.operands()), types(&node.results));
-        let attributes = call.args.iter().flat_map(Arg::items);
+        let attributes = call.args().iter().flat_map(Arg::items);
         let attributes = attributes.filter_map(|arg| if let Arg::Int(size) = arg { Some(size) } else { None });
         for size in operands.iter().chain(&results).flat_map(|ty| &ty.shape).chain(attributes) {
             size.visit(|atom| {
@@ -96,9 +98,9 @@ impl Writer {
 
     fn inline(&self, graph: &Graph, inputs: &[Wire], depth: usize) -> Result<Vec<Wire>> {
         let mut wires: FxHashMap<Value, Wire> =
-            graph.inputs.iter().map(|input| input.value).zip(inputs.iter().copied()).collect();
+            graph.inputs().iter().map(|input| input.value).zip(inputs.iter().copied()).collect();
         let wire = |wires: &mut FxHashMap<Value, Wire>, value: Value| {
-            let wire = match (wires.get(&value), &graph.values[value].definition) {
+            let wire = match (wires.get(&value), &graph.values()[value].definition) {
                 (Some(&known), _) => known,
                 (None, Definition::Scalar(scalar)) => self.scalar(*scalar),
                 (None, Definition::Size(size)) => self.size(size)?,
@@ -108,7 +110,7 @@ impl Writer {
             wires.insert(value, wire);
             Ok(self.typed(wire, graph.type_of(value)))
         };
-        for node in &graph.nodes {
+        for node in graph.nodes() {
             let operands: Vec<Wire> =
                 node.operands().into_iter().map(|value| wire(&mut wires, value)).collect::<Result<_>>()?;
             let types: Vec<Type> = node.results.iter().map(|&result| graph.type_of(result).clone()).collect();
@@ -124,7 +126,7 @@ impl Writer {
             ensure!(given == needed, Graph, "the translation of `{name}` gives {given} results, not {needed}");
             wires.extend(node.results.iter().copied().zip(results));
         }
-        graph.outputs.iter().map(|output| wire(&mut wires, output.value)).collect()
+        graph.outputs().iter().map(|output| wire(&mut wires, output.value)).collect()
     }
 
     /// The results of the user's translation, or else of the built-in one.
@@ -135,7 +137,7 @@ impl Writer {
             Some(outcome) => return outcome,
             None => {}
         }
-        match translations::find(call.name()) {
+        match translations::find(call.op()) {
             Some(entry) => self.attempt(|| entry.write(self, call, types)),
             None => bail!(Unsupported, "it has no translation to ONNX and no decomposition"),
         }
@@ -154,7 +156,7 @@ impl Writer {
     }
 
     fn call(&self, call: &Call, operands: &[Wire], types: &[Type], depth: usize) -> Result<Vec<Wire>> {
-        let rewrite = match (self.translated(&call.with_operands(operands), types), rewrites::find(call.name())) {
+        let rewrite = match (self.translated(&call.with_operands(operands), types), rewrites::find(call.op())) {
             (Err(error), Some(rewrite)) if error.kind() == ErrorKind::Unsupported => rewrite,
             (outcome, _) => return outcome,
         };
@@ -182,12 +184,12 @@ impl Writer {
     fn branch(&self, then: &Graph, otherwise: &Graph, operands: &[Wire], depth: usize) -> Result<Vec<Wire>> {
         let body = |graph| self.subgraph(&[], |_| self.inline(graph, &operands[1..], depth));
         let node = self.node("If", [operands[0]]).attribute("then_branch", body(then)?);
-        Ok(node.attribute("else_branch", body(otherwise)?).outputs(then.outputs.len()))
+        Ok(node.attribute("else_branch", body(otherwise)?).outputs(then.outputs().len()))
     }
 
     /// A `Loop` tests its condition after each round, so ours is written twice: before the loop, and at the body's end.
     fn repeat(&self, condition: &Graph, body: &Graph, operands: &[Wire], depth: usize) -> Result<Vec<Wire>> {
-        let (initial, captures) = operands.split_at(body.outputs.len());
+        let (initial, captures) = operands.split_at(body.outputs().len());
         let starts = self.inline(condition, operands, depth)?[0];
         let types = [vec![Type::scalar(DType::I64), Type::scalar(DType::Bool)], body.output_types()].concat();
         let round = self.subgraph(&types, |parameters| {

@@ -10,7 +10,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int, Result, Tensor};
+use tenlift_core::{DType, Int, IntParts, Result, Tensor};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Arg, Builder, Call, Definition, Type, Value, Values};
 
 use super::Need;
@@ -117,7 +118,7 @@ impl<'a> Evaluator<'a> {
             size.visit(|atom| symbols.extend(matches!(atom, Atom::Symbol(_)).then(|| Int::from(atom.clone()))));
         }
         let needs: BTreeSet<Need> = self.builder.inspect(|graph| {
-            let open = graph.inputs.iter().filter(|input| graph.type_of(input.value).static_shape().is_none());
+            let open = graph.inputs().iter().filter(|input| graph.type_of(input.value).static_shape().is_none());
             let binders =
                 symbols.iter().map(|it| open.clone().find(|input| graph.type_of(input.value).shape.contains(it)));
             // A symbol that no input binds stands for a broadcast, which any of them may have gone into.
@@ -136,7 +137,7 @@ impl<'a> Evaluator<'a> {
             Definition::Size(size) => Ok(scalar(size)),
             Definition::Constant(tensor) => Ok(Known::Constant(tensor)),
             Definition::Input if elements.map_or(ty.rank() == 1, |count| count <= MAX_DECIDING_INPUT) => {
-                Err(self.builder.inspect(|graph| match graph.inputs.iter().find(|input| input.value == value) {
+                Err(self.builder.inspect(|graph| match graph.inputs().iter().find(|input| input.value == value) {
                     Some(input) => Unknown::Needs([Need::Value(input.name.clone())].into()),
                     None => Unknown::Data,
                 }))
@@ -153,7 +154,7 @@ impl<'a> Evaluator<'a> {
         if let Some(&same) = self.decomposed.borrow().get(&value) {
             return Ok(outcome(same).map_or(Step::First(same), Step::Done));
         }
-        let Some(mut call) = self.builder.inspect(|graph| graph.call(graph.producer(value)?)) else {
+        let Some(call) = self.builder.inspect(|graph| graph.call(graph.producer(value)?)) else {
             return Ok(Step::Done(Err(Unknown::Data)));
         };
         let (mut operands, mut needs) = (Vec::new(), BTreeSet::new());
@@ -169,13 +170,13 @@ impl<'a> Evaluator<'a> {
             return Ok(Step::Done(Err(Unknown::Needs(needs.into_iter().collect()))));
         }
         let Some(shape) = ty.static_shape() else { return Ok(Step::Done(Err(self.without_shapes(&ty.shape)))) };
-        let results = std::mem::take(&mut call.results);
+        let (results, call) = (Values::from(call.results()), call.with_results(Values::new()));
         let tables: Option<Vec<Rc<Table>>> = operands.iter().map(Known::to_table).collect();
         if let Some(tables) = tables.filter(|_| !ty.dtype.is_float()) {
             if let Some(elements) = symbolic::apply(&call, &tables, ty.dtype, &shape) {
                 return Ok(Step::Done(Ok(Known::Table(Rc::new(Table { shape, elements })))));
             }
-            if call.definition.lowering.is_none() {
+            if call.definition().lowering.is_none() {
                 self.decomposed.borrow_mut().extend(results.into_iter().zip(self.builder.decompose(&call)?));
                 return Ok(Step::First(self.decomposed.borrow()[&value]));
             }
@@ -185,7 +186,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn interpret(&self, call: &Call, operands: &[Known], position: usize) -> Result<Outcome> {
-        let attributes = call.args.iter().flat_map(Arg::items);
+        let attributes = call.args().iter().flat_map(Arg::items);
         let attributes = attributes.filter_map(|arg| if let Arg::Int(size) = arg { Some(size) } else { None });
         let tables =
             operands.iter().filter_map(|known| if let Known::Table(table) = known { Some(table) } else { None });

@@ -5,10 +5,10 @@
 //! the caller imports again once it has that input.
 
 mod known;
+mod namespace;
 mod node;
 mod ops;
 mod registry;
-mod scope;
 mod symbolic;
 
 use std::cell::{Cell, RefCell};
@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenlift_core::{Int, Result, Tensor, bail, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Registry, Type};
 
 pub use node::Node;
@@ -25,7 +26,7 @@ pub use registry::{Importer, Importers, NEWEST_OPSET, coverage_table};
 use crate::Model;
 use crate::file::{Contents, Port, proto};
 use known::Evaluator;
-use scope::{Item, Scope};
+use namespace::{Item, Namespace};
 
 /// What is known of the inputs beyond what the model declares, by input name.
 #[derive(Clone, Debug, Default)]
@@ -113,18 +114,18 @@ impl Model {
 impl Import<'_> {
     fn main(&self, types: impl Iterator<Item = Type>, given: &Given) -> Result<()> {
         let (model, builder) = (self.model, self.builder);
-        let mut scope = Scope::outermost(self, &model.opsets);
+        let mut namespace = Namespace::outermost(self, &model.opsets);
         for (port, ty) in model.inputs.iter().zip(types) {
             let input = builder.input(&port.name, ty)?;
             let value = given.values.get(&port.name).map_or(input, |value| builder.constant(value.clone()));
-            scope.define(&port.name, Item::Tensor(value));
+            namespace.define(&port.name, Item::Tensor(value));
         }
         for (name, tensor) in &model.weights {
-            scope.define(name, Item::Tensor(builder.constant(tensor.clone())));
+            namespace.define(name, Item::Tensor(builder.constant(tensor.clone())));
         }
-        scope.run(&model.graph.node)?;
+        namespace.run(&model.graph.node)?;
         for output in &model.graph.output {
-            let Some(Item::Tensor(value)) = scope.find(&output.name) else {
+            let Some(Item::Tensor(value)) = namespace.find(&output.name) else {
                 bail!(Unsupported, "the output `{}` is not a tensor", output.name);
             };
             builder.output(&output.name, *value)?;

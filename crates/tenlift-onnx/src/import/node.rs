@@ -6,9 +6,10 @@ use std::ops::Deref;
 use smallvec::{SmallVec, smallvec};
 use tenlift_core::{DType, Error, Int, Result, Tensor, bail, ensure, error};
 use tenlift_graph::{Builder, Value, Values};
+use tenlift_ops::Ops;
 
 use super::known::{Known, Unknown};
-use super::scope::{Item, Scope};
+use super::namespace::{Item, Namespace};
 use crate::file::{external::External, order, proto, tensors};
 
 /// A node that is being imported. It dereferences to the builder of the graph.
@@ -16,7 +17,7 @@ use crate::file::{external::External, order, proto, tensors};
 /// The methods that give the numbers in a value fail if those depend on an input. An importer passes that error on,
 /// and runs again once the input is known.
 pub struct Node<'a> {
-    pub(super) scope: &'a Scope<'a>,
+    pub(super) namespace: &'a Namespace<'a>,
     pub(super) message: &'a proto::Node,
     /// Whether each attribute and each input has been asked for, by position.
     attributes_read: SmallVec<[Cell<bool>; 16]>,
@@ -26,15 +27,15 @@ pub struct Node<'a> {
 impl Deref for Node<'_> {
     type Target = Builder;
     fn deref(&self) -> &Builder {
-        self.scope.import.builder
+        self.namespace.import.builder
     }
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn new(scope: &'a Scope<'a>, message: &'a proto::Node) -> Self {
+    pub(super) fn new(namespace: &'a Namespace<'a>, message: &'a proto::Node) -> Self {
         let unread = |count| smallvec![Cell::new(false); count];
         let (attributes_read, inputs_read) = (unread(message.attribute.len()), unread(message.input.len()));
-        Self { scope, message, attributes_read, inputs_read }
+        Self { namespace, message, attributes_read, inputs_read }
     }
 
     /// Refuses the node if it has an input that has not been asked for, or such an attribute other than those in
@@ -68,7 +69,7 @@ impl<'a> Node<'a> {
 
     /// The version of the node's domain that the model is written for.
     pub fn opset(&self) -> i64 {
-        self.scope.opset(&self.message.domain).unwrap_or(1)
+        self.namespace.opset(&self.message.domain).unwrap_or(1)
     }
 
     /// The number of inputs, counting those that are left empty.
@@ -88,7 +89,7 @@ impl<'a> Node<'a> {
 
     pub(super) fn item(&self, position: usize) -> Option<&'a Item> {
         self.inputs_read.get(position)?.set(true);
-        self.scope.find(self.message.input.get(position).filter(|name| !name.is_empty())?)
+        self.namespace.find(self.message.input.get(position).filter(|name| !name.is_empty())?)
     }
 
     /// An input that must be present.
@@ -111,16 +112,14 @@ impl<'a> Node<'a> {
     }
 
     /// An input and its sizes, of which there must be `RANK`.
-    #[doc(hidden)]
-    pub fn ranked<const RANK: usize>(&self, position: usize) -> Result<(Value, [Int; RANK])> {
+    pub(super) fn ranked<const RANK: usize>(&self, position: usize) -> Result<(Value, [Int; RANK])> {
         let value = self.input(position)?;
         let wrong = |_| error!(Graph, "input {position} is {}, but must have {RANK} axes", self.type_of(value));
         Ok((value, self.shape(value).try_into().map_err(wrong)?))
     }
 
     /// An input and its sizes, of which there must be at least `least`.
-    #[doc(hidden)]
-    pub fn at_least(&self, position: usize, least: usize) -> Result<(Value, Vec<Int>)> {
+    pub(super) fn at_least(&self, position: usize, least: usize) -> Result<(Value, Vec<Int>)> {
         let value = self.input(position)?;
         let ty = self.type_of(value);
         ensure!(ty.rank() >= least, Graph, "input {position} is {ty}, but must have at least {least} axes");
@@ -135,11 +134,11 @@ impl<'a> Node<'a> {
         }
         let (mut shape, axis) = (self.shape(b), self.axis("axis", 0, self.rank(a))?);
         shape.resize(shape.len().max(self.rank(a) - axis), Int::ONE);
-        Ok((a, self.op("reshape", tenlift_graph::args![b, shape])?))
+        Ok((a, self.reshape(b, shape)?))
     }
 
     pub(super) fn external(&self) -> &External {
-        &self.scope.import.model.external
+        &self.namespace.import.model.external
     }
 
     pub(super) fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
@@ -150,7 +149,7 @@ impl<'a> Node<'a> {
 
     /// In the body of a function, an attribute may stand for one of the call, which may be absent.
     fn resolve(&self, attribute: &'a proto::Attribute) -> Option<&'a proto::Attribute> {
-        match (attribute.ref_attr_name.as_str(), self.scope.call) {
+        match (attribute.ref_attr_name.as_str(), self.namespace.call) {
             ("", _) | (_, None) => Some(attribute),
             (name, Some((caller, function))) => {
                 caller.attribute(name).or_else(|| function.attribute_proto.iter().find(|default| default.name == name))
@@ -181,8 +180,7 @@ impl<'a> Node<'a> {
     }
 
     /// An integer attribute that must be above zero.
-    #[doc(hidden)]
-    pub fn positive(&self, name: &str, default: impl Into<Option<i64>>) -> Result<i64> {
+    pub(super) fn positive(&self, name: &str, default: impl Into<Option<i64>>) -> Result<i64> {
         let value = self.int(name, default)?;
         ensure!(value > 0, Graph, "the attribute `{name}` must be positive, not {value}");
         Ok(value)
@@ -231,8 +229,7 @@ impl<'a> Node<'a> {
     }
 
     /// A string attribute that is one of `choices`, and by default the first.
-    #[doc(hidden)]
-    pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+    pub(super) fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
         let found = self.string(name, choices.first().copied())?;
         let choice = choices.iter().find(|choice| **choice == found).copied();
         choice.ok_or_else(|| unknown_value(name, found))
@@ -275,21 +272,21 @@ impl<'a> Node<'a> {
 
     /// Imports the subgraph in the attribute `name`, on these inputs.
     pub(super) fn inline(&self, name: &str, inputs: &[Item]) -> Result<Vec<Item>> {
-        let results = self.scope.inline(self.graph(name)?, inputs);
+        let results = self.namespace.inline(self.graph(name)?, inputs);
         self.set_as_source();
         results
     }
 
     /// What is known of `value` as things stand.
     pub(super) fn peek(&self, value: Value) -> Result<Result<Known, Unknown>> {
-        self.scope.import.evaluator.evaluate(value)
+        self.namespace.import.evaluator.evaluate(value)
     }
 
     /// The error that stops the import, to ask for what would make a value known or to refuse the model.
     pub(super) fn demand(&self, unknown: Unknown) -> Error {
         match unknown {
             Unknown::Needs(needs) => {
-                *self.scope.import.needs.borrow_mut() = needs.to_vec();
+                *self.namespace.import.needs.borrow_mut() = needs.to_vec();
                 error!(Unsupported, "a shape depends on an input that is not yet known")
             }
             Unknown::Data => error!(Unsupported, "a shape or an axis depends on the data, which is not supported"),
@@ -298,7 +295,7 @@ impl<'a> Node<'a> {
 
     /// Whether the error on its way up asks for an input, and so must not be caught.
     pub(super) fn is_demanding(&self) -> bool {
-        !self.scope.import.needs.borrow().is_empty()
+        !self.namespace.import.needs.borrow().is_empty()
     }
 
     /// The integers in `value`, which may be symbolic.
@@ -326,7 +323,7 @@ impl<'a> Node<'a> {
         let known = self.peek(value)?.map_err(|unknown| self.demand(unknown))?;
         match known.to_tensor(self.dtype(value))? {
             Some(tensor) => Ok(tensor),
-            None => Err(self.demand(self.scope.import.evaluator.without_shapes(known.elements().iter()))),
+            None => Err(self.demand(self.namespace.import.evaluator.without_shapes(known.elements().iter()))),
         }
     }
 
@@ -336,9 +333,8 @@ impl<'a> Node<'a> {
     }
 
     /// `size` as a number.
-    #[doc(hidden)]
-    pub fn fixed(&self, size: &Int) -> Result<i64> {
-        size.as_constant().ok_or_else(|| self.demand(self.scope.import.evaluator.without_shapes([size])))
+    pub(super) fn fixed(&self, size: &Int) -> Result<i64> {
+        size.as_constant().ok_or_else(|| self.demand(self.namespace.import.evaluator.without_shapes([size])))
     }
 
     /// Integers that later opsets take as the input at `position`, and earlier ones as the attribute `name`.

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::{Result, bail, ensure};
-use tenlift_graph::{Value, Values};
+use tenlift_graph::{OpId, Value, Values};
 
+use super::namespace::Item;
 use super::ops::{FAMILIES, REFUSED};
-use super::scope::Item;
 use super::{Functions, Node};
 use crate::file::Contents;
 
@@ -30,9 +30,9 @@ pub struct Importers {
 #[derive(Clone, Copy)]
 pub enum Rule {
     /// As our op of this name.
-    Unary(&'static str),
+    Unary(OpId),
     /// Likewise, with two inputs that broadcast.
-    Binary(&'static str),
+    Binary(OpId),
     One(fn(&Node) -> Result<Value>),
     Many(fn(&Node) -> Result<Values>),
     /// By a function whose outputs may be sequences.

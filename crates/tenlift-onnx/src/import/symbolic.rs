@@ -6,8 +6,10 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 use tenlift_core::int::Ranges;
-use tenlift_core::{DType, Int, Scalar};
-use tenlift_graph::Call;
+use tenlift_core::{DType, Int, IntParts, Scalar};
+use tenlift_graph::internal::*;
+use tenlift_graph::{Call, OpId};
+use tenlift_ops::op;
 
 /// A tensor of integers, with `bool`s as 0 and 1.
 pub struct Table {
@@ -40,16 +42,16 @@ fn tabulate(shape: &[usize], mut element: impl FnMut(Coordinates) -> Option<Int>
 
 /// The elements of the result of `call`, which has this dtype and shape.
 pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize]) -> Option<Vec<Int>> {
-    let name = call.name();
-    if name == "iota" {
+    let id = call.op();
+    if id == op::IOTA {
         return tabulate(shape, |at| Some(at[0].into()));
     }
     let first = operands.first()?;
-    let elements = match name {
-        "reshape" | "expand_dims" | "squeeze" | "flatten" | "stop_gradient" => first.elements.clone(),
-        "stack" if shape.len() == 1 => operands.iter().map(|operand| operand.elements[0].clone()).collect(),
-        "broadcast_to" => tabulate(shape, |at| Some(first.at(&at).clone()))?,
-        "permute_dims" => {
+    let elements = match id {
+        op::RESHAPE | op::EXPAND_DIMS | op::SQUEEZE | op::FLATTEN | op::STOP_GRADIENT => first.elements.clone(),
+        op::STACK if shape.len() == 1 => operands.iter().map(|operand| operand.elements[0].clone()).collect(),
+        op::BROADCAST_TO => tabulate(shape, |at| Some(first.at(&at).clone()))?,
+        op::PERMUTE_DIMS => {
             let axes = call.axes("axes");
             tabulate(shape, |at| {
                 let mut source = at.clone();
@@ -57,7 +59,7 @@ pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize])
                 Some(first.at(&source).clone())
             })?
         }
-        "strided_slice" => {
+        op::STRIDED_SLICE => {
             let (starts, steps) = (call.sizes("starts"), call.ints("steps"));
             tabulate(shape, |mut at| {
                 for (axis, at) in at.iter_mut().enumerate() {
@@ -66,7 +68,7 @@ pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize])
                 Some(first.at(&at).clone())
             })?
         }
-        "concat" => {
+        op::CONCAT => {
             let axis = call.axis("axis");
             let mut pieces = Vec::new();
             for operand in operands {
@@ -78,7 +80,7 @@ pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize])
                 Some(operand.at(&at).clone())
             })?
         }
-        "gather" if call.int("batch_dims") == 0 => {
+        op::GATHER if call.int("batch_dims") == 0 => {
             let (axis, indices) = (call.axis("axis"), &operands[1]);
             tabulate(shape, |mut at| {
                 let within: Coordinates = at.drain(axis..axis + indices.shape.len()).collect();
@@ -86,17 +88,17 @@ pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize])
                 Some(first.at(&at).clone())
             })?
         }
-        "sum" | "prod" | "min" | "max" if shape.iter().all(|&size| size == 1) => {
-            let (name, start) = match name {
-                "sum" => ("add", Int::ZERO),
-                "prod" => ("multiply", Int::ONE),
-                "min" => ("minimum", first.elements.first()?.clone()),
-                _ => ("maximum", first.elements.first()?.clone()),
+        op::SUM | op::PROD | op::MIN | op::MAX if shape.iter().all(|&size| size == 1) => {
+            let (id, start) = match id {
+                op::SUM => (op::ADD, Int::ZERO),
+                op::PROD => (op::MULTIPLY, Int::ONE),
+                op::MIN => (op::MINIMUM, first.elements.first()?.clone()),
+                _ => (op::MAXIMUM, first.elements.first()?.clone()),
             };
-            vec![first.elements.iter().try_fold(start, |total, next| pointwise(name, &[&total, next], dtype))?]
+            vec![first.elements.iter().try_fold(start, |total, next| pointwise(id, &[&total, next], dtype))?]
         }
-        _ if POINTWISE.contains(&name) => tabulate(shape, |at| {
-            pointwise(name, &operands.iter().map(|operand| operand.at(&at)).collect::<SmallVec<[_; 3]>>(), dtype)
+        _ if POINTWISE.contains(&id) => tabulate(shape, |at| {
+            pointwise(id, &operands.iter().map(|operand| operand.at(&at)).collect::<SmallVec<[_; 3]>>(), dtype)
         })?,
         _ => return None,
     };
@@ -121,63 +123,65 @@ fn equal(a: &Int, b: &Int) -> Option<bool> {
 }
 
 /// The ops that [`pointwise`] knows.
-const POINTWISE: [&str; 20] = [
-    "astype",
-    "negative",
-    "abs",
-    "bitwise_invert",
-    "add",
-    "subtract",
-    "multiply",
-    "minimum",
-    "maximum",
-    "trunc_divide",
-    "fmod",
-    "floor_divide",
-    "remainder",
-    "equal",
-    "not_equal",
-    "less",
-    "less_equal",
-    "bitwise_and",
-    "bitwise_or",
-    "where",
+const POINTWISE: [OpId; 20] = [
+    op::ASTYPE,
+    op::NEGATIVE,
+    op::ABS,
+    op::BITWISE_INVERT,
+    op::ADD,
+    op::SUBTRACT,
+    op::MULTIPLY,
+    op::MINIMUM,
+    op::MAXIMUM,
+    op::TRUNC_DIVIDE,
+    op::FMOD,
+    op::FLOOR_DIVIDE,
+    op::REMAINDER,
+    op::EQUAL,
+    op::NOT_EQUAL,
+    op::LESS,
+    op::LESS_EQUAL,
+    op::BITWISE_AND,
+    op::BITWISE_OR,
+    op::WHERE,
 ];
 
 /// Past this many factors an expression is not a size that anyone wrote, and squaring it again would take for ever.
 const MAX_FACTORS: usize = 32;
 
-fn pointwise(name: &str, operands: &[&Int], dtype: DType) -> Option<Int> {
+fn pointwise(id: OpId, operands: &[&Int], dtype: DType) -> Option<Int> {
     let truth = |holds: bool| Int::constant(holds.into());
     let natural = |value: &Int| less(value, &Int::ZERO) == Some(false);
     let divisible = |a: &Int, b: &Int| !b.is(0) && natural(b) && (natural(a) || a.exact_div(b).is_some());
-    let value = match (name, operands) {
-        ("astype", &[a]) if dtype == DType::Bool => truth(!equal(a, &Int::ZERO)?),
-        ("astype", &[a]) => a.clone(),
-        ("negative", &[a]) => -a,
-        ("abs", &[a]) => a.maximum(-a),
-        ("bitwise_invert", &[a]) if dtype == DType::Bool => Int::ONE - a,
-        ("add", &[a, b]) if dtype != DType::Bool => a + b,
-        ("subtract", &[a, b]) => a - b,
-        ("multiply", &[a, b]) => a * b,
-        ("minimum", &[a, b]) => a.minimum(b),
-        ("maximum", &[a, b]) => a.maximum(b),
-        ("trunc_divide", &[a, b]) if divisible(a, b) => a / b,
-        ("fmod", &[a, b]) if divisible(a, b) => a % b,
-        ("floor_divide", &[a, b]) if !b.is(0) && natural(b) => a / b,
-        ("remainder", &[a, b]) if !b.is(0) && natural(b) => a % b,
-        ("equal", &[a, b]) => truth(equal(a, b)?),
-        ("not_equal", &[a, b]) => truth(!equal(a, b)?),
-        ("less", &[a, b]) => truth(less(a, b)?),
-        ("less_equal", &[a, b]) => truth(!less(b, a)?),
-        ("bitwise_and", &[a, b]) => (a.as_constant()? & b.as_constant()?).into(),
-        ("bitwise_or", &[a, b]) => (a.as_constant()? | b.as_constant()?).into(),
-        ("where", &[condition, a, b]) => if condition.as_constant()? != 0 { a } else { b }.clone(),
+    let value = match (id, operands) {
+        (op::ASTYPE, &[a]) if dtype == DType::Bool => truth(!equal(a, &Int::ZERO)?),
+        (op::ASTYPE, &[a]) => a.clone(),
+        (op::NEGATIVE, &[a]) => -a,
+        (op::ABS, &[a]) => a.maximum(-a),
+        (op::BITWISE_INVERT, &[a]) if dtype == DType::Bool => Int::ONE - a,
+        (op::ADD, &[a, b]) if dtype != DType::Bool => a + b,
+        (op::SUBTRACT, &[a, b]) => a - b,
+        (op::MULTIPLY, &[a, b]) => a * b,
+        (op::MINIMUM, &[a, b]) => a.minimum(b),
+        (op::MAXIMUM, &[a, b]) => a.maximum(b),
+        (op::TRUNC_DIVIDE, &[a, b]) if divisible(a, b) => a / b,
+        (op::FMOD, &[a, b]) if divisible(a, b) => a % b,
+        (op::FLOOR_DIVIDE, &[a, b]) if !b.is(0) && natural(b) => a / b,
+        (op::REMAINDER, &[a, b]) if !b.is(0) && natural(b) => a % b,
+        (op::EQUAL, &[a, b]) => truth(equal(a, b)?),
+        (op::NOT_EQUAL, &[a, b]) => truth(!equal(a, b)?),
+        (op::LESS, &[a, b]) => truth(less(a, b)?),
+        (op::LESS_EQUAL, &[a, b]) => truth(!less(b, a)?),
+        (op::BITWISE_AND, &[a, b]) => (a.as_constant()? & b.as_constant()?).into(),
+        (op::BITWISE_OR, &[a, b]) => (a.as_constant()? | b.as_constant()?).into(),
+        (op::WHERE, &[condition, a, b]) => if condition.as_constant()? != 0 { a } else { b }.clone(),
         _ => return None,
     };
     match value.as_constant() {
         // The ends of `i64` are where `Int` saturates and the op would wrap.
-        Some(i64::MIN | i64::MAX) if matches!(name, "add" | "subtract" | "multiply" | "negative" | "abs") => None,
+        Some(i64::MIN | i64::MAX) if matches!(id, op::ADD | op::SUBTRACT | op::MULTIPLY | op::NEGATIVE | op::ABS) => {
+            None
+        }
         Some(number) if dtype == DType::U64 && number < 0 => None,
         Some(number) => Some(Scalar::of(dtype, number).to::<i64>().into()),
         None => {

@@ -194,7 +194,7 @@ pub(crate) fn max_pool_with_indices_derivative(
     call: &Call,
     tangents: &[Option<Value>],
 ) -> Result<Tangents> {
-    Ok(vec![tangent_at(b, tangents, call.results[1], call.sizes("window").len())?, None])
+    Ok(vec![tangent_at(b, tangents, call.results()[1], call.sizes("window").len())?, None])
 }
 
 pub(crate) fn avg_pool(b: &Builder, call: &Call) -> Result<Value> {
@@ -260,5 +260,5 @@ pub(crate) fn adaptive_max_pool(b: &Builder, call: &Call) -> Result<[Value; 2]> 
 }
 
 pub(crate) fn adaptive_max_pool_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
-    Ok(vec![tangent_at(b, tangents, call.results[1], call.sizes("shape").len())?, None])
+    Ok(vec![tangent_at(b, tangents, call.results()[1], call.sizes("shape").len())?, None])
 }

@@ -10,6 +10,8 @@ use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString};
 use tenlift::{Arg, Builder, DType, OpDef, Param, Result, Scalar, Values};
 use tenlift_core::{Priority, promote};
 use tenlift_graph::Promotion;
+use tenlift_graph::internal::*;
+use tenlift_ops::op::{ASTYPE, BITCAST};
 
 use super::Value;
 use crate::arrays::from_scalar;
@@ -68,12 +70,12 @@ pub(super) fn apply(builder: &Builder, name: &str, args: &[Arg<Value>]) -> Resul
     let (op, values) = (&builder.registry()[id], Arg::operands(args));
     values.iter().try_for_each(|operand| builder.check_usable(operand.value))?;
     // `bitcast` reads the bits of the tensor that its operand would make.
-    if operands(op, args).next().is_some() && values.iter().all(|operand| operand.weak) && op.name != "bitcast" {
+    if operands(op, args).next().is_some() && values.iter().all(|operand| operand.weak) && id != BITCAST {
         let results = as_numbers(builder, op, args).and_then(|args| builder.apply(id, args));
         let is_number = |value| matches!(builder.dtype(value), DType::F64 | DType::I64 | DType::U64 | DType::Bool);
         // An op that makes a tensor out of numbers, as `stack` does, makes one of the default dtype.
         if let Some(results) = results.ok().filter(|results| results.iter().all(|&it| builder.rank(it) == 0)) {
-            let weak = |value| op.name != "astype" && is_number(value);
+            let weak = |value| id != ASTYPE && is_number(value);
             return Ok(results.into_iter().map(|value| Value { value, weak: weak(value) }).collect());
         }
     }

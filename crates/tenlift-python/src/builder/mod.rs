@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 use tenlift::{Arg, DType, Result, Symbol, Type, Values};
 use tenlift_core::error;
+use tenlift_graph::internal::*;
 use tenlift_graph::{Definition, Mode};
 
 use self::arguments::apply;
@@ -211,7 +212,7 @@ impl Builder {
 
     /// A size as a Python expression of the symbols that inputs bind.
     fn formula(&self, size: &size::Int) -> PyResult<String> {
-        self.with(|b| Ok(b.inspect(|graph| size::formula(&size.0, &graph.sizes))))
+        self.with(|b| Ok(b.inspect(|graph| size::formula(&size.0, graph.sizes()))))
     }
 
     fn host_call(&self, function: &str, operands: Vec<Value>, results: Vec<PyType<'_>>) -> PyResult<Vec<Value>> {

@@ -12,7 +12,7 @@
 //! A row loop may hold several contractions with other work between them, as attention's does. Its columns are then
 //! left whole, and a block of rows goes through each nest in turn, so only that block of scores is ever kept.
 
-use tenlift_core::{Int, Result, Var};
+use tenlift_core::{Int, IntParts, Result, Var};
 use tenlift_loops::Stmt;
 use tenlift_loops::indices::accesses;
 

@@ -7,7 +7,7 @@
 //!     y[i, j] = -x[i, j]
 //! ```
 
-use tenlift_core::{Int, Result, Var};
+use tenlift_core::{Int, IntParts, Result, Var};
 use tenlift_loops::{Expr, Freedom, Stmt};
 
 use super::{Scheduler, outermost};

@@ -1,7 +1,7 @@
 //! How much work a block is, and how much less with one loop or another along the vector lanes.
 
 use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int, Var};
+use tenlift_core::{DType, Int, IntParts, Var};
 use tenlift_loops::indices::accesses;
 use tenlift_loops::{BinaryOp, BufferId, Expr, Indices, Loop, LoopKind, Stmt, Tables, UnaryOp};
 

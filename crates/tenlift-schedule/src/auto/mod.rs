@@ -26,7 +26,7 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Ranges;
-use tenlift_core::{Int, Result, Symbol, Target, Var};
+use tenlift_core::{Int, IntParts, Result, Symbol, Target, Var};
 use tenlift_loops::{Freedom, Loop, Schedule, Stmt, Tables, Tail};
 
 pub use self::cost::operations;

@@ -8,7 +8,7 @@
 //! ```
 
 use tenlift_core::int::{Atom, Operation};
-use tenlift_core::{Int, Result, Var};
+use tenlift_core::{Int, IntParts, Result, Var};
 use tenlift_loops::{Expr, Stmt};
 
 use super::Scheduler;

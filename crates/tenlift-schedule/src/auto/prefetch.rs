@@ -1,6 +1,6 @@
 //! Fetching the operands of contractions ahead of need, where the processor cannot foresee them or does so too late.
 
-use tenlift_core::{Int, Result, Var};
+use tenlift_core::{Int, IntParts, Result, Var};
 
 use super::cost::trips;
 use super::tile::Tile;

@@ -8,7 +8,7 @@
 //! for i, j: y[i, j] = x[j, i]                 ->     for blocks: interleaved(8) for i: vector(8) for j: ...
 //! ```
 
-use tenlift_core::{Result, Var};
+use tenlift_core::{IntParts, Result, Var};
 use tenlift_loops::indices::accesses;
 use tenlift_loops::{Freedom, Indices, Loop, LoopKind, Stmt};
 

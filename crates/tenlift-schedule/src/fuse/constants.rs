@@ -6,8 +6,8 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use tenlift_core::Int;
 use tenlift_core::int::Atom;
+use tenlift_core::{Int, IntParts};
 use tenlift_loops::{BufferId, Definition, Expr, Nest, Stmt};
 
 use super::nest::{calls_host, is_view, opaque_body};

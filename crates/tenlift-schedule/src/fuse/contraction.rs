@@ -7,7 +7,7 @@
 //!        for i, j: y[j, i] = sum over k of x[i, k] * w_packed[j // 16, k, j % 16]
 //! ```
 
-use tenlift_core::{DType, Int};
+use tenlift_core::{DType, Int, IntParts};
 use tenlift_loops::{Axis, BinaryOp, Expr, ExprId, ReduceOp};
 
 use super::copies::{Copies, is_fixed, is_whole_read};

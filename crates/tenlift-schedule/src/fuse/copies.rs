@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::redirect;
 use tenlift_loops::{Axis, BufferId, Expr, ExprId, Indices};
 

@@ -9,7 +9,7 @@
 //! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenlift_core::Var;
+use tenlift_core::{IntParts, Var};
 use tenlift_loops::indices::{accesses, redirect};
 use tenlift_loops::{Buffer, BufferId, Freedom, Loop, Stmt, Tables};
 

@@ -4,7 +4,7 @@
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int, Var};
+use tenlift_core::{DType, Int, IntParts, Var};
 use tenlift_loops::indices::simplify;
 use tenlift_loops::{BufferId, Expr, ExprId, FaultId, Kernel, OriginId, Program, Stmt};
 

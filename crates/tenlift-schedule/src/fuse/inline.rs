@@ -13,7 +13,7 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Nest, Stmt, UnaryOp};
 
 use super::nest::{calls_host, is_view};

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::{redirect, simplify};
 use tenlift_loops::{Axis, Buffer, BufferId, Indices, Tables};
 

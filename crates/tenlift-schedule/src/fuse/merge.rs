@@ -11,7 +11,7 @@
 
 use cranelift_entity::SecondaryMap;
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::substitute;
 use tenlift_loops::{Axis, BinaryOp, BufferId, Expr, Indices};
 

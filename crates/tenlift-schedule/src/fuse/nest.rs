@@ -1,6 +1,6 @@
 //! Questions about a single nest.
 
-use tenlift_core::int::Ranges;
+use tenlift_core::int::{IntParts, Ranges};
 use tenlift_loops::indices::accesses;
 use tenlift_loops::{Definition, Expr, ExprId, Freedom, Loop, Nest, Stmt, Tables};
 

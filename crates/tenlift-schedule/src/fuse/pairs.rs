@@ -9,7 +9,7 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use tenlift_core::{DType, Int, Scalar};
+use tenlift_core::{DType, Int, IntParts, Scalar};
 use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, Indices, Nest, OriginId, Tables};
 
 use super::network::{INIT, Network};

@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, Operation};
-use tenlift_core::{Int, Var};
+use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::{Axis, BufferId};
 
 use super::network::{Network, Node};

@@ -2,7 +2,9 @@
 
 use cranelift_entity::SecondaryMap;
 use tenlift_core::{Result, bail, ensure};
-use tenlift_graph::{Builder, Call, Derivative, Graph, Kind, Mode, Node, Replay, Tangents, Type, Value, Values, args};
+use tenlift_graph::internal::*;
+use tenlift_graph::{Builder, Call, Derivative, Graph, Kind, Mode, Node, Replay, Tangents, Type, Value, Values};
+use tenlift_ops::Ops;
 
 use super::{chosen, spread};
 use crate::batch::map_leading;
@@ -26,7 +28,7 @@ impl Forward<'_> {
         given: &[Option<Value>],
     ) -> Result<Dual> {
         let mut tangents: SecondaryMap<Value, Option<Value>> = SecondaryMap::new();
-        graph.inputs.iter().zip(given).for_each(|(input, &tangent)| tangents[input.value] = tangent);
+        graph.inputs().iter().zip(given).for_each(|(input, &tangent)| tangents[input.value] = tangent);
         let outputs = Replay::new(self.b, graph, primals)?.run(|replay, node| {
             let given: Tangents = node.operands().into_iter().map(|operand| tangents[operand]).collect();
             let floats: Vec<bool> = node.results.iter().map(|&result| graph.type_of(result).dtype.is_float()).collect();
@@ -53,24 +55,25 @@ impl Forward<'_> {
             }
             Ok(results)
         })?;
-        Ok((outputs, graph.outputs.iter().map(|output| tangents[output.value]).collect()))
+        Ok((outputs, graph.outputs().iter().map(|output| tangents[output.value]).collect()))
     }
 
-    fn op(&self, nesting: Nesting<'_>, mut call: Call, given: &[Option<Value>]) -> Result<Dual> {
+    fn op(&self, nesting: Nesting<'_>, call: Call, given: &[Option<Value>]) -> Result<Dual> {
         let (b, operands) = (self.b, call.operands());
-        let Some(derivative) = call.definition.derivative.clone() else {
-            ensure!(call.definition.decomposition.is_some(), Unsupported, "`{}` has no derivative", call.name());
+        let Some(derivative) = call.definition().derivative.clone() else {
+            ensure!(call.definition().decomposition.is_some(), Unsupported, "`{}` has no derivative", call.name());
             let stand_ins: Vec<_> =
                 operands.iter().zip(given).map(|(&operand, tangent)| tangent.map(|_| b.type_of(operand))).collect();
             let given: Tangents = given.iter().copied().filter(Option::is_some).collect();
             let (results, tangents) = nesting
                 .expand(b, &call, &stand_ins, |nesting, graph, inputs| self.graph(nesting, graph, inputs, &given))?;
             // An op with a lowering still computes its own value.
-            return Ok((if call.definition.lowering.is_some() { b.reapply(call)? } else { results }, tangents));
+            return Ok((if call.definition().lowering.is_some() { b.reapply(call)? } else { results }, tangents));
         };
-        call.results = b.reapply(call.clone())?;
+        let results = b.reapply(call.clone())?;
+        let call = call.with_results(results);
         let tangents = match derivative {
-            Derivative::Zero => vec![None; call.results.len()],
+            Derivative::Zero => vec![None; call.results().len()],
             Derivative::Rule(rule) => rule(b, &call, given)?,
             Derivative::Linear => {
                 let replace = |(&operand, &tangent): (&Value, &Option<Value>)| match b.type_of(operand) {
@@ -81,20 +84,20 @@ impl Forward<'_> {
                 b.reapply(call.with_operands(&operands))?.into_iter().map(Some).collect()
             }
             Derivative::Multilinear => {
-                let mut sums = vec![None; call.results.len()];
+                let mut sums = vec![None; call.results().len()];
                 for (position, tangent) in given.iter().enumerate() {
                     let Some(tangent) = *tangent else { continue };
                     let mut operands = operands.clone();
                     operands[position] = tangent;
                     for (sum, term) in sums.iter_mut().zip(b.reapply(call.with_operands(&operands))?) {
-                        *sum = Some(sum.map_or(Ok(term), |sum: Value| b.op("add", args![sum, term]))?);
+                        *sum = Some(sum.map_or(Ok(term), |sum: Value| b.add(sum, term))?);
                     }
                 }
                 sums
             }
             _ => bail!(Internal, "`{}` has an unknown kind of derivative", call.name()),
         };
-        Ok((call.results, tangents))
+        Ok((call.results().into(), tangents))
     }
 
     /// The outputs of `graph`, followed by the tangents of those that are `wanted`.
@@ -173,7 +176,7 @@ impl Forward<'_> {
         operands: &[Value],
         given: &[Option<Value>],
     ) -> Result<(Values, Vec<bool>)> {
-        let (b, count, mut given) = (self.b, body.outputs.len(), given.to_vec());
+        let (b, count, mut given) = (self.b, body.outputs().len(), given.to_vec());
         loop {
             let mut gained = Vec::new();
             b.subgraph(&[], |_| {

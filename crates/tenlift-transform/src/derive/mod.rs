@@ -6,6 +6,7 @@ mod forward;
 mod transpose;
 
 use tenlift_core::{Result, Scalar, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Tangents, Type, Value, Values};
 
 use crate::expand::Nesting;
@@ -70,8 +71,8 @@ pub fn value_and_grad(
     primals: &[Value],
     with_respect_to: &[usize],
 ) -> Result<(Values, Values)> {
-    ensure!(!graph.outputs.is_empty(), Graph, "grad: the function has no output");
-    let loss = graph.type_of(graph.outputs[0].value);
+    ensure!(!graph.outputs().is_empty(), Graph, "grad: the function has no output");
+    let loss = graph.type_of(graph.outputs()[0].value);
     ensure!(
         loss.rank() == 0 && loss.dtype.is_float(),
         Graph,
@@ -117,7 +118,7 @@ impl Pullback {
 }
 
 fn differentiable(graph: &Graph, position: usize, ty: &Type) -> Result<()> {
-    let name = graph.inputs.get(position).map(|input| &input.name).filter(|name| !name.is_empty());
+    let name = graph.inputs().get(position).map(|input| &input.name).filter(|name| !name.is_empty());
     let argument = name.map_or_else(|| position.to_string(), |name| format!("`{name}`"));
     ensure!(ty.dtype.is_float(), Graph, "argument {argument} is {ty}, but only floats can be differentiated");
     Ok(())

@@ -3,7 +3,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::{Result, bail, ensure};
-use tenlift_graph::{Builder, Call, Derivative, Graph, Kind, Origin, Replay, Tangents, Type, Value, Values, args};
+use tenlift_graph::internal::*;
+use tenlift_graph::{Builder, Call, Derivative, Graph, Kind, Origin, Replay, Tangents, Type, Value, Values};
+use tenlift_ops::Ops;
 
 use super::{chosen, spread};
 use crate::batch::map_leading;
@@ -52,7 +54,9 @@ impl Tape {
                 return replay.copy(node);
             }
             match (replay.call(node)?, &node.kind) {
-                (Some(call), _) if call.definition.transpose.is_none() && call.definition.decomposition.is_some() => {
+                (Some(call), _)
+                    if call.definition().transpose.is_none() && call.definition().decomposition.is_some() =>
+                {
                     let stand_ins: Vec<_> = operands
                         .iter()
                         .zip(linear)
@@ -85,7 +89,7 @@ impl Tape {
                 b.check_usable(term)?;
                 let ty = b.type_of(value);
                 let term = b.convert(sum_to(b, term, &ty.shape)?, ty.dtype)?;
-                sums.insert(value, sums.get(&value).map_or(Ok(term), |&sum| b.op("add", args![sum, term]))?);
+                sums.insert(value, sums.get(&value).map_or(Ok(term), |&sum| b.add(sum, term))?);
             }
             Ok(())
         };
@@ -117,8 +121,8 @@ fn transpose(b: &Builder, entry: &Entry, linear: &[bool], cotangents: &[Option<V
     if let Some(call) = &entry.call {
         let variables = chosen(linear, operands);
         let is_linear = variables.iter().all(|&operand| b.dtype(operand).is_float())
-            && (variables.len() == 1 || !matches!(call.definition.derivative, Some(Derivative::Multilinear)));
-        return match (&call.definition.transpose, cotangents) {
+            && (variables.len() == 1 || !matches!(call.definition().derivative, Some(Derivative::Multilinear)));
+        return match (&call.definition().transpose, cotangents) {
             (Some(rule), &[Some(cotangent)]) if is_linear => rule(b, call, linear, cotangent),
             _ => bail!(
                 Unsupported,
@@ -169,7 +173,7 @@ fn transpose(b: &Builder, entry: &Entry, linear: &[bool], cotangents: &[Option<V
             Ok(linear.iter().map(|&linear| if linear { terms.next().flatten() } else { None }).collect())
         }
         Kind::Adjoint { body } => {
-            let fixed = operands.len() - body.outputs.len();
+            let fixed = operands.len() - body.outputs().len();
             let mut inputs = operands[..fixed].to_vec();
             for (&cotangent, &result) in cotangents.iter().zip(&entry.results) {
                 inputs.push(or_zeros(b, cotangent, &b.type_of(result))?);

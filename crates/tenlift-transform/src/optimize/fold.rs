@@ -1,6 +1,7 @@
 //! Folding small constants, by interpreting the op's own lowering. Work on large ones is left to compiled code.
 
 use tenlift_core::{Result, Tensor};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Call, Definition, Values};
 
 /// Interpreting more elements than this takes longer than compiling a kernel for them.

@@ -7,6 +7,7 @@ mod symbols;
 use std::sync::Arc;
 
 use tenlift_core::{Result, bail};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Kind, Node, Registry, Replay, Substitution, Value, Values};
 
 use crate::batch::expand_map;
@@ -19,16 +20,16 @@ pub use symbols::specialize;
 /// Sizes that must be equal become one symbol, and so do sizes that are broadcast together: the result serves the calls
 /// for which its `sizes.test` finds nothing to specialise. Its inputs are those of `graph`.
 pub fn optimize(graph: &Graph, registry: &Arc<Registry>) -> Result<Graph> {
-    let b = Builder::new(&graph.name, registry.clone());
+    let b = Builder::new(graph.name(), registry.clone());
     b.be_optimistic();
     let mut substitution = Substitution::default();
-    b.adopt(&graph.sizes, &mut substitution)?;
-    let substitution = b.inspect(|built| symbols::unify(&built.sizes, &graph.sizes, &substitution));
+    b.adopt(graph.sizes(), &mut substitution)?;
+    let substitution = b.inspect(|built| symbols::unify(built.sizes(), graph.sizes(), &substitution));
     let keep = |graph: &Graph, node: &Node| {
         registry.find(graph.op_name(node)).is_some_and(|op| registry[op].lowering.is_some())
     };
     let mut inputs = Vec::new();
-    for input in &graph.inputs {
+    for input in graph.inputs() {
         let ty = graph.type_of(input.value);
         let value = b.bound_input(&input.name, ty.clone(), input.binds.clone())?;
         inputs.push(crate::tensors::broadcast(&b, value, &substitution.apply_to_type(ty).shape)?);
@@ -42,7 +43,7 @@ pub fn optimize(graph: &Graph, registry: &Arc<Registry>) -> Result<Graph> {
 
 /// The graph in terms of `if`, `while`, host calls and the ops whose nodes `keep` accepts.
 pub fn decompose(graph: &Graph, keep: &dyn Fn(&Graph, &Node) -> bool) -> Result<Graph> {
-    let (b, inputs) = crate::whole::start(graph, &graph.name)?;
+    let (b, inputs) = crate::whole::start(graph, graph.name())?;
     let walk = Walk { b: &b, keep, simplifier: None, substitution: Substitution::default() };
     let outputs = walk.graph(Nesting::default(), &pruned(graph), &inputs)?;
     finish(b, graph, &outputs)
@@ -56,7 +57,7 @@ fn pruned(graph: &Graph) -> Graph {
 
 /// Ends a graph that has the outputs of `original`.
 fn finish(b: Builder, original: &Graph, outputs: &[Value]) -> Result<Graph> {
-    original.outputs.iter().zip(outputs).try_for_each(|(output, &value)| b.output(&output.name, value))?;
+    original.outputs().iter().zip(outputs).try_for_each(|(output, &value)| b.output(&output.name, value))?;
     crate::whole::finish(b)
 }
 
@@ -79,7 +80,7 @@ impl Walk<'_> {
         if let Some(call) = replay.call(node)? {
             return match &self.simplifier {
                 _ if !(self.keep)(graph, node) => {
-                    if call.definition.decomposition.is_none() {
+                    if call.definition().decomposition.is_none() {
                         let within = b.origin().within.map(|op| format!(", which `{op}` needs,")).unwrap_or_default();
                         bail!(Unsupported, "`{}`{within} is not supported here, and has no decomposition", call.name());
                     }

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 use tenlift_core::{DType, Int, Result, Scalar};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Arg, Builder, Call, Definition, OpId, Value, Values, args};
+use tenlift_ops::op;
 
 use super::fold::fold;
 
@@ -30,7 +32,7 @@ impl Simplifier {
     pub(super) fn apply(&self, b: &Builder, call: Call) -> Result<Values> {
         let operands: Values = call.operands().into_iter().map(|operand| self.intern(b, operand)).collect();
         let call = call.with_operands(&operands);
-        let key = (call.op, call.args.clone());
+        let key = (call.op(), call.args().to_vec());
         // What was made in a subgraph that has ended is of no use.
         let usable = |results: &&Values| results.iter().all(|&result| b.check_usable(result).is_ok());
         if let Some(results) = self.nodes.borrow().get(&key).filter(usable) {
@@ -60,19 +62,20 @@ impl Simplifier {
         *self.constants.borrow_mut().entry(constant).or_insert(value)
     }
 
-    /// Applies the primitive of this name. Every argument is given, and the operands have one dtype.
-    fn op(&self, b: &Builder, name: &str, args: Vec<Arg>) -> Result<Value> {
-        let op = b.registry().lookup(name)?;
-        Ok(self.apply(b, Call { op, definition: b.registry()[op].clone(), args, results: Values::new() })?[0])
+    /// Applies a primitive. Every argument is given, and the operands have one dtype.
+    fn op(&self, b: &Builder, op: OpId, args: Vec<Arg>) -> Result<Value> {
+        Ok(self.apply(b, Call::new(b.registry(), op, args))?[0])
     }
 
     fn rewrite(&self, b: &Builder, call: &Call) -> Result<Option<Value>> {
         let operands = call.operands();
-        let Some(&x) = operands.first().filter(|_| !call.definition.overridden) else { return Ok(None) };
-        let (name, dtype) = (call.name(), b.dtype(x));
+        // A guarded lowering is the user's own, so nothing is known of what the op does.
+        let overridden = call.definition().lowering.as_ref().is_some_and(|lowering| lowering.is_guarded());
+        let Some(&x) = operands.first().filter(|_| !overridden) else { return Ok(None) };
+        let (id, dtype) = (call.op(), b.dtype(x));
         let inner = || {
             let inner = b.inspect(|graph| graph.call(graph.producer(x)?));
-            inner.filter(|inner| inner.op == call.op)
+            inner.filter(|inner| inner.op() == call.op())
         };
         // The number in an operand, if the other operand alone decides the result's shape.
         let number = |position: usize| match b.definition(operands[position]) {
@@ -84,35 +87,35 @@ impl Simplifier {
             }
             _ => None,
         };
-        Ok(Some(match name {
-            "stop_gradient" => x,
-            "astype" | "bitcast" if call.dtype("dtype") == dtype => x,
-            "reshape" | "broadcast_to" if call.sizes("shape") == b.shape(x) => x,
-            "permute_dims" if call.axes("axes").into_iter().eq(0..b.rank(x)) => x,
-            "concat" if operands.len() == 1 => x,
-            "strided_slice"
+        Ok(Some(match id {
+            op::STOP_GRADIENT => x,
+            op::ASTYPE | op::BITCAST if call.dtype("dtype") == dtype => x,
+            op::RESHAPE | op::BROADCAST_TO if call.sizes("shape") == b.shape(x) => x,
+            op::PERMUTE_DIMS if call.axes("axes").into_iter().eq(0..b.rank(x)) => x,
+            op::CONCAT if operands.len() == 1 => x,
+            op::STRIDED_SLICE
                 if call.sizes("shape") == b.shape(x)
                     && call.sizes("starts").iter().all(|start| start.is(0))
                     && call.ints("steps").iter().all(|&step| step == 1) =>
             {
                 x
             }
-            "reshape" | "broadcast_to" if let Some(inner) = inner() => {
-                self.op(b, name, args![inner.operand(0), call.sizes("shape")])?
+            op::RESHAPE | op::BROADCAST_TO if let Some(inner) = inner() => {
+                self.op(b, id, args![inner.operand(0), call.sizes("shape")])?
             }
-            "permute_dims" if let Some(inner) = inner() => {
+            op::PERMUTE_DIMS if let Some(inner) = inner() => {
                 let first = inner.axes("axes");
                 let axes: Vec<usize> = call.axes("axes").into_iter().map(|axis| first[axis]).collect();
-                self.op(b, name, args![inner.operand(0), axes])?
+                self.op(b, id, args![inner.operand(0), axes])?
             }
-            "astype" if let Some(inner) = inner().filter(|inner| widens(b.dtype(inner.operand(0)), dtype)) => {
-                self.op(b, name, args![inner.operand(0), call.dtype("dtype")])?
+            op::ASTYPE if let Some(inner) = inner().filter(|inner| widens(b.dtype(inner.operand(0)), dtype)) => {
+                self.op(b, id, args![inner.operand(0), call.dtype("dtype")])?
             }
-            "negative" if let Some(inner) = inner() => inner.operand(0),
-            "multiply" | "divide" if number(1) == Some(1.0) => x,
-            "multiply" if number(0) == Some(1.0) => operands[1],
-            "divide" if let Some(inverse) = number(1).and_then(|divisor| exact_inverse(divisor, dtype)) => {
-                self.op(b, "multiply", args![x, b.scalar(inverse)])?
+            op::NEGATIVE if let Some(inner) = inner() => inner.operand(0),
+            op::MULTIPLY | op::DIVIDE if number(1) == Some(1.0) => x,
+            op::MULTIPLY if number(0) == Some(1.0) => operands[1],
+            op::DIVIDE if let Some(inverse) = number(1).and_then(|divisor| exact_inverse(divisor, dtype)) => {
+                self.op(b, op::MULTIPLY, args![x, b.scalar(inverse)])?
             }
             _ => return Ok(None),
         }))

@@ -1,17 +1,18 @@
 //! Replacing symbols: with values that a caller gives, or with sizes that checks make them equal to.
 
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Result, Symbol};
+use tenlift_core::{Int, IntParts, Result, Symbol};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Check, Graph, Relation, Replay, Sizes, Substitution};
 
 /// The graph with these sizes in place of these symbols, in its inputs too.
 pub fn specialize(graph: &Graph, values: &[(Symbol, Int)]) -> Result<Graph> {
-    let b = Builder::new(&graph.name, graph.registry.clone());
+    let b = Builder::new(graph.name(), graph.registry().clone());
     let mut substitution = Substitution::default();
     values.iter().for_each(|(symbol, value)| substitution.insert(symbol.clone(), value.clone()));
-    b.adopt(&graph.sizes, &mut substitution)?;
+    b.adopt(graph.sizes(), &mut substitution)?;
     let mut inputs = Vec::new();
-    for input in &graph.inputs {
+    for input in graph.inputs() {
         let ty = substitution.apply_to_type(graph.type_of(input.value));
         inputs.push(b.bound_input(&input.name, ty, input.binds.clone())?);
         // No shape is left to hold this input to the value.

@@ -110,7 +110,7 @@ impl Program {
         }
         Ok(match format {
             Format::Dot => drawing.unwrap_or_default(),
-            Format::Html => html::page(&graph.name, &listings),
+            Format::Html => html::page(graph.name(), &listings),
             Format::Text if listings.len() == 1 => listings.values().map(Listing::to_string).collect(),
             Format::Text => {
                 let sections = listings.iter().map(|(stage, listing)| format!("=== {stage} ===\n{listing}"));

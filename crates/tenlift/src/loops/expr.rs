@@ -4,7 +4,7 @@
 use std::fmt;
 
 use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int, Scalar};
+use tenlift_core::{DType, Int, IntParts, Scalar};
 use tenlift_loops::{BinaryOp, Value};
 
 /// An index with more atoms than this, or with a greater constant, is ordinary `i64` arithmetic from then on.
@@ -96,7 +96,6 @@ impl<'s> Expr<'s> {
     }
 
     /// A number from which [`Scope::expr`](super::Scope::expr) gives this back, for bindings that cannot hold a borrow.
-    #[doc(hidden)]
     pub fn id(self) -> u32 {
         self.0.id().as_u32()
     }

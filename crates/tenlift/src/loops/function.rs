@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use tenlift_core::int::Atom;
-use tenlift_core::{Int, Result, Symbol, Tensor, ensure};
+use tenlift_core::{Int, IntParts, Result, Symbol, Tensor, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Arg, Builder, Call, Lowering, LoweringRule, OpDef, Param, ParamKind, Registry, Type};
 use tenlift_loops::print::Names;
 use tenlift_loops::{Array, BufferId, Interpreter};

@@ -164,7 +164,6 @@ impl Scope {
     }
 
     /// The expression of this scope that has this [`Expr::id`].
-    #[doc(hidden)]
     pub fn expr(&self, id: u32) -> Result<Expr<'_>> {
         let count = self.builder.with_program(|program| program.tables.expr_count());
         ensure!((id as usize) < count, Graph, "the scope has no expression {id}");
@@ -172,7 +171,6 @@ impl Scope {
     }
 
     /// The tensor of this scope that has this [`Array::id`].
-    #[doc(hidden)]
     pub fn array(&self, id: u32) -> Result<Array<'_>> {
         let count = self.builder.with_program(|program| program.tables.buffers.len());
         ensure!((id as usize) < count, Graph, "the scope has no tensor {id}");
@@ -228,7 +226,6 @@ impl<'s> Array<'s> {
     }
 
     /// A number from which [`Scope::array`] gives this back, for bindings that cannot hold a borrow.
-    #[doc(hidden)]
     pub fn id(self) -> u32 {
         self.0.id().as_u32()
     }

@@ -2,7 +2,7 @@
 
 use tenlift_core::{DType, Int, Result, ensure};
 use tenlift_graph::{Value, Values};
-use tenlift_ops::Ops;
+use tenlift_ops::{Ops, op};
 
 use super::{along, cast_like, positions, rounded_once, widen};
 use crate::import::Node;
@@ -15,22 +15,22 @@ pub const OPS: &[Entry] = &[
     Entry::new("GeGLU", One(|n| gated(n, gelu))),
     Entry::new("Gelu", One(|n| gelu(n, n.input(0)?))),
     Entry::new("HardSigmoid", One(|n| n.hardsigmoid(n.input(0)?, n.float("alpha", 0.2)?, n.float("beta", 0.5)?))),
-    Entry::new("HardSwish", Unary("hardswish")),
+    Entry::new("HardSwish", Unary(op::HARDSWISH)),
     Entry::new("Hardmax", One(|n| by_rows(n, |x, axis| hardmax(n, x, axis)))),
     Entry::new("LeakyRelu", One(|n| n.leaky_relu(n.input(0)?, n.float("alpha", 0.01)?))),
     Entry::new("LogSoftmax", One(|n| by_rows(n, |x, axis| n.log_softmax(x, axis)))),
-    Entry::new("Mish", Unary("mish")),
+    Entry::new("Mish", Unary(op::MISH)),
     Entry::new("PRelu", One(prelu)),
-    Entry::new("Relu", Unary("relu")),
+    Entry::new("Relu", Unary(op::RELU)),
     Entry::new("Selu", One(selu)),
     Entry::new("Shrink", One(shrink)),
-    Entry::new("Sigmoid", Unary("sigmoid")),
+    Entry::new("Sigmoid", Unary(op::SIGMOID)),
     Entry::new("Softmax", One(|n| by_rows(n, |x, axis| n.softmax(x, axis)))),
     Entry::new("Softplus", One(|n| n.logaddexp(n.input(0)?, 0.0))),
-    Entry::new("Softsign", Unary("softsign")),
+    Entry::new("Softsign", Unary(op::SOFTSIGN)),
     Entry::new("SwiGLU", One(|n| gated(n, swish))),
     Entry::new("Swish", One(|n| swish(n, n.input(0)?))),
-    Entry::new("Tanh", Unary("tanh")),
+    Entry::new("Tanh", Unary(op::TANH)),
     Entry::new("ThresholdedRelu", One(|n| n.where_(n.greater(n.input(0)?, n.float("alpha", 1.0)?)?, n.input(0)?, 0))),
 ];
 

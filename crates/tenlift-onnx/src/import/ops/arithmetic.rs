@@ -1,71 +1,72 @@
 //! Pointwise arithmetic, math functions, comparisons and logic.
 
 use tenlift_core::{DType, Result, Scalar};
-use tenlift_graph::{Value, args};
-use tenlift_ops::Ops;
+use tenlift_graph::internal::*;
+use tenlift_graph::{OpId, Value, args};
+use tenlift_ops::{Ops, op};
 
 use super::{as_scalar, cast_like, widen};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
-    Entry::new("Abs", Unary("abs")),
-    Entry::new("Acos", Unary("acos")),
-    Entry::new("Acosh", Unary("acosh")),
-    Entry::new("Add", Binary("add")),
-    Entry::new("And", Binary("logical_and")),
-    Entry::new("Asin", Unary("asin")),
-    Entry::new("Asinh", Unary("asinh")),
-    Entry::new("Atan", Unary("atan")),
-    Entry::new("Atanh", Unary("atanh")),
+    Entry::new("Abs", Unary(op::ABS)),
+    Entry::new("Acos", Unary(op::ACOS)),
+    Entry::new("Acosh", Unary(op::ACOSH)),
+    Entry::new("Add", Binary(op::ADD)),
+    Entry::new("And", Binary(op::LOGICAL_AND)),
+    Entry::new("Asin", Unary(op::ASIN)),
+    Entry::new("Asinh", Unary(op::ASINH)),
+    Entry::new("Atan", Unary(op::ATAN)),
+    Entry::new("Atanh", Unary(op::ATANH)),
     Entry::new("BitShift", One(bit_shift)),
-    Entry::new("BitwiseAnd", Binary("bitwise_and")),
-    Entry::new("BitwiseNot", Unary("bitwise_invert")),
-    Entry::new("BitwiseOr", Binary("bitwise_or")),
-    Entry::new("BitwiseXor", Binary("bitwise_xor")),
-    Entry::new("Ceil", Unary("ceil")),
+    Entry::new("BitwiseAnd", Binary(op::BITWISE_AND)),
+    Entry::new("BitwiseNot", Unary(op::BITWISE_INVERT)),
+    Entry::new("BitwiseOr", Binary(op::BITWISE_OR)),
+    Entry::new("BitwiseXor", Binary(op::BITWISE_XOR)),
+    Entry::new("Ceil", Unary(op::CEIL)),
     Entry::new("Clip", One(clip)),
-    Entry::new("Cos", Unary("cos")),
-    Entry::new("Cosh", Unary("cosh")),
+    Entry::new("Cos", Unary(op::COS)),
+    Entry::new("Cosh", Unary(op::COSH)),
     Entry::new("Div", One(div)),
-    Entry::new("Equal", Binary("equal")),
+    Entry::new("Equal", Binary(op::EQUAL)),
     Entry::new("Erf", One(|n| cast_like(n, n.erf(n.input(0)?)?, n.input(0)?))),
-    Entry::new("Exp", Unary("exp")),
-    Entry::new("Expm1", Unary("expm1")),
-    Entry::new("Floor", Unary("floor")),
-    Entry::new("Greater", Binary("greater")),
-    Entry::new("GreaterOrEqual", Binary("greater_equal")),
+    Entry::new("Exp", Unary(op::EXP)),
+    Entry::new("Expm1", Unary(op::EXPM1)),
+    Entry::new("Floor", Unary(op::FLOOR)),
+    Entry::new("Greater", Binary(op::GREATER)),
+    Entry::new("GreaterOrEqual", Binary(op::GREATER_EQUAL)),
     Entry::new("IsInf", One(is_inf)),
-    Entry::new("IsNaN", Unary("isnan")),
-    Entry::new("Less", Binary("less")),
-    Entry::new("LessOrEqual", Binary("less_equal")),
-    Entry::new("Log", Unary("log")),
-    Entry::new("Log1p", Unary("log1p")),
-    Entry::new("Max", One(|n| combine(n, "maximum"))),
+    Entry::new("IsNaN", Unary(op::ISNAN)),
+    Entry::new("Less", Binary(op::LESS)),
+    Entry::new("LessOrEqual", Binary(op::LESS_EQUAL)),
+    Entry::new("Log", Unary(op::LOG)),
+    Entry::new("Log1p", Unary(op::LOG1P)),
+    Entry::new("Max", One(|n| combine(n, op::MAXIMUM))),
     Entry::new("Mean", One(|n| cast_like(n, n.divide(total(n)?, n.input_count())?, n.input(0)?))),
-    Entry::new("Min", One(|n| combine(n, "minimum"))),
+    Entry::new("Min", One(|n| combine(n, op::MINIMUM))),
     Entry::new("Mod", One(modulo)),
-    Entry::new("Mul", Binary("multiply")),
-    Entry::new("Neg", Unary("negative")),
-    Entry::new("Not", Unary("logical_not")),
-    Entry::new("Or", Binary("logical_or")),
+    Entry::new("Mul", Binary(op::MULTIPLY)),
+    Entry::new("Neg", Unary(op::NEGATIVE)),
+    Entry::new("Not", Unary(op::LOGICAL_NOT)),
+    Entry::new("Or", Binary(op::LOGICAL_OR)),
     Entry::new("Pow", One(pow)),
-    Entry::new("Reciprocal", Unary("reciprocal")),
-    Entry::new("Round", Unary("round")),
+    Entry::new("Reciprocal", Unary(op::RECIPROCAL)),
+    Entry::new("Round", Unary(op::ROUND)),
     Entry::new("Sign", One(sign)),
-    Entry::new("Sin", Unary("sin")),
-    Entry::new("Sinh", Unary("sinh")),
-    Entry::new("Sqrt", Unary("sqrt")),
-    Entry::new("Sub", Binary("subtract")),
+    Entry::new("Sin", Unary(op::SIN)),
+    Entry::new("Sinh", Unary(op::SINH)),
+    Entry::new("Sqrt", Unary(op::SQRT)),
+    Entry::new("Sub", Binary(op::SUBTRACT)),
     Entry::new("Sum", One(|n| cast_like(n, total(n)?, n.input(0)?))),
-    Entry::new("Tan", Unary("tan")),
+    Entry::new("Tan", Unary(op::TAN)),
     Entry::new("Where", One(|n| n.where_(n.input(0)?, n.input(1)?, n.input(2)?))),
-    Entry::new("Xor", Binary("logical_xor")),
+    Entry::new("Xor", Binary(op::LOGICAL_XOR)),
 ];
 
-fn combine(n: &Node, op: &str) -> Result<Value> {
+fn combine(n: &Node, op: OpId) -> Result<Value> {
     let inputs = n.inputs()?;
-    inputs[1..].iter().try_fold(inputs[0], |total, next| n.op(op, args![total, next]))
+    inputs[1..].iter().try_fold(inputs[0], |total, next| n.apply_one(op, args![total, next]))
 }
 
 /// The sum of the inputs, not yet rounded to a half.

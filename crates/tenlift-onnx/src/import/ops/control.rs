@@ -4,6 +4,7 @@
 //! import, which may mean specialising on an input.
 
 use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Definition, Type, Value, Values};
 use tenlift_ops::Ops;
 
@@ -11,9 +12,9 @@ use super::as_scalar;
 use super::sized::is_sum_of_products;
 use crate::import::Node;
 use crate::import::known::Unknown;
+use crate::import::namespace::Item;
 use crate::import::node::{unknown_value, wrap_axis};
 use crate::import::registry::{Entry, Rule::*};
-use crate::import::scope::Item;
 use crate::scan::{self, scan};
 
 pub const OPS: &[Entry] = &[
@@ -69,7 +70,7 @@ fn branch(n: &Node) -> Result<Vec<Item>> {
     if can_specialise && matches!(n.definition(n.input(0)?), Definition::Input) {
         return Err(n.demand(unknown));
     }
-    let checks = || n.inspect(|graph| graph.sizes.checks.len());
+    let checks = || n.inspect(|graph| graph.sizes().checks.len());
     let checks_before = checks();
     let closure = |name| n.subgraph(&[], |_| tensors(&n.inline(name, &[])?));
     let results = closure("then_branch").and_then(|then| {

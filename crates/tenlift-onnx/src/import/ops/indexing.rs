@@ -1,6 +1,7 @@
 //! Ops that read or write at positions which a tensor gives.
 
 use tenlift_core::{DType, Result, Tensor, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 

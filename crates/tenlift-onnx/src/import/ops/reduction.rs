@@ -1,8 +1,9 @@
 //! Reductions and running reductions. Unlike ours, they keep the dtype, and all are defined over an empty axis.
 
 use tenlift_core::{DType, Int, Result};
-use tenlift_graph::{Value, args};
-use tenlift_ops::Ops;
+use tenlift_graph::internal::*;
+use tenlift_graph::{OpId, Value, args};
+use tenlift_ops::{Ops, op};
 
 use super::shape::listed_axes;
 use super::{cast_like, widen};
@@ -11,21 +12,21 @@ use crate::import::node::wrap_axis;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
-    Entry::new("ArgMax", One(|n| position_of(n, "argmax"))),
-    Entry::new("ArgMin", One(|n| position_of(n, "argmin"))),
-    Entry::new("CumProd", One(|n| running(n, "cumulative_prod"))),
-    Entry::new("CumSum", One(|n| running(n, "cumulative_sum"))),
+    Entry::new("ArgMax", One(|n| position_of(n, op::ARGMAX))),
+    Entry::new("ArgMin", One(|n| position_of(n, op::ARGMIN))),
+    Entry::new("CumProd", One(|n| running(n, op::CUMULATIVE_PROD))),
+    Entry::new("CumSum", One(|n| running(n, op::CUMULATIVE_SUM))),
     Entry::new("LogCumSumExp", One(log_cum_sum_exp)),
-    Entry::new("ReduceL1", One(|n| reduce(n, |x, over| over("sum", n.abs(x)?)))),
-    Entry::new("ReduceL2", One(|n| reduce(n, |x, over| n.sqrt(over("sum", n.square(as_float(n, x)?)?)?)))),
-    Entry::new("ReduceLogSum", One(|n| reduce(n, |x, over| n.log(over("sum", as_float(n, x)?)?)))),
-    Entry::new("ReduceLogSumExp", One(|n| reduce(n, |x, over| over("logsumexp", as_float(n, x)?)))),
-    Entry::new("ReduceMax", One(|n| reduce(n, |x, over| over("max", x)))),
-    Entry::new("ReduceMean", One(|n| reduce(n, |x, over| over("mean", as_float(n, x)?)))),
-    Entry::new("ReduceMin", One(|n| reduce(n, |x, over| over("min", x)))),
-    Entry::new("ReduceProd", One(|n| reduce(n, |x, over| over("prod", x)))),
-    Entry::new("ReduceSum", One(|n| reduce(n, |x, over| over("sum", x)))),
-    Entry::new("ReduceSumSquare", One(|n| reduce(n, |x, over| over("sum", n.square(widen(n, x)?)?)))),
+    Entry::new("ReduceL1", One(|n| reduce(n, |x, over| over(op::SUM, n.abs(x)?)))),
+    Entry::new("ReduceL2", One(|n| reduce(n, |x, over| n.sqrt(over(op::SUM, n.square(as_float(n, x)?)?)?)))),
+    Entry::new("ReduceLogSum", One(|n| reduce(n, |x, over| n.log(over(op::SUM, as_float(n, x)?)?)))),
+    Entry::new("ReduceLogSumExp", One(|n| reduce(n, |x, over| over(op::LOGSUMEXP, as_float(n, x)?)))),
+    Entry::new("ReduceMax", One(|n| reduce(n, |x, over| over(op::MAX, x)))),
+    Entry::new("ReduceMean", One(|n| reduce(n, |x, over| over(op::MEAN, as_float(n, x)?)))),
+    Entry::new("ReduceMin", One(|n| reduce(n, |x, over| over(op::MIN, x)))),
+    Entry::new("ReduceProd", One(|n| reduce(n, |x, over| over(op::PROD, x)))),
+    Entry::new("ReduceSum", One(|n| reduce(n, |x, over| over(op::SUM, x)))),
+    Entry::new("ReduceSumSquare", One(|n| reduce(n, |x, over| over(op::SUM, n.square(widen(n, x)?)?)))),
 ];
 
 fn as_float(n: &Node, x: Value) -> Result<Value> {
@@ -33,7 +34,7 @@ fn as_float(n: &Node, x: Value) -> Result<Value> {
 }
 
 /// Applies one of our reductions, by name, over the node's axes.
-type Over<'a> = &'a dyn Fn(&str, Value) -> Result<Value>;
+type Over<'a> = &'a dyn Fn(OpId, Value) -> Result<Value>;
 
 fn reduce(n: &Node, body: impl Fn(Value, Over) -> Result<Value>) -> Result<Value> {
     let (x, shape) = n.at_least(0, 0)?;
@@ -44,27 +45,27 @@ fn reduce(n: &Node, body: impl Fn(Value, Over) -> Result<Value>) -> Result<Value
         None => (0..shape.len()).collect(),
     };
     let keep = n.flag("keepdims", true)?;
-    let over = |op: &str, x: Value| match op {
+    let over = |op: OpId, x: Value| match op {
         _ if axes.is_empty() => Ok(x),
-        "max" | "min" => n.op(op, args![x, &axes[..], keep, true]),
-        _ => n.op(op, args![x, &axes[..], keep]),
+        op::MAX | op::MIN => n.apply_one(op, args![x, &axes[..], keep, true]),
+        _ => n.apply_one(op, args![x, &axes[..], keep]),
     };
     cast_like(n, body(x, &over)?, x)
 }
 
-fn position_of(n: &Node, op: &str) -> Result<Value> {
+fn position_of(n: &Node, op: OpId) -> Result<Value> {
     let (x, shape) = n.at_least(0, 1)?;
     let (axis, keep) = (n.axis("axis", 0, shape.len())?, n.flag("keepdims", true)?);
     if !n.flag("select_last_index", false)? {
-        return n.op(op, args![x, axis, keep]);
+        return n.apply_one(op, args![x, axis, keep]);
     }
-    n.subtract(&shape[axis] - 1, n.op(op, args![n.flip(x, [axis])?, axis, keep])?)
+    n.subtract(&shape[axis] - 1, n.apply_one(op, args![n.flip(x, [axis])?, axis, keep])?)
 }
 
-fn running(n: &Node, op: &str) -> Result<Value> {
+fn running(n: &Node, op: OpId) -> Result<Value> {
     let x = n.input(0)?;
     let axis = wrap_axis(n.int_of(n.input(1)?)?, n.rank(x))?;
-    cast_like(n, n.op(op, args![x, axis, n.flag("exclusive", false)?, n.flag("reverse", false)?])?, x)
+    cast_like(n, n.apply_one(op, args![x, axis, n.flag("exclusive", false)?, n.flag("reverse", false)?])?, x)
 }
 
 /// The running sum is kept relative to the running maximum, and rescaled whenever that rises.

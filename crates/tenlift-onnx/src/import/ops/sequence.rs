@@ -5,8 +5,8 @@ use tenlift_graph::Value;
 use tenlift_ops::Ops;
 
 use crate::import::Node;
+use crate::import::namespace::Item;
 use crate::import::registry::{Entry, Rule::*};
-use crate::import::scope::Item;
 
 pub const OPS: &[Entry] = &[
     Entry::new("ConcatFromSequence", One(concat_from_sequence)),

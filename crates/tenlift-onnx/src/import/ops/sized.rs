@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 
 use tenlift_core::int::{Atom, Operation, Ranges, Term};
 use tenlift_core::limits::MAX_TENSOR_BYTES;
-use tenlift_core::{Int, Result, Symbol, ensure};
+use tenlift_core::{Int, IntParts, Result, Symbol, ensure};
+use tenlift_graph::internal::*;
 use tenlift_graph::{Check, Relation, Value};
 use tenlift_ops::Ops;
 
@@ -139,7 +140,7 @@ fn input_symbols(n: &Node, sizes: &[Int]) -> BTreeSet<Symbol> {
     let mut symbols = BTreeSet::new();
     add(&mut symbols, sizes);
     n.inspect(|graph| {
-        for (symbol, members) in graph.sizes.broadcasts.iter().rev() {
+        for (symbol, members) in graph.sizes().broadcasts.iter().rev() {
             if symbols.remove(symbol) {
                 add(&mut symbols, members);
             }

@@ -12,7 +12,7 @@
 
 mod guard;
 
-use tenlift_core::{DType, Int, Scalar, Var};
+use tenlift_core::{DType, Int, IntParts, Scalar, Var};
 use tenlift_loops::{
     Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, Nest, OriginId, ReduceOp, Stmt, Tables,
 };

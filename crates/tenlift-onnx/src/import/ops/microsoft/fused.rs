@@ -2,7 +2,7 @@
 
 use tenlift_core::{DType, Result};
 use tenlift_graph::{Value, Values};
-use tenlift_ops::Ops;
+use tenlift_ops::{Ops, op};
 
 use crate::import::Node;
 use crate::import::ops::{cast_like, plus, rounded_once, widen, zeros};
@@ -13,7 +13,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("EmbedLayerNormalization", Many(embed_layer_normalization)).ignoring(&["mask_index_type"]),
     Entry::new("FastGelu", One(|n| biased_gelu(n, "tanh"))),
     Entry::new("FusedMatMul", One(fused_mat_mul)).but("No `transBatchA` or `transBatchB`."),
-    Entry::new("Gelu", Unary("gelu")),
+    Entry::new("Gelu", Unary(op::GELU)),
     Entry::new("QuickGelu", One(quick_gelu)),
     Entry::new("SkipLayerNormalization", Many(skip_layer_normalization)),
     Entry::new("SkipSimplifiedLayerNormalization", Many(skip_simplified_layer_normalization)),

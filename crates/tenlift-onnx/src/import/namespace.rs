@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use tenlift_core::limits::{MAX_NESTING, MAX_NODES};
 use tenlift_core::{Error, Result, bail, ensure, error};
 use tenlift_graph::Value;
+use tenlift_graph::internal::*;
 
 use super::registry::{Rule, domain_of};
 use super::{Import, Node};
@@ -19,26 +20,26 @@ pub enum Item {
     Sequence(Rc<[Value]>),
 }
 
-pub struct Scope<'a> {
+pub struct Namespace<'a> {
     pub(super) import: &'a Import<'a>,
     names: FxHashMap<&'a str, Item>,
-    /// For a subgraph, the scope around it.
-    parent: Option<&'a Scope<'a>>,
+    /// For a subgraph, the namespace around it.
+    parent: Option<&'a Namespace<'a>>,
     opsets: &'a [proto::OperatorSet],
     /// In the body of a function: the node that calls it, and the function.
     pub call: Option<(&'a Node<'a>, &'a proto::Function)>,
     depth: usize,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Namespace<'a> {
     pub(super) fn outermost(import: &'a Import<'a>, opsets: &'a [proto::OperatorSet]) -> Self {
-        Scope { import, names: FxHashMap::default(), parent: None, opsets, call: None, depth: 0 }
+        Namespace { import, names: FxHashMap::default(), parent: None, opsets, call: None, depth: 0 }
     }
 
-    fn nested(&'a self) -> Result<Scope<'a>> {
+    fn nested(&'a self) -> Result<Namespace<'a>> {
         let depth = self.depth + 1;
         ensure!(depth <= MAX_NESTING, Limit, "functions and subgraphs are nested more than {MAX_NESTING} deep");
-        Ok(Scope { names: FxHashMap::default(), parent: Some(self), depth, ..*self })
+        Ok(Namespace { names: FxHashMap::default(), parent: Some(self), depth, ..*self })
     }
 
     pub fn define(&mut self, name: &'a str, item: Item) {
@@ -49,7 +50,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn find(&self, name: &str) -> Option<&Item> {
-        std::iter::successors(Some(self), |scope| scope.parent).find_map(|scope| scope.names.get(name))
+        std::iter::successors(Some(self), |namespace| namespace.parent).find_map(|namespace| namespace.names.get(name))
     }
 
     fn results<'n>(&self, names: impl Iterator<Item = &'n String>) -> Result<Vec<Item>> {
@@ -100,10 +101,10 @@ impl<'a> Scope<'a> {
             bail!(Unsupported, "this op is not supported")
         };
         let results = match entry.rule {
-            Rule::Unary(op) => vec![Item::Tensor(node.op(op, vec![node.input(0)?.into()])?)],
+            Rule::Unary(op) => vec![Item::Tensor(node.apply_one(op, vec![node.input(0)?.into()])?)],
             Rule::Binary(op) => {
                 let (a, b) = node.broadcast_pair()?;
-                vec![Item::Tensor(node.op(op, vec![a.into(), b.into()])?)]
+                vec![Item::Tensor(node.apply_one(op, vec![a.into(), b.into()])?)]
             }
             Rule::One(rule) => vec![Item::Tensor(rule(node)?)],
             Rule::Many(rule) => tensors(rule(node)?),
@@ -115,7 +116,7 @@ impl<'a> Scope<'a> {
 
     fn call_function(&self, node: &Node, function: &proto::Function) -> Result<Vec<Item>> {
         let call = Some((node, function));
-        let mut body = Scope { parent: None, opsets: &function.opset_import, call, ..self.nested()? };
+        let mut body = Namespace { parent: None, opsets: &function.opset_import, call, ..self.nested()? };
         for (position, name) in function.input.iter().enumerate() {
             if let Some(item) = node.item(position) {
                 body.define(name, item.clone());
