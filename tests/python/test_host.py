@@ -214,7 +214,7 @@ def test_a_mapped_file_is_an_output_unless_it_is_read_only(tmp_path):
 @versioned
 @pytest.mark.parametrize(
     ("offset", "value", "message"),
-    [(0, 2, "version 2"), (40, 2, "CPU"), (40, 3, None), (48, -1, "no shape"), (4, 99, None)],
+    [(0, 2, "version 2"), (40, 2, "CPU"), (40, 3, None), (48, -1, "-1 axes"), (4, 99, None)],
 )
 def test_the_fields_of_a_capsule_are_checked(offset, value, message):
     """The offsets are those of the major version, the device's type, the rank and the minor version."""

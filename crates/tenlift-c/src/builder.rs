@@ -2,9 +2,10 @@
 
 use std::ffi::c_char;
 
+use dlpack_ffi::{DLDataType, DLTensor};
 use tenlift::{Arg, Builder, Int, Result, Type, Value};
+use tenlift_core::dlpack;
 
-use crate::dlpack::{DLDataType, DLTensor};
 use crate::model::TenliftModel;
 use crate::pointers::{create, destroy, exclusive, list, results, shared, text};
 use crate::status::{TenliftStatus, bad_argument, status};
@@ -87,7 +88,7 @@ impl TenliftType {
                 false => text(size.name, "name").map(Int::symbol),
             })
         };
-        Ok(Type::new(self.dtype.dtype()?, sizes.collect::<Result<Vec<_>>>()?))
+        Ok(Type::new(dlpack::dtype(self.dtype)?, sizes.collect::<Result<Vec<_>>>()?))
     }
 }
 
@@ -103,7 +104,7 @@ impl TenliftArg {
                 TENLIFT_ARG_BOOL => (self.integer != 0).into(),
                 TENLIFT_ARG_STRING => text(self.text, "text")?.into(),
                 TENLIFT_ARG_SIZE => Int::symbol(text(self.text, "text")?).into(),
-                TENLIFT_ARG_DTYPE => self.dtype.dtype()?.into(),
+                TENLIFT_ARG_DTYPE => dlpack::dtype(self.dtype)?.into(),
                 TENLIFT_ARG_LIST if !in_list => {
                     let items = list(self.items, self.count, "items")?.iter();
                     Arg::List(items.map(|item| item.read(builder, true)).collect::<Result<_>>()?)
@@ -157,7 +158,9 @@ pub unsafe extern "C" fn tenlift_builder_constant(
     out: *mut TenliftValue,
 ) -> TenliftStatus {
     // SAFETY: the crate's contract.
-    status(|| unsafe { give(out, 1, || Ok([open(builder)?.constant(shared(tensor, "tensor")?.view()?.to_tensor()?)])) })
+    status(|| unsafe {
+        give(out, 1, || Ok([open(builder)?.constant(dlpack::view(shared(tensor, "tensor")?)?.to_tensor()?)]))
+    })
 }
 
 /// Applies an op, which must have `out_count` results. `tenlift ops` lists the ops and their parameters.

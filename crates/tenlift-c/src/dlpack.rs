@@ -1,112 +1,28 @@
-//! DLPack tensors as views. All that can be checked of one is, before compiled code trusts it.
+//! The lists of DLPack tensors that a call takes and gives.
 
-use std::ffi::c_void;
-use std::ops::Range;
-
+use dlpack_ffi::{DLDevice, DLDeviceType, DLManagedTensor, DLTensor};
 use smallvec::SmallVec;
-use tenlift::{DType, Result, Tensor, View, ViewMut};
+use tenlift::{Result, Tensor, View, ViewMut};
+use tenlift_core::dlpack::{data_type, span, view};
 
 use crate::pointers::list;
 use crate::status::bad_argument;
 
-const CPU: DLDevice = DLDevice { device_type: 1, device_id: 0 };
-/// The device types whose memory is the CPU's: its own, and what CUDA or ROCm has pinned.
-const IN_HOST_MEMORY: [i32; 3] = [1, 3, 11];
-
 /// As many as a call can take without allocating.
 pub(crate) type Few<T> = SmallVec<[T; 32]>;
 
-#[repr(C)]
-pub struct DLDevice {
-    device_type: i32,
-    device_id: i32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct DLDataType {
-    code: u8,
-    bits: u8,
-    lanes: u16,
-}
-
-#[repr(C)]
-pub struct DLTensor {
-    data: *mut c_void,
-    device: DLDevice,
-    ndim: i32,
-    dtype: DLDataType,
-    shape: *mut i64,
-    strides: *mut i64,
-    byte_offset: u64,
-}
-
-#[repr(C)]
-pub struct DLManagedTensor {
-    dl_tensor: DLTensor,
-    manager_ctx: *mut c_void,
-    deleter: unsafe extern "C" fn(*mut DLManagedTensor),
-}
-
-impl DLDataType {
-    pub(crate) fn of(dtype: DType) -> DLDataType {
-        let code = match dtype {
-            DType::Bool => 6,
-            DType::BF16 => 4,
-            _ if dtype.is_float() => 2,
-            _ => u8::from(!dtype.is_signed()),
-        };
-        DLDataType { code, bits: dtype.bits() as u8, lanes: 1 }
-    }
-
-    pub(crate) fn dtype(self) -> Result<DType> {
-        let DLDataType { code, bits, lanes } = self;
-        let found = DType::ALL.into_iter().find(|&dtype| DLDataType::of(dtype) == self);
-        found.ok_or_else(|| bad_argument(format_args!("no dtype has the code {code}, {bits} bits and {lanes} lanes")))
-    }
-}
-
-impl DLTensor {
-    /// A description of `view`, which borrows its shape and `strides`.
-    fn of(view: &View<'_>, strides: &[i64]) -> DLTensor {
-        // DLPack asks that a tensor with no elements have no address.
-        let data = if view.shape().contains(&0) { std::ptr::null() } else { view.as_ptr() };
-        DLTensor {
-            data: data.cast_mut().cast(),
-            device: CPU,
-            ndim: view.shape().len() as i32,
-            dtype: DLDataType::of(view.dtype()),
-            shape: view.shape().as_ptr().cast_mut().cast(),
-            strides: strides.as_ptr().cast_mut(),
-            byte_offset: 0,
-        }
-    }
-
-    /// The tensor must describe memory that can be read.
-    pub(crate) unsafe fn view(&self) -> Result<View<'_>> {
-        if !IN_HOST_MEMORY.contains(&self.device.device_type) {
-            return Err(bad_argument(format_args!("it is on device type {}, not the CPU", self.device.device_type)));
-        }
-        let dtype = self.dtype.dtype()?;
-        let rank = u8::try_from(self.ndim).map_err(|_| bad_argument(format_args!("it has {} axes", self.ndim)))?.into();
-        // SAFETY: there is a size for each axis, and a stride unless that pointer is null.
-        let (shape, strides) = unsafe {
-            (list(self.shape.cast::<usize>(), rank, "shape")?, list(self.strides.cast::<isize>(), rank, "strides").ok())
-        };
-        if shape.iter().any(|&size| (size as isize) < 0) {
-            return Err(bad_argument("it has a negative size"));
-        }
-        if Tensor::byte_size(dtype, shape)? > 0 && self.data.is_null() {
-            return Err(bad_argument("`data` is null"));
-        }
-        let data = self.data.cast::<u8>().wrapping_add(self.byte_offset as usize);
-        // SAFETY: the caller vouches for the memory.
-        let view = unsafe { View::from_raw(data, dtype, shape, strides) };
-        let Range { start, end } = span(&view);
-        if start < 0 || end > isize::MAX as i128 {
-            return Err(bad_argument("its strides reach outside the address space"));
-        }
-        Ok(view)
+/// A description of `view`, which borrows its shape and `strides`.
+fn describe(view: &View<'_>, strides: &[i64]) -> DLTensor {
+    // DLPack asks that a tensor with no elements have no address.
+    let data = if view.shape().contains(&0) { std::ptr::null() } else { view.as_ptr() };
+    DLTensor {
+        data: data.cast_mut().cast(),
+        device: DLDevice { device_type: DLDeviceType::kDLCPU, device_id: 0 },
+        ndim: view.shape().len() as i32,
+        dtype: data_type(view.dtype()),
+        shape: view.shape().as_ptr().cast_mut().cast(),
+        strides: strides.as_ptr().cast_mut(),
+        byte_offset: 0,
     }
 }
 
@@ -118,27 +34,13 @@ fn strides(view: &View<'_>) -> impl Iterator<Item = i64> {
 /// Gives `work` descriptions of `views`.
 pub(crate) fn described<T>(views: &[View<'_>], work: impl FnOnce(&[DLTensor]) -> T) -> T {
     let all: Few<SmallVec<[i64; 8]>> = views.iter().map(|view| strides(view).collect()).collect();
-    work(&views.iter().zip(&all).map(|(view, strides)| DLTensor::of(view, strides)).collect::<Few<_>>())
-}
-
-/// The addresses from a view's lowest byte to its highest.
-fn span(view: &View<'_>) -> Range<i128> {
-    if view.shape().contains(&0) {
-        return 0..0;
-    }
-    let (size, first) = (view.dtype().size() as i128, view.as_ptr().addr() as i128);
-    let mut span = first..first + size;
-    for (axis, &length) in view.shape().iter().enumerate() {
-        let reach = (length as i128 - 1) * view.stride(axis) as i128 * size;
-        *(if reach < 0 { &mut span.start } else { &mut span.end }) += reach;
-    }
-    span
+    work(&views.iter().zip(&all).map(|(view, strides)| describe(view, strides)).collect::<Few<_>>())
 }
 
 /// `tensors` must be null or point to `count` tensors that describe readable memory.
 pub(crate) unsafe fn views<'a>(tensors: *const DLTensor, count: usize, what: &str) -> Result<Few<View<'a>>> {
     // SAFETY: the caller vouches for the list and for each tensor.
-    let views = unsafe { list(tensors, count, what)?.iter().map(|tensor| tensor.view()) };
+    let views = unsafe { list(tensors, count, what)?.iter().map(|tensor| view(tensor)) };
     let place = |position| move |error: tenlift::Error| error.context(format_args!("{what}[{position}]"));
     views.enumerate().map(|(position, view)| view.map_err(place(position))).collect()
 }
@@ -175,7 +77,7 @@ pub(crate) fn export(tensor: Tensor) -> *mut DLManagedTensor {
         unsafe { crate::pointers::destroy(managed.cast::<Exported>()) }
     }
     let strides: Vec<i64> = strides(&tensor.view()).collect();
-    let dl_tensor = DLTensor::of(&tensor.view(), &strides);
-    let managed = DLManagedTensor { dl_tensor, manager_ctx: std::ptr::null_mut(), deleter };
+    let dl_tensor = describe(&tensor.view(), &strides);
+    let managed = DLManagedTensor { dl_tensor, manager_ctx: std::ptr::null_mut(), deleter: Some(deleter) };
     Box::into_raw(Box::new(Exported { managed, _tensor: tensor, _strides: strides })).cast()
 }

@@ -2,9 +2,10 @@
 
 use std::ffi::{CString, c_char, c_void};
 
+use dlpack_ffi::DLDataType;
 use tenlift::{Model, Port, Result};
+use tenlift_core::dlpack;
 
-use crate::dlpack::DLDataType;
 use crate::pointers::{create, destroy, list, results, shared, text};
 use crate::status::{TenliftStatus, bad_argument, status};
 
@@ -44,7 +45,7 @@ impl TenliftModel {
         let Some((port, (name, shape))) = ports.get(index).zip(self.ports[side].get(index)) else {
             return Err(bad_argument(format_args!("the index is {index}, but there are {}", ports.len())));
         };
-        let dtype = port.dtype().map(DLDataType::of).unwrap_or_default();
+        let dtype = port.dtype().map_or(DLDataType { code: 0, bits: 0, lanes: 0 }, dlpack::data_type);
         let ndim = port.shape().map_or(-1, |shape| shape.len() as i32);
         // SAFETY: the caller vouches for `out`.
         unsafe { results(out, 1, TenliftPort { name: name.as_ptr(), dtype, ndim, shape: shape.as_ptr() }, "out") }

@@ -3,9 +3,10 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
+use dlpack_ffi::DLTensor;
 use tenlift::{Error, ErrorKind, Executor, Options, Result};
 
-use crate::dlpack::{DLTensor, Few, described};
+use crate::dlpack::{Few, described};
 use crate::pointers::{create, destroy, exclusive, text};
 use crate::status::{TenliftStatus, bad_argument, status};
 

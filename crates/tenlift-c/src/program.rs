@@ -2,9 +2,10 @@
 
 use std::ffi::{CString, c_char};
 
+use dlpack_ffi::{DLManagedTensor, DLTensor};
 use tenlift::{Context, Format, Options, Program, Stage};
 
-use crate::dlpack::{DLManagedTensor, DLTensor, export, views, writable};
+use crate::dlpack::{export, views, writable};
 use crate::model::TenliftModel;
 use crate::options::TenliftOptions;
 use crate::pointers::{create, destroy, exclusive, results, shared, text};

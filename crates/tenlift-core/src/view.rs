@@ -119,6 +119,7 @@ impl<'a> View<'a> {
     }
 
     /// The distance in elements between neighbours on `axis`.
+    #[inline]
     pub fn stride(&self, axis: usize) -> isize {
         match self.strides {
             Some(strides) => strides[axis],

@@ -2,57 +2,18 @@
 
 use std::ffi::{CStr, c_void};
 
+use dlpack_ffi::{DLManagedTensor, DLManagedTensorVersioned, DLPACK_MAJOR_VERSION, DLPackVersion};
 use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 use pyo3::{ffi, intern};
-use smallvec::SmallVec;
-use tenlift::DType;
-use tenlift_core::limits::MAX_RANK;
+use tenlift_core::dlpack;
 
 use super::{Borrowed, Data, has};
-use crate::errors::throw;
+use crate::errors::{OrRaise, throw};
 
-/// The device types whose memory is the CPU's: its own, and what CUDA or ROCm has pinned.
-const IN_HOST_MEMORY: [i32; 3] = [1, 3, 11];
-/// Minor versions only add dtypes and devices, but another major version has another layout.
-const VERSION: (u32, u32) = (1, 0);
-const READ_ONLY: u64 = 1;
-const IS_COPIED: u64 = 2;
-
-/// `DLManagedTensorVersioned`.
-#[repr(C)]
-struct Versioned {
-    major: u32,
-    minor: u32,
-    manager: *mut c_void,
-    deleter: *mut c_void,
-    flags: u64,
-    tensor: Tensor,
-}
-
-/// `DLTensor`, with which a `DLManagedTensor` begins.
-#[repr(C)]
-struct Tensor {
-    data: *mut u8,
-    device: [i32; 2],
-    rank: i32,
-    code: u8,
-    bits: u8,
-    lanes: u16,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
-}
-
-fn code(dtype: DType) -> u8 {
-    match dtype {
-        DType::Bool => 6,
-        DType::BF16 => 4,
-        _ if dtype.is_float() => 2,
-        _ => u8::from(!dtype.is_signed()),
-    }
-}
+/// The flags of memory that must not be written. What is written to a copy is lost.
+const UNWRITABLE: u32 = dlpack_ffi::DLPACK_FLAG_BITMASK_READ_ONLY | dlpack_ffi::DLPACK_FLAG_BITMASK_IS_COPIED;
 
 /// The memory of an object that has `__dlpack__`.
 pub(super) fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
@@ -62,7 +23,7 @@ pub(super) fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>>
         return Ok(Borrowed { writable: false, ..export(&object.call_method0("resolve_neg")?)? });
     }
     let (method, keywords) = (intern!(py, "__dlpack__"), PyDict::new(py));
-    keywords.set_item(intern!(py, "max_version"), VERSION)?;
+    keywords.set_item(intern!(py, "max_version"), (DLPACK_MAJOR_VERSION, 0))?;
     let exported = match object.call_method(method, (), Some(&keywords)) {
         Err(too_old) if too_old.is_instance_of::<PyTypeError>(py) => object.call_method0(method),
         exported => exported,
@@ -91,49 +52,22 @@ fn contents(capsule: &Bound<'_, PyCapsule>, name: &CStr) -> Option<*mut c_void> 
 pub(super) fn borrow<'py>(capsule: &Bound<'py, PyCapsule>, assume_writable: bool) -> PyResult<Borrowed<'py>> {
     let (tensor, writable) = if let Some(unversioned) = contents(capsule, c"dltensor") {
         // SAFETY: a capsule of that name holds a `DLManagedTensor`, for as long as it lives.
-        (unsafe { &*unversioned.cast::<Tensor>() }, assume_writable)
+        (unsafe { &(*unversioned.cast::<DLManagedTensor>()).dl_tensor }, assume_writable)
     } else if let Some(versioned) = contents(capsule, c"dltensor_versioned") {
-        // SAFETY: every version of what a capsule of that name holds begins with its major number.
-        let major = unsafe { *versioned.cast::<u32>() };
-        if major != VERSION.0 {
-            throw!(Input, "the array has DLPack version {major}, not {}", VERSION.0);
+        // SAFETY: what a capsule of that name holds begins with its version, whichever that is.
+        let major = unsafe { (*versioned.cast::<DLPackVersion>()).major };
+        if major != DLPACK_MAJOR_VERSION {
+            throw!(Input, "the array has DLPack version {major}, not {DLPACK_MAJOR_VERSION}");
         }
-        // SAFETY: so it has this layout, for as long as the capsule lives.
-        let Versioned { flags, tensor, .. } = unsafe { &*versioned.cast::<Versioned>() };
-        // What is written to a copy is lost.
-        (tensor, flags & (READ_ONLY | IS_COPIED) == 0)
+        // SAFETY: the major version decides the layout, and the capsule keeps it alive.
+        let managed = unsafe { &*versioned.cast::<DLManagedTensorVersioned>() };
+        (&managed.dl_tensor, managed.flags & u64::from(UNWRITABLE) == 0)
     } else {
         throw!(Input, "the capsule is not an unused DLPack tensor")
     };
-    if !IN_HOST_MEMORY.contains(&tensor.device[0]) {
-        throw!(Input, "the array is not in the CPU's memory");
-    }
-    if tensor.rank < 0 || (tensor.rank > 0 && tensor.shape.is_null()) {
-        throw!(Input, "the array has no shape");
-    }
-    let fits = |dtype: &DType| (code(*dtype), dtype.bits(), 1) == (tensor.code, tensor.bits.into(), tensor.lanes);
-    let Some(dtype) = DType::ALL.into_iter().find(fits) else {
-        throw!(Input, "the array's dtype (DLPack code {}, {} bits) is not supported", tensor.code, tensor.bits)
-    };
-    if tensor.rank as usize > MAX_RANK {
-        throw!(Limit, "an array of rank {} passes the limit of {MAX_RANK}", tensor.rank);
-    }
-    let (mut shape, mut strides, mut dense) = (SmallVec::new(), SmallVec::new(), 1i64);
-    for axis in (0..tensor.rank as usize).rev() {
-        // SAFETY: there is a length for each axis, and a stride unless the tensor is row-major.
-        let (length, stride) = unsafe {
-            (*tensor.shape.add(axis), if tensor.strides.is_null() { dense } else { *tensor.strides.add(axis) })
-        };
-        if length < 0 {
-            throw!(Input, "the array has a negative size");
-        }
-        shape.insert(0, length as usize);
-        strides.insert(0, stride as isize);
-        dense = dense.wrapping_mul(length);
-    }
-    if tensor.data.is_null() && !shape.contains(&0) {
-        throw!(Input, "the array has no memory");
-    }
-    let data = Data::At(tensor.data.wrapping_add(tensor.byte_offset as usize));
+    // SAFETY: the capsule keeps what the tensor points to alive.
+    let view = unsafe { dlpack::view(tensor) }.map_err(|error| error.context("the array cannot be read")).or_raise()?;
+    let (data, dtype, shape) = (Data::At(view.as_ptr()), view.dtype(), view.shape().into());
+    let strides = (0..view.shape().len()).map(|axis| view.stride(axis)).collect();
     Ok(Borrowed { _owner: capsule.as_any().clone(), data, dtype, shape, strides, writable })
 }

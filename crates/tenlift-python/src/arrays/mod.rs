@@ -3,14 +3,13 @@
 mod dlpack;
 mod numpy;
 
-use std::ops::Range;
-
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyFloat, PyInt, PyString};
 use pyo3::{IntoPyObjectExt, PyTypeInfo, intern};
 use smallvec::SmallVec;
 use tenlift::{DType, Scalar, Tensor, View, ViewMut};
+use tenlift_core::dlpack::span;
 
 pub(crate) use self::numpy::{is_ndarray, to_ndarray};
 use crate::errors::{OrRaise, throw};
@@ -31,7 +30,7 @@ pub(crate) struct Borrowed<'py> {
 }
 
 enum Data {
-    At(*mut u8),
+    At(*const u8),
     Number(u64),
 }
 
@@ -110,24 +109,12 @@ impl<'py> Borrowed<'py> {
     #[inline]
     pub fn view(&self) -> View<'_> {
         let data = match &self.data {
-            Data::At(data) => data.cast_const(),
+            Data::At(data) => *data,
             Data::Number(bits) => std::ptr::from_ref(bits).cast(),
         };
         // SAFETY: the owner vouches for this layout and is kept alive. As with any NumPy function that releases the
         // GIL, it is the caller's part not to write the elements from another thread meanwhile.
         unsafe { View::from_raw(data, self.dtype, &self.shape, Some(&self.strides)) }
-    }
-
-    /// The addresses from the lowest element to the end of the highest.
-    fn span(&self) -> Range<usize> {
-        let (start, size) = (self.view().as_ptr().addr(), self.dtype.size() as isize);
-        if self.shape.contains(&0) {
-            return 0..0;
-        }
-        let reach =
-            || self.shape.iter().zip(&self.strides).map(|(&length, stride)| (length as isize - 1) * stride * size);
-        let (below, above): (isize, isize) = (reach().map(|r| r.min(0)).sum(), reach().map(|r| r.max(0)).sum());
-        start.wrapping_add_signed(below)..start.wrapping_add_signed(above + size)
     }
 }
 
@@ -141,8 +128,11 @@ pub(crate) fn views_to_write<'a>(
     outputs: &'a mut [Borrowed<'_>],
     inputs: &[Borrowed<'_>],
 ) -> PyResult<Vec<ViewMut<'a>>> {
-    let mut spans: Vec<_> =
-        outputs.iter().map(|it| (it.span(), true)).chain(inputs.iter().map(|it| (it.span(), false))).collect();
+    let mut spans: Vec<_> = outputs
+        .iter()
+        .map(|it| (span(&it.view()), true))
+        .chain(inputs.iter().map(|it| (span(&it.view()), false)))
+        .collect();
     spans.retain(|(span, _)| !span.is_empty());
     spans.sort_by_key(|(span, _)| span.start);
     let (mut end_of_any, mut end_of_written) = (0, 0);
