@@ -140,6 +140,21 @@ def test_a_pickle_that_python_has_no_room_for_is_an_exception():
     """)
 
 
+@linux
+def test_an_export_that_there_is_no_room_for_is_an_error(tmp_path):
+    assert "cannot allocate" in script(f"""
+        import resource
+
+        program = tl.jit(lambda: np.ones(8 << 20)).program()
+        held = next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("VmData"))
+        resource.setrlimit(resource.RLIMIT_DATA, (held + (16 << 20), resource.RLIM_INFINITY))
+        try:
+            program.save({str(tmp_path / "large.onnx")!r})
+        except tl.Error as error:
+            print(error)
+    """)
+
+
 class Owner:
     def identity(self, x):
         return x

@@ -14,7 +14,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use prost::Message;
-use tenlift_core::{Result, ensure};
+use tenlift_core::{Result, ensure, error};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Call, Graph, Type};
 
@@ -74,5 +74,8 @@ pub fn export(graph: &Graph, translations: &Translations) -> Result<Vec<u8>> {
     };
     let bytes = model.encoded_len();
     ensure!(bytes <= i32::MAX as usize, Limit, "the model would take {bytes} bytes, and an ONNX file holds 2 GiB");
-    Ok(model.encode_to_vec())
+    let mut file = Vec::new();
+    file.try_reserve_exact(bytes).map_err(|_| error!(Limit, "cannot allocate {bytes} bytes"))?;
+    model.encode(&mut file).map_err(|cause| error!(Internal, "{cause}"))?;
+    Ok(file)
 }

@@ -131,13 +131,12 @@ fn port(input: &proto::ValueInfo) -> Result<Port> {
         bail!(Unsupported, "it is not a tensor; sequences, maps and optionals are not supported");
     };
     let dtype = tensors::dtype_of(declared.elem_type.into())?;
-    let size =
-        |(axis, dimension): (usize, &proto::Dimension)| match (dimension.dim_value, dimension.dim_param.as_deref()) {
-            (Some(size @ 0..), _) => Int::constant(size),
-            (_, Some(name)) if !matches!(name, "" | "?" | "-1" | "None") => Int::symbol(name),
-            _ => Int::symbol(&format!("{}_{axis}", input.name)),
-        };
-    let shape: Option<Vec<Int>> = declared.shape.as_ref().map(|shape| shape.dim.iter().enumerate().map(size).collect());
+    // Sorting the graph has named each size that has no value.
+    let size = |dimension: &proto::Dimension| match dimension.dim_value {
+        Some(size @ 0..) => Int::constant(size),
+        _ => Int::symbol(dimension.dim_param()),
+    };
+    let shape: Option<Vec<Int>> = declared.shape.as_ref().map(|shape| shape.dim.iter().map(size).collect());
     if let Some(shape) = &shape {
         ensure!(shape.len() <= MAX_RANK, Limit, "a tensor of rank {} passes the limit of {MAX_RANK}", shape.len());
         let least: Vec<usize> = shape.iter().map(|size| size.as_constant().unwrap_or(1) as usize).collect();
