@@ -85,28 +85,34 @@ fn ties_and_kinks_follow_pytorch() {
 
 #[test]
 fn scatter_multiplies_through_zeros() {
-    // The first element of each row is multiplied by the three updates of that row, of which one or two are zero.
+    // Places 0 and 1 take turns to receive the updates of a row. Between them they have from one to four zero factors.
     let graph = parse(
-        "graph zeros(%x: f64[2, 1], %u: f64[2, 3]) {
-          %at = constant f64[2, 3] [0, 2, 3, 0, 0, 3]
-          %start = stop_gradient(%u)
-          %moved = subtract(%u, %start)
-          %v = add(%moved, %at)
-          %i = constant i64[3] [0, 0, 0]
-          %y = scatter(%x, %i, %v, axis=1, reduce=multiply)
-          %each = prod(%v, axis=1, keepdims=true)
-          %z = multiply(%x, %each)
+        "graph zeros(%x: f64[3, 2], %u: f64[3, 6]) {
+          %x_at = constant f64[3, 2] [2, 0, 0, 3, 0, 2]
+          %u_at = constant f64[3, 6] [0, 2, 3, 5, 0, 3,  0, 0, 2, 0, 0, 0,  0, 0, 0, 2, 0, 7]
+          %x_start = stop_gradient(%x)
+          %u_start = stop_gradient(%u)
+          %x_moved = subtract(%x, %x_start)
+          %u_moved = subtract(%u, %u_start)
+          %old = add(%x_moved, %x_at)
+          %new = add(%u_moved, %u_at)
+          %i = constant i64[3, 2] [0, 1, 0, 1, 0, 1]
+          %turns = reshape(%new, [3, 3, 2])
+          %y = scatter(%old, %i, %turns, axis=1, reduce=multiply)
+          %each = prod(%turns, axis=1)
+          %z = multiply(%old, %each)
           return %y, %z
         }",
     );
-    let derive = |of| whole::vjp(&whole::vjp(&graph, &[], &[of]).unwrap(), &[], &[]).unwrap();
-    let (_, inputs) = Inputs::within_domain(&derive("y"));
-    assert_close(
-        &run(&derive("y"), &inputs).concat(),
-        &run(&derive("z"), &inputs).concat(),
-        1e-12,
-        "the second derivative",
-    );
+    let [mut found, mut wanted] = ["y", "z"].map(|of| whole::vjp(&graph, &[], &[of]).unwrap());
+    let optimized = optimize(&found, found.registry()).unwrap();
+    assert!(!op_names(&optimized).contains(&"argsort"), "the first derivative sorts");
+    for order in 1..=4 {
+        let (_, inputs) = Inputs::within_domain(&found);
+        assert_close(&run(&found, &inputs).concat(), &run(&wanted, &inputs).concat(), 1e-12, &format!("order {order}"));
+        [found, wanted] =
+            [found, wanted].map(|graph| if order < 4 { whole::vjp(&graph, &[], &[]).unwrap() } else { graph });
+    }
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Indexing by data. `gather` and `scatter` address the same elements, and every other form is one of them between
 //! views. Each index is checked as it is used.
 
+use tenlift_graph::Mode;
+
+use super::scan::delayed;
 use super::view::axis_or_flattened;
 use crate::prelude::*;
 
@@ -123,22 +126,60 @@ pub(crate) fn scatter_derivative(b: &Builder, call: &Call, tangents: &[Option<Va
         return Ok(vec![Some(b.divide(total, combine("add", &|side| Ok(chosen[side]))?)?)]);
     }
     // The product is that of the factors that are zero times that of the others, and only the others are divided by.
-    // The first is written as a polynomial in sums, which has the right derivatives for up to two zeros.
     let zero = both(&|side| b.equal(values[side], 0))?;
     let others = both(&|side| b.where_(zero[side], 1, wide_values[side]))?;
-    let over_zeros =
-        |term: &dyn Fn(usize) -> Result<Value>| combine("add", &|side| b.where_(zero[side], term(side)?, 0));
-    let count = combine("add", &|side| b.convert(zero[side], DType::I64))?;
-    let (sum, moved) = (over_zeros(&|side| Ok(wide_values[side]))?, over_zeros(&|side| Ok(tangents[side]))?);
     let relative = combine("add", &|side| b.where_(zero[side], 0, b.divide(tangents[side], others[side])?))?;
-    let one_zero = b.add(b.multiply(relative, sum)?, moved)?;
-    let two_zeros =
-        b.subtract(b.multiply(moved, sum)?, over_zeros(&|side| b.multiply(tangents[side], wide_values[side]))?)?;
-    let cases = [(2, two_zeros), (1, one_zero), (0, relative)];
-    let factor = cases
-        .into_iter()
-        .try_fold(like(b, sum, 0), |rest, (zeros, case)| b.where_(b.equal(count, zeros)?, case, rest))?;
+    let [old, new] = both(&|side| b.where_(zero[side], wide_values[side], 1))?;
+    let [old_tangent, new_tangent] = both(&|side| b.where_(zero[side], tangents[side], 0))?;
+    let product = scatter_as(b, call, expanded(b, like(b, old, 1), &b.shape(x))?, new, "multiply")?;
+    let terms = b.multiply(new_tangent, product_of_others(b, call, new)?)?;
+    let product_tangent = scatter_as(b, call, zeros_like(b, old)?, terms, "add")?;
+    let through_old = b.multiply(b.add(b.multiply(relative, old)?, old_tangent)?, product)?;
+    let factor = b.add(through_old, b.multiply(old, product_tangent)?)?;
     Ok(vec![Some(b.multiply(factor, combine("multiply", &|side| Ok(others[side]))?)?)])
+}
+
+/// For each update of a `scatter`, the product of the other `factors` that go to its place. They are all 0 or 1, so
+/// counting zeros gives it. Only its derivative, which a second derivative of the `scatter` asks for, needs a sort.
+fn product_of_others(b: &Builder, call: &Call, factors: Value) -> Result<Value> {
+    let ty = b.type_of(factors);
+    let body = b.subgraph(std::slice::from_ref(&ty), |given| {
+        let zeros = b.convert(b.equal(given[0], 0)?, DType::I64)?;
+        let counts = scatter_as(b, call, b.full(b.shape(call.value("x")), 0, NONE)?, zeros, "add")?;
+        only(b.convert(b.equal(gather_as(b, call, counts)?, zeros)?, ty.dtype))
+    })?;
+    let rule = b.subgraph(&vec![ty.clone(); 3], |given| only(others_tangent(b, call, given[0], given[2])))?;
+    Ok(b.custom_node(&[factors], body, rule, Mode::Forward)?[0])
+}
+
+/// Sorting by index makes a run of the updates to each place. The product of the others is then that of those before
+/// in the run times that of those after, and each is a recurrence that starts afresh with each run.
+fn others_tangent(b: &Builder, call: &Call, factors: Value, tangent: Value) -> Result<Value> {
+    let (indices, axis, batch) = (call.value("indices"), call.axis("axis"), call.axis("batch_dims"));
+    let count: Int = b.shape(indices)[batch..].iter().product();
+    let shape = replaced(&b.shape(call.value("x")), axis, count.clone());
+    // Keys start at 1, so that none equals the zero that `delayed` moves in.
+    let keys = b.add(b.convert(beside_updates(b, call, indices, &[count])?, DType::I64)?, 1)?;
+    let order = b.argsort(keys, axis, false, NONE)?;
+    let sorted = |x| b.take_along_axis(reshaped(b, x, &shape)?, order, axis);
+    let (keys, values, tangent) = (b.take_along_axis(keys, order, axis)?, sorted(factors)?, sorted(tangent)?);
+    let running = |reverse| {
+        let continues = expanded(b, b.equal(delayed(b, call, keys, reverse)?, keys)?, &shape)?;
+        let previous = |x| b.where_(continues, delayed(b, call, x, reverse)?, 0);
+        let recurrence = |terms| b.linear_recurrence(previous(values)?, terms, axis, reverse);
+        let product = recurrence(b.where_(continues, like(b, values, 0), 1)?)?;
+        Ok::<_, tenlift_core::Error>([product, recurrence(previous(b.multiply(product, tangent)?)?)?])
+    };
+    let ([before, before_tangent], [after, after_tangent]) = (running(false)?, running(true)?);
+    let total = b.add(b.multiply(before_tangent, after)?, b.multiply(before, after_tangent)?)?;
+    reshaped(b, b.take_along_axis(total, b.argsort(order, axis, false, NONE)?, axis)?, &b.shape(factors))
+}
+
+/// `each`, which has an element for each index, shaped to broadcast with updates whose indexed axes have these sizes.
+fn beside_updates(b: &Builder, call: &Call, each: Value, sizes: &[Int]) -> Result<Value> {
+    let (axis, batch, ones) = (call.axis("axis"), call.axis("batch_dims"), |count| vec![Int::ONE; count]);
+    let after = b.rank(call.value("x")) - axis - 1;
+    reshaped(b, each, &[&b.shape(each)[..batch], &ones(axis - batch), sizes, &ones(after)].concat())
 }
 
 pub(crate) fn scatter_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
@@ -159,12 +200,7 @@ fn last_of_repeats(b: &Builder, call: &Call) -> Result<Value> {
     let order = expanded(b, reshaped(b, b.iota(shape[batch..].iter().product::<Int>())?, &shape[batch..])?, &shape)?;
     let places = b.full([&shape[..batch], &x[axis..=axis]].concat(), 0, NONE)?;
     let last = b.gather(b.scatter(places, indices, order, batch, batch, "replace")?, indices, batch, batch)?;
-    let ones = |count| vec![Int::ONE; count];
-    reshaped(
-        b,
-        b.equal(last, order)?,
-        &[&shape[..batch], &ones(axis - batch), &shape[batch..], &ones(x.len() - axis - 1)].concat(),
-    )
+    beside_updates(b, call, b.equal(last, order)?, &shape[batch..])
 }
 
 pub(crate) fn scatter_batch(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Values> {

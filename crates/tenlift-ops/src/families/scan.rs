@@ -39,7 +39,7 @@ pub(crate) fn cumulative_sum_transpose(b: &Builder, call: &Call, _: &[bool], cot
 }
 
 /// `x` moved one place along the attribute `axis`, toward the end or in `reverse` the start, with a zero moved in.
-fn delayed(b: &Builder, call: &Call, x: Value, reverse: bool) -> Result<Value> {
+pub(crate) fn delayed(b: &Builder, call: &Call, x: Value, reverse: bool) -> Result<Value> {
     let (axis, shape) = (call.axis("axis"), b.shape(x));
     let Some(length) = shape.get(axis) else { return zeros_like(b, x) };
     let zero = expanded(b, like(b, x, 0), &replaced(&shape, axis, Int::ONE))?;
