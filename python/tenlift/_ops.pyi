@@ -124,6 +124,8 @@ def tril(x: Any, k: int | Size = 0) -> Any:
     """Zeroes what lies above diagonal `k` of the last two axes."""
 def triu(x: Any, k: int | Size = 0) -> Any:
     """Zeroes what lies below diagonal `k` of the last two axes."""
+def dft(x: Any, length: int | Size | None = None, axis: int = -2, inverse: _Bool = False, onesided: _Bool = False) -> Any:
+    """The discrete Fourier transform along `axis`, cut or padded with zeros to `length` points. The last axis holds a real part and maybe an imaginary one. `onesided` gives only the first `length // 2 + 1` points, or with `inverse` takes those and gives a real signal. The time is quadratic in `length`."""
 def gather(params: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) -> Any:
     """Slices of `params` along `axis` (by default `batch_dims`), in the shape `params[:axis] + indices[batch_dims:] + params[axis+1:]`. A negative index is out of range."""
 def gather_nd(x: Any, indices: Any, batch_dims: int = 0) -> Any:
@@ -138,6 +140,10 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Any:
     """`gather` along `axis`, or from the flattened tensor, with negative indices counted from the end."""
 def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Any:
     """One element for each index, which stands in for its own position on `axis`. Negative indices count from the end. On other axes a size of 1 broadcasts."""
+def det(a: Any) -> Any:
+    """The determinant of each square matrix in the last two axes."""
+def inv(a: Any) -> Any:
+    """The inverse of each square matrix in the last two axes. One whose elimination meets a pivot of zero gives NaN."""
 def bitwise_and(x1: Any, x2: Any) -> Any:
     """The and of each bit."""
 def bitwise_invert(x: Any) -> Any:

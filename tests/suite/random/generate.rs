@@ -245,7 +245,7 @@ impl Generator {
             let position = self.below(shape.len() + 1);
             shape.insert(position, size);
         }
-        if op == "matrix_exp" {
+        if matches!(op, "matrix_exp" | "det" | "inv") {
             let size = self.any_size(5);
             shape = vec![self.any_size(10), size.clone(), size];
         }

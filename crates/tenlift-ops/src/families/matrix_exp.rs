@@ -26,7 +26,7 @@ fn product(b: &Builder, x: &[Value], y: &[Value]) -> Result<Blocks> {
 }
 
 /// The shape of `a`, with one size for both of its last axes.
-fn square_shape(b: &Builder, call: &Call) -> Result<Shape> {
+pub(crate) fn square_shape(b: &Builder, call: &Call) -> Result<Shape> {
     let mut shape = shape_of_rank(b, call, "a", 2)?;
     let last = shape.split_off(shape.len() - 2);
     let Ok(size) = b.require_equal(&last[0], &last[1]) else { bail!(Graph, "the matrices must be square") };

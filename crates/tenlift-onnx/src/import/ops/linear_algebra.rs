@@ -2,14 +2,14 @@
 
 use tenlift_core::{DType, Result};
 use tenlift_graph::Value;
-use tenlift_ops::Ops;
+use tenlift_ops::{Ops, op};
 
-use super::{cast_like, plus, positions, widen};
+use super::{cast_like, plus, widen};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
-    Entry::new("Det", One(determinant)),
+    Entry::new("Det", Unary(op::DET)),
     Entry::new("Einsum", One(|n| n.einsum(n.inputs()?, &n.string("equation", None)?.replace(' ', "")))),
     Entry::new("Gemm", One(gemm)).ignoring(&["broadcast"]),
     Entry::new("GroupedMatMul", One(grouped_mat_mul)),
@@ -37,28 +37,4 @@ fn grouped_mat_mul(n: &Node) -> Result<Value> {
     let equation = if n.flag("transB", false)? { "mk,msnk->msn" } else { "mk,mskn->msn" };
     let product = n.einsum([widen(n, x)?, chosen(weights)?], equation)?;
     cast_like(n, plus(n, product, n.optional(3)?.map(chosen).transpose()?)?, x)
-}
-
-/// Gaussian elimination with partial pivoting, a column in each round of a loop.
-fn determinant(n: &Node) -> Result<Value> {
-    let (input, shape) = n.at_least(0, 2)?;
-    let (x, batch) = (widen(n, input)?, shape.len() - 2);
-    let size = n.require_equal(&shape[batch], &shape[batch + 1])?;
-    let (flat, rows) = (n.iota(&size)?, positions(n, &size, 0, 2)?);
-    let initial = [x, n.full(&shape[..batch], 1, n.dtype(x))?];
-    let (carried, _) = crate::scan::scan(n, &size, &initial, false, |step, carried| {
-        let (matrix, product) = (carried[0], carried[1]);
-        let candidates = n.where_(n.less(flat, step)?, -1, n.abs(n.gather(matrix, step, batch + 1, 0)?)?)?;
-        let best = n.argmax(candidates, batch, false)?;
-        let pivot_row = n.gather(matrix, best, batch, batch)?;
-        let pivot = n.gather(pivot_row, step, batch, 0)?;
-        let displaced = n.expand_dims(n.gather(matrix, step, batch, 0)?, [batch])?;
-        let swapped = n.where_(n.equal(rows, n.expand_dims(best, [batch, batch + 1])?)?, displaced, matrix)?;
-        let divisor = n.expand_dims(n.where_(n.equal(pivot, 0)?, 1, pivot)?, [batch])?;
-        let factors = n.expand_dims(n.divide(n.gather(swapped, step, batch + 1, 0)?, divisor)?, [batch + 1])?;
-        let eliminated = n.subtract(swapped, n.multiply(factors, n.expand_dims(pivot_row, [batch])?)?)?;
-        let signed = n.where_(n.equal(best, step)?, pivot, n.negative(pivot)?)?;
-        Ok((vec![eliminated, n.multiply(product, signed)?], Vec::new()))
-    })?;
-    cast_like(n, carried[1], input)
 }

@@ -1,14 +1,12 @@
-//! Windows, Fourier transforms and mel filters. A transform is a product with its matrix of sines and cosines.
+//! Windows, Fourier transforms and mel filters.
 
 use std::f64::consts::TAU;
 
-use tenlift_core::{DType, Int, Result, Tensor, ensure};
+use tenlift_core::{DType, Result, Tensor, ensure};
 use tenlift_graph::Value;
 use tenlift_ops::Ops;
 
-use super::{cast_like, narrow, positions, widen};
 use crate::import::Node;
-use crate::import::node::wrap_axis;
 use crate::import::registry::{Entry, Rule::*};
 
 const QUADRATIC: &str = "The time is quadratic in the length of the transform.";
@@ -38,47 +36,13 @@ fn hamming_window(n: &Node) -> Result<Value> {
     cosine_window(n, &[n.float("alpha", alpha)?, -n.float("beta", beta)?])
 }
 
-/// The transform of `length` points along the last but one axis of `x`, whose last holds a real part and maybe an
-/// imaginary one. Missing points are zeros. A one-sided inverse takes half a spectrum, and gives a real signal.
-fn transform(n: &Node, x: Value, length: &Int, inverse: bool, one_sided: bool) -> Result<Value> {
-    let (shape, dtype) = (n.shape(x), n.dtype(x).computed_as());
-    let (axis, parts, half) = (shape.len() - 2, n.fixed(&shape[shape.len() - 1])?, length / 2 + 1);
-    ensure!(matches!(parts, 1 | 2), Graph, "the last axis holds a real and maybe an imaginary part, not {parts} parts");
-    let (read, written) = match (one_sided, inverse) {
-        (false, _) => (length, length),
-        (true, false) => (length, &half),
-        (true, true) => (&half, length),
-    };
-    let read = read.minimum(&shape[axis]);
-    let sources = positions(n, &read, 0, 2)?;
-    let turns = n.convert(n.fmod(n.multiply(sources, n.iota(written)?)?, length)?, DType::F64)?;
-    let angles = n.divide(n.multiply(turns, if inverse { TAU } else { -TAU })?, length)?;
-    let mut weight = n.scalar(1.0);
-    if inverse {
-        // Each point of half a spectrum stands for its mirror image too, unless it is its own.
-        let own_image = n.equal(n.fmod(n.multiply(sources, 2)?, length)?, 0)?;
-        weight = n.divide(if one_sided { n.where_(own_image, weight, 2.0)? } else { weight }, length)?;
-    }
-    let table = |wave| n.convert(n.multiply(wave, weight)?, dtype);
-    let (cosine, sine) = (table(n.cos(angles)?)?, table(n.sin(angles)?)?);
-    let signal = widen(n, narrow(n, x, axis, 0, read)?)?;
-    let product = |part: i64, table| n.matmul(n.select(signal, -1, part)?, table, false, false);
-    let (mut real, mut imaginary) = (product(0, cosine)?, product(0, sine)?);
-    if parts == 2 {
-        (real, imaginary) = (n.subtract(real, product(1, sine)?)?, n.add(imaginary, product(1, cosine)?)?);
-    }
-    cast_like(n, n.stack(&[real, imaginary][..if inverse && one_sided { 1 } else { 2 }], -1)?, x)
-}
-
 fn dft(n: &Node) -> Result<Value> {
     let (x, shape) = n.at_least(0, 2)?;
+    n.fixed(&shape[shape.len() - 1])?;
     let default = if n.opset() < 20 { n.int("axis", 1)? } else { -2 };
-    let axis = wrap_axis(n.optional(2)?.map_or(Ok(default), |axis| n.int_of(axis))?, shape.len())?;
-    ensure!(axis + 1 < shape.len(), Graph, "the last axis holds the parts of a complex number, not a signal");
-    let (inverse, one_sided) = (n.flag("inverse", false)?, n.flag("onesided", false)?);
-    let whole = if inverse && one_sided { (&shape[axis] - 1) * 2 } else { shape[axis].clone() };
-    let length = n.optional(1)?.map_or(Ok(whole), |length| n.size_of(length))?;
-    n.moveaxis(transform(n, n.moveaxis(x, axis, -2)?, &length, inverse, one_sided)?, -2, axis)
+    let axis = n.optional(2)?.map_or(Ok(default), |axis| n.int_of(axis))?;
+    let length = n.optional(1)?.map(|length| n.size_of(length)).transpose()?;
+    n.dft(x, length, axis, n.flag("inverse", false)?, n.flag("onesided", false)?)
 }
 
 fn stft(n: &Node) -> Result<Value> {
@@ -92,7 +56,8 @@ fn stft(n: &Node) -> Result<Value> {
     };
     let frames = n.sliding_windows(n.moveaxis(signal, 1, 2)?, [&length], [n.int_of(n.input(1)?)?], [1])?;
     let frames = window.map_or(Ok(frames), |window| n.multiply(frames, window))?;
-    transform(n, n.moveaxis(frames, 1, 3)?, &length, false, n.flag("onesided", true)?)
+    n.fixed(&n.shape(signal)[2])?;
+    n.dft(n.moveaxis(frames, 1, 3)?, length, -2, false, n.flag("onesided", true)?)
 }
 
 /// The most entries in a mel matrix, which is computed during the import.

@@ -1,0 +1,4 @@
+graph dft(%x: f32[N, 5, 2]) {
+  %y = dft(%x)
+  return %y
+}
