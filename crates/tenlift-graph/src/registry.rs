@@ -94,14 +94,9 @@ impl Registry {
         Ok(())
     }
 
-    /// The id of the op of this present or former name.
-    pub fn find(&self, name: &str) -> Option<OpId> {
-        self.names.get(name).copied()
-    }
-
-    /// As [`Registry::find`], with an error that suggests a name.
+    /// The id of the op of this present or former name. The error suggests a name.
     pub fn lookup(&self, name: &str) -> Result<OpId> {
-        self.find(name).ok_or_else(|| {
+        self.names.get(name).copied().ok_or_else(|| {
             let near = self.ops.values().map(|op| (edit_distance(name, &op.name), &op.name)).min();
             match near.filter(|(distance, _)| *distance <= 2 && *distance < name.len()) {
                 Some((_, near)) => error!(Graph, "unknown op `{name}`: did you mean `{near}`?"),
@@ -118,11 +113,6 @@ impl Registry {
             Some(cycle) => error!(Graph, "the decompositions form a cycle: {}", names(&stack[cycle])),
             None => error!(Limit, "decompositions are nested more than {} deep: {}", stack.len(), names(stack)),
         }
-    }
-
-    /// Every op with its id.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (OpId, &OpDef)> {
-        self.ops.iter().map(|(id, op)| (id, &**op))
     }
 }
 

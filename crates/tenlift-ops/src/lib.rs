@@ -12,6 +12,7 @@ use tenlift_graph::internal::Apply;
 use tenlift_graph::{Arg, Builder, OpId, Value, Values};
 
 pub use definitions::registry;
+pub use support::{expanded, reshaped, with_trailing_axes};
 
 /// The op reference, as Markdown.
 pub const REFERENCE: &str = include_str!(concat!(env!("OUT_DIR"), "/ops.md"));

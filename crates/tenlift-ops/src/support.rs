@@ -26,12 +26,12 @@ pub(crate) fn scaled(b: &Builder, x: Value, factor: f64) -> Result<Value> {
 }
 
 /// `x` in another shape.
-pub(crate) fn reshaped(b: &Builder, x: Value, shape: &[Int]) -> Result<Value> {
+pub fn reshaped(b: &Builder, x: Value, shape: &[Int]) -> Result<Value> {
     if b.shape(x) == shape { Ok(x) } else { b.reshape(x, shape) }
 }
 
 /// `x` broadcast to `shape`.
-pub(crate) fn expanded(b: &Builder, x: Value, shape: &[Int]) -> Result<Value> {
+pub fn expanded(b: &Builder, x: Value, shape: &[Int]) -> Result<Value> {
     if b.shape(x) == shape { Ok(x) } else { b.broadcast_to(x, shape) }
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn flattened(b: &Builder, x: Value) -> Result<Value> {
 }
 
 /// `x` with `count` more axes of size 1 at the end, so that it broadcasts along an earlier axis.
-pub(crate) fn with_trailing_axes(b: &Builder, x: Value, count: usize) -> Result<Value> {
+pub fn with_trailing_axes(b: &Builder, x: Value, count: usize) -> Result<Value> {
     reshaped(b, x, &[b.shape(x), vec![Int::ONE; count]].concat())
 }
 

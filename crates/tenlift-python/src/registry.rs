@@ -40,7 +40,7 @@ pub(crate) fn ops(py: Python<'_>) -> PyResult<Vec<Description<'_>>> {
         let makes_floats = matches!(op.promotion, Promotion::Float | Promotion::Divide);
         Ok((op.name.clone(), op.doc.clone(), parameters.collect::<PyResult<_>>()?, makes_floats))
     };
-    current().iter().map(|(_, op)| describe(op)).collect()
+    current().ops().map(describe).collect()
 }
 
 /// An op's operands by name, and its attributes: each a name, a kind, and a default unless it is required.

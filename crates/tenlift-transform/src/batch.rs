@@ -6,10 +6,10 @@ use cranelift_entity::EntitySet;
 use tenlift_core::{Int, Result, bail, ensure, error};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Batching, Builder, Call, Graph, Kind, Node, Replay, Type, Value, Values, args};
-use tenlift_ops::op;
+use tenlift_ops::{expanded, op, reshaped};
 
 use crate::expand::Nesting;
-use crate::tensors::{broadcast, move_axis, reshape};
+use crate::tensors::move_axis;
 
 /// Maps `graph` over one axis of each argument, or none, and puts the batch on the given axis of each output. An output
 /// with no such axis must not depend on the batch.
@@ -26,7 +26,7 @@ pub fn vmap(
     let leading = |(&argument, axis): (&Value, &Option<usize>)| {
         let Some(axis) = *axis else { return Ok(argument) };
         let moved = move_axis(b, argument, axis, 0)?;
-        broadcast(b, moved, &[std::slice::from_ref(&size), &b.shape(moved)[1..]].concat())
+        expanded(b, moved, &[std::slice::from_ref(&size), &b.shape(moved)[1..]].concat())
     };
     let moved = arguments.iter().zip(&axes).map(leading).collect::<Result<Values>>()?;
     let flags: Vec<bool> = axes.iter().map(Option::is_some).collect();
@@ -143,14 +143,14 @@ impl Mapper<'_> {
 
     fn lift(&self, value: Value, batched: bool) -> Result<Value> {
         let shape = [std::slice::from_ref(&self.size), &self.b.shape(value)].concat();
-        if batched { Ok(value) } else { broadcast(self.b, value, &shape) }
+        if batched { Ok(value) } else { expanded(self.b, value, &shape) }
     }
 
     /// A batched value with axes of size 1 after the batch, so that the rest has `rank` axes.
     fn align(&self, value: Value, rank: usize) -> Result<Value> {
         let mut shape = self.b.shape(value);
         shape.splice(1..1, vec![Int::ONE; (rank + 1).saturating_sub(shape.len())]);
-        reshape(self.b, value, &shape)
+        reshaped(self.b, value, &shape)
     }
 
     /// The type of one member of the batch.

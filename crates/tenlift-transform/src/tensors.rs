@@ -2,23 +2,15 @@
 
 use tenlift_core::{Int, Result, Scalar};
 use tenlift_graph::{Builder, Type, Value};
-use tenlift_ops::Ops;
+use tenlift_ops::{Ops, expanded, reshaped};
 
 /// A tensor of zeros.
 pub fn zeros(b: &Builder, ty: &Type) -> Result<Value> {
-    broadcast(b, b.scalar(Scalar::of(ty.dtype, 0)), &ty.shape)
+    expanded(b, b.scalar(Scalar::of(ty.dtype, 0)), &ty.shape)
 }
 
 pub(crate) fn or_zeros(b: &Builder, value: Option<Value>, ty: &Type) -> Result<Value> {
     value.map_or_else(|| zeros(b, ty), Ok)
-}
-
-pub(crate) fn broadcast(b: &Builder, value: Value, shape: &[Int]) -> Result<Value> {
-    if b.shape(value) == shape { Ok(value) } else { b.broadcast_to(value, shape) }
-}
-
-pub(crate) fn reshape(b: &Builder, value: Value, shape: &[Int]) -> Result<Value> {
-    if b.shape(value) == shape { Ok(value) } else { b.reshape(value, shape) }
 }
 
 pub(crate) fn move_axis(b: &Builder, value: Value, from: usize, to: usize) -> Result<Value> {
@@ -33,7 +25,7 @@ pub(crate) fn move_axis(b: &Builder, value: Value, from: usize, to: usize) -> Re
 /// Undoes a broadcast from `shape`.
 pub(crate) fn sum_to(b: &Builder, value: Value, shape: &[Int]) -> Result<Value> {
     let own = b.shape(value);
-    let Some(extra) = own.len().checked_sub(shape.len()) else { return reshape(b, value, shape) };
+    let Some(extra) = own.len().checked_sub(shape.len()) else { return reshaped(b, value, shape) };
     // A size that differs and is not 1 may yet turn out to be, so the choice of axes has to wait.
     if own[extra..].iter().zip(shape).any(|(own, size)| own != size && !size.is(1)) {
         return b.sum_to(value, shape);
@@ -41,7 +33,7 @@ pub(crate) fn sum_to(b: &Builder, value: Value, shape: &[Int]) -> Result<Value> 
     let summed = |&axis: &usize| !own[axis].is(1) && (axis < extra || shape[axis - extra].is(1));
     let axes: Vec<usize> = (0..own.len()).filter(summed).collect();
     if axes.is_empty() {
-        return reshape(b, value, shape);
+        return reshaped(b, value, shape);
     }
-    reshape(b, b.sum(value, axes, extra == 0)?, shape)
+    reshaped(b, b.sum(value, axes, extra == 0)?, shape)
 }

@@ -8,7 +8,8 @@ use crate::{Pullback, zeros};
 
 /// Transforms of a closure, which is called once, on stand-ins for `arguments`. It may also use any other value of the
 /// builder, which is then neither differentiated nor mapped. The values that it makes cannot be used after it returns.
-pub trait Transforms: sealed::Sealed {
+#[easy_ext::ext(Transforms)]
+pub impl Builder {
     /// The gradient of `loss`, a float with no axes, for each argument.
     fn grad(&self, arguments: &[Value], loss: impl FnOnce(&[Value]) -> Result<Value>) -> Result<Values> {
         Ok(self.value_and_grad(arguments, |arguments| Ok([loss(arguments)?]))?.1)
@@ -20,9 +21,8 @@ pub trait Transforms: sealed::Sealed {
         arguments: &[Value],
         function: impl FnOnce(&[Value]) -> Result<R>,
     ) -> Result<(Values, Values)> {
-        let b = self.builder();
-        let (graph, inputs) = trace_on(b, arguments, function)?;
-        crate::value_and_grad(b, &graph, &inputs, &Vec::from_iter(0..arguments.len()))
+        let (graph, inputs) = trace_on(self, arguments, function)?;
+        crate::value_and_grad(self, &graph, &inputs, &Vec::from_iter(0..arguments.len()))
     }
 
     /// The outputs of `function`, and the map from their cotangents to those of the arguments.
@@ -31,9 +31,8 @@ pub trait Transforms: sealed::Sealed {
         arguments: &[Value],
         function: impl FnOnce(&[Value]) -> Result<R>,
     ) -> Result<(Values, Pullback)> {
-        let b = self.builder();
-        let (graph, inputs) = trace_on(b, arguments, function)?;
-        crate::vjp(b, &graph, &inputs, &Vec::from_iter(0..arguments.len()))
+        let (graph, inputs) = trace_on(self, arguments, function)?;
+        crate::vjp(self, &graph, &inputs, &Vec::from_iter(0..arguments.len()))
     }
 
     /// The outputs of `function`, and their tangents given one for each argument.
@@ -43,12 +42,13 @@ pub trait Transforms: sealed::Sealed {
         tangents: &[Value],
         function: impl FnOnce(&[Value]) -> Result<R>,
     ) -> Result<(Values, Values)> {
-        let (b, wanted, given) = (self.builder(), arguments.len(), tangents.len());
+        let (wanted, given) = (arguments.len(), tangents.len());
         ensure!(wanted == given, Graph, "jvp: there are {wanted} arguments, but {given} tangents");
-        let (graph, inputs) = trace_on(b, arguments, function)?;
+        let (graph, inputs) = trace_on(self, arguments, function)?;
         let tangents: Vec<_> = (0..inputs.len()).map(|position| tangents.get(position).copied()).collect();
-        let (outputs, tangents) = crate::jvp(b, &graph, &inputs, &tangents)?;
-        let fill = |(tangent, &output): (Option<Value>, _)| tangent.map_or_else(|| zeros(b, &b.type_of(output)), Ok);
+        let (outputs, tangents) = crate::jvp(self, &graph, &inputs, &tangents)?;
+        let fill =
+            |(tangent, &output): (Option<Value>, _)| tangent.map_or_else(|| zeros(self, &self.type_of(output)), Ok);
         let tangents = tangents.into_iter().zip(&outputs).map(fill).collect::<Result<_>>()?;
         Ok((outputs, tangents))
     }
@@ -62,12 +62,11 @@ pub trait Transforms: sealed::Sealed {
         out_axes: &[Option<i64>],
         function: impl FnOnce(&[Value]) -> Result<R>,
     ) -> Result<Values> {
-        let b = self.builder();
         let mut in_axes = crate::axes_for(in_axes, arguments.len());
-        let Closure { graph, captures } = trace(b, &crate::member_types(b, arguments, &in_axes)?, function)?;
+        let Closure { graph, captures } = trace(self, &crate::member_types(self, arguments, &in_axes)?, function)?;
         in_axes.resize(graph.inputs().len(), None);
         let out_axes = crate::axes_for(out_axes, graph.outputs().len());
-        crate::vmap(b, &graph, &[arguments, &captures].concat(), &in_axes, &out_axes)
+        crate::vmap(self, &graph, &[arguments, &captures].concat(), &in_axes, &out_axes)
     }
 
     /// The outputs of `function`, whose derivative in both modes is `rule`. That is given the arguments, the outputs
@@ -78,7 +77,7 @@ pub trait Transforms: sealed::Sealed {
         function: impl FnOnce(&[Value]) -> Result<R>,
         rule: impl FnOnce(&[Value], &[Value], &[Value]) -> Result<T>,
     ) -> Result<Values> {
-        custom(self.builder(), Mode::Forward, arguments, function, rule)
+        custom(self, Mode::Forward, arguments, function, rule)
     }
 
     /// The outputs of `function`, whose reverse derivative is `rule`, and which has no forward one. The rule is given
@@ -89,23 +88,7 @@ pub trait Transforms: sealed::Sealed {
         function: impl FnOnce(&[Value]) -> Result<R>,
         rule: impl FnOnce(&[Value], &[Value], &[Value]) -> Result<T>,
     ) -> Result<Values> {
-        custom(self.builder(), Mode::Reverse, arguments, function, rule)
-    }
-}
-
-impl Transforms for Builder {}
-
-mod sealed {
-    use tenlift_graph::Builder;
-
-    pub trait Sealed {
-        fn builder(&self) -> &Builder;
-    }
-
-    impl Sealed for Builder {
-        fn builder(&self) -> &Builder {
-            self
-        }
+        custom(self, Mode::Reverse, arguments, function, rule)
     }
 }
 

@@ -109,7 +109,7 @@ pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph
         // An input cannot have a broadcast symbol in its type, so it gets a symbol of its own that must be equal.
         let cotangent = b.input(&names.derive("cotangent", name), shapes.apply_to_type(ty))?;
         b.require_same_shape(&ty.shape, &b.shape(cotangent))?;
-        cotangents[position] = Some(crate::tensors::broadcast(&b, cotangent, &ty.shape)?);
+        cotangents[position] = Some(tenlift_ops::expanded(&b, cotangent, &ty.shape)?);
     }
     let (_, pullback) = crate::vjp(&b, graph, &inputs, &chosen)?;
     let mut names = Names::of_outputs(&b, graph, &[])?;

@@ -17,7 +17,7 @@ fn updating() -> bool {
 #[test]
 fn every_op_is_primitive_or_composite_and_has_a_case() {
     let mut missing = Vec::new();
-    for (_, op) in registry().iter() {
+    for op in registry().ops() {
         let name = &op.name;
         let mut require = |holds: bool, remedy: String| missing.extend((!holds).then(|| format!("`{name}`: {remedy}")));
         require(

@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenlift_core::{DType, Result, error};
-use tenlift_graph::internal::*;
 use tenlift_graph::{Graph, Registry, text};
 
 fn directory() -> PathBuf {
@@ -47,7 +46,7 @@ impl Case {
             let text = std::fs::read_to_string(directory().join(format!("{op}.tl"))).ok()?;
             only.as_ref().is_none_or(|only| only == op).then(|| Case { op: op.clone(), text })
         };
-        tenlift_ops::registry().iter().filter_map(|(_, op)| case(&op.name)).collect()
+        tenlift_ops::registry().ops().filter_map(|op| case(&op.name)).collect()
     }
 
     fn graph(&self) -> Graph {

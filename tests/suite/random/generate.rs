@@ -4,7 +4,6 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tenlift::{Arg, Builder, DType, ErrorKind, Int, Result, Scalar, Tensor, Type, Value};
-use tenlift_graph::internal::*;
 
 use super::case::{Case, Control, Slot, Source, Step, Supply, Transform, fixed, is_plain, value_of};
 
@@ -75,7 +74,7 @@ impl Generator {
     /// A whole case. An error is a fault in tenlift.
     pub fn graph(mut self) -> Result<Case> {
         let registry = tenlift::registry();
-        let all: Vec<&str> = registry.iter().map(|(_, op)| op.name.as_str()).collect();
+        let all: Vec<&str> = registry.ops().map(|op| op.name.as_str()).collect();
         let theme = match self.large {
             true if self.whole => self.pick(&[WHOLE, WHOLE, WHOLE, WHOLE, IMAGES]),
             true => self.pick(&[COMMON, ROWS, ROWS, IMAGES]),

@@ -16,7 +16,6 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tenlift::{ErrorKind, Model, Options, Program, Result, Tensor, Type};
-use tenlift_graph::internal::*;
 
 use case::{Built, Case, Source, Supply, Transform, is_plain};
 use generate::Generator;
@@ -162,7 +161,7 @@ fn large_programs_reach_what_small_ones_do_not() {
 
 #[test]
 fn the_generator_reaches_every_op() {
-    for (_, op) in tenlift::registry().iter() {
+    for op in tenlift::registry().ops() {
         let accepts = |seed| {
             let mut generator = Generator::new(seed);
             generator.budget = 100;

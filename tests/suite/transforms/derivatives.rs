@@ -109,7 +109,7 @@ fn scatter_multiplies_through_zeros() {
     assert!(!op_names(&optimized).contains(&"argsort"), "the first derivative sorts");
     for order in 1..=4 {
         let (_, inputs) = Inputs::within_domain(&found);
-        assert_close(&run(&found, &inputs).concat(), &run(&wanted, &inputs).concat(), 1e-12, &format!("order {order}"));
+        assert_close(&run(&found, &inputs).concat(), &run(&wanted, &inputs).concat(), 1e-12, format!("order {order}"));
         [found, wanted] =
             [found, wanted].map(|graph| if order < 4 { whole::vjp(&graph, &[], &[]).unwrap() } else { graph });
     }

@@ -11,7 +11,7 @@ use super::*;
 
 #[test]
 fn primitives_have_rules_and_composites_have_no_batching_rule() {
-    for (_, op) in tenlift_ops::registry().iter() {
+    for op in tenlift_ops::registry().ops() {
         let name = &op.name;
         if op.decomposition.is_some() {
             assert!(
@@ -86,7 +86,7 @@ const VARIANTS: &[(&str, &[&str])] = &[
 /// The case of each op in `f64`, and the variants.
 fn cases() -> Vec<(String, Graph)> {
     let registry = tenlift_ops::registry();
-    let own = registry.iter().filter(|(_, op)| op.params.iter().any(|param| param.is_operand())).map(|(_, op)| {
+    let own = registry.ops().filter(|op| op.params.iter().any(|param| param.is_operand())).map(|op| {
         let path = format!("{}/ops/{}.tl", env!("CARGO_MANIFEST_DIR"), op.name);
         let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
         (op.name.clone(), text)

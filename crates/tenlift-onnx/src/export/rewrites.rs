@@ -6,7 +6,7 @@ use std::f64::consts::{LN_2, LN_10, PI, TAU};
 use tenlift_core::int::row_major_strides;
 use tenlift_core::{DType, Int, Result, Scalar, Tensor};
 use tenlift_graph::{Builder, Call, OpId, Value};
-use tenlift_ops::{Ops, op};
+use tenlift_ops::{Ops, op, with_trailing_axes};
 
 use crate::scan::scan;
 
@@ -142,11 +142,6 @@ fn right_shift(b: &Builder, call: &Call) -> Result<Value> {
     })?)
 }
 
-/// `x` with `count` axes of size 1 after its own.
-fn leading(b: &Builder, x: Value, count: usize) -> Result<Value> {
-    b.reshape(x, [b.shape(x), vec![Int::ONE; count]].concat())
-}
-
 /// `x` with the `count` axes from `from` on moved to start at `to`.
 fn moved(b: &Builder, x: Value, from: usize, count: usize, to: usize) -> Result<Value> {
     let mut order: Vec<usize> = (0..from).chain(from + count..b.rank(x)).collect();
@@ -160,7 +155,7 @@ fn as_rows(b: &Builder, call: &Call) -> Result<(Value, Value)> {
     let x = moved(b, call.operand(0), axis, 1, batch)?;
     let shape = b.shape(x);
     let batches = b.reshape(b.iota(shape[..batch].iter().product::<Int>())?, &shape[..batch])?;
-    let first = leading(b, b.multiply(batches, &shape[batch])?, b.rank(indices) - batch)?;
+    let first = with_trailing_axes(b, b.multiply(batches, &shape[batch])?, b.rank(indices) - batch)?;
     Ok((b.flatten(x, 0, batch as i64)?, b.add(b.convert(indices, DType::I64)?, first)?))
 }
 
@@ -174,7 +169,7 @@ fn scatter(b: &Builder, call: &Call) -> Result<Value> {
     let mut shape = b.shape(rows);
     shape[0] = b.type_of(indices).elements();
     let updates = b.reshape(moved(b, call.value("updates"), axis, b.rank(indices) - batch, batch)?, &shape[..])?;
-    let indices = b.broadcast_to(leading(b, b.reshape(indices, &shape[..1])?, shape.len() - 1)?, shape)?;
+    let indices = b.broadcast_to(with_trailing_axes(b, b.reshape(indices, &shape[..1])?, shape.len() - 1)?, shape)?;
     let rows = b.scatter_along_axis(rows, indices, updates, 0, call.string("reduce"), true)?;
     moved(b, b.reshape(rows, b.shape(moved(b, call.operand(0), axis, 1, batch)?))?, batch, 1, axis)
 }
@@ -182,7 +177,7 @@ fn scatter(b: &Builder, call: &Call) -> Result<Value> {
 /// `start + sum(step * position)` over axes of these sizes and steps.
 fn grid(b: &Builder, start: Int, axes: impl IntoIterator<Item = (Int, Int)>) -> Result<Value> {
     axes.into_iter().try_fold(b.size_value(start), |grid, (size, step)| {
-        b.add(leading(b, grid, 1)?, b.multiply(b.iota(size)?, step)?)
+        b.add(with_trailing_axes(b, grid, 1)?, b.multiply(b.iota(size)?, step)?)
     })
 }
 

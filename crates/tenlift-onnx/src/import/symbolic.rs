@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tenlift_core::int::Ranges;
 use tenlift_core::{DType, Int, IntParts, Scalar};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Call, OpId};
+use tenlift_graph::{Batching, Call, OpId};
 use tenlift_ops::op;
 
 /// A tensor of integers, with `bool`s as 0 and 1.
@@ -47,6 +47,8 @@ pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize])
         return tabulate(shape, |at| Some(at[0].into()));
     }
     let first = operands.first()?;
+    let is_pointwise = matches!(call.definition().batching, Some(Batching::Pointwise))
+        || matches!(id, op::FLOOR_DIVIDE | op::REMAINDER);
     let elements = match id {
         op::RESHAPE | op::EXPAND_DIMS | op::SQUEEZE | op::FLATTEN | op::STOP_GRADIENT => first.elements.clone(),
         op::STACK if shape.len() == 1 => operands.iter().map(|operand| operand.elements[0].clone()).collect(),
@@ -97,7 +99,7 @@ pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize])
             };
             vec![first.elements.iter().try_fold(start, |total, next| pointwise(id, &[&total, next], dtype))?]
         }
-        _ if POINTWISE.contains(&id) => tabulate(shape, |at| {
+        _ if is_pointwise => tabulate(shape, |at| {
             pointwise(id, &operands.iter().map(|operand| operand.at(&at)).collect::<SmallVec<[_; 3]>>(), dtype)
         })?,
         _ => return None,
@@ -121,30 +123,6 @@ fn less(a: &Int, b: &Int) -> Option<bool> {
 fn equal(a: &Int, b: &Int) -> Option<bool> {
     if a == b { Some(true) } else { (less(a, b) == Some(true) || less(b, a) == Some(true)).then_some(false) }
 }
-
-/// The ops that [`pointwise`] knows.
-const POINTWISE: [OpId; 20] = [
-    op::ASTYPE,
-    op::NEGATIVE,
-    op::ABS,
-    op::BITWISE_INVERT,
-    op::ADD,
-    op::SUBTRACT,
-    op::MULTIPLY,
-    op::MINIMUM,
-    op::MAXIMUM,
-    op::TRUNC_DIVIDE,
-    op::FMOD,
-    op::FLOOR_DIVIDE,
-    op::REMAINDER,
-    op::EQUAL,
-    op::NOT_EQUAL,
-    op::LESS,
-    op::LESS_EQUAL,
-    op::BITWISE_AND,
-    op::BITWISE_OR,
-    op::WHERE,
-];
 
 /// Past this many factors an expression is not a size that anyone wrote, and squaring it again would take for ever.
 const MAX_FACTORS: usize = 32;

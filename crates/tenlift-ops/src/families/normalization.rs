@@ -106,7 +106,7 @@ pub(crate) fn instance_norm(b: &Builder, call: &Call) -> Result<Value> {
     affine(b, normal, per_channel(b, call, "weight")?, per_channel(b, call, "bias")?)
 }
 
-/// One scale and one shift for each channel, which with constant statistics can fold into a convolution's weights.
+/// One scale and one shift for each channel. With constant statistics they are computed once, not at each call.
 pub(crate) fn batch_norm(b: &Builder, call: &Call) -> Result<Value> {
     let statistics = (per_channel(b, call, "mean")?, per_channel(b, call, "variance")?);
     let (Some(mean), Some(variance)) = statistics else { bail!(Internal, "a required operand is missing") };

@@ -4,12 +4,12 @@ use cranelift_entity::SecondaryMap;
 use tenlift_core::{Result, bail, ensure};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Call, Derivative, Graph, Kind, Mode, Node, Replay, Tangents, Type, Value, Values};
-use tenlift_ops::Ops;
+use tenlift_ops::{Ops, expanded};
 
 use super::{chosen, spread};
 use crate::batch::map_leading;
 use crate::expand::Nesting;
-use crate::tensors::{broadcast, or_zeros};
+use crate::tensors::or_zeros;
 
 pub(super) struct Forward<'a> {
     pub(super) b: &'a Builder,
@@ -50,7 +50,7 @@ impl Forward<'_> {
                 let ty = self.b.type_of(result);
                 if let Some(tangent) = tangent.filter(|_| ty.dtype.is_float()) {
                     self.b.check_usable(tangent)?;
-                    tangents[old] = Some(broadcast(self.b, self.b.convert(tangent, ty.dtype)?, &ty.shape)?);
+                    tangents[old] = Some(expanded(self.b, self.b.convert(tangent, ty.dtype)?, &ty.shape)?);
                 }
             }
             Ok(results)

@@ -25,14 +25,12 @@ pub fn optimize(graph: &Graph, registry: &Arc<Registry>) -> Result<Graph> {
     let mut substitution = Substitution::default();
     b.adopt(graph.sizes(), &mut substitution)?;
     let substitution = b.inspect(|built| symbols::unify(built.sizes(), graph.sizes(), &substitution));
-    let keep = |graph: &Graph, node: &Node| {
-        registry.find(graph.op_name(node)).is_some_and(|op| registry[op].lowering.is_some())
-    };
+    let keep = |graph: &Graph, node: &Node| registry.get(graph.op_name(node)).is_ok_and(|op| op.lowering.is_some());
     let mut inputs = Vec::new();
     for input in graph.inputs() {
         let ty = graph.type_of(input.value);
         let value = b.bound_input(&input.name, ty.clone(), input.binds.clone())?;
-        inputs.push(crate::tensors::broadcast(&b, value, &substitution.apply_to_type(ty).shape)?);
+        inputs.push(tenlift_ops::expanded(&b, value, &substitution.apply_to_type(ty).shape)?);
     }
     let walk = Walk { b: &b, keep: &keep, simplifier: Some(Simplifier::default()), substitution };
     let outputs = walk.graph(Nesting::default(), &pruned(graph), &inputs)?;

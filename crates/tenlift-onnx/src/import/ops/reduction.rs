@@ -33,7 +33,7 @@ fn as_float(n: &Node, x: Value) -> Result<Value> {
     if n.dtype(x).is_float() { widen(n, x) } else { n.convert(x, DType::F64) }
 }
 
-/// Applies one of our reductions, by name, over the node's axes.
+/// Applies one of our reductions over the node's axes.
 type Over<'a> = &'a dyn Fn(OpId, Value) -> Result<Value>;
 
 fn reduce(n: &Node, body: impl Fn(Value, Over) -> Result<Value>) -> Result<Value> {
