@@ -4,6 +4,7 @@ AOTAutograd hands over a functional graph of ATen ops for inference, or one for 
 Each is cut into compiled parts and what has to run in PyTorch, which is usually nothing but random numbers and views.
 """
 
+from . import _version as _version
 from . import translations as translations
 from ._backend import backend as backend
 from ._report import Fallback as Fallback

@@ -1,28 +1,38 @@
 """The function that stands for a graph: PyTorch's nodes, allocations and calls of programs, as generated Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import sympy
 import torch
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from ._call import caller
-from ._partition import Partition, Stage, layout_operand, value_of
+from ._checks import number_check
+from ._layout import is_dense, laid_out, stride_order
+from ._partition import Partition, Stage, writes
+from ._random import annotate_replays, layout_operand
 from ._report import report
-from ._sizes import evaluator, expression, is_dense, stride_order
+from ._sizes import evaluator, expression, value_of
 from ._translate import Translation
 
 # Its stubs leave out what is used here.
 _guards: Any = torch._C._dynamo.guards
 
 
-def assemble(module: GraphModule, allow_fallback: bool, frozen: set[int]) -> Callable[[list[Any]], Any]:
-    """Compiles a graph of ATen ops. The inputs at the positions in `frozen` become constants."""
+def assemble(
+    module: GraphModule, allow_fallback: bool, frozen: Collection[int] = (), copied_back: int = 0
+) -> Callable[[list[Any]], Any]:
+    """Compiles a graph of ATen ops. The inputs at the positions in `frozen` become constants.
+
+    The first `copied_back` outputs are only copied into the inputs that the graph changes, so any layout serves.
+    """
+    annotate_replays(module.graph)
     refused: dict[Node, str] = {}
     while True:
-        partition = Partition(module.graph, refused)
+        partition = Partition(module.graph, refused, copied_back)
         translations = [Translation(module, partition, stage, {}) for stage in partition.stages]
         if not any(translation.refused for translation in translations):
             break
@@ -31,20 +41,22 @@ def assemble(module: GraphModule, allow_fallback: bool, frozen: set[int]) -> Cal
     report(partition.fallbacks, allow_fallback)
 
     parameters = {node for position, node in enumerate(module.graph.find_nodes(op="placeholder")) if position in frozen}
+    returned_views = [node for node in module.graph.output_node().all_input_nodes if node in partition.views]
     assembly = _Assembly(partition)
     for stage, translation in zip(partition.stages, translations, strict=True):
         for node in stage.eager:
+            if writes(node):
+                # A view that is returned is of the storage that its base has now.
+                for view in (each for each in returned_views if each < node):
+                    assembly.value(view)
             assembly.copy(node)
         if stage.results:
             assembly.call(caller(module, partition, stage, translation, parameters), translation.inputs, stage)
-    assembly.graph.output(map_arg(module.graph.output_node().args[0], assembly.value))
-    forward = GraphModule(module, assembly.graph).forward
-
-    def run(inputs: list[Any]) -> Any:
-        return forward(*inputs)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+    outputs: Any = module.graph.output_node().args[0]
+    assembly.graph.output(
+        [*map_arg(outputs[:copied_back], assembly.elements), *map_arg(outputs[copied_back:], assembly.value)]
+    )
+    return make_boxed_func(GraphModule(module, assembly.graph).forward)
 
 
 def _allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -63,36 +75,54 @@ class _Assembly:
         self.graph = Graph()
         self._partition = partition
         self._values: dict[Any, Any] = {}
+        # What programs wrote for the nodes whose traced strides may leave gaps.
+        self._dense: dict[Node, Node] = {}
 
     def value(self, node: Node) -> Any:
+        """The value of `node`, laid out as PyTorch traced it."""
         if node not in self._values:
             if self._partition.is_number(node):
                 return self._number(value_of(node))
-            self.copy(node)
+            if node in self._dense:
+                like = value_of(node)
+                layout = self._numbers(like.stride()), self._number(like.storage_offset())
+                self._values[node] = self.graph.call_function(laid_out, (self._dense[node], *layout))
+            else:
+                self.copy(node)
         return self._values[node]
+
+    def elements(self, node: Node) -> Any:
+        """The value of `node`, in any layout."""
+        return self._dense.get(node) or self.value(node)
 
     def copy(self, node: Node) -> None:
         layout = layout_operand(node)
         self._values[node] = self.graph.node_copy(node, lambda it: self._empty(it) if it is layout else self.value(it))
 
     def call(self, program: Callable[..., None], inputs: list[Any], stage: Stage) -> None:
-        arguments = [self.value(each) if isinstance(each, Node) else self._number(each) for each in inputs]
+        for check, numbers in filter(None, map(number_check, stage.compiled)):
+            self.graph.call_function(check, tuple(map(self.value, numbers)))
+        arguments = [self.elements(each) if isinstance(each, Node) else self._number(each) for each in inputs]
         outputs = []
         for node in stage.results:
-            self._values[node], order = self._empty(node), stride_order(value_of(node))
-            is_row_major = order == sorted(order)
-            outputs.append(
-                self._values[node] if is_row_major else self.graph.call_method("permute", (self._values[node], order))
-            )
+            like, order = value_of(node), stride_order(value_of(node))
+            if is_dense(like):
+                output = self._values[node] = self._empty(node)
+            else:
+                shape = self._numbers(like.shape)
+                output = self._dense[node] = self.graph.call_function(_allocate_in_order, (shape, order, like.dtype))
+            outputs.append(output if order == sorted(order) else self.graph.call_method("permute", (output, order)))
         self.graph.call_function(program, (arguments, outputs))
 
     def _empty(self, node: Node) -> Node:
-        """A new tensor with the strides that PyTorch expects of `node`, or if those leave gaps, with their order."""
+        """A new tensor with the strides that PyTorch expects of `node`."""
         like = value_of(node)
-        shape = tuple(map(self._number, like.shape))
-        if not is_dense(like):
-            return self.graph.call_function(_allocate_in_order, (shape, stride_order(like), like.dtype))
-        return self.graph.call_function(_allocate, (shape, tuple(map(self._number, like.stride())), like.dtype))
+        return self.graph.call_function(
+            _allocate, (self._numbers(like.shape), self._numbers(like.stride()), like.dtype)
+        )
+
+    def _numbers(self, numbers: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(map(self._number, numbers))
 
     def _number(self, number: Any) -> Any:
         expr = expression(number)

@@ -1,64 +1,152 @@
 """Calling the program of a stage. Tensors cross as DLPack capsules, and outputs are written where PyTorch put them."""
 
 import operator
+import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._C import _to_dlpack as to_dlpack
 from torch.fx import GraphModule, Node
 
+from .._errors import Error
 from .._native import Program
 from ._partition import Partition, Stage
+from ._sizes import symbols_in, value_of
 from ._translate import Translation
+from ._watch import Watch, picker
 
 Caller = Callable[[Sequence[Any], Sequence[torch.Tensor]], None]
 
-_address = torch.Tensor.data_ptr
-_version = operator.attrgetter("_version")
+# Compiling costs about as much as this many calls, so a frozen program that serves fewer was not worth making.
+_FEW_CALLS = 8
+
+
+class RunError(Error, RuntimeError):
+    """A call failed. Eager raises a `RuntimeError` for the same causes."""
+
+
+class RunIndexError(RunError, IndexError):
+    """An index was out of range. Eager raises an `IndexError` in some ops, and a `RuntimeError` in others."""
 
 
 def _run(program: Program, inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> None:
-    borrowed = [to_dlpack(each) if isinstance(each, torch.Tensor) else each for each in inputs]
-    program.run_into(borrowed, list(map(to_dlpack, outputs)))
+    # A tensor with the negative bit holds the negations of its elements, which DLPack cannot say.
+    borrowed = [
+        to_dlpack(each.resolve_neg() if each.is_neg() else each) if isinstance(each, torch.Tensor) else each
+        for each in inputs
+    ]
+    try:
+        program.run_into(borrowed, list(map(to_dlpack, outputs)))
+    except Error as error:
+        # Autograd may pass on a gradient of zeros as a tensor that has no memory.
+        filled = [each.clone() if torch.is_tensor(each) and each._is_zerotensor() else each for each in inputs]
+        if any(map(operator.is_not, filled, inputs)):
+            return _run(program, filled, outputs)
+        is_index = error.kind == "runtime" and "out of range" in str(error)
+        raise (RunIndexError if is_index else RunError)(str(error), error.kind) from None
 
 
 def caller(
     module: GraphModule, partition: Partition, stage: Stage, plain: Translation, parameters: set[Node]
 ) -> Caller:
     """A function from the inputs of `plain` and empty outputs. Those inputs that are `parameters` are frozen."""
-    model, nodes = plain.model, plain.inputs
+    nodes = plain.inputs
     programs: dict[int, Program] = {}
+
+    def plain_program(threads: int) -> Program:
+        if threads not in programs:
+            programs[threads] = plain.compile(threads)
+        return programs[threads]
 
     def call(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> None:
         threads = torch.get_num_threads()
-        if threads not in programs:
-            programs[threads] = model.compile({"openmp_threads": threads}, False)
-        _run(programs[threads], inputs, outputs)
+        _run(programs.get(threads) or plain_program(threads), inputs, outputs)
 
-    fixed = [position for position, node in enumerate(nodes) if node in parameters]
+    fixed = [at for at, node in enumerate(nodes) if node in parameters and not symbols_in(value_of(node))]
     if not fixed:
         return call
+
+    def freeze(inputs: Sequence[Any], watch: Watch, threads: int) -> _Frozen:
+        if watch.positions:
+            translation = Translation(module, partition, stage, {nodes[at]: inputs[at] for at in watch.positions})
+            if not translation.refused:
+                places = {node: at for at, node in enumerate(nodes)}
+                pick = picker([places[node] for node in translation.inputs])
+                return _Frozen(translation.compile(threads), pick, watch, threads)
+        return _Frozen(plain_program(threads), list, watch, threads)
+
     # Every instance of a module's class shares the graph, so there is a program for each set of parameters that lives.
-    frozen: dict[tuple[int, ...], tuple[Any, Program, list[int], list[Any]]] = {}
+    instances: dict[tuple[int, ...], tuple[_Instance, list[Any]]] = {}
+    parameters_of = picker(fixed)
 
     def call_frozen(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> None:
-        tensors = [inputs[position] for position in fixed]
-        try:
-            state = (torch.get_num_threads(), *map(_address, tensors), *map(_version, tensors))
-        except RuntimeError:
-            # A tensor that was made in inference mode has no version, so a change to it could not be seen.
-            return call(inputs, outputs)
-        identity = tuple(map(id, tensors))
-        entry = frozen.get(identity)
-        if entry is None or entry[0] != state:
-            frozen.pop(identity, None)
-            translation = Translation(module, partition, stage, {nodes[at]: inputs[at] for at in fixed})
-            program = translation.model.compile({"openmp_threads": state[0]}, False)
-            watchers = [weakref.ref(tensor, lambda _: frozen.pop(identity, None)) for tensor in tensors]
-            places = {node: position for position, node in enumerate(nodes)}
-            entry = frozen[identity] = (state, program, [places[node] for node in translation.inputs], watchers)
-        _run(entry[1], [inputs[position] for position in entry[2]], outputs)
+        entry = instances.get(identity := tuple(map(id, parameters_of(inputs))))
+        if entry is None:
+            references = [weakref.ref(each, lambda _: instances.pop(identity, None)) for each in parameters_of(inputs)]
+            entry = instances.setdefault(identity, (_Instance(fixed, freeze), references))
+        frozen = entry[0].current(inputs)
+        _run(frozen.program, frozen.pick(inputs), outputs)
 
     return call_frozen
+
+
+@dataclass
+class _Frozen:
+    """A program with the tensors of `watch` built in, and a function that picks the inputs that it still takes."""
+
+    program: Program
+    pick: Callable[[Sequence[Any]], Sequence[Any]]
+    watch: Watch
+    threads: int
+
+
+class _Instance:
+    """Keeps a frozen program up to date with one set of parameters, which are at `fixed` among the inputs.
+
+    A parameter stays an input if it cannot be watched, or if it is touched so often that compiling would never end, as
+    by `data_ptr()` before each call. Neither need last, so those are looked at again at ever longer intervals.
+    """
+
+    def __init__(self, fixed: list[int], freeze: Callable[[Sequence[Any], Watch, int], _Frozen]) -> None:
+        self._fixed, self._freeze = fixed, freeze
+        self._frozen: _Frozen | None = None
+        self._lock = threading.Lock()
+        self._calls, self._frozen_at, self._review_at = 0, 0, 2 * _FEW_CALLS
+        # What was touched soon after the last freezing, and what was after two in a row.
+        self._touched: set[int] = set()
+        self._restless: set[int] = set()
+
+    def current(self, inputs: Sequence[Any]) -> _Frozen:
+        frozen, threads = self._frozen, torch.get_num_threads()
+        self._calls += 1
+        if frozen and frozen.threads == threads and self._calls < self._review_at and frozen.watch.holds(inputs):
+            return frozen
+        # This reference would keep the old program alive while the new one is made.
+        del frozen
+        with self._lock:
+            return self._refresh(inputs, threads)
+
+    def _refresh(self, inputs: Sequence[Any], threads: int) -> _Frozen:
+        old = self._frozen
+        holds = old is not None and old.threads == threads and old.watch.holds(inputs)
+        if self._calls >= self._review_at:
+            self._review_at *= 4
+            self._restless = set()
+        elif old and holds:
+            return old
+        if old and not holds:
+            touched = old.watch.touched(inputs) if self._calls - self._frozen_at <= _FEW_CALLS else set()
+            self._restless |= touched & self._touched
+            self._touched = touched
+        if old and holds and len(old.watch.positions) == len(self._fixed):
+            return old
+        watch = Watch(inputs, [at for at in self._fixed if at not in self._restless])
+        if old and holds and set(watch.positions) <= set(old.watch.positions):
+            return old
+        # The old copies of the weights are freed before the new ones are made.
+        self._frozen = old = None
+        self._frozen, self._frozen_at = self._freeze(inputs, watch, threads), self._calls
+        return self._frozen

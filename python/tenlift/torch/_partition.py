@@ -8,29 +8,28 @@ inlined where compiled code reads it, and taken by PyTorch where a tensor is wan
 import operator
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
+from ._checks import objection
+from ._decompose import is_decomposed
+from ._layout import COPIES_STORAGE, READS_STORAGE, fills_storage, has_gaps
+from ._random import layout_operand
 from ._report import Fallback
-from ._sizes import SYMBOLIC, Source, is_dense, numbers_in, symbols_in
+from ._sizes import SYMBOLIC, Source, numbers_in, symbols_in, value_of
 from ._table import DTYPES, TRANSLATIONS, aten, is_random
 
 # Ops that compute nothing, so that running them in PyTorch is no fallback.
-_BOOKKEEPING = {"_assert_async", "_assert_scalar", "_functional_assert_async", "_local_scalar_dense", "as_strided"}
-_IGNORED = {"_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size"}
-# Random ops that read only the layout of their first operand.
-_DRAWN_LIKE = {"rand_like", "randn_like", "randint_like", "uniform", "normal_functional", "exponential", "random"}
-_DRAWN_LIKE |= {"cauchy", "log_normal", "geometric"}
-
-
-def value_of(node: Node) -> Any:
-    """The fake tensor, symbolic number or list of those that a node gave when it was traced."""
-    return node.meta.get("val")
+_ASSERTIONS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
+_BOOKKEEPING = {"_assert_async", "_functional_assert_async", "_local_scalar_dense", "as_strided", *_ASSERTIONS}
+_BOOKKEEPING |= {"copy_", "set_", "shallow_copy_data_"}
 
 
 def source_of(node: Node) -> str:
@@ -46,12 +45,12 @@ def _aten_name(node: Node) -> str:
 
 def is_ignored(node: Node) -> bool:
     """Whether a node only told the tracer something."""
-    return _aten_name(node) in _IGNORED
+    return _aten_name(node) == "_assert_tensor_metadata"
 
 
-def layout_operand(node: Node) -> Any:
-    """The operand of a random op whose elements it never reads, if there is one."""
-    return node.args[0] if _aten_name(node) in _DRAWN_LIKE or node.target is aten.bernoulli.p else None
+def writes(node: Node) -> bool:
+    """Whether a node changes one of its operands."""
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
 
 
 def obstacle(node: Node) -> str | None:
@@ -62,7 +61,52 @@ def obstacle(node: Node) -> str | None:
                 return f"tenlift has no {value.dtype}"
             if value.device.type != "cpu" or value.layout != torch.strided or value.is_nested:
                 return "a tensor is not a dense one in the CPU's memory"
-    return None if node.target in TRANSLATIONS or node.target is operator.getitem else "it has no translation"
+    if node.target is operator.getitem:
+        return None
+    if node.target not in TRANSLATIONS and not is_decomposed(node.target):
+        return "it has no translation"
+    if any(value_of(each) is None and each.op != "get_attr" for each in [node, *node.all_input_nodes]):
+        return "PyTorch did not trace the type of an operand or of the result"
+    if "objection" not in node.meta:
+        node.meta["objection"] = objection(node.target, map_arg((node.args, node.kwargs), value_of))
+    return node.meta["objection"] or (None if node.target in TRANSLATIONS else "it has no translation")
+
+
+def _is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return _is_view(node.all_input_nodes[0])
+    return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+
+
+def _base(node: Node) -> Node:
+    while _is_view(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def _copies_of_storages(graph: Graph, copied_back: int) -> Iterator[Node]:
+    """The nodes that copy what lies around a tensor's elements too, where that can be seen. A program would not."""
+
+    def chain(node: Node, is_partial: Callable[[torch.Tensor], bool]) -> Iterator[Node]:
+        while _aten_name(node := _base(node)) in COPIES_STORAGE and is_partial(value_of(node.all_input_nodes[0])):
+            yield node
+            node = node.all_input_nodes[0]
+
+    for node in graph.nodes:
+        if _aten_name(node) in READS_STORAGE:
+            yield from chain(node.all_input_nodes[0], lambda tensor: not fills_storage(tensor))
+    for node in torch.utils._pytree.tree_leaves(graph.output_node().args[0])[copied_back:]:
+        if isinstance(node, Node):
+            yield from chain(node, has_gaps)
+
+
+def _asserted_numbers(graph: Graph) -> set[Node]:
+    """The arithmetic of assertions. The tracer believes them and simplifies each to `True`, so they run as written."""
+    found: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if node in found or _aten_name(node) in _ASSERTIONS:
+            found.update(each for each in node.all_input_nodes if isinstance(value_of(each), (*SYMBOLIC, int, float)))
+    return found
 
 
 @dataclass
@@ -75,9 +119,10 @@ class Stage:
 
 
 class Partition:
-    """The stages of a graph. `refused` gives the reason for each node whose translation is known to fail."""
+    """The stages of a graph. `refused` gives the reason for each node whose translation is known to fail, and only the
+    elements matter of the first `copied_back` outputs."""
 
-    def __init__(self, graph: Graph, refused: dict[Node, str]) -> None:
+    def __init__(self, graph: Graph, refused: dict[Node, str], copied_back: int) -> None:
         self.stages = [Stage()]
         self.views: set[Node] = set()
         self.fallbacks: list[Fallback] = []
@@ -87,6 +132,8 @@ class Partition:
         self._compiled: set[Node] = set()
         # Fallbacks and random ops keep their order, since they may have effects.
         self._last_effect = 0
+        # What PyTorch runs because more than its traced value matters. That is no fallback.
+        self._kept = {*_copies_of_storages(graph, copied_back), *_asserted_numbers(graph)}
         for node in graph.nodes:
             if node.op != "output" and not is_ignored(node):
                 self._place(node, refused.get(node))
@@ -114,7 +161,8 @@ class Partition:
         is_number = isinstance(value, (*SYMBOLIC, int, float))
         reads_data = isinstance(node.target, OpOverload) and not _aten_name(node).startswith("sym_")
         is_item = node.target is operator.getitem
-        if is_call and is_number and not reads_data and symbols_in(value) <= self.sources.keys():
+        is_kept = node in self._kept
+        if is_call and is_number and not reads_data and not is_kept and symbols_in(value) <= self.sources.keys():
             return
         needs = list(self._needs(node))
         stage = max((self._stage[each] for each in needs), default=0)
@@ -122,16 +170,19 @@ class Partition:
             whole = node.all_input_nodes[0]
             is_view, is_eager = whole in self.views, whole not in self.views and whole not in self._compiled
         else:
-            reason = refusal or obstacle(node) if is_call else None
-            is_eager = reason is not None or not is_call
-            is_view = not is_eager and (
-                getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
-            )
+            reason = refusal or obstacle(node) if is_call and not (is_kept and is_number) else None
+            if reason is None and is_call and not is_number and self._has_new_size(value):
+                reason = "the size of its result depends on data"
+            is_eager = reason is not None or not is_call or is_kept
+            is_view = not is_eager and _is_view(node)
             if reason is not None and _aten_name(node) not in _BOOKKEEPING:
                 stage = max(stage, self._last_effect, *(self._after(each) for each in needs))
                 self._last_effect = stage
                 if not is_random(node.target):
                     self.fallbacks.append(Fallback(str(node.target), reason, source_of(node)))
+        if writes(node):
+            # Everything before it may read what it changes.
+            stage = self._last_effect = max([stage, *map(self._after, self._stage)])
         if is_eager:
             stage = max([stage, *(self._after(each) for each in needs)])
             for number, read in numbers_in(value):
@@ -146,6 +197,9 @@ class Partition:
             self._compiled.add(node)
             self.stages[stage].compiled.append(node)
 
+    def _has_new_size(self, value: Any) -> bool:
+        return any(symbol_is_type(symbol, SymT.UNBACKED_INT) for symbol in symbols_in(value) - self.sources.keys())
+
     def _after(self, node: Node) -> int:
         """The first stage in which PyTorch can use the value of `node`."""
         return self._stage[node] + (self.root(node) in self._compiled)
@@ -158,9 +212,9 @@ class Partition:
         uses = Counter(self.root(node) for node in wanted)
         for node in returned:
             root = self.root(node)
-            # With nothing to alias, a dense view is computed in its own right, and the rest of its base need not be.
+            # With nothing to alias, a view of a whole tensor is written in its own shape, which saves taking it.
             is_alone = node in self.views and root in self._compiled and uses[root] == 1
-            if is_alone and is_dense(value_of(node)) and self._stage[node] == self._stage[root]:
+            if is_alone and fills_storage(value_of(node)) and self._stage[node] == self._stage[root]:
                 uses[root] = 0
                 self.stages[self._stage[node]].results.append(node)
         for root in (root for root, count in uses.items() if count and root in self._compiled):

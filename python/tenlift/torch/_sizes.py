@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
@@ -18,8 +19,16 @@ from .._tracing import Trace
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
+# The table of the value that each symbol had when it was traced. Older releases of PyTorch have only the second name.
+_TRACED_VALUES = "backed_var_to_val" if hasattr(ShapeEnv, "add_backed_var_to_val") else "var_to_val"
+
 # A node, and how a number is read from its value.
 Source = tuple[Node, Callable[[Any], Any]]
+
+
+def value_of(node: Node) -> Any:
+    """The fake tensor, symbolic number or list of those that a node gave when it was traced."""
+    return node.meta.get("val")
 
 
 def expression(number: Any) -> Any:
@@ -34,24 +43,6 @@ def hint(number: Any) -> int:
     """The value that an integer had when the graph was traced, or a large one if it depends on data."""
     known = number.node.hint if isinstance(number, torch.SymInt) else number
     return 1 << 16 if known is None else int(known)
-
-
-def stride_order(tensor: torch.Tensor) -> list[int]:
-    """The axes from the outermost in memory to the innermost. Those of size 1 keep their places."""
-    real = [axis for axis in range(tensor.dim()) if hint(tensor.size(axis)) > 1]
-    ordered = iter(sorted(real, key=lambda axis: -hint(tensor.stride(axis))))
-    return [next(ordered) if axis in real else axis for axis in range(tensor.dim())]
-
-
-def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether a tensor's elements fill a block of memory, each once."""
-    expected = 1
-    for axis in reversed(stride_order(tensor)):
-        size = hint(tensor.size(axis))
-        if size > 1 and hint(tensor.stride(axis)) != expected:
-            return False
-        expected *= size
-    return True
 
 
 def numbers_in(value: Any) -> Iterator[tuple[Any, Callable[[Any], Any]]]:
@@ -109,7 +100,7 @@ class Sizes:
             if size is None:
                 # A size is never negative, so an integer that may be is the difference of two.
                 signed = not environment.bound_sympy(expr).lower >= 0
-                parts = [functions.Max(expr, 0), functions.Max(-expr, 0)] if signed else [expr]
+                parts = [functions.Max(each, sympy.S.Zero) for each in (expr, -expr)] if signed else [expr]
                 size = functools.reduce(operator.sub, [self._input(part, environment) for part in parts])
             self._known[expr] = size
         return self._known[expr]
@@ -137,7 +128,7 @@ class Sizes:
     def _input(self, expr: Any, environment: Any) -> Size:
         name = str(expr)
         self._supply(expr)
-        likely = expr.xreplace(environment.backed_var_to_val)
+        likely = expr.xreplace(getattr(environment, _TRACED_VALUES))
         if likely.is_Integer:
             self._trace._builder.hint(name, int(likely))
         return self._trace.size_input(name)

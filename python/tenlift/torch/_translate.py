@@ -12,11 +12,14 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from .._errors import Error
+from .._native import Program
 from .._registry import apply
 from .._tracer import Tracer
 from .._tracing import Trace
-from ._partition import Partition, Stage, is_ignored, obstacle, source_of, value_of
-from ._sizes import SYMBOLIC, Sizes, stride_order
+from ._checks import number_check
+from ._layout import stride_order
+from ._partition import Partition, Stage, is_ignored, obstacle, source_of
+from ._sizes import SYMBOLIC, Sizes, value_of
 from ._table import DTYPES, TRANSLATIONS, Result
 from .translations._support import cast, filled
 
@@ -42,7 +45,13 @@ class Translation:
             for node in stage.compiled:
                 self._compute(node)
             results = {node.name: self._in_memory_order(node) for node in stage.results}
-        self.model = self._trace._finish(results)
+        self._model = self._trace._finish(results)
+
+    def compile(self, threads: int) -> Program:
+        """The program, unless it would hold stand-ins for nodes that were refused."""
+        for node, reason in self.refused.items():
+            raise Error(f"{node.target} cannot be compiled: {reason}", "unsupported")
+        return self._model.compile({"openmp_threads": threads}, False)
 
     def _in_memory_order(self, node: Node) -> Any:
         order = stride_order(value_of(node))
@@ -71,7 +80,8 @@ class Translation:
 
     def _constant(self, tensor: torch.Tensor) -> Tracer:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            return self._trace._lift(to_dlpack(tensor.detach().contiguous()))
+            # The copy resolves a negative bit. Exporting the tensor itself would look like a write to a `Watch`.
+            return self._trace._lift(to_dlpack(tensor.detach().clone(memory_format=torch.contiguous_format)))
 
     def _expected(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -83,9 +93,9 @@ class Translation:
         try:
             self._values[node] = self._call(node, args, keywords)
         except Error as error:
-            # The rest is still traced, so that one pass finds every node that is refused.
+            # The rest is still traced, so that one pass finds every node that is refused. The graph is then dropped.
             self.refused[node] = str(error).removeprefix(f"{self._source}: ")
-            self._values[node] = _zeros(self._expected(value_of(node)))
+            self._values[node] = _stand_in(self._expected(value_of(node)))
 
     def _call(self, node: Node, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if node.target is operator.getitem:
@@ -98,7 +108,13 @@ class Translation:
             if node.target.namespace in ("aten", "prims"):
                 args = [arg for arg, each in zip(args, parameters, strict=True) if each.name not in _OPTIONS]
         expected = self._expected(value_of(node))
-        return _conformed(TRANSLATIONS[node.target](expected, *args), expected)
+        results = TRANSLATIONS[node.target](expected, *args)
+        if not isinstance(expected, list):
+            return _conformed(results, expected)
+        if not isinstance(results, tuple | list) or len(results) != len(expected):
+            raise Error(f"its translation does not give {len(expected)} results", "unsupported")
+        read = {user.args[1] if user.target is operator.getitem else None for user in node.users}
+        return [_conformed(results[at], each) if read & {at, None} else None for at, each in enumerate(expected)]
 
     def _function(self, module: GraphModule) -> Any:
         """A branch or a loop body, as a function of traced values."""
@@ -121,21 +137,25 @@ class Translation:
                 elif node.op == "call_function" and not is_ignored(node):
                     if reason := obstacle(node):
                         raise Error(f"{node.target} is inside it, and {reason}", "unsupported")
+                    if number_check(node):
+                        raise Error(f"{node.target} is inside it, with a number that may not fit", "unsupported")
                     values[node] = self._call(node, *map_arg((node.args, node.kwargs), values.__getitem__))
             return map_arg(module.graph.output_node().args[0], values.__getitem__)
 
         return function
 
 
-def _zeros(expected: Any) -> Any:
-    return [_zeros(each) for each in expected] if isinstance(expected, list) else expected and filled(expected, 0)
+def _stand_in(expected: Any) -> Any:
+    return [_stand_in(each) for each in expected] if isinstance(expected, list) else expected and filled(expected, 0)
 
 
 def _conformed(value: Any, expected: Any) -> Any:
     """`value` with the dtype and shape that PyTorch gives it."""
     if isinstance(expected, list):
         return [_conformed(*pair) for pair in zip(value, expected, strict=True)]
-    if expected is None or value is None:
-        return _zeros(expected)
+    if expected is None:
+        return None
+    if value is None:
+        raise Error("its translation gives no value for a result that is used", "unsupported")
     value = cast(value, expected.dtype)
     return value if repr(value.shape) == repr(expected.shape) else apply("broadcast_to", value, expected.shape)

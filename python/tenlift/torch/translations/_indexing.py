@@ -6,7 +6,7 @@ from typing import Any
 import tenlift as tl
 
 from .._table import Result, aten, translates
-from ._support import at_least_vector, cast, filled, is_constant, ops, refuse, reshaped, scaled, widened
+from ._support import at_least_vector, cast, filled, is_constant, ops, refuse, require_shape, reshaped, scaled, widened
 
 _REDUCTIONS = {None: "replace", "add": "add", "sum": "add", "multiply": "multiply", "prod": "multiply"}
 _REDUCTIONS |= {"amax": "max", "amin": "min", "mean": "mean"}
@@ -50,7 +50,8 @@ def _along(result: Result, x: Any, axis: int, indices: Any, updates: Any, reduce
     shape = list(x.shape)
     shape[axis] = indices.shape[0]
     updates = cast(updates, result.dtype)
-    updates = reshaped(updates, shape) if updates.ndim else tl.broadcast_to(updates, shape)
+    updates = at_least_vector(updates)
+    require_shape(updates, shape)
     return reshaped(tl.scatter(x, indices, updates, axis, 0, reduce), result.shape)
 
 
@@ -142,8 +143,10 @@ def index_put(result: Result, x: Any, indices: list[Any], values: Any, accumulat
 
 @translates(aten.masked_scatter.default)
 def masked_scatter(result: Result, x: Any, mask: Any, source: Any) -> Any:
-    if is_constant(source.size, 0) or is_constant(x.size, 0):
+    if is_constant(x.size, 0):
         return x
+    if is_constant(source.size, 0):
+        refuse("its source is empty, which is an error if the mask selects anything")
     mask = tl.broadcast_to(mask, result.shape)
     positions = tl.reshape(tl.cumulative_sum(tl.reshape(mask, [mask.size]), 0, True), result.shape)
     return tl.where(mask, tl.gather(tl.reshape(source, [source.size]), tl.where(mask, positions, 0), 0), x)

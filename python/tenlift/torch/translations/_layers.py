@@ -6,7 +6,10 @@ from typing import Any
 import tenlift as tl
 
 from .._table import Result, aten, translates
-from ._support import cast, filled, is_constant, is_float, ops, pulled_back, refuse, reshaped, scaled, wide, widened
+from ._support import HALVES, cast, filled, is_constant, is_float, ops, pulled_back, refuse, reshaped, scaled, widened
+
+# Eager multiplies a batch of matrices in a plain loop if each takes fewer products than this.
+_LEAST_BATCHED_BLAS = 400
 
 
 @translates(*ops("mm bmm mv dot vdot"))
@@ -16,12 +19,21 @@ def matmul(_: Result, a: Any, b: Any) -> Any:
 
 @translates(*ops("addmm baddbmm addmv"))
 def add_matmul(result: Result, bias: Any, a: Any, b: Any, beta: Any, alpha: Any) -> Any:
-    def times(x: Any, factor: Any) -> Any:
-        return x if is_constant(factor, 1) else x * cast(factor, wide(result.dtype))
+    """A `beta` of zero hides even a NaN in the bias. Where eager calls BLAS, `alpha` does so in the product."""
 
-    product = times(tl.matmul(widened(a), widened(b)), alpha)
-    # With a `beta` of zero, not even a NaN in the bias counts.
-    return product if is_constant(beta, 0) else product + times(widened(bias), beta)
+    def times(x: Any, factor: Any, zero_hides: Any) -> Any:
+        if is_constant(factor, 1):
+            return x
+        product = x * cast(factor, x._dtype)
+        if isinstance(factor, int | float) and factor != 0:
+            return product
+        return tl.where(tl.logical_not(cast(factor, "bool")) & cast(zero_hides, "bool"), 0, product)
+
+    uses_blas = result.dtype not in HALVES
+    if uses_blas and a.ndim == 3:
+        uses_blas = cast(math.prod([*a.shape[1:], b.shape[2]]), "i64") >= _LEAST_BATCHED_BLAS
+    product = times(tl.matmul(widened(a), widened(b)), alpha, uses_blas)
+    return product if is_constant(beta, 0) else product + times(widened(bias), beta, True)
 
 
 @translates(aten.linalg_matrix_exp.default)
@@ -70,9 +82,18 @@ def _register_pools(count: int) -> None:
 
     @translates(*ops(f"avg_pool{count}d"))
     def avg_pool(_: Any, x: Any, window: Any, stride: Any, padding: Any, *options: Any) -> Any:
-        # The mean of integers is truncated by the cast back.
-        x = x if is_float(x._dtype) else cast(x, "f64")
-        return tl.avg_pool(x, _each(window, count), stride or None, _each(padding, count), 1, *options)
+        ceil_mode, count_padding, divisor = options
+
+        def pool(x: Any, divisor: Any) -> Any:
+            geometry = _each(window, count), stride or None, _each(padding, count)
+            return tl.avg_pool(x, *geometry, 1, ceil_mode, count_padding, divisor)
+
+        if is_float(x._dtype):
+            return pool(x, divisor)
+        # An `f64` cannot hold every `i64`, but it can the sums of their high and low halves.
+        x, ones = cast(x, "i64"), filled(Result("f64", x.shape), 1)
+        high, low = (cast(pool(cast(half, "f64"), 1), "i64") for half in (x >> 32, x & 0xFFFFFFFF))
+        return tl.trunc_divide((high << 32) + low, cast(tl.round(pool(ones, 1) / pool(ones, divisor)), "i64"))
 
     @translates(*ops(f"avg_pool{count}d_backward"))
     def avg_pool_backward(_: Result, gradient: Any, x: Any, *options: Any) -> Any:

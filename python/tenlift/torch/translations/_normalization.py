@@ -7,7 +7,7 @@ from typing import Any
 import tenlift as tl
 
 from .._table import Result, aten, translates
-from ._support import ops, reshaped, widened
+from ._support import filled, is_constant, ops, refuse, reshaped, widened
 
 
 def _statistics(results: list[Result], x: Any, axes: Any, epsilon: float) -> list[Any]:
@@ -74,7 +74,11 @@ def batch_norm(results: list[Result], x: Any, weight: Any, bias: Any, *rest: Any
     """After the result and the statistics come the new running statistics, for the op that has them."""
     *running, training, momentum, epsilon = rest
     if not training:
-        return [tl.batch_norm(x, running[0], running[1], weight, bias, epsilon), None, None, *running][: len(results)]
+        # There are no statistics of the batch, so those results are empty.
+        unused = [filled(each, 0) if is_constant(math.prod(each.shape), 0) else None for each in results[1:3]]
+        return [tl.batch_norm(x, running[0], running[1], weight, bias, epsilon), *unused, *running][: len(results)]
+    if len(results) == 3 and any(each is not None for each in running):
+        refuse("it updates its running statistics in place")
     mean, variance = tl.moments(x, [0, *range(2, x.ndim)])
     outputs = [tl.batch_norm(x, mean, variance, weight, bias, epsilon), mean, tl.rsqrt(variance + epsilon)]
     if len(results) > len(outputs):

@@ -2,16 +2,20 @@
 
 from typing import Any
 
+import numpy as np
+import torch
+
 import tenlift as tl
 
+from ..._dtypes import from_name
 from ..._registry import apply
-from .._table import Result, aten, prims, translates
-from ._support import HALVES, cast, is_constant, is_float, operand, ops, scaled, wide
+from .._table import DTYPES, Result, aten, prims, translates
+from ._support import HALVES, cast, is_constant, is_float, is_number, operand, ops, scaled, wide, widened
 
 _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma erf erfc exp exp2 expm1 floor fmax fmin hardsigmoid
     hardswish hypot lgamma log log10 log1p log2 logaddexp maximum minimum mish reciprocal relu round rsqrt sigmoid sign
-    silu sin sinh sqrt tan tanh trunc floor_divide floor_divide.Scalar pow.Tensor_Tensor pow.Scalar
+    silu sin sinh sqrt tan tanh trunc pow.Tensor_Tensor pow.Scalar
     xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other lerp.Scalar lerp.Tensor
 """
 _TENSOR_OR_SCALAR = "bitwise_and bitwise_or bitwise_xor copysign fmod remainder"
@@ -24,13 +28,12 @@ _PROMOTING |= {
     "bitwise_not": "bitwise_invert",
     "remainder.Scalar_Tensor": "remainder",
 }
-_PROMOTING |= {"clamp": "clip", "clamp.Tensor": "clip", "_prelu_kernel": "prelu"}
+_PROMOTING |= {"clamp.Tensor": "clip", "_prelu_kernel": "prelu"}
 for _side in ("left", "right"):
     _shift = f"bitwise_{_side}_shift"
     _names = [f"{_shift}.{it}" for it in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")]
     _PROMOTING |= dict.fromkeys([*_names, f"__{_side[0]}shift__.Tensor", f"__{_side[0]}shift__.Scalar"], _shift)
-for _name, _own in (("clamp_min", "maximum"), ("clamp_max", "minimum")):
-    _PROMOTING |= {_name: _own, f"{_name}.Tensor": _own}
+_PROMOTING |= {"clamp_min.Tensor": "maximum", "clamp_max.Tensor": "minimum"}
 
 # Ops whose result's dtype says nothing of their operands', and ops whose further arguments are attributes.
 _COMPARISONS = {
@@ -41,8 +44,7 @@ _COMPARISONS = {
     "gt": "greater",
     "ge": "greater_equal",
 }
-_VERBATIM = {f"{name}.{overload}": own for name, own in _COMPARISONS.items() for overload in ("Tensor", "Scalar")}
-_VERBATIM |= {name: name for name in ("isnan", "isinf", "signbit")}
+_VERBATIM = {name: name for name in ("isnan", "isinf", "signbit")}
 _VERBATIM |= {f"logical_{name}": f"logical_{name}" for name in ("and", "or", "xor", "not")}
 _VERBATIM |= {name: name for name in ["gelu", "leaky_relu", "elu", "softplus", "glu", "hardshrink", "softshrink"]}
 
@@ -55,6 +57,18 @@ def _verbatim(name: str) -> Any:
     return lambda _, *arguments: apply(name, *arguments)
 
 
+def _comparison(name: str) -> Any:
+    def compare(_: Result, x: Any, y: Any) -> Any:
+        is_float_number = isinstance(y, float) or (is_number(y) and isinstance(y, tl.Tracer) and is_float(y._dtype))
+        if is_float_number and not is_float(x._dtype):
+            x = cast(x, DTYPES[torch.get_default_dtype()])
+        return apply(name, x, y)
+
+    return compare
+
+
+for _name, _own in _COMPARISONS.items():
+    translates(*ops(f"{_name}.Tensor {_name}.Scalar"))(_comparison(_own))
 for _name, _own in _PROMOTING.items():
     translates(*ops(_name))(_promoting(_own))
 for _name, _own in _VERBATIM.items():
@@ -84,8 +98,8 @@ def subtract_from(result: Result, x: Any, y: Any, alpha: Any) -> Any:
 
 
 def _factors(result: Result, x: Any, y: Any) -> tuple[Any, Any]:
-    """A tensor with no axes that scales a half keeps its precision, as a number does."""
-    is_scale = result.dtype in HALVES and isinstance(y, tl.Tracer) and y.ndim == 0 and y._dtype != result.dtype
+    """A number, or a tensor with no axes, that scales a half keeps its precision."""
+    is_scale = result.dtype in HALVES and (is_number(y) or (y.ndim == 0 and y._dtype != result.dtype))
     dtype = "f32" if is_scale else result.dtype
     return cast(cast(x, result.dtype), dtype), operand(y, dtype)
 
@@ -99,6 +113,11 @@ def multiply(result: Result, x: Any, y: Any) -> Any:
 def divide(result: Result, x: Any, y: Any, rounding: str | None = None) -> Any:
     name = {None: "divide", "floor": "floor_divide", "trunc": "trunc_divide"}[rounding]
     return apply(name, *_factors(result, x, y))
+
+
+@translates(*ops("floor_divide floor_divide.Scalar"))
+def floor_divide(result: Result, x: Any, y: Any) -> Any:
+    return divide(result, x, y, "floor")
 
 
 @translates(aten.pow.Tensor_Scalar)
@@ -117,9 +136,24 @@ def masked_fill(result: Result, x: Any, mask: Any, value: Any) -> Any:
     return where(result, mask, value, x)
 
 
-@translates(aten.hardtanh.default)
-def hardtanh(result: Result, x: Any, low: Any, high: Any) -> Any:
-    return tl.clip(x, cast(low, result.dtype), cast(high, result.dtype))
+def _bound(number: Any, dtype: str) -> Any:
+    """A bound as `dtype`. One beyond the range of an integer dtype limits nothing, so it must not wrap."""
+    if number is None or is_float(dtype) or dtype == "bool":
+        return None if number is None else cast(number, dtype)
+    limits = np.iinfo(from_name(dtype))
+    if isinstance(number, int | float):
+        return cast(int(min(max(number, limits.min), limits.max)), dtype)
+    return cast(tl.clip(cast(number, "i64"), limits.min, min(limits.max, 2**63 - 1)), dtype)
+
+
+@translates(*ops("clamp clamp_min hardtanh"))
+def clamp(result: Result, x: Any, low: Any, high: Any = None) -> Any:
+    return tl.clip(cast(x, result.dtype), _bound(low, result.dtype), _bound(high, result.dtype))
+
+
+@translates(aten.clamp_max.default)
+def clamp_max(result: Result, x: Any, high: Any) -> Any:
+    return clamp(result, x, None, high)
 
 
 @translates(aten.round.decimals)
@@ -132,7 +166,7 @@ def round_to(result: Result, x: Any, decimals: int) -> Any:
 
 @translates(aten.threshold_backward.default)
 def threshold_backward(_: Result, gradient: Any, x: Any, threshold: Any) -> Any:
-    return tl.where(x <= threshold, 0, gradient)
+    return tl.where(widened(x) <= threshold, 0, gradient)
 
 
 @translates(*ops("_to_copy clone lift_fresh_copy lift_fresh alias alias_copy detach detach_copy"))

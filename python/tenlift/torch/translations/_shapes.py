@@ -1,6 +1,7 @@
 """Views, and ops that only move elements. Sizes come from the traced result, where PyTorch has simplified them."""
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import tenlift as tl
 
 from .._sizes import greatest, known, least
 from .._table import Result, aten, prims, translates
-from ._support import cast, is_constant, ops, pulled_back, reshaped
+from ._support import cast, is_constant, ops, pulled_back, refuse, require_shape, reshaped
 
 
 def _views(names: str) -> list[Any]:
@@ -50,12 +51,20 @@ def transpose(_: Result, x: Any, first: int = 0, second: int = -1) -> Any:
     return tl.permute_dims(x, axes)
 
 
+def _index(index: Any, size: Any) -> Any:
+    """An index from the start of an axis. A negative one counts from the end."""
+    return index + size if known(lambda: index < 0) else index + least(greatest(-index, 0), 1) * size
+
+
+def _position(bound: Any, size: Any) -> Any:
+    """Where a bound of a slice falls on an axis."""
+    return least(greatest(_index(bound, size), 0), size)
+
+
 def _lattice(x: Any, axis: int, start: Any, step: Any) -> tuple[list[Any], list[Any]]:
     """The starts and steps of a slice of one axis."""
-    size, starts, steps = x.shape[axis], [0] * x.ndim, [1] * x.ndim
-    start = 0 if start is None else start
-    start = start + size if known(lambda: start < 0) else start + least(greatest(-start, 0), 1) * size
-    starts[axis], steps[axis] = least(greatest(start, 0), size), step
+    starts, steps = [0] * x.ndim, [1] * x.ndim
+    starts[axis], steps[axis] = _position(0 if start is None else start, x.shape[axis]), step
     return starts, steps
 
 
@@ -70,6 +79,10 @@ def slice_(result: Result, x: Any, axis: int, start: Any, stop: Any, step: Any) 
 @translates(aten.slice_scatter.default)
 def slice_scatter(result: Result, x: Any, update: Any, axis: int, start: Any, stop: Any, step: Any) -> Any:
     starts, steps = _lattice(x, axis, start, step)
+    shape = list(x.shape)
+    end = shape[axis] if stop is None or is_constant(stop, sys.maxsize) else _position(stop, shape[axis])
+    shape[axis] = (greatest(end - starts[axis], 0) + step - 1) // step
+    require_shape(update, shape)
     if isinstance(step, tl.Size):
         return tl.scatter(x, tl.iota(update.shape[axis]) * step + starts[axis], cast(update, result.dtype), axis)
     return tl.update_slice(x, cast(update, result.dtype), starts, steps)
@@ -77,12 +90,16 @@ def slice_scatter(result: Result, x: Any, update: Any, axis: int, start: Any, st
 
 @translates(*_views("select.int"))
 def select(_: Result, x: Any, axis: int, index: Any) -> Any:
-    return tl.select(x, axis, index)
+    return tl.select(x, axis, index if isinstance(index, int) else _index(index, x.shape[axis]))
 
 
 @translates(aten.select_scatter.default)
 def select_scatter(result: Result, x: Any, update: Any, axis: int, index: Any) -> Any:
-    return slice_scatter(result, x, tl.expand_dims(update, axis), axis, index, None, 1)
+    size = x.shape[axis]
+    if known(lambda: index >= size) or known(lambda: index < -size):
+        refuse(f"the index {index} is out of range")
+    index = _index(index, size)
+    return slice_scatter(result, x, tl.expand_dims(update, axis), axis, index, index + 1, 1)
 
 
 @translates(*_views("split.Tensor split_with_sizes"), *ops("unsafe_split.Tensor unsafe_split_with_sizes"))
@@ -105,6 +122,7 @@ def diagonal(_: Result, x: Any, offset: int, first: int, second: int) -> Any:
 @translates(aten.diagonal_scatter.default)
 def diagonal_scatter(result: Result, x: Any, update: Any, offset: int, first: int, second: int) -> Any:
     positions = tl.diagonal(tl.reshape(tl.iota(x.size), x.shape), offset, first, second)
+    require_shape(update, positions.shape)
     return tl.reshape(tl.scatter(tl.flatten(x), positions, cast(update, result.dtype), 0), x.shape)
 
 

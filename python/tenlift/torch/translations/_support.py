@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import tenlift as tl
 
 from ..._tracing import current
+from .._sizes import known
 from .._table import Result, aten
 
 HALVES = ("f16", "bf16")
@@ -39,9 +40,14 @@ def cast(x: Any, dtype: str) -> Any:
     return x if x._dtype == dtype and not x._value.weak else tl.astype(x, dtype)
 
 
+def is_number(x: Any) -> bool:
+    """Whether `x` was a Python number in the traced code, whether its value is known or symbolic."""
+    return not isinstance(x, tl.Tracer) or x._value.weak
+
+
 def operand(x: Any, dtype: str) -> Any:
     """A tensor as `dtype`. A number, or `None`, stays as it is."""
-    return cast(x, dtype) if isinstance(x, tl.Tracer) and not x._value.weak else x
+    return x if is_number(x) else cast(x, dtype)
 
 
 def widened(x: Any) -> Any:
@@ -64,6 +70,19 @@ def filled(result: Result, value: Any) -> Any:
 
 def reshaped(x: Any, shape: Sequence[Any]) -> Any:
     return x if repr(x.shape) == repr(tuple(shape)) else tl.reshape(x, shape)
+
+
+def _differ(a: Any, b: Any) -> bool:
+    return known(lambda: a != b)
+
+
+def require_shape(x: Any, shape: Sequence[Any]) -> None:
+    """Checks the shape of an operand, where tracing does not. If it is certainly wrong, eager gives the error."""
+    if x.ndim != len(shape) or any(map(_differ, x.shape, shape)):
+        refuse(f"an operand has the shape {list(x.shape)}, not {list(shape)}")
+    for size, wanted in zip(x.shape, shape, strict=True):
+        if repr(size) != repr(wanted):
+            x._trace.require_equal(size, wanted)
 
 
 def at_least_vector(x: Any) -> Any:

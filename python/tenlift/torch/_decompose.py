@@ -1,0 +1,72 @@
+"""PyTorch's decompositions, mended where they differ from eager."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from ._checks import guard_numbers, objection
+from ._random import draws, dropout
+from ._table import TRANSLATIONS, aten
+
+# Ops outside the stock table for Core ATen whose decompositions are sound and end in ops that are translated.
+_ALSO_DECOMPOSED = """
+    _batch_norm_no_update _batch_norm_with_update_functional _euclidean_dist _fused_rms_norm_backward bucketize dist
+    grid_sampler_2d index_reduce ldexp log_sigmoid_forward max_unpool2d max_unpool3d nansum pixel_shuffle
+    pixel_unshuffle special_ndtr take trace upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+    upsample_trilinear3d upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d diag_embed
+"""
+
+
+def _unless_rejected(op: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
+    """The decomposition `rule`, but a call that eager rejects stays whole, since its parts might all be accepted."""
+
+    def decompose(*args: Any, **keywords: Any) -> Any:
+        guard_numbers(op, (args, keywords))
+        return NotImplemented if objection(op, (args, keywords)) else rule(*args, **keywords)
+
+    return decompose
+
+
+def _linspace(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch's decomposition finds integers by way of `f32`, and so may be one short of eager, which uses `f64`."""
+
+    def decompose(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **options: Any) -> Any:
+        if dtype is None or dtype.is_floating_point or dtype.is_complex:
+            return rule(start, end, steps, dtype=dtype, **options)
+        ends = (each.long().double() if torch.is_tensor(each) else torch.sym_int(each) for each in (start, end))
+        return rule(*ends, steps, dtype=torch.float64, **options).to(dtype)
+
+    return decompose
+
+
+def _index_fill(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Eager counts a negative index from the end, and PyTorch's decomposition does not."""
+
+    def decompose(x: torch.Tensor, axis: int, indices: torch.Tensor, value: Any) -> Any:
+        return rule(x, axis, torch.where(indices < 0, indices + (x.size(axis) if x.dim() else 1), indices), value)
+
+    return decompose
+
+
+@functools.cache
+def _rules() -> dict[Any, Callable[..., Any]]:
+    further = get_decompositions([getattr(aten, name) for name in _ALSO_DECOMPOSED.split() if hasattr(aten, name)])
+    stock = {**core_aten_decompositions(), **further}
+    stock |= {op: _linspace(rule) for op, rule in stock.items() if str(op).startswith("aten.linspace.")}
+    stock |= {op: _index_fill(stock[op]) for op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)}
+    kept = {op: _unless_rejected(op, rule) for op, rule in stock.items() if not draws(op)}
+    return {**kept, aten.native_dropout.default: dropout}
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """The decompositions of the ops that have no translation. Random ops stay whole, to match eager."""
+    return {op: rule for op, rule in _rules().items() if op not in TRANSLATIONS}
+
+
+def is_decomposed(op: Any) -> bool:
+    """Whether a call of `op` reaches a graph only if it is translated, or if eager rejects it."""
+    return op in _rules()

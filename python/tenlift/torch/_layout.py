@@ -1,0 +1,93 @@
+"""Where a tensor's elements lie in its storage.
+
+A program writes dense tensors. PyTorch may have traced a result with gaps between its rows or with an offset, and
+`as_strided` can tell the difference, so such a result is copied into place.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ._sizes import hint
+
+# Ops that address the storage of their first operand, and so may read what lies between and around its elements.
+READS_STORAGE = {"as_strided", "as_strided_copy", "as_strided_scatter", "resize", "resize_as"}
+# Ops whose result is a copy of the whole storage of their first operand, with the same strides and offset.
+COPIES_STORAGE = {"slice_scatter", "select_scatter", "diagonal_scatter", "copy"}
+
+
+def stride_order(tensor: torch.Tensor) -> list[int]:
+    """The axes from the outermost in memory to the innermost. Those of size 1 keep their places."""
+    real = [axis for axis in range(tensor.dim()) if hint(tensor.size(axis)) > 1]
+    ordered = iter(sorted(real, key=lambda axis: -hint(tensor.stride(axis))))
+    return [next(ordered) if axis in real else axis for axis in range(tensor.dim())]
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return statically_known_true(a == b)
+
+
+def is_dense(tensor: torch.Tensor, equal: Callable[[Any, Any], bool] = _equal) -> bool:
+    """Whether a tensor's elements fill the start of its storage, each once, whatever its symbolic sizes are."""
+    expected = 1
+    for axis in reversed(stride_order(tensor)):
+        size = tensor.size(axis)
+        if not equal(size, 1) and not equal(tensor.stride(axis), expected):
+            return False
+        expected *= size
+    return equal(tensor.storage_offset(), 0)
+
+
+def has_gaps(tensor: torch.Tensor) -> bool:
+    """Whether a tensor was other than dense at the sizes that it was traced with."""
+    return not is_dense(tensor, lambda a, b: hint(a) == hint(b))
+
+
+def fills_storage(tensor: torch.Tensor) -> bool:
+    """Whether a tensor's storage holds its elements and nothing else."""
+    return is_dense(tensor) and _equal(tensor.untyped_storage().nbytes(), tensor.numel() * tensor.element_size())
+
+
+def laid_out(dense: torch.Tensor, strides: Sequence[int], offset: int) -> torch.Tensor:
+    """The elements of `dense` at these strides, with zeros between them. Strides that overlap cannot hold them."""
+    moves = any(size > 1 and old != new for size, old, new in zip(dense.shape, dense.stride(), strides, strict=True))
+    if dense.numel() == 0 or not (moves or offset):
+        return dense.as_strided(dense.shape, strides, offset)
+    span = 1
+    for stride, size in sorted(zip(strides, dense.shape, strict=True)):
+        if size > 1 and stride < span:
+            return dense
+        span += stride * (size - 1)
+    return dense.new_zeros(offset + span).as_strided(dense.shape, strides, offset).copy_(dense)
+
+
+def keep_storages(module: GraphModule) -> None:
+    """Makes in-place ops in Dynamo's graph keep the layout of each tensor that `as_strided` reads.
+
+    AOTAutograd replaces `x.mul_(2)` with the dense `x * 2`, in which the strides of an `x` with gaps mean other
+    elements. A write through a view becomes a scatter, which keeps the whole storage, so `x` gives way to a view of it.
+    """
+
+    def storage(node: Any) -> torch.UntypedStorage | None:
+        value = node.meta.get("example_value") if isinstance(node, Node) else None
+        is_plain = isinstance(value, torch._subclasses.FakeTensor) and value.layout == torch.strided
+        return value.untyped_storage() if is_plain else None  # type: ignore[union-attr]
+
+    graph = module.graph
+    readers = [node for node in graph.nodes if any(name in str(node.target) for name in READS_STORAGE) and node.args]
+    read = {storage(node.args[0]) for node in readers} - {None}
+    for node in list(graph.nodes) if read else []:
+        if storage(node) not in read:
+            continue
+        # This is the first node with that storage, so the others are views of it.
+        read.remove(storage(node))
+        value, users = node.meta["example_value"], sorted(user for user in node.users if user.op != "output")
+        if users and value._version and not fills_storage(value):
+            with graph.inserting_before(users[0]):
+                view = graph.call_method("select", (graph.call_method("unsqueeze", (node, 0)), 0, 0))
+            for user in users:
+                user.replace_input_with(node, view)
+            module.recompile()
