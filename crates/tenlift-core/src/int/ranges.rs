@@ -13,6 +13,8 @@ use super::{Atom, Int, IntParts, Operation, Term, Var};
 
 /// The steps that one proof may take. Proofs that succeed take a few for each variable.
 const FUEL: u32 = 200;
+/// The candidates that are looked at in one minimum or maximum.
+const MOST_CANDIDATES: usize = 32;
 
 /// The ranges of the variables in scope. Every answer holds wherever all of them are in range.
 #[derive(Clone, Debug, Default)]
@@ -59,8 +61,14 @@ impl Ranges {
         if value.offset >= 0 && value.terms().iter().all(evident) {
             return true;
         }
-        let atoms = value.terms().iter().flat_map(|term| &term.factors);
-        let Some(atom) = atoms.max_by_key(|atom| self.depth(atom)) else { return false };
+        // Splitting a size into cases that must all hold loses nothing, so that goes before choosing one case.
+        let order = |&(term, atom): &(&Term, &Atom)| {
+            let (variable, nesting) = self.depth(atom);
+            let splits = if term.coefficient > 0 { Operation::Min } else { Operation::Max };
+            (variable, variable == 0 && matches!(atom, Atom::Apply(operation, ..) if *operation == splits), nesting)
+        };
+        let atoms = value.terms().iter().flat_map(|term| term.factors.iter().map(move |atom| (term, atom)));
+        let Some((_, atom)) = atoms.max_by_key(order) else { return false };
         if fuel.replace(fuel.get().saturating_sub(1)) == 0 || matches!(atom, Atom::Symbol(_)) {
             return false;
         }
@@ -112,7 +120,9 @@ impl Ranges {
     pub fn simplify(&self, value: &Int) -> Int {
         let simpler = value.map_factors(&mut |atom| match atom {
             Atom::Symbol(_) | Atom::Data(_) => None,
-            Atom::Var(var) => self.of(*var).filter(|(first, last)| first == last).map(|(only, _)| only.clone()),
+            Atom::Var(var) => {
+                self.of(*var).filter(|(first, last)| first == last && !first.reads_data()).map(|(only, _)| only.clone())
+            }
             Atom::Apply(operation, a, b) => {
                 let (a, b) = (self.simplify(a), self.simplify(b));
                 let new = match operation {
@@ -126,6 +136,15 @@ impl Ranges {
     }
 
     pub(super) fn extreme(&self, operation: Operation, a: &Int, b: &Int) -> Int {
+        let plain = self.extreme_of_two(operation, a, b);
+        // Each slice of a slice would otherwise hold the size before it twice. But `n - min(k, n)` stays as it is for a
+        // plain `n`, so that the pieces of an axis visibly add up to it.
+        let least_saving = if plain == *a || plain == *b { 2 } else { 1 };
+        let flat = self.flattened(operation, [a, b]).filter(|flat| atoms(flat) + least_saving <= atoms(&plain));
+        flat.unwrap_or(plain)
+    }
+
+    fn extreme_of_two(&self, operation: Operation, a: &Int, b: &Int) -> Int {
         let (least, greatest) = if self.at_most(a, b) {
             (a, b)
         } else if self.at_most(b, a) {
@@ -134,6 +153,41 @@ impl Ranges {
             return Atom::Apply(operation, a.max(b).clone(), a.min(b).clone()).into();
         };
         if operation == Operation::Min { least.clone() } else { greatest.clone() }
+    }
+
+    /// The extreme of two sizes, as that of the candidates inside them that can win: `max(max(n - 1, 0) - 1, 0)` is the
+    /// greatest of `n - 2`, `-1` and `0`. `None` if they hold no candidates, or too many.
+    fn flattened(&self, operation: Operation, sizes: [&Int; 2]) -> Option<Int> {
+        let opened = |size: &Int| {
+            let choices = size.terms().iter().filter_map(|term| match &term.factors[..] {
+                [atom @ Atom::Apply(inner @ (Operation::Min | Operation::Max), a, b)]
+                    if (*inner == operation) == (term.coefficient > 0) =>
+                {
+                    Some((self.depth(atom), term, [a, b]))
+                }
+                _ => None,
+            });
+            let (_, term, both) = choices.max_by_key(|(depth, ..)| *depth)?;
+            Some(both.map(|choice| size - Int::from(term.clone()) + choice * term.coefficient))
+        };
+        if !sizes.iter().all(|size| size.is_size()) || sizes.iter().all(|size| opened(size).is_none()) {
+            return None;
+        }
+        let beats =
+            |a: &Int, b: &Int| if operation == Operation::Min { self.at_most(a, b) } else { self.at_most(b, a) };
+        let (mut pending, mut candidates) = (sizes.map(Int::clone).to_vec(), Vec::<Int>::new());
+        for _ in 0..MOST_CANDIDATES {
+            let Some(size) = pending.pop() else {
+                return candidates.into_iter().reduce(|a, b| self.extreme_of_two(operation, &a, &b));
+            };
+            if let Some(both) = opened(&size) {
+                pending.extend(both);
+            } else if !candidates.iter().any(|other| beats(other, &size)) {
+                candidates.retain(|other| !beats(&size, other));
+                candidates.push(size);
+            }
+        }
+        None
     }
 
     /// Divides as one does a number of several digits: those below a factor of the divisor cannot carry.
@@ -171,6 +225,12 @@ impl Ranges {
         }
         Int::apply(operation, a, divisor)
     }
+}
+
+fn atoms(value: &Int) -> usize {
+    let mut count = 0;
+    value.visit(|_| count += 1);
+    count
 }
 
 /// Puts digits back together: `a // d * d + a % d` is `a`, and `a // d % n * d + a % d` is `a % (d * n)`.

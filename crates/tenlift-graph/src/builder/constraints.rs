@@ -1,5 +1,7 @@
 //! What ops need of sizes. Each need is proved, refuted, or left as a check at the call.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use tenlift_core::int::Ranges;
 use tenlift_core::{Int, IntParts, Result, Symbol, bail, ensure};
 
@@ -17,6 +19,9 @@ fn complexity(size: &Int) -> (usize, usize) {
 fn provably_less(a: &Int, b: &Int) -> bool {
     Ranges::default().at_most(&(a + 1), b)
 }
+
+/// The longest name of a broadcast size that spells its members out.
+const LONGEST_NAME: usize = 200;
 
 impl Builder {
     /// Requires two sizes to be equal, and returns the simpler.
@@ -75,7 +80,12 @@ impl Builder {
                 first.clone()
             }
             _ => {
-                let symbol = Symbol::new(&members.iter().map(Int::to_string).collect::<Vec<_>>().join("|"));
+                let mut name = members.iter().map(Int::to_string).collect::<Vec<_>>().join("|");
+                // A member may hold an earlier such name, so they could double in length at every op.
+                if name.len() > LONGEST_NAME {
+                    name = format!("sizes|{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(&name));
+                }
+                let symbol = Symbol::new(&name);
                 state.broadcasts.entry(symbol.clone()).or_insert_with(|| {
                     state.graph.sizes.broadcasts.push((symbol.clone(), members));
                     state.graph.sizes.broadcasts.len() - 1

@@ -16,7 +16,7 @@ use crate::file::order;
 use crate::import::Node;
 
 /// No axis is this long.
-const FAR: i64 = MAX_TENSOR_BYTES as i64;
+pub const FAR: i64 = MAX_TENSOR_BYTES as i64;
 
 /// The longest text of a size that stays symbolic. A size that covers two meanings repeats the one that it comes from,
 /// so a chain of them grows exponentially.
@@ -50,10 +50,7 @@ pub fn slice(n: &Node) -> Result<Value> {
             // Exporters write "to the end" as the greatest integer of either width.
             let end = if ends[position].is(i32::MAX.into()) { size.clone() } else { end };
             let first = start.minimum(size);
-            // Both spans give the same size. With the second, the pieces of an axis visibly add up to it. The first has `size`
-            // in it only once, which keeps a slice of a slice of a slice short.
-            let sliced = size.any(&mut |atom| matches!(atom, Atom::Apply(Operation::Min | Operation::Max, ..)));
-            (first.clone(), if sliced { end.minimum(size) - start } else { end.maximum(0).minimum(size) - first })
+            (first.clone(), end.maximum(0).minimum(size) - first)
         } else {
             let first = start.minimum(size - 1);
             (first.clone(), first - end.maximum(-1))
