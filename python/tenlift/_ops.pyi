@@ -88,8 +88,14 @@ def subtract(x1: Any, x2: Any) -> Any:
     """The difference."""
 def attention(query: Any, key: Any, value: Any, mask: Any = None, scale: float | None = None, causal: _Bool = False) -> Any:
     """`softmax(scale * query @ key^T + mask) @ value` over `[.., heads, length, size]`. A `bool` mask keeps where it is true, `causal` keeps keys up to the query's position, and a row with nothing kept gives 0. `scale` defaults to `1 / sqrt(size)`. Keys and values may have a divisor of the query's heads."""
+def attention_gradient(gradient: Any, query: Any, key: Any, value: Any, output: Any, logsumexp: Any, mask: Any = None, first: Any = None, last: Any = None, count: Any = None, scale: float | None = None) -> Any:
+    """The gradients of `banded_attention` with no `cap`, from that of its output and from both its results."""
+def attention_scores(query: Any, key: Any, mask: Any = None, first: Any = None, last: Any = None, count: Any = None, scale: float | None = None, cap: float | None = None) -> Any:
+    """What `banded_attention` takes the softmax of, with minus infinity for a hidden key. For halves it is `f32`."""
 def attention_with_logsumexp(query: Any, key: Any, value: Any, mask: Any = None, scale: float | None = None, causal: _Bool = False) -> Any:
     """`attention`, and the `logsumexp` of each row of scores, which for halves is `f32`."""
+def banded_attention(query: Any, key: Any, value: Any, mask: Any = None, first: Any = None, last: Any = None, count: Any = None, scale: float | None = None, cap: float | None = None) -> Any:
+    """`attention_with_logsumexp` in which a query sees only the keys that `band_mask` shows, whatever the others and their values hold. The bounds broadcast to `[.., heads]`. With `cap`, scores become `cap * tanh(scores / cap)` before `mask` applies."""
 def contract(a: Any, b: Any, a_labels: int | Sequence[int], b_labels: int | Sequence[int], labels: int | Sequence[int]) -> Any:
     """The sum of products over the labels that the result lacks. Each list labels the axes of one tensor with distinct numbers, and each label is in at least two lists."""
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
@@ -186,6 +192,10 @@ def signbit(x: Any) -> Any:
     """Whether the sign bit is set, as it is for -0.0."""
 def where(condition: Any, x1: Any, x2: Any) -> Any:
     """`x1` where the `bool` condition holds, and `x2` elsewhere."""
+def band_mask(first: Any = None, last: Any = None, count: Any = None, *, rows: int | Size, columns: int | Size) -> Any:
+    """`bool` matrices that are true in row `i` and column `j` if `first <= j - i <= last` and `j < count`. The bounds are integers, and broadcast to the batch of matrices."""
+def masked_matmul(a: Any, b: Any, mask: Any, masks: str = 'terms') -> Any:
+    """With `terms`, `a @ b` without the terms whose element of `a` the mask hides, so that a NaN in those has no effect. With `result`, `a @ b^T` with 0 where the mask is false. What a `band_mask` hides is not computed."""
 def acos(x: Any) -> Any:
     """The inverse cosine."""
 def acosh(x: Any) -> Any:

@@ -90,6 +90,11 @@ static void calls(void) {
   OK(tenlift_context_call_into(context, 1, NULL, 0, &out, 1));
   HOLDS(y[0] == 2 && y[3] == 5);
   FAILS(INPUT, "state_count", tenlift_context_call_into(context, 2, NULL, 0, &out, 1));
+  OK(tenlift_context_prepare_in_place(context, &out, 1, &out, 1));
+  OK(tenlift_context_call_into(context, 0, &out, 1, &out, 1));
+  OK(tenlift_program_call_into(program, &out, 1, &out, 1));
+  HOLDS(y[0] == 4 && y[3] == 7);
+  FAILS(INPUT, "state_count", tenlift_context_call_into(context, 1, &out, 1, &out, 1));
 
   char *text;
   FAILS(PARSE, "unknown stage", tenlift_program_dump(program, "nonsense", &text));

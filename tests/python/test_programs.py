@@ -86,6 +86,17 @@ def test_results_outlive_their_program_and_later_calls():
     assert_array_equal(first, [2] * 4)
 
 
+def test_an_output_may_be_the_array_of_an_input():
+    swap = tl.load(b"graph(%a: f32[N], %b: f32[N]) { %r = flip(%b) %s = add(%a, %b) return %r, %s }")
+    a, b = X.copy(), X * 10
+    swap.run_into([a, b], [a, b])
+    assert_array_equal([a, b], [X[::-1] * 10, X * 11])
+    swap.run_into([b, b], [b, a])
+    assert_array_equal([a, b], [X * 22, X[::-1] * 11])
+    with pytest.raises(tl.Error, match="is not the same array"):
+        swap.run_into([a[::-1], b], [a, b])
+
+
 def test_outputs_go_into_the_caller_s_arrays():
     program, memory = tl.load(TEXT), np.zeros(18, np.float32)
     program.run_into([X, X], [memory[:6], memory[6:12]])

@@ -5,6 +5,7 @@ mod c_library;
 mod calls;
 mod files;
 mod fusion;
+mod growth;
 mod hosting;
 mod layers;
 mod limits;

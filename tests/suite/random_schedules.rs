@@ -115,7 +115,7 @@ fn names(text: &str, keyword: &str) -> Vec<String> {
 fn step(rng: &mut SmallRng, s: &mut Schedule) -> Result<()> {
     let text = s.to_string();
     let all: Vec<_> = names(&text, "for ").iter().map(|name| s.find_loop(name).unwrap()).collect();
-    let locals: Vec<_> = names(&text, "local ").iter().filter_map(|name| s.find_buffer(name).ok()).collect();
+    let locals: Vec<_> = names(&text, " local ").iter().filter_map(|name| s.find_buffer(name).ok()).collect();
     let others = ["x", "y", "a", "b", "c"].into_iter().filter_map(|name| s.find_buffer(name).ok());
     let buffers: Vec<_> = others.chain(locals.iter().copied()).collect();
     let Some(&any) = all.choose(rng) else { return Ok(()) };
@@ -124,10 +124,11 @@ fn step(rng: &mut SmallRng, s: &mut Schedule) -> Result<()> {
     let nest = s.loops(buffer).ok().filter(|nest| !nest.is_empty()).unwrap_or(all.clone());
     let start = rng.random_range(0..nest.len().max(2) - 1);
     let mut band = nest[start..nest.len().min(start + rng.random_range(2..4))].to_vec();
-    let (loops, mut buffers) = (names(&text, "for "), names(&text, "local "));
+    let (loops, mut buffers) = (names(&text, "for "), names(&text, " local "));
     buffers.extend(["a", "b", "c"].map(String::from));
     let (name, total) = (pick(rng, &loops), pick(rng, &buffers));
-    match rng.random_range(0..35) {
+    match rng.random_range(0..36) {
+        35 => s.apply(&format!("specialize({name}, N, {count})")),
         27 => s.apply(&format!("slice({name}, {count}, {})", pick(rng, &["N - 2", "M", "5"]))),
         28 => s.apply(&format!("distribute({name}, {})", count % 3)),
         29 => s.apply(&format!("subtotal({name})")),
@@ -202,7 +203,7 @@ fn accepted_schedules_keep_the_results() {
     }
     println!("{accepted:?}");
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");
-    assert_eq!(accepted.len(), 26, "some primitive was never accepted: {accepted:?}");
+    assert_eq!(accepted.len(), 27, "some primitive was never accepted: {accepted:?}");
 }
 
 fn compare(

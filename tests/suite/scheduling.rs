@@ -99,6 +99,7 @@ fn the_manual_shows_what_each_primitive_does() {
         (double(&["100"]), "slice_head(i, 4)"),
         (double(&["100"]), "slice_tail(i, 4)"),
         (double(&["100"]), "slice(i, 4, 96)"),
+        (double(&["N"]), "specialize(i, N, 2)"),
         (gram(), "pack(y, right, i, k, j)"),
         (first_six(), "split(i, 4); widen(i_inner)"),
         (double(&["N"]), "prefetch(i, x, i + 64)"),
@@ -178,6 +179,7 @@ fn each_primitive_refuses_with_a_reason_and_changes_nothing() {
         (first_six(), "split(i_2, 4); widen(i_2_inner)"),
         (double(&["N"]), "split(i, 8); widen(i_inner)"),
         (horner(), "subtotal(k1)"),
+        (double(&["M", "N"]), "specialize(j, 7, 2)"),
         (double(&["M", "N"]), "prefetch(i, x, i, j)"),
     ] {
         let step = prepare(&mut schedule, steps);

@@ -278,7 +278,8 @@ enum TenliftStatus tenlift_program_call(const struct TenliftProgram *program,
                                         DLManagedTensor **outputs,
                                         size_t output_count);
 
-// Runs a program into the caller's buffers. They must be writable and row-major, and overlap nothing else.
+// Runs a program into the caller's buffers. They must be writable and row-major. One may be the very tensor of an
+// input, which is then updated in place, and must otherwise overlap nothing.
 enum TenliftStatus tenlift_program_call_into(const struct TenliftProgram *program,
                                              const DLTensor *inputs,
                                              size_t input_count,
@@ -303,8 +304,15 @@ enum TenliftStatus tenlift_context_prepare(struct TenliftContext *context,
                                            const DLTensor *largest,
                                            size_t input_count);
 
-// As `tenlift_program_call_into`. The first `state_count` outputs are state that is updated in place: they are also
-// the program's first inputs, and `inputs` holds only the others.
+// As `tenlift_context_prepare`, for calls in which the same outputs as here are also inputs.
+enum TenliftStatus tenlift_context_prepare_in_place(struct TenliftContext *context,
+                                                    const DLTensor *inputs,
+                                                    size_t input_count,
+                                                    const DLTensor *outputs,
+                                                    size_t output_count);
+
+// As `tenlift_program_call_into`. The first `state_count` outputs are state, which an error leaves as it was: they are
+// also the program's first inputs, and `inputs` holds only the others.
 enum TenliftStatus tenlift_context_call_into(struct TenliftContext *context,
                                              size_t state_count,
                                              const DLTensor *inputs,

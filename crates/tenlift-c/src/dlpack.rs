@@ -2,14 +2,11 @@
 
 use dlpack_ffi::{DLDevice, DLDeviceType, DLManagedTensor, DLTensor};
 use smallvec::SmallVec;
-use tenlift::{Result, Tensor, View, ViewMut};
-use tenlift_core::dlpack::{data_type, span, view};
+use tenlift::{Result, Tensor, View};
+use tenlift_core::buffers::Few;
+use tenlift_core::dlpack::{data_type, view};
 
 use crate::pointers::list;
-use crate::status::bad_argument;
-
-/// As many as a call can take without allocating.
-pub(crate) type Few<T> = SmallVec<[T; 32]>;
 
 /// A description of `view`, which borrows its shape and `strides`.
 fn describe(view: &View<'_>, strides: &[i64]) -> DLTensor {
@@ -43,24 +40,6 @@ pub(crate) unsafe fn views<'a>(tensors: *const DLTensor, count: usize, what: &st
     let views = unsafe { list(tensors, count, what)?.iter().map(|tensor| view(tensor)) };
     let place = |position| move |error: tenlift::Error| error.context(format_args!("{what}[{position}]"));
     views.enumerate().map(|(position, view)| view.map_err(place(position))).collect()
-}
-
-/// `outputs` as buffers to be written. Their memory must be writable.
-pub(crate) unsafe fn writable<'a>(outputs: &[View<'a>], inputs: &[View<'_>]) -> Result<Few<ViewMut<'a>>> {
-    let spans: Few<_> = inputs.iter().map(span).chain(outputs.iter().map(span)).collect();
-    let check = |(position, output): (usize, &View<'a>)| {
-        if !output.is_row_major() {
-            return Err(bad_argument(format_args!("output {position} is not dense and row-major")));
-        }
-        let (earlier, own) = (&spans[..inputs.len() + position], &spans[inputs.len() + position]);
-        if let Some(other) = earlier.iter().position(|other| other.start < own.end && own.start < other.end) {
-            let (kind, other) = other.checked_sub(inputs.len()).map_or(("input", other), |other| ("output", other));
-            return Err(bad_argument(format_args!("output {position} overlaps {kind} {other}")));
-        }
-        // SAFETY: it is dense, it overlaps nothing else in the call, and the caller vouches for the rest.
-        Ok(unsafe { ViewMut::from_raw(output.as_ptr().cast_mut(), output.dtype(), output.shape()) })
-    };
-    outputs.iter().enumerate().map(check).collect()
 }
 
 #[repr(C)]

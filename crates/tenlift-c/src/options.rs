@@ -6,9 +6,10 @@ use std::sync::Arc;
 use dlpack_ffi::DLTensor;
 use tenlift::{Error, ErrorKind, Executor, Options, Result};
 
-use crate::dlpack::{Few, described};
+use crate::dlpack::described;
 use crate::pointers::{create, destroy, exclusive, text};
 use crate::status::{TenliftStatus, bad_argument, status};
+use tenlift_core::buffers::Few;
 
 /// How to compile and run. The defaults come from TENLIFT_NUM_THREADS, TENLIFT_ISA, TENLIFT_WINOGRAD and TENLIFT_DUMP.
 pub struct TenliftOptions(pub(crate) Options);

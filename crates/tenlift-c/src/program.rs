@@ -3,9 +3,10 @@
 use std::ffi::{CString, c_char};
 
 use dlpack_ffi::{DLManagedTensor, DLTensor};
-use tenlift::{Context, Format, Options, Program, Stage};
+use tenlift::{Context, Format, Input, Options, Program, Stage};
+use tenlift_core::buffers::untangle;
 
-use crate::dlpack::{export, views, writable};
+use crate::dlpack::{export, views};
 use crate::model::TenliftModel;
 use crate::options::TenliftOptions;
 use crate::pointers::{create, destroy, exclusive, results, shared, text};
@@ -54,7 +55,8 @@ pub unsafe extern "C" fn tenlift_program_call(
     })
 }
 
-/// Runs a program into the caller's buffers. They must be writable and row-major, and overlap nothing else.
+/// Runs a program into the caller's buffers. They must be writable and row-major. One may be the very tensor of an
+/// input, which is then updated in place, and must otherwise overlap nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_program_call_into(
     program: *const TenliftProgram,
@@ -66,7 +68,8 @@ pub unsafe extern "C" fn tenlift_program_call_into(
     // SAFETY: the crate's contract.
     status(|| unsafe {
         let (program, inputs) = (shared(program, "program")?, views(inputs, input_count, "inputs")?);
-        program.0.call_into(&inputs, &mut writable(&views(outputs, output_count, "outputs")?, &inputs)?)
+        let (inputs, mut outputs) = untangle(&inputs, &views(outputs, output_count, "outputs")?)?;
+        program.0.call_in_place(&inputs, &mut outputs)
     })
 }
 
@@ -130,8 +133,25 @@ pub unsafe extern "C" fn tenlift_context_prepare(
     })
 }
 
-/// As `tenlift_program_call_into`. The first `state_count` outputs are state that is updated in place: they are also
-/// the program's first inputs, and `inputs` holds only the others.
+/// As `tenlift_context_prepare`, for calls in which the same outputs as here are also inputs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenlift_context_prepare_in_place(
+    context: *mut TenliftContext,
+    inputs: *const DLTensor,
+    input_count: usize,
+    outputs: *const DLTensor,
+    output_count: usize,
+) -> TenliftStatus {
+    // SAFETY: the crate's contract.
+    status(|| unsafe {
+        let (inputs, outputs) = (views(inputs, input_count, "inputs")?, views(outputs, output_count, "outputs")?);
+        let (inputs, outputs) = untangle(&inputs, &outputs)?;
+        exclusive(context, "context")?.0.prepare_in_place(&inputs, &outputs)
+    })
+}
+
+/// As `tenlift_program_call_into`. The first `state_count` outputs are state, which an error leaves as it was: they are
+/// also the program's first inputs, and `inputs` holds only the others.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_context_call_into(
     context: *mut TenliftContext,
@@ -144,7 +164,13 @@ pub unsafe extern "C" fn tenlift_context_call_into(
     // SAFETY: the crate's contract.
     status(|| unsafe {
         let (context, inputs) = (exclusive(context, "context")?, views(inputs, input_count, "inputs")?);
-        let mut outputs = writable(&views(outputs, output_count, "outputs")?, &inputs)?;
+        let (given, mut outputs) = untangle(&inputs, &views(outputs, output_count, "outputs")?)?;
+        if state_count == 0 {
+            return context.0.call_in_place(&given, &mut outputs);
+        }
+        if given.iter().any(|input| matches!(input, Input::Output(_))) {
+            return Err(bad_argument("with a `state_count`, no output may also be one of `inputs`"));
+        }
         let Some((state, outputs)) = outputs.split_at_mut_checked(state_count) else {
             return Err(bad_argument("`state_count` is more than `output_count`"));
         };

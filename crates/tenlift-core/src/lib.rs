@@ -1,6 +1,7 @@
 //! The vocabulary that every layer of tenlift shares. Nothing here knows of graphs, loops or machine code.
 
 pub mod abi;
+pub mod buffers;
 pub mod dlpack;
 mod dtype;
 #[warn(missing_docs)]

@@ -21,6 +21,17 @@ impl ExprId {
     pub fn as_index(self) -> Int {
         Atom::Data(self.0).into()
     }
+
+    /// The expressions that `index` reads as data.
+    pub fn all_in(index: &Int) -> SmallVec<[ExprId; 2]> {
+        let mut data = SmallVec::new();
+        index.visit(|atom| {
+            if let Atom::Data(number) = atom {
+                data.push(ExprId(*number));
+            }
+        });
+        data
+    }
 }
 
 /// An error that running code can raise. Raising one ends the kernel at once.
@@ -72,6 +83,11 @@ impl Expr {
         }
     }
 
+    /// The buffer, if this is a load.
+    pub fn loaded(&self) -> Option<BufferId> {
+        if let Expr::Load(buffer, _) = self { Some(*buffer) } else { None }
+    }
+
     /// The expressions that this one uses, with those inside its indices.
     pub fn operands(&self) -> SmallVec<[ExprId; 4]> {
         let mut operands = SmallVec::new();
@@ -83,7 +99,7 @@ impl Expr {
             Expr::Binary(_, a, b) => operands.extend([a, b]),
             Expr::MulAdd(a, b, c) | Expr::Select(a, b, c) | Expr::Branch(a, b, c) => operands.extend([a, b, c]),
         }
-        operands.extend(self.ints().iter().flat_map(data_in));
+        operands.extend(self.ints().iter().flat_map(ExprId::all_in));
         operands
     }
 
@@ -106,17 +122,6 @@ impl Expr {
             &Expr::NonZero(a, fault) => Expr::NonZero(operand(a), fault),
         }
     }
-}
-
-/// The expressions that `index` reads as data.
-pub(crate) fn data_in(index: &Int) -> SmallVec<[ExprId; 2]> {
-    let mut data = SmallVec::new();
-    index.visit(|atom| {
-        if let Atom::Data(number) = atom {
-            data.push(ExprId(*number));
-        }
-    });
-    data
 }
 
 macro_rules! operations {

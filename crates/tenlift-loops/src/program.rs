@@ -58,6 +58,9 @@ pub struct Nest {
     /// The outer loops, whose iterations are independent. Unless the nest is opaque, they index its output.
     pub axes: Vec<Axis>,
     pub definition: Definition,
+    /// For an opaque nest that changes only some elements of its one output, the buffer that holds the others. Nothing
+    /// else reads that, so the two can be the same memory.
+    pub base: Option<BufferId>,
 }
 
 /// What a nest does at each point of its axes.
@@ -67,7 +70,7 @@ pub enum Definition {
     Compute { output: BufferId, value: ExprId },
     /// `output[axes]` is `value` combined over all of `over`, in any order. The output has the value's dtype.
     Reduce { output: BufferId, op: ReduceOp, over: Vec<Axis>, value: ExprId },
-    /// Serial statements that write every element of `outputs` (scatter, scan, sort, a host call). Producers may be
+    /// Serial statements that write `outputs` (scatter, scan, sort, a host call). Producers may be
     /// inlined into them, and consumers wait for the whole nest.
     Opaque { outputs: Vec<BufferId>, body: Vec<Stmt> },
 }
@@ -142,6 +145,9 @@ pub struct Program {
     pub inputs: Vec<BufferId>,
     /// Distinct buffers, each written by a nest or a copy, and none an input or a constant.
     pub outputs: Vec<BufferId>,
+    /// Each input whose memory the caller also gives for an output, with that output. Only the copies that end the
+    /// program write such outputs.
+    pub in_place: Vec<(BufferId, BufferId)>,
     /// Row-major buffers whose contents are known.
     pub constants: Vec<(BufferId, Tensor)>,
     pub body: Vec<Step<Nest>>,

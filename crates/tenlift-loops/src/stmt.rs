@@ -2,7 +2,6 @@
 
 use tenlift_core::{Category, DType, Int, Scalar, Var};
 
-use crate::expr::data_in;
 use crate::{BinaryOp, BufferId, Expr, ExprId, Indices, Tables};
 
 /// A statement.
@@ -140,6 +139,11 @@ impl Loop {
         Loop { begin: self.begin.clone(), end: self.end.clone(), kind: self.kind.clone(), body: Vec::new(), ..*self }
     }
 
+    /// Whether a bound can depend on `var`, directly or through data.
+    pub fn is_bounded_by(&self, tables: &Tables, var: Var) -> bool {
+        tables.index_uses(&self.begin, var) || tables.index_uses(&self.end, var)
+    }
+
     /// The number of iterations, if that is not negative.
     pub fn extent(&self) -> Int {
         &self.end - &self.begin
@@ -155,6 +159,11 @@ impl Stmt {
     /// A plain store.
     pub fn store(buffer: BufferId, indices: impl IntoIterator<Item = Int>, value: ExprId) -> Stmt {
         Stmt::Store { buffer, indices: indices.into_iter().collect(), reduce: None, value }
+    }
+
+    /// The buffers that this passes to a host function to be read.
+    pub fn passed(&self) -> &[BufferId] {
+        if let Stmt::Call { inputs, .. } = self { inputs } else { &[] }
     }
 
     /// The statements directly inside this one.
@@ -203,7 +212,7 @@ impl Stmt {
 
     /// The expressions that this statement itself evaluates, with those inside its indices and bounds.
     pub fn exprs(&self) -> Vec<ExprId> {
-        let mut exprs: Vec<ExprId> = self.ints().into_iter().flat_map(data_in).collect();
+        let mut exprs: Vec<ExprId> = self.ints().into_iter().flat_map(ExprId::all_in).collect();
         if let Stmt::If { condition: value, .. } | Stmt::Store { value, .. } = self {
             exprs.push(*value);
         }

@@ -114,11 +114,21 @@ fn upper_bound(value: &Int) -> Option<Int> {
     if value.is_size() {
         return Some(value.clone());
     }
-    let [term] = value.terms() else { return None };
-    let bound = match &term.factors[..] {
-        [Atom::Apply(Operation::Div, a, divisor)] => upper_bound(a)? / divisor.as_constant()?,
-        [atom @ Atom::Apply(Operation::Min, ..)] => upper_bound(&atom.clone().into())?,
-        _ => return None,
-    };
-    (term.coefficient > 0).then(|| bound * term.coefficient + value.offset())
+    let bounds = value.terms().iter().map(|term| {
+        let bound = match (&term.factors[..], term.coefficient > 0) {
+            ([Atom::Apply(Operation::Div, a, divisor)], true) => upper_bound(a)? / divisor.as_constant()?,
+            ([atom @ Atom::Apply(Operation::Min, ..)], true) => upper_bound(&atom.clone().into())?,
+            ([atom @ Atom::Apply(Operation::Max, ..)], false) => lower_bound(&atom.clone().into())?.into(),
+            _ => return None,
+        };
+        Some(bound * term.coefficient)
+    });
+    Some(bounds.sum::<Option<Int>>()? + value.offset())
+}
+
+fn lower_bound(value: &Int) -> Option<i64> {
+    match value.as_atom() {
+        Some(Atom::Apply(Operation::Max, a, b)) => lower_bound(a).max(lower_bound(b)),
+        _ => value.as_constant(),
+    }
 }

@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 use tenlift_core::int::{Atom, ToText, row_major_strides};
 use tenlift_core::{DType, Int, IntParts, Scalar, Var};
 
-use crate::expr::data_in;
 use crate::{BinaryOp, Expr, ExprId};
 
 /// A buffer in [`Tables`].
@@ -196,13 +195,13 @@ impl Tables {
 
     /// Whether `index` can depend on `var`, directly or through data.
     pub fn index_uses(&self, index: &Int, var: Var) -> bool {
-        index.uses(var) || data_in(index).into_iter().any(|id| self.uses(id, var))
+        index.uses(var) || ExprId::all_in(index).into_iter().any(|id| self.uses(id, var))
     }
 
     /// `value`, which stands for an element at `indices`, such that it still raises the faults of those indices. It
     /// may not use them all, as when it is the same for every element.
     pub fn with_checks(&mut self, value: ExprId, indices: &[Int]) -> ExprId {
-        indices.iter().flat_map(data_in).fold(value, |value, index| {
+        indices.iter().flat_map(ExprId::all_in).fold(value, |value, index| {
             if self.reachable([value]).contains(&index) {
                 return value;
             }
@@ -237,7 +236,8 @@ impl Tables {
         int: &mut dyn FnMut(&Int) -> Int,
         replace: &mut dyn FnMut(&mut Tables, &Expr) -> Option<ExprId>,
     ) -> Int {
-        let done: FxHashMap<_, _> = data_in(index).into_iter().map(|id| (id, self.rewrite(id, int, replace))).collect();
+        let done: FxHashMap<_, _> =
+            ExprId::all_in(index).into_iter().map(|id| (id, self.rewrite(id, int, replace))).collect();
         int(&self.with_data(index, |id| done[&id]))
     }
 

@@ -167,6 +167,7 @@ impl<'a> Verifier<'a> {
                 ensure!(reduce.is_none_or(|op| op.takes(dtype)), Internal, "`{}` cannot reduce {dtype}", buffer.name);
             }
             Definition::Opaque { outputs, body } => {
+                nest.base.into_iter().try_for_each(|base| self.read(base))?;
                 outputs.iter().try_for_each(|&output| self.define(output))?;
                 self.writable = outputs.iter().copied().collect();
                 self.block(body)?;

@@ -9,8 +9,9 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use tenlift::{Format, Loader, Options, Port, Stage, Tensor};
+use tenlift_core::buffers::untangle;
 
-use crate::arrays::{Borrowed, Inputs, to_ndarray, views, views_to_write};
+use crate::arrays::{Borrowed, Inputs, to_ndarray, views};
 use crate::errors::{OrRaise, throw};
 use crate::gil;
 use crate::options::{HostFunctions, options};
@@ -192,12 +193,14 @@ impl Program {
             .collect()
     }
 
-    /// As `run`, into writable C-contiguous arrays of the caller's, which overlap nothing else in the call.
+    /// As `run`, into writable C-contiguous arrays of the caller's. One may be the very array of an input, which is
+    /// then updated in place, and must otherwise overlap nothing.
     fn run_into(&self, inputs: &Bound<'_, PyAny>, outputs: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
         let (py, inputs) = (inputs.py(), self.inputs_in(inputs)?);
-        let mut outputs = outputs.iter().map(Borrowed::output).collect::<PyResult<Inputs<'_>>>()?;
-        let (read, mut written) = (views(&inputs), views_to_write(&mut outputs, &inputs)?);
-        gil::release(py, || self.program.call_into(&read, &mut written)).or_raise()
+        let outputs = outputs.iter().map(Borrowed::output).collect::<PyResult<Inputs<'_>>>()?;
+        // SAFETY: each output is writable. As with NumPy's own functions, other threads are the caller's to keep away.
+        let (read, mut written) = unsafe { untangle(&views(&inputs), &views(&outputs)) }.or_raise()?;
+        gil::release(py, || self.program.call_in_place(&read, &mut written)).or_raise()
     }
 
     /// The name, dtype and shape of each input.

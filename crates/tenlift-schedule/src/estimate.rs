@@ -1,26 +1,76 @@
-//! Guesses at sizes and strides. They steer choices among schedules that are all correct.
+//! Guesses at sizes and strides, which steer choices among schedules that do the same work. What decides how much work
+//! is done is compared with no guess, by [`never_exceeds`].
 
 use rustc_hash::FxHashMap;
-use tenlift_core::int::Atom;
+use tenlift_core::int::{Atom, Ranges};
 use tenlift_core::{Int, IntParts, Symbol, Var};
-use tenlift_loops::{BufferId, Tables};
+use tenlift_loops::{BufferId, Program, Tables};
 
-use crate::tuning::TYPICAL_SIZE;
+use crate::tuning::{LEAST_GUESSED_AXIS, MOST_DOUBLINGS, TYPICAL_SIZE};
 
 /// The likely values of symbols.
-#[derive(Clone, Copy)]
-pub(crate) struct Hints<'a>(pub &'a FxHashMap<Symbol, i64>);
+#[derive(Clone, Debug, Default)]
+pub struct Hints {
+    given: FxHashMap<Symbol, i64>,
+    guessed: FxHashMap<Symbol, i64>,
+}
 
-impl Hints<'_> {
+impl Hints {
+    /// Those that `program` gives. Any other symbol is taken to be of a typical size, or as much larger as leaves
+    /// something of every axis that it decides: a strided window over 64 samples of sound leaves nothing to tune for.
+    pub fn new(program: &Program) -> Hints {
+        let mut hints = Hints { given: program.hints.clone(), guessed: FxHashMap::default() };
+        let sizes = program.tables.buffers.values().flat_map(|buffer| &buffer.shape);
+        for size in sizes.filter(|size| size.as_constant().is_none()) {
+            let mut symbols = Vec::new();
+            size.visit(|atom| symbols.extend(if let Atom::Symbol(it) = atom { Some(it.clone()) } else { None }));
+            symbols.retain(|symbol| !hints.given.contains_key(symbol));
+            let with = |guess: i64| {
+                at_start(size, None, |symbol| {
+                    if symbols.contains(symbol) { guess.max(hints.of(symbol)) } else { hints.of(symbol) }
+                })
+            };
+            let mut guesses = (0..MOST_DOUBLINGS).map(|doublings| TYPICAL_SIZE << doublings);
+            let guess = guesses.find(|&guess| with(guess) >= LEAST_GUESSED_AXIS).unwrap_or(TYPICAL_SIZE);
+            for symbol in symbols {
+                hints.guessed.insert(symbol.clone(), guess.max(hints.of(&symbol)));
+            }
+        }
+        hints
+    }
+
+    fn of(&self, symbol: &Symbol) -> i64 {
+        self.given.get(symbol).or_else(|| self.guessed.get(symbol)).copied().unwrap_or(TYPICAL_SIZE)
+    }
+
     /// The likely value of a size, in the first iteration of any loop that it depends on.
-    pub fn likely(self, size: &Int) -> i64 {
-        at_start(size, None, |symbol| self.0.get(symbol).copied().unwrap_or(TYPICAL_SIZE))
+    pub(crate) fn likely(&self, size: &Int) -> i64 {
+        at_start(size, None, |symbol| self.of(symbol))
     }
 
     /// A value that a size can be relied on to reach: a symbol with no hint counts as 1.
-    pub fn least(self, size: &Int) -> i64 {
-        at_start(size, None, |symbol| self.0.get(symbol).copied().unwrap_or(1))
+    pub(crate) fn least(&self, size: &Int) -> i64 {
+        at_start(size, None, |symbol| self.given.get(symbol).copied().unwrap_or(1))
     }
+}
+
+/// Whether the count `a` is at most `b` at all sizes that leave no tensor empty.
+pub(crate) fn never_exceeds(a: &Int, b: &Int) -> bool {
+    let (spare, ranges) = (b - a, Ranges::default());
+    if let Some(spare) = spare.as_constant() {
+        return spare >= 0;
+    }
+    // A size such as `(T - 400) // 320` cannot be proved positive, so each is first taken for a symbol of its own.
+    let mut factors = Vec::new();
+    let mut positive = |atom| {
+        let known = factors.iter().position(|other| *other == atom).unwrap_or(factors.len());
+        factors.push(atom);
+        Int::symbol(&known.to_string()) + 1
+    };
+    let terms =
+        spare.terms().iter().map(|term| term.factors.iter().map(&mut positive).product::<Int>() * term.coefficient);
+    let mut from_one = |atom: &Atom| matches!(atom, Atom::Symbol(_)).then(|| Int::from(atom.clone()) + 1);
+    ranges.non_negative(&(terms.sum::<Int>() + spare.offset())) || ranges.non_negative(&spare.substitute(&mut from_one))
 }
 
 /// The value with every variable at 0, but `stepped` at 1.

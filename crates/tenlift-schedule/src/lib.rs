@@ -10,6 +10,7 @@ mod print;
 mod tuning;
 
 pub use auto::operations;
+pub use estimate::Hints;
 pub use fuse::{Convolutions, fuse};
 pub use module::{KernelInfo, Launch, Module};
 pub use plan::{Block, Home, Plan, buffer_bytes, plan};

@@ -1,9 +1,10 @@
 //! A program as kernels and launches: the `fused` and `scheduled` stages of the pipeline.
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
-use rustc_hash::FxHashMap;
-use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, Target, Tensor};
+use tenlift_core::{Error, ErrorKind, Int, Result, Target, Tensor};
 use tenlift_loops::{Buffer, BufferId, Care, Fault, FaultId, Kernel, Origin, OriginId, Schedule, Step};
+
+use crate::Hints;
 
 /// Kernels, and the order in which they are launched. Buffers keep the ids that they had in the lowered program;
 /// those that were fused away are in no launch.
@@ -13,6 +14,7 @@ pub struct Module {
     pub buffers: PrimaryMap<BufferId, Buffer>,
     /// For each buffer that a launch writes, why it is in memory.
     pub reasons: SecondaryMap<BufferId, &'static str>,
+    /// An input that is updated in place is the same buffer as its output.
     pub inputs: Vec<BufferId>,
     pub outputs: Vec<BufferId>,
     pub constants: Vec<(BufferId, Tensor)>,
@@ -24,7 +26,7 @@ pub struct Module {
     pub body: Vec<Step<Launch>>,
     pub origins: PrimaryMap<OriginId, Origin>,
     pub faults: PrimaryMap<FaultId, Fault>,
-    pub hints: FxHashMap<Symbol, i64>,
+    pub hints: Hints,
 }
 
 /// A kernel, with what dumps and profiles say of it.
@@ -48,7 +50,7 @@ impl KernelInfo {
     }
 
     /// Applies the automatic schedule.
-    pub fn schedule(&mut self, care: Care, hints: &FxHashMap<Symbol, i64>, target: &Target) -> Result<()> {
+    pub fn schedule(&mut self, care: Care, hints: &Hints, target: &Target) -> Result<()> {
         let findings = self.findings.clone();
         let outcome = self.schedule_with(care, |schedule| crate::auto::choose(schedule, &findings, hints, target));
         outcome.map_err(|refusal| Error::new(ErrorKind::Internal, refusal))
@@ -61,6 +63,8 @@ pub(crate) struct Findings {
     /// Whether the kernel is an opaque nest.
     pub opaque: bool,
     pub contractions: Vec<Contraction>,
+    /// The rows of a contraction whose vector operand is not packed ahead, if they are symbolic.
+    pub symbolic_rows: Option<Int>,
 }
 
 /// A contraction as fusion hands it to the schedule. Its loop over columns declares `total` and holds its loops over
@@ -95,7 +99,7 @@ impl Launch {
         &self.buffers[..self.read_count]
     }
 
-    /// The buffers that the launch writes, every element of each.
+    /// The buffers that the launch writes. It may read what they held, if it updates them in place.
     pub fn writes(&self) -> &[BufferId] {
         &self.buffers[self.read_count..]
     }

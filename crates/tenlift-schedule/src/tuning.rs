@@ -7,6 +7,10 @@ use tenlift_core::{DType, Int, Target};
 
 /// What a size with no hint is taken to be: long enough to vectorise, short enough to stay in cache.
 pub const TYPICAL_SIZE: i64 = 64;
+/// It is doubled until each axis that follows from it is this long, if this many doublings can do that.
+pub const LEAST_GUESSED_AXIS: i64 = 16;
+/// See [`LEAST_GUESSED_AXIS`].
+pub const MOST_DOUBLINGS: u32 = 14;
 
 /// Operations in one node, past which nothing more is inlined: back ends slow down on very long blocks.
 pub const MAX_INLINED_SIZE: usize = 512;
@@ -20,6 +24,22 @@ pub const MAX_GENERATED_CONSTANT: i64 = 1 << 18;
 pub const MAX_CONSTANT_GROWTH: i64 = 4;
 /// The share of a value's elements (one over this) that may be computed twice, which costs less than storing them all.
 pub const RECOMPUTED_SHARE: i64 = 8;
+/// Operations that are repeated at every use of a value where storing it would take far more memory than its operands.
+pub const MAX_REPEATED_OPERATIONS: usize = 8;
+/// The length from which an axis makes a value far larger than an operand that lacks it.
+pub const MIN_LONG_AXIS: i64 = 256;
+/// Terms of a product that cost about as much to sum again as its result costs to store and fetch from memory.
+pub const MAX_RECOMPUTED_TERMS: i64 = 256;
+/// How often such a product may be computed: once forwards, and in a gradient once for rows and once for columns.
+pub const MAX_RECOMPUTATIONS: usize = 3;
+/// Elements of such a result, over the whole batch, that the last cache holds. Storing those is cheaper.
+pub const MAX_STORED_WIDE_ELEMENTS: i64 = 8 << 20;
+/// The length of both axes from which one such matrix fills the last cache.
+pub const MIN_WIDE_AXIS: i64 = 2048;
+/// The same for each of its terms, which makes the result many times larger than the operands.
+pub const MIN_WIDE_AXIS_PER_TERM: i64 = 16;
+/// Rows that share their bounds under a mask. More would skip less, and fewer would pack the operands more often.
+pub const BAND_ROWS: i64 = 96;
 /// How many times larger than the operands that each block of rows reads again the results kept local must be.
 pub const MIN_MERGED_SAVING: i64 = 4;
 /// Iterations that are not worth a second thread, whatever they do.

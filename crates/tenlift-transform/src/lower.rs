@@ -9,6 +9,11 @@ use tenlift_loops::{Array, BufferId, Builder, Origin, Program, Step};
 
 /// The loops of `graph`. `strides` has those of each input; where it has `None`, or ends, the input is row-major.
 pub fn lower(graph: &Graph, strides: &[Option<Vec<Int>>]) -> Result<Program> {
+    lower_in_place(graph, strides, &[])
+}
+
+/// As [`lower`], for calls in which each of these inputs is the same memory as an output. Both are given by position.
+pub fn lower_in_place(graph: &Graph, strides: &[Option<Vec<Int>>], in_place: &[(usize, usize)]) -> Result<Program> {
     let builder = Builder::new(Program {
         name: graph.name().into(),
         functions: graph.host_functions(),
@@ -28,20 +33,30 @@ pub fn lower(graph: &Graph, strides: &[Option<Vec<Int>>]) -> Result<Program> {
             );
             builder.with_program(|program| program.tables.buffers[array.id()].strides = strides.clone());
         }
-        inputs.push(array);
+        inputs.push(if in_place.iter().any(|pair| pair.0 == position) { array.replaceable() } else { array });
     }
     let (constants, written, uniform) = Default::default();
     let mut lowerer = Lowerer { builder: &builder, functions: graph.host_functions(), constants, written, uniform };
     let results = lowerer.graph(graph, &inputs)?;
-    for (output, array) in graph.outputs().iter().zip(results) {
-        let own = lowerer.written.remove(&array.id());
-        builder.output(if own {
+    let (mut values, mut targets) = (Vec::new(), Vec::new());
+    for (position, (output, array)) in graph.outputs().iter().zip(results).enumerate() {
+        let here = || Origin { value: output.name.clone(), op: "return".into(), source: String::new() };
+        builder.output(if let Some(&(input, _)) = in_place.iter().find(|pair| pair.1 == position) {
+            let target = builder.buffer(&output.name, array.dtype(), &array.shape());
+            builder.set_origin(here());
+            builder.with_program(|program| program.in_place.push((inputs[input].id(), target.id())));
+            values.push(array);
+            targets.push(target);
+            target
+        } else if lowerer.written.remove(&array.id()) {
             array
         } else {
-            builder.set_origin(Origin { value: output.name.clone(), op: "return".into(), source: String::new() });
+            builder.set_origin(here());
             builder.compute(&output.name, &array.shape(), |index| array.at(index))
         });
     }
+    // Like a loop's state, inputs are replaced only once all is computed. Fusion then drops the copies that it can.
+    lowerer.assign(&values, &targets);
     builder.finish()
 }
 
@@ -135,7 +150,8 @@ impl<'b> Lowerer<'b> {
                 results
             }
             (Kind::While { condition, body }, _) => {
-                let (carried, going) = (fresh(), builder.buffer("going", DType::Bool, &[]));
+                let carried: Vec<_> = fresh().into_iter().map(Array::replaceable).collect();
+                let going = builder.buffer("going", DType::Bool, &[]);
                 let inputs = [&carried, &operands[carried.len()..]].concat();
                 let advance = |lowerer: &mut Self, values: &[Array<'b>]| {
                     here();

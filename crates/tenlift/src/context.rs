@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tenlift_core::{Result, Tensor, View, ViewMut, ensure};
 use tenlift_runtime::{Bound, Executable, Sizes};
 
+use crate::Input;
 use crate::Program;
+use crate::in_place::{self, InPlace};
 use crate::program::Shared;
 use crate::specialization::Specialization;
 
@@ -29,8 +31,6 @@ use crate::specialization::Specialization;
 pub struct Context {
     program: Program,
     caller: Caller,
-    /// Room to join the state and the inputs. It is empty between calls.
-    joined: Vec<View<'static>>,
 }
 
 /// A context without its program, so that the program can keep some.
@@ -38,6 +38,10 @@ pub struct Context {
 pub(crate) struct Caller {
     pub runner: tenlift_runtime::Context,
     known: Known,
+    /// Room to list inputs that come from several places. It is empty between calls.
+    joined: Vec<View<'static>>,
+    /// Room to list those that are updated in place.
+    in_place: Vec<(usize, usize)>,
 }
 
 /// The specialisations that a caller tries before the program's, which take a lock and may be dropped.
@@ -50,16 +54,16 @@ struct Known {
 
 impl Known {
     /// Makes current a specialisation that serves `inputs`, and gives its code.
-    fn choose(&mut self, shared: &Shared, inputs: &[View<'_>]) -> Result<Arc<Executable>> {
+    fn choose(&mut self, shared: &Shared, inputs: &[View<'_>], in_place: &InPlace) -> Result<Arc<Executable>> {
         let exact = self.prepared.iter().chain(&self.current).filter(|each| each.has_layouts_of(inputs));
         let mut found = None;
-        for candidate in exact.chain(&self.prepared) {
+        for candidate in exact.chain(&self.prepared).filter(|each| *each.in_place == *in_place) {
             if candidate.serves(inputs, &mut self.sizes)? {
                 found = Some(Arc::clone(candidate));
                 break;
             }
         }
-        let found = found.map_or_else(|| shared.specialization(inputs, &mut self.sizes), Ok)?;
+        let found = found.map_or_else(|| shared.specialization(inputs, in_place, &mut self.sizes), Ok)?;
         Ok(Arc::clone(&self.current.insert(found).executable))
     }
 }
@@ -67,19 +71,41 @@ impl Known {
 impl Caller {
     /// A caller that holds large scratch only during a call.
     pub fn borrowing(shared: &Shared) -> Caller {
-        Caller { runner: tenlift_runtime::Context::borrowing(&shared.recycler), known: Known::default() }
+        Caller { runner: tenlift_runtime::Context::borrowing(&shared.recycler), ..Caller::default() }
     }
 
     /// The runner, ready for `inputs`.
     #[inline]
-    pub fn bind<'a>(&'a mut self, shared: &Shared, inputs: &'a [View<'a>]) -> Result<Bound<'a>> {
-        let same_values = self.known.current.as_ref().is_some_and(|current| current.has_values_of(inputs));
-        self.runner.rebind(inputs, same_values, || self.known.choose(shared, inputs))
+    pub fn bind<'a>(&'a mut self, shared: &Shared, inputs: &'a [View<'a>], in_place: &InPlace) -> Result<Bound<'a>> {
+        let is_like_last = |last: &Arc<Specialization>| *last.in_place == *in_place && last.has_values_of(inputs);
+        let may_reuse = self.known.current.as_ref().is_some_and(is_like_last);
+        self.runner.rebind(inputs, may_reuse, || self.known.choose(shared, inputs, in_place))
     }
 
-    fn prepare(&mut self, shared: &Shared, inputs: &[View<'_>], state: usize) -> Result<()> {
+    pub fn call_in_place(&mut self, shared: &Shared, inputs: &[Input<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        let (mut in_place, mut joined) =
+            (std::mem::take(&mut self.in_place), recycled(std::mem::take(&mut self.joined)));
+        let copies = in_place::pair(shared, inputs, outputs, &mut in_place)?;
+        let mut copies = copies.iter();
+        joined.extend(inputs.iter().enumerate().map(|(position, input)| match *input {
+            Input::View(view) => view,
+            // SAFETY: the view is only handed to a call that is compiled for this input to be this output, and it
+            // is dropped before the borrow of `outputs` ends.
+            Input::Output(output) if in_place.binary_search(&(position, output)).is_ok() => unsafe {
+                std::mem::transmute::<View<'_>, View<'_>>(outputs[output].view())
+            },
+            Input::Output(_) => copies.next().expect("an input that is not paired is copied").view(),
+        }));
+        let result = self.bind(shared, &joined, &in_place).and_then(|runner| runner.run_into(0, outputs));
+        (self.joined, self.in_place) = (recycled(joined), in_place);
+        result
+    }
+
+    fn prepare(&mut self, shared: &Shared, inputs: &[View<'_>], in_place: &InPlace, state: usize) -> Result<()> {
+        self.joined.reserve(inputs.len());
+        self.in_place.reserve(inputs.len());
         let Known { current, prepared, sizes } = &mut self.known;
-        let found = shared.specialization(inputs, sizes)?;
+        let found = shared.specialization(inputs, in_place, sizes)?;
         // This makes the room that testing it needs.
         found.serves(inputs, sizes)?;
         if !prepared.iter().any(|each| Arc::ptr_eq(each, &found)) {
@@ -98,7 +124,7 @@ fn recycled<'a>(mut views: Vec<View<'_>>) -> Vec<View<'a>> {
 
 impl Context {
     pub(crate) fn new(program: Program) -> Context {
-        Context { joined: Vec::with_capacity(program.inputs().len()), program, caller: Caller::default() }
+        Context { program, caller: Caller::default() }
     }
 
     /// The program that this context calls.
@@ -109,33 +135,49 @@ impl Context {
     /// Compiles, allocates and starts whatever calls need whose inputs are laid out like `largest`, and are no
     /// larger. Nothing is run. Prepare once for each layout that will occur.
     pub fn prepare(&mut self, largest: &[View<'_>]) -> Result<()> {
-        self.caller.prepare(&self.program.shared, largest, 0)
+        self.caller.prepare(&self.program.shared, largest, &[], 0)
     }
 
     /// As [`Context::prepare`], for [`Context::update`]. The first `state` of `largest` stand for the state.
     pub fn prepare_update(&mut self, state: usize, largest: &[View<'_>]) -> Result<()> {
-        self.caller.prepare(&self.program.shared, largest, state)
+        self.caller.prepare(&self.program.shared, largest, &[], state)
+    }
+
+    /// As [`Context::prepare`], for [`Context::call_in_place`] with these arguments, or smaller ones.
+    pub fn prepare_in_place<'a>(&mut self, inputs: &[Input<'a>], outputs: &'a [ViewMut<'_>]) -> Result<()> {
+        let mut in_place = Vec::new();
+        in_place::pair(&self.program.shared, inputs, outputs, &mut in_place)?;
+        let view = |input: &Input<'a>| match *input {
+            Input::View(view) => view,
+            Input::Output(output) => outputs[output].view(),
+        };
+        self.caller.prepare(&self.program.shared, &inputs.iter().map(view).collect::<Vec<_>>(), &in_place, 0)
     }
 
     /// The shape of each output for these inputs.
     pub fn output_shapes(&mut self, inputs: &[View<'_>]) -> Result<Vec<Vec<usize>>> {
-        let runner = self.caller.bind(&self.program.shared, inputs)?;
+        let runner = self.caller.bind(&self.program.shared, inputs, &[])?;
         Ok((0..self.program.outputs().len()).map(|position| runner.output_shape(position).to_vec()).collect())
     }
 
     /// As [`Program::call`].
     pub fn call(&mut self, inputs: &[View<'_>]) -> Result<Vec<Tensor>> {
         let shared = &self.program.shared;
-        self.caller.bind(shared, inputs)?.run(&shared.recycler)
+        self.caller.bind(shared, inputs, &[])?.run(&shared.recycler)
     }
 
     /// As [`Program::call_into`].
     pub fn call_into(&mut self, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
-        self.caller.bind(&self.program.shared, inputs)?.run_into(0, outputs)
+        self.caller.bind(&self.program.shared, inputs, &[])?.run_into(0, outputs)
+    }
+
+    /// As [`Program::call_in_place`].
+    pub fn call_in_place(&mut self, inputs: &[Input<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        self.caller.call_in_place(&self.program.shared, inputs, outputs)
     }
 
     /// Runs a program whose first inputs are `state`, and whose first outputs replace it. `inputs` and `outputs` are
-    /// the others. After an error the state is as it was.
+    /// the others. After an error the state is as it was, which takes a copy that [`Context::call_in_place`] spares.
     pub fn update(
         &mut self,
         state: &mut [ViewMut<'_>],
@@ -144,11 +186,11 @@ impl Context {
     ) -> Result<()> {
         let (count, most) = (state.len(), self.program.outputs().len());
         ensure!(count <= most, Input, "the program has {most} outputs, which cannot update {count} inputs");
-        let mut joined = recycled(std::mem::take(&mut self.joined));
+        let mut joined = recycled(std::mem::take(&mut self.caller.joined));
         joined.extend(state.iter().map(ViewMut::view).chain(inputs.iter().copied()));
-        let runner = self.caller.bind(&self.program.shared, &joined);
+        let runner = self.caller.bind(&self.program.shared, &joined, &[]);
         let result = runner.and_then(|runner| runner.run_into(count, outputs));
-        self.joined = recycled(joined);
+        self.caller.joined = recycled(joined);
         result.and_then(|()| self.caller.runner.commit(state))
     }
 

@@ -33,6 +33,7 @@ mod check;
 mod context;
 mod dump;
 mod files;
+mod in_place;
 pub mod loops;
 mod model;
 mod options;
@@ -51,6 +52,7 @@ pub use options::{Isa, Options};
 pub use pipeline::Stage;
 pub use profile::{KernelProfile, Profile};
 pub use program::Program;
+pub use tenlift_core::buffers::Input;
 pub use tenlift_core::{
     Category, DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
 };

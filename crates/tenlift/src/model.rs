@@ -146,7 +146,7 @@ impl Model {
     pub fn compile(&self, options: &Options) -> Result<Program> {
         let program = Program::new(self, options)?;
         if let Source::Graph(graph) = &self.source
-            && let Err(error) = program.shared.compile(None)
+            && let Err(error) = program.shared.compile(None, &[])
             && !crate::pipeline::may_need_inputs(graph, &error)
         {
             return Err(error);

@@ -15,6 +15,7 @@ use tenlift_runtime::{Fit, Layout, Signature, Sizes, shielded};
 use tenlift_schedule::{Module, Plan};
 
 use crate::dump::{Dataflow, Dump, Listing};
+use crate::in_place::InPlace;
 use crate::loops::HandScheduled;
 use crate::options::Settings;
 
@@ -82,7 +83,7 @@ pub(crate) struct Artifacts {
 
 /// Compiles `graph` for inputs laid out and broadcast as `inputs` are, or else for row-major ones.
 pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<'_>) -> Result<Artifacts> {
-    let settings = run.settings;
+    let (settings, in_place) = (run.settings, run.in_place);
     let target = &settings.target;
 
     let labelled = run.dump.links.then(|| graph.with_sources());
@@ -101,11 +102,19 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
     )?;
     let mut loops = run.stage(
         Stage::Loops,
-        || tenlift_transform::lower(&graph, &signature.strides()),
+        || tenlift_transform::lower_in_place(&graph, &signature.strides(), in_place),
         |loops| loops.verify(),
         Listing::loops,
     )?;
     signature.limit_shapes(&loops);
+    if let Some(inputs) = inputs {
+        let mut sizes = Sizes::default();
+        signature.read(inputs, &mut sizes)?;
+        // An empty tensor, such as a cache at its first step, says nothing of those to come.
+        for (symbol, value) in signature.all_sizes(&sizes).filter(|&(_, value)| value > 0) {
+            loops.hints.entry(symbol.clone()).or_insert(value);
+        }
+    }
     loops.hints.extend(settings.hints.clone());
     if run.keeps_loops {
         run.loops = Some(loops.clone());
@@ -223,6 +232,8 @@ fn verify(module: &Module) -> Result<()> {
 pub(crate) struct Run<'a> {
     pub settings: &'a Settings,
     pub dump: Dump,
+    /// The inputs that are the memory of outputs.
+    pub in_place: &'a InPlace,
     /// The stage after which to stop, with an error that says so.
     pub last: Stage,
     pub times: Vec<(&'static str, Duration)>,
@@ -232,7 +243,7 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(settings: &'a Settings, dump: Dump) -> Run<'a> {
-        Run { settings, dump, last: Stage::Asm, times: Vec::new(), keeps_loops: false, loops: None }
+        Run { settings, dump, in_place: &[], last: Stage::Asm, times: Vec::new(), keeps_loops: false, loops: None }
     }
 
     /// Times `work` under this name. A panic in it is a fault of ours, and must not take the host down.

@@ -44,7 +44,7 @@ impl Program {
         /// Enough for a steady median.
         const MOST_CALLS: usize = 10_000;
 
-        let specialization = self.shared.specialization(inputs, &mut Sizes::default())?;
+        let specialization = self.shared.specialization(inputs, &[], &mut Sizes::default())?;
         let (module, signature) = (specialization.executable.module(), specialization.executable.signature());
         let mut runner = Context::default();
         runner.bind(&specialization.executable, inputs)?.run(&self.shared.recycler)?;

@@ -10,8 +10,10 @@ use tenlift_graph::Definition;
 use tenlift_graph::internal::*;
 use tenlift_runtime::{Recycler, Sizes, Store};
 
+use crate::Input;
 use crate::context::{Caller, Context};
 use crate::dump::Dump;
+use crate::in_place::InPlace;
 use crate::model::Source;
 use crate::options::Settings;
 use crate::pipeline::Run;
@@ -29,8 +31,8 @@ const FEWEST_SPECIALIZATIONS: usize = 4;
 /// A model as native code. Any number of threads may call it at once, and clones share everything.
 ///
 /// One compilation serves every value of the symbolic sizes. The program compiles again, and keeps the result, when
-/// inputs arrive with another pattern of strides, when a symbolic size turns out to be broadcast, and for new values
-/// of ONNX inputs that decide shapes. Its code, memory and threads are freed when the last clone is dropped.
+/// inputs arrive with another pattern of strides or of updates in place, when a symbolic size turns out to be
+/// broadcast, and for new values of ONNX inputs that decide shapes. Its code, memory and threads are freed when the last clone is dropped.
 #[derive(Clone)]
 pub struct Program {
     pub(crate) shared: Arc<Shared>,
@@ -81,12 +83,29 @@ impl Program {
 
     /// Runs the program. Inputs are not copied, and each output is new memory.
     pub fn call(&self, inputs: &[View<'_>]) -> Result<Vec<Tensor>> {
-        self.with_caller(|caller| caller.bind(&self.shared, inputs)?.run(&self.shared.recycler))
+        self.with_caller(|caller| caller.bind(&self.shared, inputs, &[])?.run(&self.shared.recycler))
     }
 
     /// Runs the program into the caller's buffers. After an error their contents are unspecified.
     pub fn call_into(&self, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
-        self.with_caller(|caller| caller.bind(&self.shared, inputs)?.run_into(0, outputs))
+        self.with_caller(|caller| caller.bind(&self.shared, inputs, &[])?.run_into(0, outputs))
+    }
+
+    /// As [`Program::call_into`], where an input may be what the buffer of an output holds, which is then updated in
+    /// place. The results are those of a call with separate buffers.
+    ///
+    /// ```
+    /// use tenlift::{Input, Model, Options, View, ViewMut};
+    ///
+    /// let text = "graph(%table: f32[N], %row: i64[], %x: f32[]) { %y = scatter(%table, %row, %x, 0) return %y }";
+    /// let (program, mut table) = (Model::parse(text)?.compile(&Options::new())?, [0.0f32; 3]);
+    /// let inputs = [Input::Output(0), View::new(&[], &[1i64])?.into(), View::new(&[], &[7.0f32])?.into()];
+    /// program.call_in_place(&inputs, &mut [ViewMut::new(&[3], &mut table)?])?;
+    /// assert_eq!(table, [0.0, 7.0, 0.0]);
+    /// # Ok::<(), tenlift::Error>(())
+    /// ```
+    pub fn call_in_place(&self, inputs: &[Input<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
+        self.with_caller(|caller| caller.call_in_place(&self.shared, inputs, outputs))
     }
 
     /// Puts inputs that are given by name in the order in which calls take them.
@@ -174,14 +193,20 @@ fn distinct_bytes<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> usize {
 
 impl Shared {
     /// The specialisation for `inputs`, which is compiled if there is none.
-    pub fn specialization(&self, inputs: &[View<'_>], sizes: &mut Sizes) -> Result<Arc<Specialization>> {
-        self.find(inputs, sizes)?.map_or_else(|| self.compile(Some(inputs)), Ok)
+    pub fn specialization(
+        &self,
+        inputs: &[View<'_>],
+        in_place: &InPlace,
+        sizes: &mut Sizes,
+    ) -> Result<Arc<Specialization>> {
+        self.find(inputs, in_place, sizes)?.map_or_else(|| self.compile(Some(inputs), in_place), Ok)
     }
 
-    fn find(&self, inputs: &[View<'_>], sizes: &mut Sizes) -> Result<Option<Arc<Specialization>>> {
+    fn find(&self, inputs: &[View<'_>], in_place: &InPlace, sizes: &mut Sizes) -> Result<Option<Arc<Specialization>>> {
         let mut all = self.specializations.lock();
         for position in (0..all.len()).rev() {
-            if all[position].has_layouts_of(inputs) && all[position].serves(inputs, sizes)? {
+            let each = &all[position];
+            if *each.in_place == *in_place && each.has_layouts_of(inputs) && each.serves(inputs, sizes)? {
                 all[position..].rotate_left(1);
                 return Ok(all.last().cloned());
             }
@@ -189,14 +214,14 @@ impl Shared {
         Ok(None)
     }
 
-    pub fn compile(&self, inputs: Option<&[View<'_>]>) -> Result<Arc<Specialization>> {
+    pub fn compile(&self, inputs: Option<&[View<'_>]>, in_place: &InPlace) -> Result<Arc<Specialization>> {
         let mut store = self.store.lock();
         if let Some(inputs) = inputs
-            && let Some(found) = self.find(inputs, &mut Sizes::default())?
+            && let Some(found) = self.find(inputs, in_place, &mut Sizes::default())?
         {
             return Ok(found);
         }
-        let mut run = Run::new(&self.settings, Dump::for_settings(&self.settings));
+        let mut run = Run { in_place, ..Run::new(&self.settings, Dump::for_settings(&self.settings)) };
         let new = Arc::new(Specialization::new(&self.model, inputs, &mut run, &mut store)?);
         let mut all = self.specializations.lock();
         all.push(Arc::clone(&new));

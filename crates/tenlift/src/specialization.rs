@@ -1,7 +1,8 @@
 //! One compiled form of a program, and the test of whether it serves a call.
 //!
-//! One specialisation serves all sizes. Another is needed only for other strides, for a size that is broadcast where
-//! it might have been equal, and for ONNX inputs whose shapes or values decide the graph.
+//! One specialisation serves all sizes. Another is needed only for other strides, for inputs that are updated in
+//! place, for a size that is broadcast where it might have been equal, and for ONNX inputs whose shapes or values decide
+//! the graph.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tenlift_core::{Result, Symbol, Tensor, View, ensure, error};
 use tenlift_runtime::{Compiled, Executable, Fit, KernelCode, Layout, Signature, Sizes, Store};
 
 use crate::Model;
+use crate::in_place::InPlace;
 use crate::pipeline::{self, Artifacts, Run};
 
 pub(crate) struct Specialization {
@@ -20,6 +22,7 @@ pub(crate) struct Specialization {
     /// Symbols of the original graph with the values that they must have, and the signature that binds them.
     fixed: Option<(Signature, Vec<(Symbol, i64)>)>,
     layouts: Vec<Layout>,
+    pub in_place: Box<InPlace>,
     pub executable: Arc<Executable>,
     pub times: Vec<(&'static str, Duration)>,
 }
@@ -65,6 +68,7 @@ impl Specialization {
             values: given.values.into_iter().filter_map(|(name, value)| Some((position(&name)?, value))).collect(),
             fixed: (!fixed.is_empty()).then_some((original, fixed)),
             layouts: inputs.unwrap_or_default().iter().map(Layout::of).collect(),
+            in_place: run.in_place.into(),
             executable: executable.into(),
             times: std::mem::take(&mut run.times),
         })

@@ -35,8 +35,8 @@ fn freedom(op: &str, operands: &[Tensor], disturbed: bool) -> Freedom {
         "min" | "max" | "minimum" | "maximum" => Freedom::Zeros,
         "multiply" => Freedom::Contraction,
         "correlate" if suits_winograd(&operands[1]) => Freedom::Winograd,
-        "sum" | "matmul" | "contract" | "correlate" | "overlap_add" | "scatter" | "cumulative_sum"
-        | "linear_recurrence" => Freedom::Sum,
+        "sum" | "matmul" | "masked_matmul" | "contract" | "correlate" | "overlap_add" | "scatter"
+        | "cumulative_sum" | "linear_recurrence" => Freedom::Sum,
         "prod" | "cumulative_prod" => Freedom::Product,
         "general_pow" | "atan2" => Freedom::Rounding,
         _ if UnaryOp::ALL.iter().any(|each| each.is_transcendental() && each.name() == op) => Freedom::Rounding,

@@ -3,7 +3,7 @@
 
 use rand::Rng;
 use rand::seq::SliceRandom;
-use tenlift::{Arg, DType, Int, Param, ParamKind};
+use tenlift::{Arg, DType, Int, Param, ParamKind, Scalar};
 use tenlift_graph::internal::*;
 
 use super::case::{Argument, value_of};
@@ -129,6 +129,28 @@ impl Generator {
         self.any_size((4 * self.budget * inner / elements).min(products / elements).min(most))
     }
 
+    /// The bounds of a band, each absent, a number, a size or data.
+    fn band(&mut self, batch: &[Int], rows: &Int, columns: &Int) -> Named {
+        let (above, below) = (length(columns) as i64 + 2, length(rows) as i64 + 2);
+        let bound = |(name, range): (&'static str, std::ops::Range<i64>)| {
+            let argument = match self.below(6) {
+                0..3 => Arg::None,
+                3 => int(self.random.random_range(range)),
+                4 if name != "first" => int(columns - rows),
+                _ => {
+                    let (shape, dtype) = (self.reduced(batch), self.pick(&[DType::I64, DType::I32]));
+                    Arg::Value(self.input_of(dtype, &shape, |random| match random.random_range(0..20) {
+                        0 => Scalar::lowest(dtype),
+                        1 => Scalar::highest(dtype),
+                        _ => random.random_range(range.clone()).into(),
+                    }))
+                }
+            };
+            (name, argument)
+        };
+        [("first", -below..3), ("last", -3..above), ("count", 0..above)].map(bound).into()
+    }
+
     /// Contractions, norms and attention.
     fn products(&mut self, op: &str, x: &First) -> Option<Named> {
         let (dtype, shape, rank) = (x.dtype, &x.shape[..], x.shape.len());
@@ -173,7 +195,22 @@ impl Generator {
                     ("labels", ints(kept)),
                 ]
             }
-            "attention" | "attention_with_logsumexp" => {
+            "masked_matmul" => {
+                let ([batch @ .., rows, inner], masks_terms) = (shape, self.chance(0.5)) else { return None };
+                let width = self.width(x, length(inner));
+                let (other, columns) = if masks_terms { ([inner, &width], inner) } else { ([&width, inner], &width) };
+                let (own, hidden) = (self.reduced(batch), self.reduced(batch));
+                vec![
+                    ("b", self.tensor(dtype, &[own, other.map(Int::clone).into()].concat())),
+                    ("mask", self.tensor(DType::Bool, &[hidden, vec![rows.clone(), columns.clone()]].concat())),
+                    ("masks", Arg::Str(if masks_terms { "terms" } else { "result" }.into())),
+                ]
+            }
+            "band_mask" => {
+                let (batch, rows, columns) = (&shape[..rank.min(1)], self.any_size(20), self.any_size(20));
+                [self.band(batch, &rows, &columns), vec![("rows", int(rows)), ("columns", int(columns))]].concat()
+            }
+            _ if op.contains("attention") => {
                 let (batch, keys) = (&shape[..rank.checked_sub(2)?], self.width(x, 4));
                 let (key, value) = (
                     [batch, &[keys.clone(), shape[rank - 1].clone()]].concat(),
@@ -183,11 +220,20 @@ impl Generator {
                     self.reduced(&[&shape[..rank - 1], std::slice::from_ref(&keys)].concat()),
                     self.pick(&[dtype, DType::Bool]),
                 );
-                vec![
+                let output = [&shape[..rank - 1], std::slice::from_ref(&value)].concat();
+                let mut named = vec![
+                    ("query", Arg::Value(x.slot)),
                     ("key", self.tensor(dtype, &key)),
-                    ("value", self.tensor(dtype, &[batch, &[keys, value]].concat())),
-                    ("mask", self.optional(mask_dtype, &mask)),
-                ]
+                    ("value", self.tensor(dtype, &[batch, &[keys.clone(), value]].concat())),
+                    ("mask", if self.chance(0.5) { Arg::None } else { self.tensor(mask_dtype, &mask) }),
+                ];
+                if op == "attention_gradient" {
+                    named.extend(
+                        [("gradient", &output[..]), ("output", &output), ("logsumexp", &shape[..rank - 1])]
+                            .map(|(name, shape)| (name, self.tensor(dtype, shape))),
+                    );
+                }
+                [named, self.band(batch, &shape[rank - 2], &keys)].concat()
             }
             "layer_norm" | "rms_norm" => {
                 let axis = if self.chance(0.7) { rank.checked_sub(1)? } else { self.below(rank) };

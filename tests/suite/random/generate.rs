@@ -13,7 +13,7 @@ const COMMON: &str = "add add multiply multiply subtract maximum where astype as
     reshape permute_dims permute_dims broadcast_to slice concat pad flip gather max_pool cumulative_sum";
 
 /// Ops on rows, which merge into long kernels.
-const ROWS: &str = "matmul matmul linear linear attention softmax log_softmax layer_norm rms_norm add add multiply gelu \
+const ROWS: &str = "matmul matmul linear linear attention banded_attention softmax log_softmax layer_norm rms_norm add add multiply gelu \
     where sum max mean argmax logsumexp reshape matrix_transpose permute_dims slice astype";
 /// Ops that are exact on small whole numbers, so that one wrong term among thousands shows.
 const WHOLE: &str = "matmul matmul matmul matmul linear linear linear contract sum sum max argmax add subtract multiply \

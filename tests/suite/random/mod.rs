@@ -11,11 +11,13 @@ mod guarded;
 mod kept;
 mod oracle;
 mod replay;
+mod updates;
+mod work;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tenlift::{ErrorKind, Model, Options, Program, Result, Tensor, Type};
+use tenlift::{ErrorKind, Input, Model, Options, Program, Result, Tensor, Type};
 
 use case::{Built, Case, Source, Supply, Transform, is_plain};
 use generate::Generator;
@@ -30,13 +32,23 @@ fn caught<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     })
 }
 
-fn run(built: &Built, options: Options, like: &[Tensor], guard_at_start: bool) -> Result<Vec<Tensor>> {
-    let inputs: Vec<_> =
-        built.inputs.iter().map(|(tensor, supply)| Guarded::input(tensor, *supply, guard_at_start)).collect();
+/// Runs `built` into outputs like these. With `in_place`, each that has the type of a dense input is that input's memory.
+fn run(built: &Built, options: Options, like: &[Tensor], guard_at_start: bool, in_place: bool) -> Result<Vec<Tensor>> {
+    let guarded = |(tensor, supply): &(Tensor, Supply)| Guarded::input(tensor, *supply, guard_at_start);
+    let inputs: Vec<_> = built.inputs.iter().map(guarded).collect();
+    let mut given: Vec<Input> = inputs.iter().map(|input| input.view().into()).collect();
     let mut outputs: Vec<_> = like.iter().map(|tensor| Guarded::output(tensor.dtype(), tensor.shape())).collect();
+    for (position, output) in outputs.iter_mut().enumerate().filter(|_| in_place) {
+        let fits = |at: &usize| {
+            matches!(given[*at], Input::View(_)) && Type::of(&built.inputs[*at].0) == Type::of(&like[position])
+        };
+        if let Some(at) = (0..given.len()).find(fits) {
+            output.view_mut().copy_from(inputs[at].view())?;
+            given[at] = Input::Output(position);
+        }
+    }
     let program = Program::new(&Model::from(built.graph.clone()), &options)?;
-    let views: Vec<_> = inputs.iter().map(Guarded::view).collect();
-    program.call_into(&views, &mut outputs.iter_mut().map(Guarded::view_mut).collect::<Vec<_>>())?;
+    program.call_in_place(&given, &mut outputs.iter_mut().map(Guarded::view_mut).collect::<Vec<_>>())?;
     outputs.iter().map(|output| output.view().to_tensor()).collect()
 }
 
@@ -56,16 +68,21 @@ fn check_built(built: &Built, hint: Option<usize>) -> Result<(), String> {
     let options = sizes.iter().zip(hint.iter().cycle()).fold(Options::new(), |it, (size, &hint)| it.hint(size, hint));
     for isa in crate::support::tiers() {
         let options = options.clone().isa(isa).threads(1);
-        let first = run(built, options.clone().guard_pages(true), oracle.expected(), false);
+        let first = run(built, options.clone().guard_pages(true), oracle.expected(), false, false);
         oracle.judge(&first, &options).map_err(|error| format!("{isa:?}: {error}"))?;
         // Without guards between them, intermediate buffers share the arena as they do in real use.
-        match (first, run(built, options.threads(2), oracle.expected(), true)) {
+        match (first, run(built, options.threads(2), oracle.expected(), true, false)) {
             (Ok(first), Ok(again)) if all_same(&first, &again) => {}
             (Err(first), Err(again)) if first.kind() == again.kind() => {}
             _ => return Err(format!("{isa:?}: two threads give another result than one")),
         }
     }
-    Ok(())
+    if oracle.expected().iter().any(|output| built.inputs.iter().any(|input| Type::of(&input.0) == Type::of(output))) {
+        let options = options.threads(2);
+        let found = run(built, options.clone(), oracle.expected(), false, true);
+        oracle.judge(&found, &options).map_err(|error| format!("in place: {error}"))?;
+    }
+    work::is_not_multiplied(built, hint)
 }
 
 /// The cases that are one step simpler.
@@ -110,13 +127,17 @@ fn check_and_shrink(mut case: Case) -> Result<bool, String> {
 /// The seeds of the large cases, unless others are chosen.
 const LARGE_SEEDS: Range<u64> = 0..120;
 
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    std::env::var("TENLIFT_RANDOM_SEEDS").map_or(usual, |seeds| {
+        let (first, end) = seeds.split_once("..").expect("TENLIFT_RANDOM_SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    })
+}
+
 fn check_seeds(usual: Range<u64>, generator: fn(u64) -> Generator) {
     /// Cutting a failure down takes long, and a few are enough to go on.
     const MOST_FAILURES: usize = 3;
-    let seeds = std::env::var("TENLIFT_RANDOM_SEEDS").map_or(usual, |seeds| {
-        let (first, end) = seeds.split_once("..").expect("TENLIFT_RANDOM_SEEDS is FIRST..END");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
+    let seeds = seeds(usual);
     let (mut tried, mut failures) = (0, Vec::new());
     for seed in seeds.clone() {
         println!("seed {seed}");

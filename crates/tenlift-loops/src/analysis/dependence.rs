@@ -5,7 +5,6 @@ use tenlift_core::{Int, IntParts, Var};
 
 use super::{Site, Sites, System, Touch};
 use crate::Tables;
-use crate::expr::data_in;
 
 /// A run of one access and a run of another, which touch the same element.
 #[derive(Clone)]
@@ -27,7 +26,7 @@ impl Pair {
             })
         };
         // An index that is read from data can be anything.
-        let known = |(a, b): &(&Int, &Int)| data_in(a).is_empty() && data_in(b).is_empty();
+        let known = |(a, b): &(&Int, &Int)| !a.reads_data() && !b.reads_data();
         let indices = a.indices.iter().flatten().zip(b.indices.iter().flatten()).filter(known);
         let zero = indices.map(|(a, b)| a - second(b)).collect();
         let non_negative = a.scope.facts().chain(b.scope.facts().map(|fact| second(&fact))).collect();

@@ -4,7 +4,6 @@ use tenlift_core::{Int, IntParts};
 
 use super::{Site, Surroundings};
 use crate::band::Band;
-use crate::expr::data_in;
 use crate::indices::duplicate;
 use crate::{BinaryOp, Expr, Freedom, Indices, Loop, LoopKind, Stmt, Tables};
 
@@ -20,7 +19,7 @@ impl Footprint {
     /// That of `site` in one iteration of the loops of `scope`, which are its outermost. `None` if it depends on data.
     pub fn of(site: &Site, scope: &Surroundings) -> Option<Footprint> {
         let depth = scope.loops.len();
-        let indices = site.indices.clone().filter(|indices| indices.iter().all(|index| data_in(index).is_empty()))?;
+        let indices = site.indices.clone().filter(|indices| indices.iter().all(|index| !index.reads_data()))?;
         if site.scope.obscured >= Some(depth) {
             return None;
         }

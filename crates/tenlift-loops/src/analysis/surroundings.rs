@@ -5,7 +5,6 @@ use tenlift_core::int::Ranges;
 use tenlift_core::{Int, IntParts, Var};
 
 use super::System;
-use crate::expr::data_in;
 use crate::{BinaryOp, Expr, ExprId, Loop, Tables, UnaryOp};
 
 /// More conditions than this are not kept, so that a long chain of branches is analysed in linear time.
@@ -52,7 +51,7 @@ impl Surroundings {
             budget = budget.saturating_sub(1);
             match tables[id] {
                 _ if budget == 0 || inner.conditions.len() >= MOST_CONDITIONS => inner.obscured = Some(depth),
-                Expr::NonNegative(ref index) if data_in(index).is_empty() => {
+                Expr::NonNegative(ref index) if !index.reads_data() => {
                     inner.conditions.push((depth, if truth { index.clone() } else { -index - 1 }))
                 }
                 Expr::Unary(UnaryOp::Not, a) => pending.push((a, !truth)),

@@ -43,6 +43,18 @@ impl<'b> Array<'b> {
         self.read(|buffer| buffer.shape.len())
     }
 
+    /// Whether this lies in memory that an update can take over: a loop's state, an input that is also an output, or
+    /// the result of [`Builder::update`].
+    pub fn is_replaceable(self) -> bool {
+        self.builder.state.borrow().replaceable.contains(&self.id)
+    }
+
+    /// Says that this [`is_replaceable`](Array::is_replaceable).
+    pub fn replaceable(self) -> Array<'b> {
+        self.builder.state.borrow_mut().replaceable.insert(self.id);
+        self
+    }
+
     /// The element at `indices`. It is read wherever the value is used, and not now: see [`Builder::bind`].
     pub fn at(self, indices: impl IntoIterator<Item = impl Into<Int>>) -> Value<'b> {
         let indices = self.indices(indices);

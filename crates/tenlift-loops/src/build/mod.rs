@@ -15,7 +15,7 @@ mod value;
 
 use std::cell::RefCell;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Ranges;
 use tenlift_core::{DType, Error, Int, Result, Scalar, Tensor, error};
 
@@ -44,6 +44,8 @@ struct State {
     faults: FxHashMap<(OriginId, String), FaultId>,
     /// The value of each array that [`Builder::uniform`] made.
     uniform: FxHashMap<BufferId, ExprId>,
+    /// See [`Array::is_replaceable`].
+    replaceable: FxHashSet<BufferId>,
     mistake: Option<Error>,
 }
 
@@ -282,8 +284,12 @@ impl Builder {
     }
 
     fn nest(&self, axes: Vec<Axis>, definition: Definition) {
+        self.nest_over(None, axes, definition);
+    }
+
+    fn nest_over(&self, base: Option<BufferId>, axes: Vec<Axis>, definition: Definition) {
         let origin = self.state.borrow_mut().origin();
-        self.push(Step::Run(Nest { origin, axes, definition }));
+        self.push(Step::Run(Nest { origin, axes, definition, base }));
     }
 
     fn fault(&self, message: &str) -> FaultId {

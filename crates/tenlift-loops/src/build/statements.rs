@@ -14,6 +14,22 @@ impl Builder {
         self.nest(axes, Definition::Opaque { outputs: outputs.iter().map(|output| output.id).collect(), body });
     }
 
+    /// A new buffer that holds `x` as `dtype`, but for what `body` stores to it at each index in `axes`. Those
+    /// iterations must be independent. If nothing reads `x` later, only those elements are touched.
+    pub fn update<'b>(
+        &'b self,
+        name: &str,
+        (x, dtype): (Array<'b>, DType),
+        axes: &[Int],
+        body: impl FnOnce(Array<'b>, &[Int]),
+    ) -> Array<'b> {
+        let base = self.compute(&x.name(), &x.shape(), |index| x.at(index).cast(dtype));
+        let (output, (axes, indices)) = (self.buffer(name, dtype, &x.shape()), self.axes("i", axes));
+        let body = self.block(|| body(output, &indices));
+        self.nest_over(Some(base.id), axes, Definition::Opaque { outputs: vec![output.id], body });
+        output.replaceable()
+    }
+
     /// A reduction with a reducer of the caller's own, over several accumulators at once. For each index in `shape`
     /// they start as `initial`, and become `step(accumulators, index, position)` at each position in `over`, in
     /// row-major order. The result has a buffer for each accumulator.
@@ -49,7 +65,7 @@ impl Builder {
     pub fn for_range(&self, name: &str, begin: impl Into<Int>, end: impl Into<Int>, body: impl FnOnce(&Int)) {
         let (begin, end) = (self.simplify(&begin.into()), self.simplify(&end.into()));
         // A bound that is read from data may change while the loop runs, and so proves nothing.
-        let steady = |bound: &Int| crate::expr::data_in(bound).is_empty();
+        let steady = |bound: &Int| crate::ExprId::all_in(bound).is_empty();
         let var = if steady(&begin) && steady(&end) {
             self.variable(name.into(), &begin, &end)
         } else {

@@ -182,7 +182,8 @@ impl<'h> Interpreter<'h> {
             match step {
                 Step::Run(nest) => {
                     let code = Flattener::new(tables, &self.sizes).nest(nest)?;
-                    nest.outputs().iter().for_each(|&output| self.tensors[output] = None);
+                    let base = nest.base.map(|base| self.tensor(tables, base).cloned()).transpose()?;
+                    nest.outputs().iter().for_each(|&output| self.tensors[output] = base.clone());
                     self.run(tables, &code, nest.outputs(), &|fault| program.error(fault))?;
                 }
                 Step::Copy { from, to } => self.tensors[*to] = Some(self.tensor(tables, *from)?.clone()),

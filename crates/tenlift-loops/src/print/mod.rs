@@ -212,7 +212,9 @@ impl Printer {
         self.temporaries = 0;
         let outputs: Vec<_> = nest.outputs().iter().map(|&id| self.declaration(id, &tables[id])).collect();
         let op = program.origins.get(nest.origin).map_or("", |origin| &origin.op).replace(char::is_control, " ");
-        self.line(format!("buffer {}{}{op}", outputs.join(", "), if op.is_empty() { "" } else { "  # " }));
+        let base =
+            nest.base.map_or(String::new(), |base| format!(" = {}", self.buffer_names(&tables.buffers, &[base])));
+        self.line(format!("buffer {}{base}{}{op}", outputs.join(", "), if op.is_empty() { "" } else { "  # " }));
         let indices: Vec<Int> = nest.axes.iter().map(|axis| axis.var.into()).collect();
         self.axes(tables, &nest.axes, |this| match &nest.definition {
             Definition::Compute { output, value } => this.statement(tables, &Stmt::store(*output, indices, *value)),

@@ -1,6 +1,6 @@
 //! `flatten`: a perfect nest becomes one loop. The order of iterations is kept.
 
-use tenlift_core::{Int, IntParts, Result, Var, ensure};
+use tenlift_core::{Int, Result, Var, ensure};
 
 use super::Schedule;
 use super::step::each_of;
@@ -17,7 +17,7 @@ impl Schedule {
             for each in &loops {
                 let name = draft.name(each.var);
                 ensure!(each.kind == LoopKind::Serial, Schedule, "`{name}` is no longer a plain loop");
-                let is_used = loops.iter().any(|inner| inner.begin.uses(each.var) || inner.end.uses(each.var));
+                let is_used = loops.iter().any(|inner| inner.is_bounded_by(&draft.kernel.tables, each.var));
                 ensure!(!is_used, Schedule, "the bounds of an inner loop depend on `{name}`");
             }
             // Two negative lengths would multiply to a positive one, so only the first that may be is left as it is.

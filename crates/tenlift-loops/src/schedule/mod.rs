@@ -26,6 +26,7 @@ mod rfactor;
 mod shrink;
 mod simplify;
 mod slice;
+mod specialize;
 mod split;
 mod start;
 mod step;

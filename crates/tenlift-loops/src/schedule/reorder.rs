@@ -1,6 +1,6 @@
 //! `reorder`: the loops of a perfect nest change places.
 
-use tenlift_core::{IntParts, Result, Var, bail, ensure};
+use tenlift_core::{Result, Var, bail, ensure};
 
 use super::Schedule;
 use super::step::each_of;
@@ -27,7 +27,7 @@ impl Schedule {
         let least = old.iter().map(|each| each.freedom).min().unwrap_or_default();
         for (position, each) in loops.iter_mut().enumerate() {
             let inner = &new_vars[position..];
-            if let Some(&used) = inner.iter().find(|&&var| each.begin.uses(var) || each.end.uses(var)) {
+            if let Some(&used) = inner.iter().find(|&&var| each.is_bounded_by(&self.kernel.tables, var)) {
                 bail!(Schedule, "the bounds of `{}` depend on `{}`", self.name(each.var), self.name(used));
             }
             // A loop takes on the dependences of those that move inside it.

@@ -4,7 +4,6 @@ use tenlift_core::{Result, bail, ensure};
 
 use super::Schedule;
 use crate::analysis::{Sites, Window};
-use crate::expr::data_in;
 use crate::indices::{accesses, redirect};
 use crate::{BufferId, Stmt};
 
@@ -57,7 +56,7 @@ impl Schedule {
         to: BufferId,
         window: &Window,
     ) -> Result<()> {
-        let checks = |indices: &[_]| indices.iter().flat_map(data_in).count();
+        let checks = |indices: &[_]| indices.iter().flat_map(crate::ExprId::all_in).count();
         let keeps_checks = accesses(&self.kernel.tables, block)
             .all(|(buffer, indices, _)| buffer != from || checks(indices) == checks(&window.rebase(indices)));
         ensure!(keeps_checks, Schedule, "it would lose the check of an index into `{}`", self.buffer_name(from));

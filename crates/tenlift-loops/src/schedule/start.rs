@@ -15,6 +15,7 @@ impl Schedule {
         let mut complete = parameters.clone();
         for step in &program.body {
             let Step::Run(nest) = step else { bail!(Unsupported, "control flow cannot be scheduled by hand") };
+            ensure!(nest.base.is_none(), Unsupported, "an update in place cannot be scheduled by hand");
             let locals = nest.outputs().iter().filter(|output| !program.outputs.contains(output));
             body.extend(locals.map(|&local| Stmt::Declare(local)));
             body.extend(statements(&mut tables, nest));

@@ -68,6 +68,7 @@ impl Schedule {
                 self.split(each(var)?, factor, [Tail::Mask, Tail::Peel][choice(tail, ["mask", "peel"])?]).map(drop)
             }
             ("slice", [var, counts @ ..]) => self.slice(each(var)?, counts).map(drop),
+            ("specialize", [var, size, most]) => self.specialize(each(var)?, size, count(most)?).map(drop),
             ("slice_head", [var, length]) => self.slice_head(each(var)?, count(length)?).map(drop),
             ("slice_tail", [var, length]) => self.slice_tail(each(var)?, count(length)?).map(drop),
             ("tile", [a, b, rows, columns]) => {

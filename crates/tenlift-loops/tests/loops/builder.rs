@@ -58,7 +58,7 @@ fn the_verifier_refuses_what_breaks_a_rule() {
         write(&b, b.input("x", DType::F32, &[4.into()]));
         b.finish().unwrap().verify().unwrap_err().to_string()
     };
-    assert_eq!(message(|b, x| b.opaque(&[], &[], |_| x.store([0], 1.0))), "`x` is written outside its stage");
+    assert_eq!(message(|b, x| b.opaque(&[], &[], |_| x.store([0], 1.0))), "`x` is written outside its nest");
     assert_eq!(message(|_, x| _ = x.define(|i| x.at(i))), "`x` is defined twice");
     assert_eq!(message(|b, x| b.output(x)), "the output `x` is an input, a constant or another output");
     let undefined = message(|b, _| _ = b.compute("y", &[], |_| b.buffer("z", DType::F32, &[]).get()));

@@ -5,7 +5,7 @@ use std::f64::consts::{LN_2, LN_10, PI, TAU};
 
 use tenlift_core::int::row_major_strides;
 use tenlift_core::{DType, Int, Result, Scalar, Tensor};
-use tenlift_graph::{Builder, Call, OpId, Value};
+use tenlift_graph::{Arg, Builder, Call, OpId, Value};
 use tenlift_ops::{Ops, op, with_trailing_axes};
 
 use crate::scan::scan;
@@ -39,6 +39,8 @@ pub fn find(op: OpId) -> Option<Rewrite> {
         op::SLIDING_WINDOWS => sliding_windows,
         op::OVERLAP_ADD => overlap_add,
         op::CORRELATE => correlate,
+        op::BAND_MASK => band_mask,
+        op::MASKED_MATMUL => masked_matmul,
         op::CUMULATIVE_SUM => |b, call| if call.flag("exclusive") { Ok(b.scalar(0i64)) } else { Ok(call.operand(0)) },
         op::CUMULATIVE_PROD => cumulative_prod,
         op::CUMULATIVE_ARGMAX => cumulative_argmax,
@@ -49,6 +51,37 @@ pub fn find(op: OpId) -> Option<Rewrite> {
 
 fn wide(b: &Builder, call: &Call, position: usize) -> Result<Value> {
     b.convert(call.operand(position), b.dtype(call.operand(position)).computed_as())
+}
+
+fn band_mask(b: &Builder, call: &Call) -> Result<Value> {
+    let columns = b.iota(call.size("columns"))?;
+    let ahead = b.subtract(columns, b.expand_dims(b.iota(call.size("rows"))?, [1])?)?;
+    let mut shown = b.scalar(true);
+    for name in ["first", "last", "count"].into_iter().filter(|name| call.has(name)) {
+        let bound = b.expand_dims(b.convert(call.value(name), DType::I64)?, [-2, -1])?;
+        let holds = match name {
+            "first" => b.less_equal(bound, ahead),
+            "last" => b.less_equal(ahead, bound),
+            _ => b.less(columns, bound),
+        };
+        shown = b.logical_and(shown, holds?)?;
+    }
+    b.broadcast_to(shown, b.broadcast_shapes(&b.shape(shown), &b.shape(ahead))?)
+}
+
+/// A weight of zero would not hide an infinity or a NaN. Where there is one, the terms are masked one by one.
+fn masked_matmul(b: &Builder, call: &Call) -> Result<Value> {
+    let (left, right, mask) = (wide(b, call, 0)?, wide(b, call, 1)?, call.value("mask"));
+    if call.string("masks") == "result" {
+        return b.where_(mask, b.matmul(left, right, false, true)?, 0);
+    }
+    let (left, is_finite) = (b.where_(mask, left, 0)?, b.isfinite(right)?);
+    let plain = || Ok([b.matmul(left, right, false, false)?].into_iter().collect());
+    let careful = || {
+        let terms = b.multiply(b.expand_dims(left, [-1])?, b.expand_dims(right, [-3])?)?;
+        Ok([b.sum(b.where_(b.expand_dims(mask, [-1])?, terms, 0)?, -2, false)?].into_iter().collect())
+    };
+    Ok(b.if_else(b.all(is_finite, Arg::None, false)?, plain, careful)?[0])
 }
 
 /// `tanh(x / 2)` is `(e^x - 1) / (e^x + 1)`, and does not cancel near zero.

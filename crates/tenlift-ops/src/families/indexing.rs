@@ -89,12 +89,8 @@ fn combiner(reduce: &str) -> Option<ReduceOp> {
 pub(crate) fn scatter_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     let (x, updates, axis) = (call.value("x"), call.value("updates"), call.axis("axis"));
     let op = combiner(call.string("reduce"));
-    let output = loops.buffer(call.name(), op.map_or(x.dtype(), |_| x.dtype().computed_as()), &result.shape);
-    loops.opaque(&[output], &result.shape[..axis], |outer| {
-        loops.for_each("j", &result.shape[axis..], |inner| {
-            let index: Vec<Int> = [outer, inner].concat();
-            output.store(&index, x.at(&index));
-        });
+    let dtype = op.map_or(x.dtype(), |_| x.dtype().computed_as());
+    let output = loops.update(call.name(), (x, dtype), &result.shape[..axis], |output, outer| {
         loops.for_each("k", &updates.shape()[axis..], |inner| {
             let index: Vec<Int> = [outer, inner].concat();
             match op {

@@ -10,6 +10,7 @@ pub(crate) mod fourier;
 pub(crate) mod indexing;
 pub(crate) mod linear_algebra;
 pub(crate) mod logic;
+pub(crate) mod masked;
 pub(crate) mod math;
 pub(crate) mod matrix_exp;
 pub(crate) mod normalization;

@@ -54,6 +54,14 @@ pub(crate) fn update_slice_shape(b: &Builder, call: &mut Call) -> Result<Type> {
 
 pub(crate) fn update_slice_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     let (update, starts, steps) = (call.value("update"), call.sizes("starts"), call.ints("steps"));
+    if call.value("x").is_replaceable() {
+        return loops.update(call.name(), (call.value("x"), result.dtype), &update.shape(), |output, index| {
+            let places =
+                index.iter().zip(starts.iter().zip(steps.iter())).map(|(at, (start, &step))| at * step + start);
+            output.store(places, update.at(index));
+        });
+    }
+    // Any other operand would have to be copied, which costs nothing more as part of a larger kernel.
     loops.compute(call.name(), &result.shape, |index| {
         let (mut inside, mut source) = (loops.constant(true), Vec::new());
         for (axis, count) in update.shape().iter().enumerate() {
@@ -97,6 +105,10 @@ pub(crate) fn concat_shape(b: &Builder, call: &mut Call) -> Result<Type> {
     Ok(result)
 }
 
+/// Cutting a loop at the edges of its pieces takes time with the square of their number. So many pieces are joined this
+/// many at a time, and those groups are copied into place.
+const PIECES_TOGETHER: usize = 16;
+
 pub(crate) fn concat_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     /// A binary search among pieces, each with the position that it starts at.
     fn search<'b>(loops: &'b Loops, pieces: &[(Int, Array<'b>)], axis: usize, index: &[Int]) -> Element<'b> {
@@ -111,7 +123,22 @@ pub(crate) fn concat_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result:
         pieces.push((end.clone(), piece));
         end = end + &piece.shape()[axis];
     }
-    loops.compute(call.name(), &result.shape, |index| search(loops, &pieces, axis, index))
+    if pieces.len() <= 4 * PIECES_TOGETHER {
+        return loops.compute(call.name(), &result.shape, |index| search(loops, &pieces, axis, index));
+    }
+    let group = |pieces: &[(Int, Array<'b>)]| {
+        let (start, length) = (pieces[0].0.clone(), pieces.iter().map(|it| it.1.shape().swap_remove(axis)).sum());
+        let own: Vec<_> = pieces.iter().map(|(place, piece)| (place - &start, *piece)).collect();
+        (start, loops.compute(call.name(), &replaced(&result.shape, axis, length), |at| search(loops, &own, axis, at)))
+    };
+    let groups: Vec<_> = pieces.chunks(PIECES_TOGETHER).map(group).collect();
+    let output = loops.buffer(call.name(), result.dtype, &result.shape);
+    loops.opaque(&[output], &[], |_| {
+        for (start, group) in groups {
+            loops.for_each("j", &group.shape(), |at| output.store(replaced(at, axis, &at[axis] + start), group.at(at)));
+        }
+    });
+    output
 }
 
 pub(crate) fn concat_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
@@ -145,7 +172,7 @@ fn python_slice(b: &Builder, call: &Call) -> Result<(Shape, Shape, Vec<i64>)> {
     };
     let (first, end) = if step > 0 { (&low, &high) } else { (&high, &low) };
     let start = bound("start", first);
-    let count = ((bound("stop", end) - &start) * step.signum()).ceil_div(step.abs()).maximum(0);
+    let count = ((bound("stop", end) - &start) * step.signum()).maximum(0).ceil_div(step.abs());
     let step = if count.is(0) || count.is(1) { 1 } else { step };
     let (starts, steps) = (vec![Int::ZERO; shape.len()], vec![1; shape.len()]);
     Ok((replaced(&starts, axis, start), replaced(&shape, axis, count), replaced(&steps, axis, step)))

@@ -8,8 +8,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyFloat, PyInt, PyString};
 use pyo3::{IntoPyObjectExt, PyTypeInfo, intern};
 use smallvec::SmallVec;
-use tenlift::{DType, Scalar, Tensor, View, ViewMut};
-use tenlift_core::dlpack::span;
+use tenlift::{DType, Scalar, Tensor, View};
 
 pub(crate) use self::numpy::{is_ndarray, to_ndarray};
 use crate::errors::{OrRaise, throw};
@@ -121,31 +120,6 @@ impl<'py> Borrowed<'py> {
 #[inline]
 pub(crate) fn views<'a>(inputs: &'a [Borrowed<'_>]) -> SmallVec<[View<'a>; 4]> {
     inputs.iter().map(Borrowed::view).collect()
-}
-
-/// Views of arrays from [`Borrowed::output`], which must overlap neither each other nor `inputs`.
-pub(crate) fn views_to_write<'a>(
-    outputs: &'a mut [Borrowed<'_>],
-    inputs: &[Borrowed<'_>],
-) -> PyResult<Vec<ViewMut<'a>>> {
-    let mut spans: Vec<_> = outputs
-        .iter()
-        .map(|it| (span(&it.view()), true))
-        .chain(inputs.iter().map(|it| (span(&it.view()), false)))
-        .collect();
-    spans.retain(|(span, _)| !span.is_empty());
-    spans.sort_by_key(|(span, _)| span.start);
-    let (mut end_of_any, mut end_of_written) = (0, 0);
-    for (span, is_written) in spans {
-        if span.start < if is_written { end_of_any } else { end_of_written } {
-            throw!(Input, "an output overlaps an input or another output");
-        }
-        end_of_any = end_of_any.max(span.end);
-        end_of_written = end_of_written.max(if is_written { span.end } else { 0 });
-    }
-    // SAFETY: each is writable and row-major, and nothing else that the call touches lies within it.
-    let view = |it: &'a Borrowed<'_>| unsafe { ViewMut::from_raw(it.view().as_ptr().cast_mut(), it.dtype, &it.shape) };
-    Ok(outputs.iter().map(view).collect())
 }
 
 /// Python's `hasattr`. PyO3's raises and catches an exception to say no, which takes longer than a small call does.

@@ -13,10 +13,9 @@
 //! left whole, and a block of rows goes through each nest in turn, so only that block of scores is ever kept.
 
 use tenlift_core::{Int, IntParts, Result, Var};
-use tenlift_loops::Stmt;
 use tenlift_loops::indices::accesses;
+use tenlift_loops::{Loop, Stmt};
 
-use super::cost::trips;
 use super::tile::Tile;
 use super::{Band, Place, Scheduler, round_up};
 use crate::tuning::{
@@ -48,7 +47,13 @@ impl Scheduler<'_> {
         // A loop is over rows if every vector operand is the same in all its iterations.
         let operands: Vec<_> = columns.iter().map(|&column| self.product(column).factors[1]).collect();
         let is_steady = self.loads(&operands).all(|(buffer, _)| !body.contains(&Stmt::Declare(buffer)));
-        let is_row = |var: &&Var| is_steady && operands.iter().all(|&operand| !self.tables().uses(operand, **var));
+        let tiled = columns.iter().flat_map(|&column| self.product(column).loops);
+        let loops: Vec<&Loop> = band.iter().map(|&var| self.get(var)).chain(tiled).collect();
+        let is_row = |&&var: &&Var| {
+            is_steady
+                && operands.iter().all(|&operand| !self.tables().uses(operand, var))
+                && loops.iter().all(|each| !each.is_bounded_by(self.tables(), var))
+        };
         let mut batch = band.len() - band.iter().rev().take_while(is_row).count();
         if alone.is_none() && (columns.is_empty() || batch == band.len()) {
             return Ok(false);
@@ -95,7 +100,8 @@ impl Scheduler<'_> {
             self.sink(&mut rows.into_iter().chain([piece]).collect::<Band>())?;
         }
         for (size, loops) in [(blocks.piece_rows, &mut pieces), (blocks.rows, &mut row_block)] {
-            if let Some(var) = rows.filter(|&rows| trips(self.get(rows)).as_constant().is_none_or(|count| count > size))
+            if let Some(var) =
+                rows.filter(|&rows| self.trips(self.get(rows)).as_constant().is_none_or(|count| count > size))
             {
                 let [block, within] = self.split(var, size)?;
                 rows = Some(within);

@@ -21,8 +21,11 @@ impl Scheduler<'_> {
             let band = self.band(var);
             self.coalesce(outermost(self.body(&band)))?;
             let addresses = if band.len() > 1 { self.addresses(self.body(&band)) } else { Vec::new() };
+            let bounds = |a: Var, b: Var| self.get(b).is_bounded_by(self.tables(), a);
+            let is_inner_bound =
+                |one: Var| Stmt::loops(self.body(&band)).any(|it| it.is_bounded_by(self.tables(), one));
             let is_fixed =
-                |one: Var| band.iter().all(|&other| !self.get(one).end.uses(other) && !self.get(other).end.uses(one));
+                |one: Var| band.iter().all(|&other| !bounds(one, other) && !bounds(other, one)) && !is_inner_bound(one);
             let continues = |&outer: &Var, &inner: &Var| {
                 is_fixed(outer)
                     && is_fixed(inner)

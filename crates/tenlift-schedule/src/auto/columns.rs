@@ -12,7 +12,6 @@ use tenlift_core::{Result, Var};
 use tenlift_loops::Stmt;
 use tenlift_loops::indices::accesses;
 
-use super::cost::trips;
 use super::{Band, Scheduler, has_loops, outermost};
 use crate::estimate::Stride;
 use crate::tuning::{MIN_SWEPT_COLUMNS, SWEPT_COLUMNS, SWEPT_DEPTHS, SWEPT_ROWS};
@@ -25,8 +24,8 @@ impl Scheduler<'_> {
         let is_far =
             |(buffer, indices, _)| matches!(self.stride(buffer, indices, rows.var), Stride::Step(MIN_SWEPT_COLUMNS..));
         let pays = !self.findings.opaque
-            && trips(rows).as_constant().is_some_and(|count| SWEPT_DEPTHS.contains(&count))
-            && self.hints.likely(&trips(columns)) >= MIN_SWEPT_COLUMNS
+            && self.trips(rows).as_constant().is_some_and(|count| SWEPT_DEPTHS.contains(&count))
+            && self.hints.likely(&self.trips(columns)) >= MIN_SWEPT_COLUMNS
             && rows.body.iter().all(|stmt| !matches!(stmt, Stmt::Store { indices, .. } if !indices.is_empty()))
             && !Stmt::totals(&rows.body).is_empty()
             && !has_loops(&rows.body)
@@ -37,7 +36,7 @@ impl Scheduler<'_> {
     /// Sweeps `rows` across the innermost loop of `band`, which leaves the band.
     pub(super) fn sweep_rows(&mut self, band: &mut Band, rows: Var) -> Result<()> {
         let mut columns = band.pop().expect("a band has a loop");
-        if trips(self.get(columns)).as_constant().is_none_or(|count| count > SWEPT_COLUMNS) {
+        if self.trips(self.get(columns)).as_constant().is_none_or(|count| count > SWEPT_COLUMNS) {
             let outer;
             [outer, columns] = self.split(columns, SWEPT_COLUMNS)?;
             band.push(outer);

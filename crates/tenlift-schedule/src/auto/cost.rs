@@ -9,13 +9,6 @@ use super::Scheduler;
 use crate::estimate::Stride;
 use crate::tuning::{DIVISION_COST, GATHERED_LANE_COST, MATH_COST, MAX_SHUFFLED_STRIDE, SHUFFLE_COST, TRANSPOSE_COST};
 
-/// The iterations of a loop in terms of symbols alone: a bound on them, or else their number at first.
-pub(super) fn trips(each: &Loop) -> Int {
-    let at_first =
-        || each.extent().substitute(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)).then_some(Int::ZERO));
-    each.most_iterations().unwrap_or_else(at_first)
-}
-
 /// The arithmetic operations of a kernel that is not yet scheduled.
 pub fn operations(tables: &Tables, block: &[Stmt]) -> Int {
     let weight = |expr: &Expr| match expr {
@@ -25,7 +18,11 @@ pub fn operations(tables: &Tables, block: &[Stmt]) -> Int {
         _ => 0,
     };
     let of = |stmt: &Stmt| match stmt {
-        Stmt::For(each) => trips(each) * operations(tables, &each.body),
+        Stmt::For(each) => {
+            // Where the bounds of inner loops move with this one, its middle iteration stands for all.
+            let inner = operations(tables, &each.body).with(each.var, &(&each.begin + each.extent() / 2));
+            without_data(&(inner * each.extent()))
+        }
         Stmt::If { then, .. } => operations(tables, then),
         Stmt::Store { value, reduce, .. } => {
             let own: i64 = tables.reachable([*value]).into_iter().map(|id| weight(&tables[id])).sum();
@@ -34,6 +31,11 @@ pub fn operations(tables: &Tables, block: &[Stmt]) -> Int {
         _ => Int::ZERO,
     };
     block.iter().map(of).sum()
+}
+
+/// `count` with 0 for whatever is read from data.
+fn without_data(count: &Int) -> Int {
+    count.substitute(&mut |atom| matches!(atom, Atom::Data(_)).then_some(Int::ZERO))
 }
 
 /// The cost of a statement's own arithmetic, loads and store.
@@ -56,15 +58,32 @@ pub(super) fn code_cost(tables: &Tables, block: &[Stmt]) -> i64 {
 }
 
 impl Scheduler<'_> {
+    /// The iterations of a loop in terms of symbols alone: a bound on them, or else their number in the first or the
+    /// last iteration of the loops around it.
+    pub(super) fn trips(&self, each: &Loop) -> Int {
+        each.most_iterations().unwrap_or_else(|| {
+            let [first, last] = [false, true].map(|is_last| self.at_end(&each.extent(), is_last));
+            first.maximum(last)
+        })
+    }
+
+    fn at_end(&self, value: &Int, is_last: bool) -> Int {
+        without_data(value).substitute(&mut |atom| {
+            let Atom::Var(var) = *atom else { return None };
+            let end = self.ranges().of(var).map(|(first, last)| if is_last { last } else { first });
+            Some(end.map_or(Int::ZERO, |end| self.at_end(end, is_last)))
+        })
+    }
+
     /// The iterations of a band.
     pub(super) fn iterations(&self, band: &[Var]) -> Int {
-        band.iter().map(|&var| trips(self.get(var))).product()
+        band.iter().map(|&var| self.trips(self.get(var))).product()
     }
 
     /// The cost of running a scheduled loop.
     pub(super) fn loop_cost(&self, each: &Loop) -> Int {
         let lanes = if matches!(each.kind, LoopKind::Vector(_)) { self.lanes(&each.body) } else { 1 };
-        trips(each).ceil_div(lanes) * self.run_cost(&each.body)
+        self.trips(each).ceil_div(lanes) * self.run_cost(&each.body)
     }
 
     /// The cost of running a scheduled block.
@@ -103,7 +122,7 @@ impl Scheduler<'_> {
     pub(super) fn lockstep_cost(&self, block: &[Stmt], var: Var, others: &[Var]) -> f64 {
         let lanes = self.lanes(block) as f64;
         let of = |stmt: &Stmt| match stmt {
-            Stmt::For(each) => self.hints.likely(&trips(each)) as f64 * self.lockstep_cost(&each.body, var, &[]),
+            Stmt::For(each) => self.hints.likely(&self.trips(each)) as f64 * self.lockstep_cost(&each.body, var, &[]),
             _ => {
                 let shuffling = accesses(self.tables(), std::slice::from_ref(stmt)).map(|(buffer, indices, _)| {
                     match self.stride(buffer, indices, var) {

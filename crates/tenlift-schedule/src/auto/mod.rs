@@ -24,27 +24,23 @@ mod vectorise;
 
 use std::cell::OnceCell;
 
-use rustc_hash::FxHashMap;
 use tenlift_core::int::Ranges;
-use tenlift_core::{Int, IntParts, Result, Symbol, Target, Var};
+use tenlift_core::{Int, Result, Target, Var};
 use tenlift_loops::{Freedom, Loop, Schedule, Stmt, Tables, Tail};
 
 pub use self::cost::operations;
 use crate::estimate::Hints;
 use crate::module::Findings;
-use crate::tuning::MAX_SLICES;
+use crate::tuning::{MAX_SLICES, MIN_ROWS};
 
 /// Tiles, vectorises, unrolls and parallelises a kernel that fusion made.
-pub(crate) fn choose(
-    schedule: &mut Schedule,
-    findings: &Findings,
-    hints: &FxHashMap<Symbol, i64>,
-    target: &Target,
-) -> Result<()> {
+pub(crate) fn choose(schedule: &mut Schedule, findings: &Findings, hints: &Hints, target: &Target) -> Result<()> {
     let mut scheduler =
-        Scheduler { schedule, findings, target, hints: Hints(hints), ranges: OnceCell::new(), slices_left: MAX_SLICES };
+        Scheduler { schedule, findings, target, hints, ranges: OnceCell::new(), slices_left: MAX_SLICES };
     scheduler.coalesce(outermost(&scheduler.schedule.kernel().body))?;
-    scheduler.each_of(outermost(&scheduler.schedule.kernel().body), Place::Outermost)?;
+    let mut loops = outermost(&scheduler.schedule.kernel().body);
+    loops.extend(scheduler.twins_for_few_rows(&loops)?);
+    scheduler.each_of(loops, Place::Outermost)?;
     schedule.simplify_all()
 }
 
@@ -62,7 +58,7 @@ struct Scheduler<'a> {
     schedule: &'a mut Schedule,
     findings: &'a Findings,
     target: &'a Target,
-    hints: Hints<'a>,
+    hints: &'a Hints,
     /// The range of every loop, worked out when it is first needed after a step.
     ranges: OnceCell<Ranges>,
     slices_left: usize,
@@ -72,11 +68,21 @@ impl Scheduler<'_> {
     fn each_of(&mut self, loops: Vec<Var>, place: Place) -> Result<()> {
         loops.into_iter().try_for_each(|var| match self.get(var) {
             each if is_independent(each) => self.nest(self.band(var), place),
-            each if self.findings.opaque => self.each_of(outermost(&each.body), Place::Inner),
+            each if self.findings.opaque || each.reads_data() => self.each_of(outermost(&each.body), Place::Inner),
             // A contraction of one row, whose loop over columns also holds a reduction.
             each if self.contraction_in(each).is_some() => self.block_rows(Vec::new(), None, &[var], Place::Inner),
             _ => self.reduction(var),
         })
+    }
+
+    /// With a row or two, packing an operand takes longer than the product. So each of `loops` that may have to gets a
+    /// twin for that case, whose contractions are plain loops.
+    fn twins_for_few_rows(&mut self, loops: &[Var]) -> Result<Vec<Var>> {
+        let Some(rows) = &self.findings.symbolic_rows else { return Ok(Vec::new()) };
+        let packs = |each: &Loop| self.contraction_in(each).is_some_and(|it| it.packed_width.is_none());
+        let chosen: Vec<Var> =
+            loops.iter().copied().filter(|&var| Stmt::loops(&self.get(var).body).any(packs)).collect();
+        chosen.into_iter().map(|var| self.step().specialize(var, rows, MIN_ROWS - 1)).collect()
     }
 
     /// Schedules the loops inside `band`, each by itself.
@@ -126,7 +132,7 @@ impl Scheduler<'_> {
 
     /// Whether no bound of the later loops of `band` depends on the first.
     fn can_sink(&self, band: &[Var]) -> bool {
-        band[1..].iter().map(|&var| self.get(var)).all(|each| !each.begin.uses(band[0]) && !each.end.uses(band[0]))
+        band[1..].iter().all(|&var| !self.get(var).is_bounded_by(self.tables(), band[0]))
     }
 
     fn tables(&self) -> &Tables {

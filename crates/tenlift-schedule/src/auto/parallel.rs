@@ -9,7 +9,6 @@
 use tenlift_core::{Int, Result, Var};
 use tenlift_loops::{LoopKind, Stmt};
 
-use super::cost::trips;
 use super::{Band, Scheduler, round_up};
 use crate::tuning::{MIN_PARALLEL_COST, MIN_SPLIT_PIECES, PIECE_COST, TASK_COST};
 
@@ -40,7 +39,8 @@ impl Scheduler<'_> {
             let piece = round_up(1 << (2 * PIECE_COST * lanes / cost).max(1).ilog2(), step);
             if each.kind == LoopKind::Serial && (piece == 1 || band.is_empty()) {
                 band.push(var);
-            } else if band.is_empty() || trips(each).as_constant().is_none_or(|trips| trips >= MIN_SPLIT_PIECES * piece)
+            } else if band.is_empty()
+                || self.trips(each).as_constant().is_none_or(|trips| trips >= MIN_SPLIT_PIECES * piece)
             {
                 band.push(self.split(var, piece)?[0]);
             } else {
@@ -51,8 +51,10 @@ impl Scheduler<'_> {
         Ok(())
     }
 
-    /// Makes one parallel loop of all of `band`, if it is enough work.
+    /// Makes one parallel loop of `band`, up to any loop whose bounds vary, if it is enough work.
     pub(super) fn in_parallel(&mut self, band: &[Var]) -> Result<()> {
+        let is_steady = |at: &usize| band[..*at].iter().all(|&var| self.can_sink(&[var, band[*at]]));
+        let band = &band[..(0..band.len()).take_while(is_steady).count()];
         let cost = self.run_cost(self.body(band));
         if (self.iterations(band) * &cost).as_constant().is_some_and(|total| total < MIN_PARALLEL_COST) {
             return Ok(());

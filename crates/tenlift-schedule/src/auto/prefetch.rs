@@ -2,7 +2,6 @@
 
 use tenlift_core::{Int, IntParts, Result, Var};
 
-use super::cost::trips;
 use super::tile::Tile;
 use super::{Scheduler, round_up};
 use crate::tuning::{MIN_FAR_BYTES, MIN_PREFETCHED_ELEMENTS, PREFETCHED_ROWS};
@@ -15,13 +14,13 @@ impl Scheduler<'_> {
         let terms = &product.loops[1..];
         let place = || {
             let (buffer, indices) = self.loads(&product.factors[1..]).next()?;
-            let count = trips(self.get(rows)).as_constant().filter(|&count| count > tile.height)?;
-            let panel = terms.iter().map(|each| trips(each)).product::<Int>().as_constant()? * tile.width;
+            let count = self.trips(self.get(rows)).as_constant().filter(|&count| count > tile.height)?;
+            let panel = terms.iter().map(|each| self.trips(each)).product::<Int>().as_constant()? * tile.width;
             self.tables()[buffer].elements().as_constant().filter(|&elements| elements >= MIN_PREFETCHED_ELEMENTS)?;
             let at_start =
                 |index: &Int| product.loops.iter().fold(index.clone(), |index, each| index.with(each.var, &Int::ZERO));
             let mut indices: Vec<Int> = indices.iter().map(at_start).collect();
-            let term = terms.iter().fold(Int::ZERO, |before, each| before * trips(each) + each.var);
+            let term = terms.iter().fold(Int::ZERO, |before, each| before * self.trips(each) + each.var);
             let step = round_up(tile.width * tile.height, count) / count;
             *indices.last_mut()? = Int::from(rows) * (panel / count) + term * step + panel;
             Some((terms.last()?.var, buffer, indices))

@@ -11,7 +11,7 @@
 use tenlift_core::{Result, Var};
 use tenlift_loops::{BufferId, Loop, LoopKind, ReduceOp, Stmt};
 
-use super::cost::{code_cost, trips};
+use super::cost::code_cost;
 use super::{Scheduler, has_loops, is_independent, outermost};
 use crate::tuning::{MAX_UNROLL, MAX_UNROLLED_COST, MIN_SUBTOTAL_SHARE, MIN_SUM_BLOCK_ELEMENTS, SUM_BLOCK};
 
@@ -66,11 +66,13 @@ impl Scheduler<'_> {
             return Ok(());
         }
         let width = |each: &Loop| if let LoopKind::Vector(width) = each.kind { i64::from(width) } else { 1 };
-        let steps = |each: &Loop| trips(each).as_constant().map_or(i64::MAX, |count| (count - 1) / width(each) + 1);
+        let steps = |this: &Self, var| {
+            this.trips(this.get(var)).as_constant().map_or(i64::MAX, |count| (count - 1) / width(this.get(var)) + 1)
+        };
         // `terms` is how many one accumulator takes in a run of the loop `inner`.
         let (mut inner, mut terms) = (band[0], 1i64);
         for mut var in band.iter().copied().rev() {
-            let is_long = |this: &Self, var, terms: i64| terms.saturating_mul(steps(this.get(var))) > 2 * limit;
+            let is_long = |this: &Self, var, terms: i64| terms.saturating_mul(steps(this, var)) > 2 * limit;
             if is_long(self, var, terms) && terms > limit / MIN_SUBTOTAL_SHARE {
                 self.step().subtotal(inner)?;
                 terms = 1;
@@ -82,7 +84,7 @@ impl Scheduler<'_> {
                 self.step().subtotal(inner)?;
                 (elements, terms) = (elements * factor * terms, 1);
             }
-            (inner, terms) = (var, terms.saturating_mul(steps(self.get(var))));
+            (inner, terms) = (var, terms.saturating_mul(steps(self, var)));
         }
         Ok(())
     }

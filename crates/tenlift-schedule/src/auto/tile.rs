@@ -17,7 +17,7 @@ use tenlift_core::{Int, Result, Var};
 use tenlift_loops::indices::accesses;
 use tenlift_loops::{BufferId, Expr, ExprId, Factor, Indices, Loop, Stmt, SumOfProducts};
 
-use super::cost::{code_cost, trips};
+use super::cost::code_cost;
 use super::{Band, Place, Scheduler, has_loops};
 use crate::estimate::Stride;
 use crate::module::Contraction;
@@ -87,7 +87,11 @@ impl Scheduler<'_> {
         let is_handy = |(buffer, indices)| {
             let span = |each: &&Loop| {
                 let step = self.stride(buffer, indices, each.var).distance().unwrap_or(0);
-                trips(each).as_constant().unwrap_or(i64::MAX).saturating_mul(step).saturating_mul(dtype.size() as i64)
+                self.trips(each)
+                    .as_constant()
+                    .unwrap_or(i64::MAX)
+                    .saturating_mul(step)
+                    .saturating_mul(dtype.size() as i64)
             };
             matches!(self.stride(buffer, indices, column), Stride::Invariant | Stride::Step(1))
                 && (read_once || terms.iter().all(|each| span(each) <= MAX_UNPACKED_BYTES))
@@ -105,7 +109,7 @@ impl Scheduler<'_> {
             && accesses(self.tables(), consumer).all(|(buffer, indices, _)| {
                 matches!(self.stride(buffer, indices, column), Stride::Invariant | Stride::Step(1))
             });
-        let column_bytes = terms.iter().map(|each| trips(each)).product::<Int>() * dtype.size();
+        let column_bytes = terms.iter().map(|each| self.trips(each)).product::<Int>() * dtype.size();
         Tile { contraction, column, rows: None, columns, column_bytes, width, height, packs, in_registers }
     }
 

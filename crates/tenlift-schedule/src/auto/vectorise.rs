@@ -12,7 +12,7 @@ use tenlift_core::{IntParts, Result, Var};
 use tenlift_loops::indices::accesses;
 use tenlift_loops::{Freedom, Indices, Loop, LoopKind, Stmt};
 
-use super::cost::{code_cost, own_cost, trips};
+use super::cost::{code_cost, own_cost};
 use super::{Band, Scheduler, has_loops, is_independent, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
@@ -56,7 +56,7 @@ impl Scheduler<'_> {
         };
         let pays = Stmt::totals(&pass.body).len() == 1
             && code_cost(self.tables(), &each.body) <= MAX_INTERLEAVED_ROW_COST
-            && trips(each).as_constant().is_none_or(|count| count >= MIN_PIECES * OVERLAPPED_ROWS)
+            && self.trips(each).as_constant().is_none_or(|count| count >= MIN_PIECES * OVERLAPPED_ROWS)
             && accesses(self.tables(), &pass.body).any(is_shared)
             && self.runs_in_lockstep(&each.body, rows);
         if pays {
@@ -92,7 +92,8 @@ impl Scheduler<'_> {
     /// The position of the loop that is cheapest to vectorise, unless leaving all serial is cheaper, and that cost.
     pub(super) fn best_axis(&self, band: &[Var]) -> (Option<usize>, f64) {
         let body = self.body(band);
-        let counts: Vec<f64> = band.iter().map(|&var| self.hints.likely(&trips(self.get(var))).max(1) as f64).collect();
+        let counts: Vec<f64> =
+            band.iter().map(|&var| self.hints.likely(&self.trips(self.get(var))).max(1) as f64).collect();
         let (iterations, lanes) = (counts.iter().product::<f64>(), self.lanes(body) as f64);
         let reduces = !is_independent(self.get(band[0]));
         let others = if reduces || has_loops(body) { &[] } else { band };
@@ -115,7 +116,7 @@ impl Scheduler<'_> {
     fn inner_cost(&self, block: &[Stmt]) -> f64 {
         let of = |stmt: &Stmt| match stmt {
             Stmt::For(each) if each.freedom == Freedom::Unknown => {
-                self.hints.likely(&trips(each)) as f64 * self.inner_cost(&each.body)
+                self.hints.likely(&self.trips(each)) as f64 * self.inner_cost(&each.body)
             }
             Stmt::For(each) => self.best_axis(&self.band(each.var)).1,
             _ => 1.0 + own_cost(self.tables(), stmt) as f64,
@@ -144,7 +145,7 @@ impl Scheduler<'_> {
         let gathers = accesses(tables, &each.body).any(|(buffer, indices, _)| {
             !matches!(self.stride(buffer, indices, var), Stride::Invariant | Stride::Step(..=MAX_SHUFFLED_STRIDE))
         });
-        let needed = trips(each).as_constant().map_or(i64::MAX, |count| round_up(count.max(1), lanes));
+        let needed = self.trips(each).as_constant().map_or(i64::MAX, |count| round_up(count.max(1), lanes));
         self.step().vectorize(var, needed.min(if gathers { lanes } else { registers * lanes }))
     }
 
@@ -165,7 +166,7 @@ impl Scheduler<'_> {
         let lanes = self.lanes(self.body(band));
         let mut square = band.split_off(band.len() - 2);
         let is_long =
-            |this: &Self, var| trips(this.get(var)).as_constant().is_none_or(|count| count > 2 * TRANSPOSE_BLOCK);
+            |this: &Self, var| this.trips(this.get(var)).as_constant().is_none_or(|count| count > 2 * TRANSPOSE_BLOCK);
         if is_long(self, square[1]) {
             for side in &mut square {
                 if is_long(self, *side) {

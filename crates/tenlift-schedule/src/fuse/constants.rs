@@ -38,6 +38,7 @@ pub(super) fn move_constant_work(network: &mut Network, nests: &mut [(usize, Nes
         });
         if !constant
             || calls_host(nest)
+            || nest.base.is_some()
             || own.iter().any(|buffer| network.pinned.contains(buffer) || !tables[*buffer].shape.iter().all(fixed))
             || !nest.axes.iter().chain(over).all(|axis| fixed(&axis.extent))
             || !Stmt::walk(opaque_body(nest)).flat_map(Stmt::ints).all(fixed)

@@ -36,11 +36,14 @@ pub(super) fn arrange(network: &mut Network, node: &mut Node, product: &Product,
     let (tables, &Product { multiply, dtype, .. }) = (network.tables(), product);
     let choices = [1, 0].into_iter().flat_map(|side| product.own_axes(side).rev().map(move |column| (side, column)));
     let choices = choices
+        .filter(|(_, column)| node.strip.is_none_or(|shares| node.axes[shares.axes..] == [(*column).clone()]))
         .map(|(side, column)| roles(network, node, &product.operands[1 - side], &product.operands[side], column));
     let costs = choices.filter_map(|roles| Some((cycles(network, node, &roles, dtype)?, roles)));
     let Some((_, mut roles)) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) else { return false };
 
-    follow(tables, &mut roles.rows, roles.broadcast.buffer, &roles.broadcast.indices);
+    if node.strip.is_none() {
+        follow(tables, &mut roles.rows, roles.broadcast.buffer, &roles.broadcast.indices);
+    }
     follow(tables, &mut node.over, roles.broadcast.buffer, &roles.broadcast.indices);
     // Along a window, the rows of a tile would read each other's elements, and keeping those would spill the tile.
     if let ([row], Some(last)) = (&roles.rows[..], node.over.last())
@@ -75,7 +78,15 @@ pub(super) fn term_block(network: &Network, product: &Product) -> Option<i64> {
 }
 
 fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a Operand, column: &Axis) -> Roles<'a> {
-    let (batch, rows) = node.axes.iter().filter(|axis| *axis != column).cloned().partition(|axis| vector.uses(axis));
+    let mut others: Vec<Axis> = node.axes.iter().filter(|axis| *axis != column).cloned().collect();
+    let (batch, rows) = if node.strip.is_some() {
+        // A strip keeps the order of its axes, so only the last of them can be rows.
+        let bounds = |axis: &Axis| node.loops().any(|it| network.tables().index_uses(&it.extent, axis.var));
+        let rows = others.split_off(others.iter().rposition(|it| vector.uses(it) || bounds(it)).map_or(0, |at| at + 1));
+        (others, rows)
+    } else {
+        others.into_iter().partition(|axis| vector.uses(axis))
+    };
     let read: Vec<Axis> = node.loops().filter(|axis| vector.uses(axis) || node.over.contains(axis)).cloned().collect();
     let constant =
         node.run != INIT && is_fixed(network, vector.value, &read) && is_whole_read(network, vector.value, &read);
@@ -124,7 +135,8 @@ fn along_terms(network: &mut Network, node: &Node, roles: &Roles, copies: &mut C
     let span = network.likely(&count(&node.over)).saturating_mul(step);
     let axes = roles.batch.iter().chain(&roles.rows).chain(&node.over);
     let axes: Vec<Axis> = axes.filter(|axis| roles.broadcast.uses(axis)).cloned().collect();
-    let pays = step >= MIN_FAR_BYTES
+    let pays = node.strip.is_none()
+        && step >= MIN_FAR_BYTES
         && span > resident_bytes(&network.target)
         && network.likely(&roles.column.extent) >= MIN_COPY_COLUMNS
         && is_whole_read(network, *value, &axes);

@@ -101,7 +101,7 @@ pub(super) fn is_fixed(network: &Network, value: ExprId, axes: &[Axis]) -> bool 
         _ => !matches!(expr, Expr::Checked(..) | Expr::NonZero(..)),
     };
     let mut exprs = network.tables().reachable([value]).into_iter().map(|id| &network.tables()[id]);
-    axes.iter().all(|axis| is_known(&axis.extent))
+    axes.iter().all(|axis| axis.extent.as_constant().is_some())
         && exprs.all(|expr| is_constant(expr) && expr.ints().iter().all(is_known))
 }
 

@@ -9,30 +9,38 @@
 //! ```
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenlift_core::{IntParts, Var};
+use tenlift_core::int::Atom;
+use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::{accesses, redirect};
-use tenlift_loops::{Buffer, BufferId, Freedom, Loop, Stmt, Tables};
+use tenlift_loops::{Buffer, BufferId, Freedom, Loop, OriginId, Step, Stmt, Tables};
 
-use super::extract::Kernels;
 use super::merge::{Child, Tree};
 use super::nest::mark_independent_loops;
-use super::network::{Kind, Network, Node};
+use super::network::{Kind, Network, Node, count};
 use crate::module::{Contraction, Findings};
-use crate::{KernelInfo, Launch};
 
-/// The distinct kernels of `nodes`, and the launches of each of the `runs`.
-pub(super) fn kernels(network: &mut Network, nodes: Vec<Node>, runs: usize) -> (Vec<KernelInfo>, Vec<Vec<Launch>>) {
+/// A kernel that is still in the program's tables.
+pub(super) struct Draft {
+    pub body: Vec<Stmt>,
+    pub outputs: Vec<BufferId>,
+    pub findings: Findings,
+    pub origins: Vec<OriginId>,
+}
+
+/// The kernels of each of the `runs`, in order. An update comes after a copy of its base.
+pub(super) fn drafts(network: &mut Network, nodes: Vec<Node>, runs: usize) -> Vec<Vec<Step<Draft>>> {
     let mut tree = Tree::default();
     nodes.into_iter().for_each(|node| tree.add(network, node));
     let mut writer = Writer {
         tree: &tree,
+        starts: std::mem::take(&mut network.starts),
         locals: FxHashMap::default(),
         kept_axes: FxHashMap::default(),
         findings: Findings::default(),
     };
     writer.find_locals(network);
 
-    let (mut kernels, mut launches) = (Kernels::default(), vec![Vec::new(); runs]);
+    let mut drafts: Vec<_> = (0..runs).map(|_| Vec::new()).collect();
     for &kernel in &tree.kernels {
         let tables = &mut network.program.tables;
         let mut body = writer.block(tables, kernel, &mut Vec::new());
@@ -45,14 +53,23 @@ pub(super) fn kernels(network: &mut Network, nodes: Vec<Node>, runs: usize) -> (
         origins.dedup();
         let outputs = members().flat_map(|node| &node.outputs).filter(|output| !writer.kept_axes.contains_key(output));
         let outputs = outputs.copied().collect();
-        let launch = kernels.launch(&network.program, body, outputs, std::mem::take(&mut writer.findings), origins);
-        launches[tree.nodes[tree.levels[kernel].members[0]].node.run].push(launch);
+        let first = &tree.nodes[tree.levels[kernel].members[0]].node;
+        if let Kind::Opaque { base: Some(base) } = first.kind {
+            drafts[first.run].push(Step::Copy { from: base, to: first.outputs[0] });
+        }
+        drafts[first.run].push(Step::Run(Draft {
+            body,
+            outputs,
+            findings: std::mem::take(&mut writer.findings),
+            origins,
+        }));
     }
-    (kernels.finish(), launches)
+    drafts
 }
 
 struct Writer<'a> {
     tree: &'a Tree,
+    starts: FxHashMap<Var, Int>,
     /// The locals of each level.
     locals: FxHashMap<usize, Vec<BufferId>>,
     /// For each local, which of its axes remain.
@@ -73,7 +90,7 @@ impl Writer<'_> {
         }
         for (placed, depth) in tree.nodes.iter().zip(depths) {
             let node = &placed.node;
-            if depth == 0 || node.kind == Kind::Opaque || network.pinned.contains(&node.outputs[0]) {
+            if depth == 0 || node.is_opaque() || network.pinned.contains(&node.outputs[0]) {
                 continue;
             }
             let around = placed.path[..depth].iter().filter_map(|at| tree.levels[at.0].axis.as_ref());
@@ -118,7 +135,12 @@ impl Writer<'_> {
                 } else {
                     block.extend([Stmt::Declare(accumulator), Stmt::store(accumulator, [], identity)]);
                     let mut value = tables.load(accumulator, []);
-                    if let Kind::Contraction { packed_width, .. } = node.kind {
+                    if let Kind::Contraction { batch, packed_width } = node.kind {
+                        let rows = count(&node.axes[batch..node.axes.len() - 1]);
+                        let rows = rows.substitute(&mut |atom| matches!(atom, Atom::Var(_)).then_some(Int::ZERO));
+                        if packed_width.is_none() && rows.as_constant().is_none() {
+                            self.findings.symbolic_rows.get_or_insert(rows);
+                        }
                         // A tile can be parted from its consumer only at a scalar, which then grows into a block.
                         let mut result = node.outputs[0];
                         if !self.kept_axes.get(&result).is_some_and(Vec::is_empty) {
@@ -134,7 +156,10 @@ impl Writer<'_> {
             let axis = tree.levels[inner].axis.clone().expect("a level below a kernel is a loop");
             // This is what merging guarantees: a node shares a loop only if it reads what the same iteration wrote.
             let freedom = if tree.levels[inner].reducing { Freedom::Commuting } else { Freedom::Independent };
-            block.push(Stmt::For(Loop { freedom, ..Loop::serial(axis.var, axis.extent, body) }));
+            block.push(Stmt::For(match self.starts.get(&axis.var) {
+                Some(start) => Loop { begin: start.clone(), ..Loop::serial(axis.var, start + axis.extent, body) },
+                None => Loop { freedom, ..Loop::serial(axis.var, axis.extent, body) },
+            }));
             block.append(&mut after);
         }
         self.forward_stores(tables, block)
@@ -166,7 +191,7 @@ impl Writer<'_> {
 
     fn statements(&mut self, tables: &mut Tables, number: usize, open: &mut Vec<(usize, BufferId)>) -> Vec<Stmt> {
         let node = &self.tree.nodes[number].node;
-        if node.kind == Kind::Opaque {
+        if node.is_opaque() {
             self.findings.opaque = true;
             return mark_independent_loops(tables, node.body.clone());
         }

@@ -8,6 +8,7 @@ use tenlift_core::{DType, Int, IntParts, Var};
 use tenlift_loops::indices::simplify;
 use tenlift_loops::{BufferId, Expr, ExprId, FaultId, Kernel, OriginId, Program, Stmt};
 
+use super::emit::Draft;
 use crate::module::{Contraction, Findings};
 use crate::{KernelInfo, Launch};
 
@@ -29,15 +30,8 @@ pub(super) struct Kernels {
 }
 
 impl Kernels {
-    /// A launch that runs `body`, which is in the program's tables and writes `outputs`.
-    pub fn launch(
-        &mut self,
-        program: &Program,
-        mut body: Vec<Stmt>,
-        outputs: Vec<BufferId>,
-        findings: Findings,
-        origins: Vec<OriginId>,
-    ) -> Launch {
+    /// A launch that runs `draft`.
+    pub fn launch(&mut self, program: &Program, Draft { mut body, outputs, findings, origins }: Draft) -> Launch {
         let source = &program.tables;
         let mut kernel = Kernel::default();
         let reachable = source.reachable(Stmt::walk(&body).flat_map(Stmt::exprs));

@@ -17,14 +17,20 @@ use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Nest, Stmt, UnaryOp};
 
 use super::nest::{calls_host, is_view};
-use super::network::{INIT, Kind, Network, Node};
-use crate::tuning::{MAX_INDEX_ATOMS, MAX_INLINED_SIZE, RECOMPUTED_SHARE};
+use super::network::{INIT, Kind, Network, Node, count};
+use super::updates::Updates;
+use crate::estimate::never_exceeds;
+use crate::tuning::{
+    MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_REPEATED_OPERATIONS, MIN_LONG_AXIS, RECOMPUTED_SHARE,
+};
 
 /// The nests that remain, with the others written out in them. Each comes with the number of its run.
 pub(super) fn inline(network: &mut Network, nests: Vec<(usize, Nest)>) -> Vec<Node> {
     let products = if network.target.fma { lone_products(network, &nests) } else { FxHashSet::default() };
-    let (nodes, uses, seen, expansions, resolved) = Default::default();
-    let mut inliner = Inliner { network, products, nodes, uses, seen, expansions, resolved };
+    let (cheap, updates) = (cheap_to_repeat(network, &nests), Updates::new(network.tables(), &nests));
+    let (nodes, uses, seen, expansions, resolved, overwritten) = Default::default();
+    let mut inliner =
+        Inliner { network, products, cheap, updates, overwritten, nodes, uses, seen, expansions, resolved };
     for (run, nest) in nests.into_iter().rev() {
         inliner.decide(run, nest);
     }
@@ -53,9 +59,42 @@ fn lone_products(network: &Network, nests: &[(usize, Nest)]) -> FxHashSet<Buffer
     nests.iter().filter_map(lone).collect()
 }
 
+/// The large values that a few simple operations make from indices and far smaller arrays, as a causal mask is made.
+fn cheap_to_repeat(network: &Network, nests: &[(usize, Nest)]) -> FxHashMap<BufferId, usize> {
+    let (tables, mut operations) = (network.tables(), FxHashMap::default());
+    for (_, nest) in nests {
+        let Definition::Compute { output, value } = nest.definition else { continue };
+        let axes = || nest.axes.iter().filter(|axis| !axis.extent.is(1));
+        let is_large = match count(axes()).as_constant() {
+            Some(elements) => elements > MAX_GENERATED_CONSTANT,
+            None => axes().filter(|axis| axis.extent.as_constant().is_none()).count() > 1,
+        };
+        let cost = |id: ExprId| match &tables[id] {
+            Expr::Load(buffer, _) if operations.contains_key(buffer) => operations.get(buffer).copied(),
+            Expr::Load(..) => axes().any(|axis| is_long(axis) && !tables.uses(id, axis.var)).then_some(0),
+            Expr::Unary(op, _) if op.is_transcendental() || *op == UnaryOp::Sqrt => None,
+            Expr::Binary(BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow | BinaryOp::Atan2, ..) => None,
+            Expr::Checked(..) | Expr::NonZero(..) => None,
+            expr => Some(usize::from(!expr.operands().is_empty())),
+        };
+        let total = is_large.then(|| tables.reachable([value]).into_iter().map(cost).sum::<Option<usize>>()).flatten();
+        operations.extend(total.filter(|&total| total <= MAX_REPEATED_OPERATIONS).map(|total| (output, total)));
+    }
+    operations
+}
+
+fn is_long(axis: &Axis) -> bool {
+    axis.extent.as_constant().is_none_or(|extent| extent >= MIN_LONG_AXIS)
+}
+
 struct Inliner<'a> {
     network: &'a mut Network,
     products: FxHashSet<BufferId>,
+    /// The operations that each such value takes.
+    cheap: FxHashMap<BufferId, usize>,
+    updates: Updates,
+    /// For each buffer whose memory a node so far may take over, the first such node to run.
+    overwritten: FxHashMap<BufferId, usize>,
     /// The nodes so far, last first, each with the size that its expressions have reached.
     nodes: Vec<(Node, usize)>,
     /// The loads of each buffer, with the node that would evaluate them.
@@ -94,6 +133,9 @@ impl Inliner<'_> {
         for &output in nest.outputs().iter().filter(|output| !self.network.pinned.contains(output)) {
             self.network.reasons[output] = obstacle.unwrap_or_default();
         }
+        if let Some(base) = nest.base {
+            self.overwritten.insert(self.updates.source(base), self.nodes.len());
+        }
         self.keep(run, nest);
     }
 
@@ -120,37 +162,48 @@ impl Inliner<'_> {
         {
             return Some("its reader is large enough already");
         }
+        let is_too_late = |id: ExprId| {
+            let Expr::Load(buffer, _) = tables[id] else { return false };
+            let update = self.overwritten.get(&self.updates.source(buffer));
+            update.is_some_and(|update| uses.iter().any(|(node, _)| node <= update))
+        };
+        if !self.overwritten.is_empty() && tables.reachable([value]).into_iter().any(is_too_late) {
+            return Some("it is read before its operand is updated in place");
+        }
         if view {
             return None;
         }
         if network.pinned.contains(&output) {
             return Some(network.reasons[output]);
         }
-        let elements = network.likely(&tables[output].elements());
-        let evaluations = uses.iter().map(|&(node, load)| self.evaluations(&self.nodes[node].0, load, elements));
-        (evaluations.fold(0, i64::saturating_add) > elements.saturating_add(elements / RECOMPUTED_SHARE))
-            .then_some("inlining would compute it more than once")
+        let elements = tables[output].elements();
+        let is_cheap = self.cheap.contains_key(&output);
+        (!is_cheap && !self.evaluates_once(uses, &elements)).then_some("inlining would compute it more than once")
     }
 
-    /// How often `node` evaluates `load`, whose buffer has `elements`.
-    fn evaluations(&self, node: &Node, load: ExprId, elements: i64) -> i64 {
-        let indices = self.network.tables()[load].ints();
-        let inner = Stmt::walk(&node.body).filter_map(|s| if let Stmt::For(each) = s { Some(each) } else { None });
-        let loops: Vec<(Var, Int)> = node
-            .loops()
-            .map(|axis| (axis.var, axis.extent.clone()))
-            .chain(inner.map(|l| (l.var, l.extent())))
-            .collect();
-        let iterations = self.network.likely(&loops.iter().map(|(_, extent)| extent).product());
-        // Padding and concatenation run over more points than they read, and still read each once at most.
-        let has_own_axis = |var: Var| {
-            indices.iter().any(|index| {
-                index.linear_in(var).is_some_and(|(stride, rest)| {
-                    !stride.is(0) && !rest.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
+    /// Whether `uses` together evaluate hardly more than the buffer's `elements`, whatever its sizes turn out to be.
+    fn evaluates_once(&self, uses: &[(usize, ExprId)], elements: &Int) -> bool {
+        let mut evaluations = Int::ZERO;
+        for &(node, load) in uses {
+            let (node, indices) = (&self.nodes[node].0, self.network.tables()[load].ints());
+            let inner = Stmt::loops(&node.body).map(|each| (each.var, each.most_iterations()));
+            let loops: Vec<_> = node.loops().map(|axis| (axis.var, Some(axis.extent.clone()))).chain(inner).collect();
+            // Padding and concatenation run over more points than they read, and still read each once at most.
+            let has_own_axis = |var: Var| {
+                indices.iter().any(|index| {
+                    index.linear_in(var).is_some_and(|(stride, rest)| {
+                        !stride.is(0) && !rest.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)))
+                    })
                 })
-            })
-        };
-        if loops.iter().all(|&(var, _)| has_own_axis(var)) { iterations.min(elements) } else { iterations }
+            };
+            let reads_each_once = loops.iter().all(|&(var, _)| has_own_axis(var));
+            if reads_each_once && uses.len() == 1 {
+                return true;
+            }
+            let Some(all) = loops.into_iter().map(|(_, count)| count).product::<Option<Int>>() else { return false };
+            evaluations = evaluations + if reads_each_once && never_exceeds(elements, &all) { elements } else { &all };
+        }
+        never_exceeds(&(evaluations * RECOMPUTED_SHARE), &(elements * (RECOMPUTED_SHARE + 1)))
     }
 
     fn keep(&mut self, run: usize, nest: Nest) {
@@ -170,9 +223,10 @@ impl Inliner<'_> {
                 }
                 (vec![Stmt::Store { buffer: output, indices, reduce, value }], over, Kind::Plain)
             }
-            Definition::Opaque { body, .. } => (body, Vec::new(), Kind::Opaque),
+            Definition::Opaque { body, .. } => (body, Vec::new(), Kind::Opaque { base: nest.base }),
         };
-        let mut node = Node { origins: vec![nest.origin], run, axes: nest.axes, over, outputs, body, kind };
+        let mut node =
+            Node { origins: vec![nest.origin], run, axes: nest.axes, over, outputs, body, kind, strip: None };
         let unit = |axis: &Axis| axis.extent.is(1);
         let zeros: Vec<_> = node.loops().filter(|axis| unit(axis)).map(|axis| (axis.var, Int::ZERO)).collect();
         node.axes.retain(|axis| !unit(axis));

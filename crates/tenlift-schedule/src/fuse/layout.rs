@@ -54,8 +54,17 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
         let tables = &mut network.program.tables;
         redirect(tables, &mut node.body, &|buffer, indices| Some((buffer, moves.get(&buffer)?.apply(indices))));
         simplify(tables, &mut node.body, &mut network.ranges);
-        if node.kind == Kind::Opaque {
+        if node.is_opaque() {
             arranged.push(node);
+            continue;
+        }
+        if node.strip.is_some() {
+            // Its loops are in their order already, and its result in its layout.
+            if let Some(product) = Product::of_node(network.tables(), &node) {
+                contraction::arrange(network, &mut node, &product, &mut copies);
+            }
+            defined[node.outputs[0]] = arranged.len() + 1;
+            arranged.extend(copies.nodes.drain(..).chain([node]));
             continue;
         }
         if let Some(terms) =

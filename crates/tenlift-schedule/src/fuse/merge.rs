@@ -122,7 +122,7 @@ impl Tree {
     /// The kernel that `node` joins, if any, and the loops in it that it enters.
     fn find_place(&self, network: &Network, node: &Node, loads: &[(BufferId, Indices)]) -> Option<(usize, Shared)> {
         // Work on constants stays apart, so that layers share its kernels.
-        if node.kind == Kind::Opaque || node.run == INIT {
+        if node.is_opaque() || node.run == INIT {
             return None;
         }
         let in_run = |other: &usize| self.nodes[*other].node.run == node.run;
@@ -132,7 +132,7 @@ impl Tree {
 
         let mut links = Vec::new();
         for (buffer, ours) in loads {
-            let open = |other: &usize| in_run(other) && self.nodes[*other].node.kind != Kind::Opaque;
+            let open = |other: &usize| in_run(other) && !self.nodes[*other].node.is_opaque();
             if let Some(other) = self.producers[*buffer].filter(open) {
                 links.push(Link { node: other, theirs: self.nodes[other].node.store().0, ours, writes: true });
             }
@@ -144,13 +144,21 @@ impl Tree {
                 links.extend(same.take(1).map(|(_, theirs)| Link { node: other, theirs, ours, writes: false }));
             }
         }
+        let strip_of = |kernel: usize| self.nodes[self.levels[kernel].members[0]].node.strip;
+        if let Some(shares) = node.strip {
+            // The nodes of a strip come one after another, and always share its loops.
+            let last =
+                self.nodes.iter().rfind(|placed| placed.node.run != INIT).filter(|it| it.node.strip == node.strip)?;
+            let shared = last.path[1..].iter().zip(&node.axes[..shares.axes]).map(|(at, axis)| (at.0, axis.clone()));
+            return Some((last.path[0].0, self.descend(node, last.path[0].0, &links, shared.collect())));
+        }
         let mut kernels: Vec<usize> =
             links.iter().map(|link| kernel_of(link.node)).filter(|&k| Some(k) >= latest).collect();
         kernels.sort_unstable();
         kernels.dedup();
-        kernels.retain(|&kernel| self.levels[kernel].members.len() < MAX_KERNEL_NODES);
+        kernels.retain(|&kernel| self.levels[kernel].members.len() < MAX_KERNEL_NODES && strip_of(kernel).is_none());
         let deep = kernels.iter().find_map(|&kernel| {
-            let shared = self.descend(node, kernel, &links);
+            let shared = self.descend(node, kernel, &links, Shared::new());
             (!shared.is_empty() && self.pays(network, node, &shared)).then_some((kernel, shared))
         });
         // A scalar shares no loop with anything, and is not worth a launch. Nor is the next pass around one.
@@ -164,9 +172,8 @@ impl Tree {
         })
     }
 
-    /// The most loops of `kernel` that `node` can enter.
-    fn descend(&self, node: &Node, kernel: usize, links: &[Link]) -> Shared {
-        let mut shared = Shared::new();
+    /// The most loops of `kernel` that `node` can enter, once it is in those that are `shared`.
+    fn descend(&self, node: &Node, kernel: usize, links: &[Link], mut shared: Shared) -> Shared {
         loop {
             let depth = shared.len();
             let level = shared.last().map_or(kernel, |(level, _)| *level);
@@ -228,7 +235,7 @@ impl Tree {
         let depth = shared.len().min(node.axes.len());
         let band = depth.min(top.band);
         let rows = count(shared[..band].iter().map(|(_, axis)| axis));
-        let (hints, size) = (network.hints(), |node: &Node| network.likely(&node.iterations()));
+        let (hints, size) = (&network.hints, |node: &Node| network.likely(&node.iterations()));
 
         let in_order = shared[..depth].iter().all(|(_, axis)| node.axes[..depth].contains(axis));
         if !in_order && top.members.iter().all(|&member| size(&self.nodes[member].node) < size(node) / 2) {

@@ -16,16 +16,20 @@ mod network;
 mod pairs;
 mod product;
 mod reindex;
+mod share;
 mod spread;
+mod strips;
+mod updates;
 mod winograd;
 
 use tenlift_core::{DType, Target};
 use tenlift_loops::{Nest, Program, Step, Stmt};
 
+use self::extract::Kernels;
 pub(crate) use self::nest::is_view;
 use self::network::{INIT, Network};
 use self::product::Product;
-use crate::{Launch, Module};
+use crate::Module;
 
 /// How convolutions with constant weights may be computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,32 +47,48 @@ pub fn fuse(mut program: Program, target: &Target, convolutions: Convolutions) -
     let mut runs = INIT + 1;
     let outline = outline(steps, &mut runs, &mut |run, nest| nests.push((run, nest)));
     let mut network = Network::new(program, target, &outline);
-    for stmt in nests.iter().flat_map(|(_, nest)| Stmt::walk(nest::opaque_body(nest))) {
-        if let Stmt::Call { inputs, .. } = stmt {
-            inputs.iter().for_each(|&input| network.pin(input, "a host function reads it"));
-        }
+    for &input in nests.iter().flat_map(|(_, nest)| Stmt::walk(nest::opaque_body(nest))).flat_map(Stmt::passed) {
+        network.pin(input, "a host function reads it");
+    }
+    for base in nests.iter().filter_map(|(_, nest)| nest.base) {
+        network.pin(base, "it is updated in place");
     }
 
     constants::move_constant_work(&mut network, &mut nests);
     let nests = rewrite_products(&mut network, nests, convolutions);
+    let nests = updates::after_readers(network.tables(), nests);
     let nodes = inline::inline(&mut network, nests);
+    let nodes = strips::form(&mut network, nodes);
     let nodes = layout::arrange(&mut network, nodes);
-    let (kernels, mut launches) = emit::kernels(&mut network, nodes, runs);
+    let mut drafts = emit::drafts(&mut network, nodes, runs);
+    let mut body = expand(outline, &mut |run| std::mem::take(&mut drafts[run]));
+    let memory = share::share(&mut network, &mut body);
 
-    let Network { program, reasons, .. } = network;
+    let (Network { program, reasons, hints, .. }, mut kernels) = (network, Kernels::default());
+    let mut launch = |draft| {
+        let mut launch = kernels.launch(&program, draft);
+        launch.buffers.iter_mut().for_each(|buffer| *buffer = memory.of(*buffer));
+        launch
+    };
+    let init = drafts.swap_remove(INIT).into_iter().filter_map(|step| match step {
+        Step::Run(draft) => Some(launch(draft)),
+        _ => None,
+    });
+    let init = init.collect();
+    let body = expand(body, &mut |draft| vec![Step::Run(launch(draft))]);
     Module {
         name: program.name,
         buffers: program.tables.buffers,
         reasons,
-        inputs: program.inputs,
+        inputs: program.inputs.iter().map(|&input| memory.of(input)).collect(),
         outputs: program.outputs,
         constants: program.constants,
-        kernels,
-        init: std::mem::take(&mut launches[INIT]),
-        body: fill(outline, &mut launches),
+        kernels: kernels.finish(),
+        init,
+        body,
         origins: program.origins,
         faults: program.faults,
-        hints: program.hints,
+        hints,
     }
 }
 
@@ -117,17 +137,17 @@ fn outline<Work>(steps: Vec<Step<Work>>, runs: &mut usize, take: &mut impl FnMut
     result
 }
 
-/// `outline` with the launches of each run in place of its number.
-fn fill(outline: Vec<Step<usize>>, launches: &mut [Vec<Launch>]) -> Vec<Step<Launch>> {
+/// `steps` with each piece of work replaced by the steps that `replace` gives for it.
+fn expand<Old, New>(steps: Vec<Step<Old>>, replace: &mut impl FnMut(Old) -> Vec<Step<New>>) -> Vec<Step<New>> {
     let mut result = Vec::new();
-    for step in outline {
+    for step in steps {
         match step {
-            Step::Run(run) => result.extend(launches[run].drain(..).map(Step::Run)),
+            Step::Run(work) => result.extend(replace(work)),
             Step::Copy { from, to } => result.push(Step::Copy { from, to }),
             Step::If { condition, then, otherwise } => {
-                result.push(Step::If { condition, then: fill(then, launches), otherwise: fill(otherwise, launches) });
+                result.push(Step::If { condition, then: expand(then, replace), otherwise: expand(otherwise, replace) });
             }
-            Step::While { condition, body } => result.push(Step::While { condition, body: fill(body, launches) }),
+            Step::While { condition, body } => result.push(Step::While { condition, body: expand(body, replace) }),
         }
     }
     result

@@ -2,7 +2,7 @@
 
 use tenlift_core::int::{IntParts, Ranges};
 use tenlift_loops::indices::accesses;
-use tenlift_loops::{Definition, Expr, ExprId, Freedom, Loop, Nest, Stmt, Tables};
+use tenlift_loops::{BinaryOp, Definition, Expr, ExprId, Freedom, Loop, Nest, Stmt, Tables};
 
 pub(super) fn opaque_body(nest: &Nest) -> &[Stmt] {
     if let Definition::Opaque { body, .. } = &nest.definition { body } else { &[] }
@@ -16,6 +16,11 @@ pub(super) fn calls_host(nest: &Nest) -> bool {
 pub(crate) fn is_view(tables: &Tables, value: ExprId) -> bool {
     match &tables[value] {
         Expr::Constant(_) | Expr::Index(_) | Expr::Load(..) => tables[value].operands().is_empty(),
+        // A mask of positions, which has to stay in sight for loops to be cut to it.
+        Expr::NonNegative(_) => true,
+        &Expr::Binary(BinaryOp::And, a, b) => [a, b]
+            .iter()
+            .all(|&it| matches!(tables[it], Expr::NonNegative(_) | Expr::Binary(..)) && is_view(tables, it)),
         &Expr::Cast(dtype, source) => {
             let from = tables.dtype(source);
             let free = from.size() < dtype.size() || matches!(tables[source], Expr::Index(_));

@@ -1,9 +1,9 @@
 //! What the passes of fusion work on: nodes, which are the nests that were not inlined.
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::{Atom, Ranges};
-use tenlift_core::{Int, Target, Var};
+use tenlift_core::{Int, IntParts, Target, Var};
 use tenlift_loops::indices::{accesses, simplify, simplify_expr, substitute};
 use tenlift_loops::{Axis, Buffer, BufferId, ExprId, Indices, OriginId, Program, ReduceOp, Step, Stmt, Tables};
 
@@ -27,12 +27,24 @@ pub(super) struct Node {
     /// Unless the node is opaque, one store, which reduces if `over` has loops.
     pub body: Vec<Stmt>,
     pub kind: Kind,
+    pub strip: Option<Shares>,
+}
+
+/// What a node of a strip has in common with the others: its first so many axes, whose variables are the very same.
+/// The extent of an axis of such a node may depend on the axes before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Shares {
+    pub strip: usize,
+    pub axes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Plain,
-    Opaque,
+    Opaque {
+        /// See [`Nest::base`](tenlift_loops::Nest::base).
+        base: Option<BufferId>,
+    },
     /// The axes are `batch` that the second operand of the product uses, then rows that only the first uses, and
     /// last one of columns that only the second uses.
     Contraction {
@@ -49,7 +61,7 @@ impl Node {
         let output = tables.buffers.push(Buffer::new(name, tables.dtype(value), shape));
         let body = vec![Stmt::store(output, axes.iter().map(|axis| axis.var.into()), value)];
         let (origins, outputs) = (self.origins[..1].to_vec(), vec![output]);
-        Node { origins, run: self.run, axes, over: Vec::new(), outputs, body, kind: Kind::Plain }
+        Node { origins, run: self.run, axes, over: Vec::new(), outputs, body, kind: Kind::Plain, strip: None }
     }
 
     /// The indices, reduction and value of the store of a node that is not opaque.
@@ -65,10 +77,29 @@ impl Node {
         self.body = vec![Stmt::Store { buffer: self.outputs[0], indices, reduce, value }];
     }
 
+    pub fn is_opaque(&self) -> bool {
+        matches!(self.kind, Kind::Opaque { .. })
+    }
+
     /// The distinct loads.
     pub fn loads(&self, tables: &Tables) -> Vec<(BufferId, Indices)> {
         let loads = accesses(tables, &self.body).filter(|(.., writes)| !writes);
         loads.map(|(buffer, indices, _)| (buffer, indices.clone())).collect()
+    }
+
+    /// The buffers that it reads in any way.
+    pub fn reads(&self, tables: &Tables) -> Vec<BufferId> {
+        let base = if let Kind::Opaque { base } = self.kind { base } else { None };
+        let loads = accesses(tables, &self.body).filter(|(.., writes)| !writes).map(|(buffer, ..)| buffer);
+        loads.chain(Stmt::walk(&self.body).flat_map(Stmt::passed).copied()).chain(base).collect()
+    }
+
+    /// What it stores at `indices`, or for a reduction the term there. It must not have been laid out yet.
+    pub fn value_at(&self, network: &mut Network, indices: &[Int]) -> ExprId {
+        let (own, _, value) = self.store();
+        let values: Vec<_> =
+            own.iter().zip(indices).filter_map(|(own, at)| Some((own.as_var()?, at.clone()))).collect();
+        network.instance(value, &values)
     }
 
     pub fn loops(&self) -> impl Iterator<Item = &Axis> {
@@ -89,8 +120,11 @@ pub(super) fn count<'a>(axes: impl IntoIterator<Item = &'a Axis>) -> Int {
 pub(super) struct Network {
     pub program: Program,
     pub target: Target,
+    pub hints: Hints,
     /// The range of every variable.
     pub ranges: Ranges,
+    /// The first value of each axis that does not start at 0.
+    pub starts: FxHashMap<Var, Int>,
     /// Buffers that something other than a nest uses, and which so stay in memory as they are.
     pub pinned: FxHashSet<BufferId>,
     /// Buffers whose contents are known before the first call.
@@ -101,8 +135,17 @@ pub(super) struct Network {
 impl Network {
     pub fn new(program: Program, target: &Target, outline: &[Step<usize>]) -> Network {
         let constant = program.constants.iter().map(|(buffer, _)| *buffer).collect();
-        let (ranges, pinned, reasons) = Default::default();
-        let mut network = Network { program, target: *target, ranges, pinned, constant, reasons };
+        let (ranges, starts, pinned, reasons) = Default::default();
+        let mut network = Network {
+            hints: Hints::new(&program),
+            program,
+            target: *target,
+            ranges,
+            starts,
+            pinned,
+            constant,
+            reasons,
+        };
         for step in Step::walk(outline) {
             if let Step::Copy { from: buffer, .. }
             | Step::If { condition: buffer, .. }
@@ -126,13 +169,9 @@ impl Network {
         &self.program.tables
     }
 
-    pub fn hints(&self) -> Hints<'_> {
-        Hints(&self.program.hints)
-    }
-
     /// The likely value of a size.
     pub fn likely(&self, size: &Int) -> i64 {
-        self.hints().likely(size)
+        self.hints.likely(size)
     }
 
     /// A new variable named as `like` is, with its range declared.

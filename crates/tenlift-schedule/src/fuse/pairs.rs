@@ -153,5 +153,5 @@ fn pack(network: &mut Network, source: BufferId, position: usize, origin: Origin
     let high = tables.intern(Expr::Binary(BinaryOp::Shl, high, width));
     let value = tables.intern(Expr::Binary(BinaryOp::Or, low, high));
     let output = tables.buffers.push(Buffer::new(format!("{name}_pairs"), DType::I32, shape));
-    Nest { origin, axes, definition: Definition::Compute { output, value } }
+    Nest { origin, axes, definition: Definition::Compute { output, value }, base: None }
 }

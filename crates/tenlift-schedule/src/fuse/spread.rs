@@ -19,8 +19,7 @@ pub(super) fn spread(network: &mut Network, node: &mut Node) -> Option<Node> {
         None
     } else if count(&node.axes).as_constant().is_some_and(|points| points < MIN_PARALLEL_ROWS) {
         in_blocks(network, node, SPREAD_ELEMENTS)
-    } else if is_across_columns(network, node)
-        && network.hints().least(&node.iterations()) >= MIN_SPREAD_COLUMN_ELEMENTS
+    } else if is_across_columns(network, node) && network.hints.least(&node.iterations()) >= MIN_SPREAD_COLUMN_ELEMENTS
     {
         in_blocks(network, node, SPREAD_COLUMN_ROWS)
     } else {

@@ -16,7 +16,6 @@ use tenlift_core::{Int, Result, ensure};
 use tenlift_loops::{Buffer, BufferId};
 
 use crate::Module;
-use crate::estimate::Hints;
 use lifetimes::{Lifetime, lifetimes};
 
 /// Where a buffer lives.
@@ -82,7 +81,7 @@ pub fn plan(module: &Module) -> Plan {
 
 /// A number of bytes at the likely sizes.
 fn likely(module: &Module, bytes: &Int) -> u64 {
-    (Hints(&module.hints).likely(bytes).max(0) as u64).min(MAX_TENSOR_BYTES)
+    (module.hints.likely(bytes).max(0) as u64).min(MAX_TENSOR_BYTES)
 }
 
 impl Plan {
@@ -109,10 +108,11 @@ impl Plan {
         let name = |buffer: BufferId| &module.buffers[buffer].name;
         let (_, spans) = self.likely_spans(module);
         let mut written = SecondaryMap::<BufferId, bool>::new();
+        module.inputs.iter().for_each(|&input| written[input] = true);
         for step in tenlift_loops::Step::walk(&module.body) {
             let (reads, writes) = lifetimes::accesses(step);
             for &read in reads {
-                let given = matches!(self.homes[read], Home::Input(_) | Home::Constant(_) | Home::Stored);
+                let given = matches!(self.homes[read], Home::Constant(_) | Home::Stored);
                 ensure!(given || written[read], Internal, "`{}` is read before it is written", name(read));
             }
             for &write in writes {

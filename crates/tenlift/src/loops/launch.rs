@@ -23,7 +23,8 @@ impl HandScheduled {
     /// One launch of the kernel, on the inputs and outputs of `loops`, which is the function's model as it is lowered.
     pub fn module(&self, loops: Program) -> Module {
         let (own, mut kernel) = (&self.function.program, self.kernel.clone());
-        let Program { name, tables, inputs, outputs, mut origins, hints, .. } = loops;
+        let hints = tenlift_schedule::Hints::new(&loops);
+        let Program { name, tables, inputs, outputs, mut origins, .. } = loops;
         let mut module = Module { name, buffers: tables.buffers, inputs, outputs, hints, ..Module::default() };
         for (&parameter, &input) in own.inputs.iter().zip(&module.inputs) {
             kernel.tables.buffers[parameter].strides = module.buffers[input].strides.clone();

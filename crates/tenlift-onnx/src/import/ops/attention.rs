@@ -4,7 +4,8 @@ use tenlift_core::{DType, Int, Result, ensure};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
-use super::{along, cast_like, narrow, plus, positions, widen, zeros};
+use super::sized::FAR;
+use super::{along, cast_like, narrow, widen, zeros};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 use crate::scan::scan;
@@ -43,43 +44,30 @@ fn repeat_heads(n: &Node, x: Value, heads: &Int) -> Result<Value> {
     if own == *heads { Ok(x) } else { n.repeat(x, heads / own, 1) }
 }
 
-/// `cache` with zeros after each item's count of `filled` rows. The rest may hold anything, and a NaN there would
-/// survive a weight of zero.
-pub fn filled_rows(n: &Node, cache: Value, filled: Value) -> Result<Value> {
-    n.where_(n.less(positions(n, &n.shape(cache)[2], 2, 4)?, along(n, filled, 0, 4)?)?, cache, 0)
+/// The mask, if there is one.
+fn mask(n: &Node, keys: &Int, dtype: DType) -> Result<Option<Value>> {
+    let Some(mask) = n.optional(3)? else { return Ok(None) };
+    let (zero, hidden) = (n.convert(n.scalar(0.0), dtype)?, n.convert(n.scalar(f64::NEG_INFINITY), dtype)?);
+    let mask = if n.dtype(mask) == DType::Bool { n.where_(mask, zero, hidden)? } else { n.convert(mask, dtype)? };
+    // From opset 24, a mask that is too short hides the keys past its end. Before, it can only broadcast.
+    match n.shape(mask).pop().filter(|covered| covered != keys && n.opset() >= 24) {
+        Some(covered) => n.pad(mask, hidden, [0], [(keys - covered).maximum(0)], "constant").map(Some),
+        None => Ok(Some(mask)),
+    }
 }
 
-/// What is added to the scores: the mask, with minus infinity wherever a query may not see a key.
-fn score_bias(n: &Node, queries: &Int, keys: &Int, dtype: DType) -> Result<Option<Value>> {
-    let (zero, hidden) = (n.convert(n.scalar(0.0), dtype)?, n.convert(n.scalar(f64::NEG_INFINITY), dtype)?);
-    let mut bias = None;
-    if let Some(mask) = n.optional(3)? {
-        let mask = if n.dtype(mask) == DType::Bool { n.where_(mask, zero, hidden)? } else { n.convert(mask, dtype)? };
-        // From opset 24, a mask that is too short hides the keys past its end. Before, it can only broadcast.
-        bias = Some(match n.shape(mask).pop().filter(|covered| covered != keys && n.opset() >= 24) {
-            Some(covered) => n.pad(mask, hidden, [0], [(keys - covered).maximum(0)], "constant")?,
-            None => mask,
-        });
-    }
-    let filled = n.optional(6)?.map(|filled| along(n, filled, 0, 4)).transpose()?;
-    let first = match (n.optional(4)?, filled) {
+/// The bounds of `banded_attention`.
+fn band(n: &Node, queries: &Int) -> Result<[Option<Value>; 3]> {
+    let filled = n.optional(6)?.map(|filled| along(n, filled, 0, 2)).transpose()?;
+    let before = match (n.optional(4)?, filled) {
         (Some(_), _) => n.size_value(&n.ranked::<4>(4)?.1[2]),
         (None, Some(filled)) => n.subtract(filled, queries)?,
         (None, None) => n.scalar(0i64),
     };
-    let key = n.iota(keys)?;
-    let behind = n.subtract(n.add(positions(n, queries, 0, 2)?, first)?, key)?;
     let (left, right) = (n.int("left_window_size", -1)?, n.int("right_window_size", -1)?);
     let right = if n.flag("is_causal", false)? { 0 } else { right };
-    let conditions = [
-        (left >= 0).then(|| n.less_equal(behind, left)),
-        (right >= 0).then(|| n.less_equal(-right, behind)),
-        filled.map(|filled| n.less(key, filled)),
-    ];
-    for visible in conditions.into_iter().flatten() {
-        bias = Some(n.where_(visible?, bias.unwrap_or(zero), hidden)?);
-    }
-    Ok(bias)
+    let first = (left >= 0).then(|| n.subtract(before, left.min(FAR))).transpose()?;
+    Ok([first, (right >= 0).then(|| n.add(before, right.min(FAR))).transpose()?, filled])
 }
 
 fn attention(n: &Node) -> Result<Values> {
@@ -90,28 +78,20 @@ fn attention(n: &Node) -> Result<Values> {
     let (input, key, value) = (n.input(0)?, cached(1, 4)?, cached(2, 5)?);
     let query = widen(n, with_heads(n, 0, "q_num_heads")?)?;
     let (shape, dtype) = (n.shape(query), n.dtype(query));
-    let bias = score_bias(n, &shape[2], &n.shape(key)[2], dtype)?;
-    let scale = if n.has("scale") { n.float("scale", None)? } else { (n.fixed(&shape[3])? as f64).sqrt().recip() };
-    let (cap, stage) = (n.float("softcap", 0.0)?, n.option("qk_matmul_output_mode", 4)?);
-    let (mut keys, mut values) = (n.convert(key, dtype)?, n.convert(value, dtype)?);
-    if let Some(filled) = n.optional(6)? {
-        values = filled_rows(n, values, filled)?;
-        // The first two stages show the scores of every key.
-        keys = if n.wants(3) && stage < 2 { keys } else { filled_rows(n, keys, filled)? };
-    }
-    let (output, shown) = if cap <= 0.0 && !n.wants(3) {
-        (n.attention(query, keys, values, bias, scale, false)?, None)
-    } else {
-        let scores = n.multiply(n.matmul(query, repeat_heads(n, keys, &shape[1])?, false, true)?, scale)?;
-        let capped = if cap > 0.0 { n.multiply(n.tanh(n.divide(scores, cap)?)?, cap)? } else { scores };
-        let biased = plus(n, capped, bias)?;
-        let blind = n.equal(n.max(biased, [-1], true, false)?, f64::NEG_INFINITY)?;
-        let weights = n.where_(blind, 0, n.softmax(biased, -1)?)?;
-        let shown = [scores, capped, biased, weights][stage];
-        (n.matmul(weights, repeat_heads(n, values, &shape[1])?, false, false)?, Some(cast_like(n, shown, input)?))
+    let (mask, [first, last, count]) = (mask(n, &n.shape(key)[2], dtype)?, band(n, &shape[2])?);
+    let scale = n.has("scale").then(|| n.float("scale", None)).transpose()?;
+    let (cap, stage) = (Some(n.float("softcap", 0.0)?).filter(|&cap| cap > 0.0), n.option("qk_matmul_output_mode", 4)?);
+    let (keys, values) = (n.convert(key, dtype)?, n.convert(value, dtype)?);
+    let [output, logsumexp] = n.banded_attention(query, keys, values, mask, first, last, count, scale, cap)?;
+    // The stages are the products, those capped, those masked, and the weights.
+    let shown = || {
+        let [mask, first, last, count] = [mask, first, last, count].map(|it| it.filter(|_| stage >= 2));
+        let scores = n.attention_scores(query, keys, mask, first, last, count, scale, cap.filter(|_| stage >= 1))?;
+        let weights = || n.exp(n.subtract(scores, n.expand_dims(logsumexp, [-1])?)?);
+        cast_like(n, if stage == 3 { weights()? } else { scores }, input)
     };
     let output = if n.rank(input) == 3 { merge_heads(n, output)? } else { output };
-    Ok([cast_like(n, output, input)?, key, value].into_iter().chain(shown).collect())
+    Ok([cast_like(n, output, input)?, key, value].into_iter().chain(n.wants(3).then(shown).transpose()?).collect())
 }
 
 /// The recurrence itself, a token in each round of a loop.

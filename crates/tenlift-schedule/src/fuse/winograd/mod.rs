@@ -52,7 +52,7 @@ pub(super) fn rewrite(
     let Some(convolution) = as_convolution(network, product, nest) else { return };
     let tiles = |side: usize| {
         let along = convolution.spatial.iter().map(|axis| network.likely(&axis.extent.ceil_div(side)));
-        along.fold(network.hints().least(&count(&convolution.batch)), i64::saturating_mul)
+        along.fold(network.hints.least(&count(&convolution.batch)), i64::saturating_mul)
     };
     if let Some(points) = POINTS.into_iter().find(|points| tiles(points.len() + 2 - WINDOW) >= MIN_WINOGRAD_TILES) {
         let value = Writer { network, origin: nest.origin, run, nests: before }.write(&convolution, points);
@@ -254,7 +254,7 @@ impl Writer<'_> {
     }
 
     fn push(&mut self, run: usize, axes: Vec<Axis>, definition: Definition) {
-        self.nests.push((run, Nest { origin: self.origin, axes, definition }));
+        self.nests.push((run, Nest { origin: self.origin, axes, definition, base: None }));
     }
 
     /// Statements that store `matrix * square * transpose(matrix)`.

@@ -1,11 +1,12 @@
 //! Fused attention layers.
 
 use tenlift_core::{DType, Int, Result, bail, ensure};
-use tenlift_graph::{Value, Values};
+use tenlift_graph::{Arg, Value, Values};
 use tenlift_ops::Ops;
 
 use crate::import::Node;
-use crate::import::ops::attention::{filled_rows, merge_heads, rotate, split_heads, with_heads};
+use crate::import::ops::attention::{merge_heads, rotate, split_heads, with_heads};
+use crate::import::ops::sized::FAR;
 use crate::import::ops::{along, as_scalar, cast_like, narrow, plus, positions};
 use crate::import::registry::{Entry, Rule::*};
 
@@ -13,13 +14,15 @@ use crate::import::registry::{Entry, Rule::*};
 const FOR_REFUSED_FORMS: &[&str] =
     &["q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon", "kv_cache_bit_width", "qk_output"];
 
+const NONE: Arg = Arg::None;
+
 pub const OPS: &[Entry] = &[
     Entry::new("Attention", One(attention))
         .ignoring(&["rotary_embedding_dim", "past_present_share_buffer"])
         .but("No cache, rotary embedding or mask of 4 axes."),
     Entry::new("GroupQueryAttention", Many(group_query_attention))
         .ignoring(FOR_REFUSED_FORMS)
-        .but("No soft cap, sink, norms, `query_seqlens`, or quantised or windowed cache."),
+        .but("No sink, norms, `query_seqlens`, or quantised or windowed cache."),
     Entry::new("MultiHeadAttention", Many(multi_head_attention)).but("No packed inputs or shared cache buffer."),
     // ONNX Runtime accepts a `scale`, and does nothing with it.
     Entry::new("RotaryEmbedding", One(rotary_embedding))
@@ -62,17 +65,15 @@ fn masked(n: &Node, [query, key, value]: [Value; 3], past: &Int, mask: usize, bi
     if let Some(mask) = n.optional(mask)? {
         bias = Some(plus(n, n.where_(shown(n, mask, &shape[0], &keys)?, 0, hidden)?, bias)?);
     }
-    if n.switch("unidirectional", false)? {
+    let mut band = n.switch("unidirectional", false)?.then(|| n.size_value(past));
+    if band.take_if(|_| keys != past + &shape[2]).is_some() {
+        // ONNX Runtime hides nothing from the last query, even if there are more new keys than queries.
         let queries = positions(n, &shape[2], 0, 2)?;
-        let mut last = n.add(queries, past)?;
-        if keys != past + &shape[2] {
-            // ONNX Runtime hides nothing from the last query, even if there are more new keys than queries.
-            last = n.where_(n.equal(queries, &shape[2] - 1)?, &keys, last)?;
-        }
+        let last = n.where_(n.equal(queries, &shape[2] - 1)?, &keys, n.add(queries, past)?)?;
         let never = cast_like(n, n.scalar(f64::NEG_INFINITY), query)?;
         bias = Some(plus(n, n.where_(n.less_equal(n.iota(&keys)?, last)?, 0, never)?, bias)?);
     }
-    merge_heads(n, n.attention(query, key, value, bias, scale(n)?, false)?)
+    merge_heads(n, n.banded_attention(query, key, value, bias, NONE, band, NONE, scale(n)?, NONE)?[0])
 }
 
 fn attention(n: &Node) -> Result<Value> {
@@ -151,8 +152,7 @@ fn grouped_heads(n: &Node) -> Result<[Value; 3]> {
 
 /// Each item's new keys and values go after its own past ones, in a cache that grows if it has no room.
 fn group_query_attention(n: &Node) -> Result<Values> {
-    let plain = n.float("softcap", 0.0)? == 0.0 && n.int("smooth_softmax", 0)? != 1;
-    ensure!(plain, Unsupported, "`softcap` and `smooth_softmax` are not supported");
+    ensure!(n.int("smooth_softmax", 0)? != 1, Unsupported, "`smooth_softmax` is not supported");
     n.only("sliding_window_cache", 0)?;
     n.choice("k_quant_type", &["NONE"]).and(n.choice("v_quant_type", &["NONE"]))?;
     let [mut query, mut key, value] = grouped_heads(n)?;
@@ -179,29 +179,27 @@ fn group_query_attention(n: &Node) -> Result<Values> {
         }
         let (past, [_, _, room, _]) = n.ranked(position)?;
         let grown = n.pad(past, None::<Value>, [0, 0], [total.maximum(&room) - room, Int::ZERO], "constant")?;
-        n.scatter(filled_rows(n, grown, before(&new)?)?, narrow(n, places, 1, 0, &new)?, rows, 2, 1, "replace")
+        let is_filled = n.less(positions(n, &n.shape(grown)[2], 2, 4)?, along(n, before(&new)?, 0, 4)?)?;
+        n.scatter(n.where_(is_filled, grown, 0)?, narrow(n, places, 1, 0, &new)?, rows, 2, 1, "replace")
     };
     let (key, value) = (cached(key, 3)?, cached(value, 4)?);
 
-    let (rows, window) = (n.shape(key).swap_remove(2), n.int("local_window_size", -1)?);
-    let mut visible = n.less(n.iota(&rows)?, along(n, used, 0, 4)?)?;
-    if n.switch("causal", true)? {
-        let behind = n.subtract(n.expand_dims(places, [1, 3])?, n.iota(&rows)?)?;
-        visible = n.logical_and(visible, n.less_equal(0, behind)?)?;
-        if window >= 0 {
-            visible = n.logical_and(visible, n.less(behind, window)?)?;
-        }
-    } else {
+    let (window, is_causal) = (n.int("local_window_size", -1)?, n.switch("causal", true)?);
+    if !is_causal {
         n.only("local_window_size", -1)?;
     }
-    let mut mask = visible;
+    let last = is_causal.then(|| before(&length)).transpose()?;
+    let first = last.filter(|_| window >= 0).map(|last| n.subtract(last, window.min(FAR) - 1)).transpose()?;
+    let mut bias = None;
     if n.item(10).is_some() {
         // The bias ends at the last key that is used, and the cache may go on.
-        let (bias, [_, _, _, covered]) = n.ranked(10)?;
+        let (given, [_, _, _, covered]) = n.ranked(10)?;
         n.require_at_most(&total, &covered)?;
-        mask = n.where_(visible, n.pad(bias, None::<Value>, [0], [rows - covered], "constant")?, f64::NEG_INFINITY)?;
+        bias = Some(n.pad(given, NONE, [0], [&n.shape(key)[2] - covered], "constant")?);
     }
-    Ok([merge_heads(n, n.attention(query, key, value, mask, scale(n)?, false)?)?, key, value].into_iter().collect())
+    let cap = Some(n.float("softcap", 0.0)?).filter(|&cap| cap > 0.0);
+    let [output, _] = n.banded_attention(query, key, value, bias, first, last, used, scale(n)?, cap)?;
+    Ok([merge_heads(n, output)?, key, value].into_iter().collect())
 }
 
 /// The position of each token, from `position_ids`. A first prompt counts up from the very first of them.

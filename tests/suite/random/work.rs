@@ -1,0 +1,49 @@
+//! Fusion may repeat a little work to save memory, but never so much that the cost depends on a guess at a size.
+
+use tenlift::{Int, Symbol};
+use tenlift_core::{Target, Tier};
+use tenlift_loops::{Definition, Nest, Step, Stmt, Tables};
+use tenlift_schedule::{Convolutions, fuse, operations};
+
+use super::case::Built;
+
+/// A product is computed up to three times, in a gradient of attention.
+const MOST_GROWTH: i64 = 3;
+/// What does not count, as in a few scalars that are computed for each of a few elements.
+const SLACK: i64 = 4096;
+
+/// The operations of a nest as lowering wrote it, and one for each element that it stores or reduces.
+fn naive(tables: &Tables, nest: &Nest) -> Int {
+    let (body, over) = match &nest.definition {
+        Definition::Compute { output, value } => (vec![Stmt::store(*output, [], *value)], &[][..]),
+        Definition::Reduce { output, over, value, .. } => (vec![Stmt::store(*output, [], *value)], &over[..]),
+        Definition::Opaque { body, .. } => (body.clone(), &[][..]),
+    };
+    (operations(tables, &body) + 1) * nest.axes.iter().chain(over).map(|axis| &axis.extent).product::<Int>()
+}
+
+/// Compares the operations before and after fusion: at the case's own sizes, and with each in turn far larger.
+pub fn is_not_multiplied(built: &Built, hint: Option<usize>) -> Result<(), String> {
+    let types = built.graph.input_types();
+    let sizes = types.iter().zip(&built.inputs).flat_map(|(ty, (tensor, _))| ty.shape.iter().zip(tensor.shape()));
+    let sizes: Vec<(Symbol, i64)> =
+        sizes.filter_map(|(size, &value)| Some((size.as_symbol()?.clone(), value as i64))).collect();
+    // Without its inputs, a graph that broadcasts a symbolic size may be refused.
+    let Ok(optimized) = tenlift_transform::optimize(&built.graph, &tenlift::registry()) else { return Ok(()) };
+    let mut loops = tenlift_transform::lower(&optimized, &[]).map_err(|error| error.to_string())?;
+    loops.hints.extend(sizes.iter().filter_map(|(symbol, _)| Some((symbol.clone(), hint? as i64))));
+    let before: Int = Step::work(&loops.body).map(|nest| naive(&loops.tables, nest)).sum();
+    let module = fuse(loops, &Target::host(Tier::native()), Convolutions::Direct);
+    let after: Int = Step::work(&module.body).map(|launch| &module.kernels[launch.kernel].operations).sum();
+    for grown in [None].into_iter().chain(sizes.iter().map(|size| Some(&size.0))) {
+        let value = |symbol: &Symbol| {
+            sizes.iter().find(|it| it.0 == *symbol).map(|it| it.1.max(1) * if grown == Some(symbol) { 500 } else { 1 })
+        };
+        if let (Some(before), Some(after)) = (before.evaluate_sizes(value), after.evaluate_sizes(value))
+            && after > MOST_GROWTH.saturating_mul(before.max(0)) + SLACK
+        {
+            return Err(format!("fusion makes {after} operations of {before}, with {grown:?} grown"));
+        }
+    }
+    Ok(())
+}
