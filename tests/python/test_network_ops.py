@@ -154,6 +154,30 @@ def test_long_causal_attention(queries: int, keys: int) -> None:
     close(expected, "attention_with_logsumexp", q, k, v, scale=1.0, causal=True)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 40), (7, 9), (210, 250)])
+def test_attention_within_a_band(queries: int, keys: int) -> None:
+    q, k, v = (
+        normal(2, heads, length, 5, seed=heads).requires_grad_()
+        for heads, length in ((4, queries), (2, keys), (1, keys))
+    )
+    band = {"first": -30, "last": torch.tensor([[0], [keys - queries]]), "count": torch.tensor([[keys], [keys - 1]])}
+    column = torch.arange(keys)
+    ahead = column - torch.arange(queries)[:, None]
+    shown = (ahead >= -30) & (ahead <= band["last"][..., None, None]) & (column < band["count"][..., None, None])
+    close(shown, "band_mask", rows=queries, columns=keys, **band)
+    products = q @ k.repeat_interleave(2, 1).mT
+    scores = (products * 0.3).masked_fill(~shown, -torch.inf)
+    output, total, gradient = scores.softmax(-1) @ v, scores.logsumexp(-1), normal(2, 4, queries, 5, seed=7)
+    gradients = torch.autograd.grad(output, (q, k, v), gradient)
+    q, k, v, products, output, total = (x.detach() for x in (q, k, v, products, output, total))
+    close((output, total), "banded_attention", q, k, v, scale=0.3, **band)
+    close(gradients, "attention_gradient", gradient, q, k, v, output, total, scale=0.3, **band)
+    capped = (2 * torch.tanh(products * 0.15)).masked_fill(~shown, -torch.inf)
+    close(capped, "attention_scores", q, k, scale=0.3, cap=2.0, **band)
+    close((q @ v.mT) * shown, "masked_matmul", q, v, shown, masks="result")
+    close((products * shown) @ v, "masked_matmul", products.masked_fill(~shown, torch.nan), v, shown)
+
+
 # The sizes, the window, the stride, the padding and the dilation.
 GEOMETRIES = [
     ((7,), (3,), (1,), (1,), (1,)),

@@ -179,5 +179,9 @@ fn sizes_stay_short_through_slices_of_slices() {
         }
         let size = b.shape(x)[0].to_string();
         assert!(size.len() < 600, "[{start:?}:{stop:?}:{step}] gives {size}");
+        b.output("y", x).unwrap();
+        let model = Model::from(b.finish().unwrap());
+        let loops = stage(&model, Stage::Loops);
+        assert!(loops.len() < 200_000, "[{start:?}:{stop:?}:{step}] gives {} bytes of loops", loops.len());
     }
 }

@@ -137,10 +137,8 @@ impl Ranges {
 
     pub(super) fn extreme(&self, operation: Operation, a: &Int, b: &Int) -> Int {
         let plain = self.extreme_of_two(operation, a, b);
-        // Each slice of a slice would otherwise hold the size before it twice. But `n - min(k, n)` stays as it is for a
-        // plain `n`, so that the pieces of an axis visibly add up to it.
-        let least_saving = if plain == *a || plain == *b { 2 } else { 1 };
-        let flat = self.flattened(operation, [a, b]).filter(|flat| atoms(flat) + least_saving <= atoms(&plain));
+        // Each slice of a slice would otherwise hold the size before it twice.
+        let flat = self.flattened(operation, [a, b]).filter(|flat| atoms(flat) < atoms(&plain));
         flat.unwrap_or(plain)
     }
 
@@ -233,10 +231,26 @@ fn atoms(value: &Int) -> usize {
     count
 }
 
-/// Puts digits back together: `a // d * d + a % d` is `a`, and `a // d % n * d + a % d` is `a % (d * n)`.
+/// Puts digits back together: `a // d * d + a % d` is `a`, and `a // d % n * d + a % d` is `a % (d * n)`. So it does
+/// the pieces of an axis: `min(k, n) + max(n - k, 0)` is `n`.
 fn recombine(mut value: Int) -> Int {
     'again: loop {
         for term in value.terms().iter().filter(|_| value.terms().len() > 1) {
+            if let [Atom::Apply(Operation::Min, a, b)] = &term.factors[..]
+                && a.is_size()
+                && b.is_size()
+            {
+                for &(cut, whole) in &[(a, b), (b, a)] {
+                    let rest = (whole - cut).maximum(0) * term.coefficient;
+                    if !rest.terms().is_empty() && rest.terms().iter().all(|term| value.terms().contains(term)) {
+                        let joined = &value - rest - term.clone() + whole * term.coefficient;
+                        if atoms(&joined) < atoms(&value) {
+                            value = joined;
+                            continue 'again;
+                        }
+                    }
+                }
+            }
             for (position, atom) in term.factors.iter().enumerate() {
                 let Atom::Apply(Operation::Mod, a, divisor) = atom else { continue };
                 let mut scale = term.clone();

@@ -102,6 +102,7 @@ pub(crate) fn concat_shape(b: &Builder, call: &mut Call) -> Result<Type> {
         let others = b.require_same_shape(&removed(&result.shape, axis), &removed(&shape, axis))?;
         result.shape = inserted(&others, axis, &result.shape[axis] + &shape[axis]);
     }
+    result.shape[axis] = tenlift_core::int::Ranges::default().simplify(&result.shape[axis]);
     Ok(result)
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 import tenlift as tl
 
 from .._table import Result, aten, translates
-from ._support import HALVES, cast, filled, is_constant, is_float, ops, pulled_back, refuse, reshaped, scaled, widened
+from ._support import HALVES, cast, filled, is_constant, is_float, ops, pulled_back, refuse, reshaped, widened
 
 # Eager multiplies a batch of matrices in a plain loop if each takes fewer products than this.
 _LEAST_BATCHED_BLAS = 400
@@ -126,24 +126,9 @@ def attention(_: Any, query: Any, key: Any, value: Any, dropout: float, causal: 
 
 @translates(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
 def attention_backward(_: Any, gradient: Any, query: Any, key: Any, value: Any, *rest: Any) -> Any:
-    """The saved output and logsumexp spare it the softmax's reductions, and one of its six products."""
     output, logsumexp, _dropout, causal, mask, scale = rest
-    gradient, query, shared = widened(gradient), widened(query), query.shape[1] // key.shape[1]
-    keys, values = (tl.repeat(widened(each), shared, 1) for each in (key, value))
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
-    scores = tl.matmul(query, keys, transpose_b=True) * scale
-    if mask is not None:
-        scores = tl.where(mask, scores, -math.inf) if mask._dtype == "bool" else scores + widened(mask)
-    weights = tl.exp(scores - tl.expand_dims(logsumexp, -1))
-    weights = tl.tril(weights) if causal else weights
-    expected = tl.sum(gradient * widened(output), -1, True)
-    through = weights * (tl.matmul(gradient, values, transpose_b=True) - expected) * scale
-
-    def over_shared_heads(x: Any) -> Any:
-        return x if is_constant(shared, 1) else tl.sum(tl.reshape(x, [*key.shape[:2], shared, *x.shape[2:]]), 2)
-
-    of_key, of_value = tl.matmul(through, query, transpose_a=True), tl.matmul(weights, gradient, transpose_a=True)
-    return tl.matmul(through, keys), over_shared_heads(of_key), over_shared_heads(of_value)
+    last = 0 if causal else None
+    return tl.attention_gradient(gradient, query, key, value, output, logsumexp, mask, last=last, scale=scale)
 
 
 def _heads(x: Any, heads: int) -> Any:
@@ -154,11 +139,11 @@ def _multi_head(inputs: list[Any], heads: int, weights: list[Any], mask: Any, ma
     """The output of a multi-head attention layer over `[batch, length, size]`, and its attention weights."""
     pieces = zip(inputs, tl.split(weights[0], 3), tl.split(weights[1], 3), strict=True)
     query, key, value = (_heads(tl.linear(*each), heads) for each in pieces)
-    scores = scaled(tl.matmul(query, key, transpose_b=True), 1 / math.sqrt(query.shape[-1]))
     if mask is not None:
         # Whatever its dtype, this mask hides a key where it is not zero. Type 1 has a row for each item of the batch.
-        scores = tl.where(cast(tl.expand_dims(mask, [1, 2]) if mask_type == 1 else mask, "bool"), -math.inf, scores)
-    attended = tl.softmax(scores)
+        mask = ~cast(tl.expand_dims(mask, [1, 2]) if mask_type == 1 else mask, "bool")
+    # A query that sees no key gives NaN here, where `attention` gives 0.
+    attended = cast(tl.softmax(tl.attention_scores(query, key, mask)), query._dtype)
     merged = tl.reshape(tl.moveaxis(tl.matmul(attended, value), 1, 2), inputs[0].shape)
     return tl.linear(merged, weights[2], weights[3]), attended
 
