@@ -27,6 +27,6 @@ pub use half::{bf16, f16};
 pub use int::{Int, IntParts, Symbol, Var};
 pub use promote::{Priority, promote};
 pub use scalar::Scalar;
-pub use target::{Architecture, Caches, Target, Tier};
+pub use target::{Architecture, Caches, DotProduct, Target, Tier};
 pub use tensor::{Allocation, Tensor};
 pub use view::{View, ViewMut};

@@ -45,6 +45,17 @@ impl fmt::Display for Tier {
     }
 }
 
+/// Sums of products of the narrow integers in a 32-bit lane. A processor that is fast at one is so at those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum DotProduct {
+    /// Of two `i16`s by two `i16`s.
+    Pairs,
+    /// Of four `u8`s by four `i8`s, if each two neighbouring products add up to an `i16`.
+    SmallQuads,
+    /// Of any four `u8`s by four `i8`s.
+    Quads,
+}
+
 /// The bytes of data cache that one core has to itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Caches {
@@ -86,8 +97,8 @@ pub struct Target {
     pub vector_registers: usize,
     /// The sizes, in bytes, of the elements that one instruction can load or store under a mask.
     pub masked_sizes: &'static [usize],
-    /// The integers of which one instruction multiplies neighbours and adds the products up in 32-bit lanes.
-    pub dot_products: &'static [DType],
+    /// The last of the dot products that it has instructions for. Those after it are made from pairs.
+    pub dot_product: DotProduct,
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
     /// The caches to block for.
@@ -103,7 +114,7 @@ const SSE2: Target = Target {
     vector_bytes: 16,
     vector_registers: 16,
     masked_sizes: &[],
-    dot_products: &[DType::I16],
+    dot_product: DotProduct::Pairs,
     fma: false,
     caches: Caches::TYPICAL,
     is_host: false,
@@ -114,12 +125,12 @@ const AVX2: Target = Target {
     features: &["avx", "avx2", "bmi1", "bmi2", "f16c", "fma"],
     vector_bytes: 32,
     masked_sizes: &[4, 8],
+    dot_product: DotProduct::SmallQuads,
     fma: true,
     ..SSE2
 };
 
-const NEON: Target =
-    Target { architecture: Architecture::AArch64, vector_registers: 32, dot_products: &[], fma: true, ..SSE2 };
+const NEON: Target = Target { architecture: Architecture::AArch64, vector_registers: 32, fma: true, ..SSE2 };
 
 impl Target {
     /// A typical processor for each tier of each architecture, the narrower tiers first.

@@ -230,6 +230,12 @@ operations! {
         Shr "shr",
         /// For `i32`s that each hold two `i16`s: the product of the low halves plus that of the high halves.
         DotPairs "dot_pairs",
+        /// For `i32`s that each hold four bytes, unsigned on the left and signed on the right: the exact sum of the
+        /// four products.
+        DotQuads "dot_quads",
+        /// `DotQuads`, for operands whose first two products add up to an `i16`, as do their last two. That is faster
+        /// with AVX2. For other operands, compiled code gives some value.
+        DotSmallQuads "dot_small_quads",
         Eq "eq",
         /// True if either side is NaN; the other comparisons are then false.
         Ne "ne",
@@ -244,6 +250,11 @@ impl BinaryOp {
         self >= BinaryOp::Eq
     }
 
+    /// Whether the result is a product, or a sum of products of the operands' parts.
+    pub fn is_product(self) -> bool {
+        matches!(self, BinaryOp::Mul | BinaryOp::DotPairs | BinaryOp::DotQuads | BinaryOp::DotSmallQuads)
+    }
+
     /// Whether the operands may be of `dtype`.
     pub fn takes(self, dtype: DType) -> bool {
         use BinaryOp::*;
@@ -253,7 +264,7 @@ impl BinaryOp {
                 And | Or | Xor => !dtype.is_float(),
                 Shl | Shr => dtype.is_integer(),
                 Atan2 => dtype.is_float(),
-                DotPairs => dtype == DType::I32,
+                DotPairs | DotQuads | DotSmallQuads => dtype == DType::I32,
                 Add | Sub | Mul | Div | Rem | Min | Max | Pow => dtype != DType::Bool,
             }
     }

@@ -9,7 +9,7 @@ use crate::{BinaryOp, BufferId, Expr, ExprId, Indices, Loop, ReduceOp, Stmt, Tab
 pub struct SumOfProducts<'a> {
     /// Outermost first.
     pub loops: Vec<&'a Loop>,
-    /// `Mul` or `DotPairs`.
+    /// An operation that [is a product](BinaryOp::is_product).
     pub multiply: BinaryOp,
     pub factors: [ExprId; 2],
 }
@@ -83,9 +83,10 @@ impl Stmt {
         let path = Stmt::path_to(&outer.body, &reduces)
             .filter(|_| Stmt::walk(&outer.body).filter(|it| reduces(it)).count() == 1)?;
         let Stmt::Store { reduce: Some(ReduceOp::Add), value, .. } = path[0] else { return None };
-        let Expr::Binary(multiply @ (BinaryOp::Mul | BinaryOp::DotPairs), left, right) = tables[*value] else {
+        let Expr::Binary(multiply, left, right) = tables[*value] else { return None };
+        if !multiply.is_product() {
             return None;
-        };
+        }
         let loops = [Some(outer)]
             .into_iter()
             .chain(path[1..].iter().rev().map(|stmt| stmt.as_loop()))

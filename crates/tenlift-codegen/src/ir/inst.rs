@@ -56,6 +56,11 @@ pub enum BinaryOp {
     ShrUnsigned,
     /// For `i32` vectors: each lane is two `i16`s, and gives `a.low * b.low + a.high * b.high`.
     DotPairs,
+    /// For `i32` vectors, if the target has `DotProduct::Quads`: the sum of four products, of the unsigned bytes of
+    /// `a` with the signed bytes of `b`.
+    DotQuads,
+    /// The same if it has `DotProduct::SmallQuads`. It gives some value if two neighbouring products pass an `i16`.
+    DotSmallQuads,
 }
 
 impl BinaryOp {

@@ -160,7 +160,7 @@ impl BinaryOp {
             DivUnsigned | Rem | RemUnsigned => !ty.is_float() && !ty.is_vector(),
             MulHighUnsigned => ty == Type::I64,
             MinUnsigned | MaxUnsigned | Shl | Shr | ShrUnsigned => !ty.is_float(),
-            DotPairs => ty.is_vector() && ty.lane == Lane::I32,
+            DotPairs | DotQuads | DotSmallQuads => ty.is_vector() && ty.lane == Lane::I32,
         }
     }
 }

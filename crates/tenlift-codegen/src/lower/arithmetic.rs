@@ -1,7 +1,7 @@
 //! The operations of the loop IR on every dtype, in the vector IR's 32-bit and 64-bit lanes. So `a + b` on `u8`
 //! becomes `(a + b) & 255` on `i32`, and `a * b` on `bool` becomes `a & b` on masks.
 
-use tenlift_core::{Category, DType, Scalar};
+use tenlift_core::{Category, DType, DotProduct, Scalar};
 use tenlift_loops::{BinaryOp, Expr, ExprId, ReduceOp, UnaryOp};
 
 use super::Lowerer;
@@ -198,6 +198,8 @@ fn integer(builder: &mut Builder, op: BinaryOp, dtype: DType, a: Value, b: Value
         BinaryOp::Mul => builder.mul(a, b),
         BinaryOp::Div | BinaryOp::Rem => divide(builder, op, dtype, a, b),
         BinaryOp::DotPairs => dot_pairs(builder, a, b),
+        BinaryOp::DotQuads => dot_quads(builder, DotProduct::Quads, a, b),
+        BinaryOp::DotSmallQuads => dot_quads(builder, DotProduct::SmallQuads, a, b),
         BinaryOp::Shl => shift(builder, Op::Shl, dtype, a, b),
         BinaryOp::Shr => return shift(builder, if dtype.is_signed() { Op::Shr } else { Op::ShrUnsigned }, dtype, a, b),
         BinaryOp::Min => return builder.binary(if unsigned { Op::MinUnsigned } else { Op::Min }, a, b),
@@ -222,6 +224,23 @@ fn dot_pairs(builder: &mut Builder, a: Value, b: Value) -> Value {
     let highs = [a, b].map(|pair| builder.binary_with(ir::BinaryOp::Shr, pair, 16));
     let [low, high] = [lows, highs].map(|[a, b]| builder.mul(a, b));
     builder.add(low, high)
+}
+
+fn dot_quads(builder: &mut Builder, kind: DotProduct, a: Value, b: Value) -> Value {
+    use ir::BinaryOp::*;
+    let best = builder.target().dot_product;
+    if builder.ty(a).is_vector() && best >= kind {
+        return builder.binary(if best == DotProduct::Quads { DotQuads } else { DotSmallQuads }, a, b);
+    }
+    // The even bytes make one pair of `i16`s, and the odd bytes another. A signed byte keeps its sign in the high half
+    // of an `i16`, which makes the sum 256 times too large.
+    let (odd_of_a, even_of_b) = (builder.binary_with(ShrUnsigned, a, 8), builder.binary_with(Shl, b, 8));
+    let [even, odd] = [(a, even_of_b), (odd_of_a, b)].map(|(a, b)| {
+        let (a, b) = (builder.binary_with(And, a, 0x00ff_00ff), builder.binary_with(And, b, 0xff00_ff00));
+        dot_pairs(builder, a, b)
+    });
+    let sum = builder.add(even, odd);
+    builder.binary_with(Shr, sum, 8)
 }
 
 fn shift(builder: &mut Builder, op: ir::BinaryOp, dtype: DType, a: Value, count: Value) -> Value {

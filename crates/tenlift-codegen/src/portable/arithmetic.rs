@@ -164,6 +164,7 @@ impl Translator<'_> {
             BinaryOp::Shl => ins.ishl(a, b),
             BinaryOp::Shr => ins.sshr(a, b),
             BinaryOp::ShrUnsigned => ins.ushr(a, b),
+            BinaryOp::DotQuads | BinaryOp::DotSmallQuads => unreachable!("no portable target has {op:?}"),
             BinaryOp::DotPairs => {
                 let halves = [a, b].map(|value| self.cast(types::I16X8, value));
                 let low = halves.map(|value| self.builder.ins().swiden_low(value));

@@ -4,7 +4,7 @@ use tenlift_codegen::{Listings, compile};
 use tenlift_core::DType::*;
 use tenlift_core::{Architecture, Int, Target, Tier};
 use tenlift_loops::LoopKind::{Interleaved, Serial, Vector};
-use tenlift_loops::ReduceOp;
+use tenlift_loops::{BinaryOp, ReduceOp};
 
 use crate::differential::{Case, case};
 use crate::nests::matmul;
@@ -71,6 +71,19 @@ fn a_sum_crosses_its_lanes_once() {
     sum.inner_loop().has_overhead(3);
     let last_jump = sum.0.iter().rposition(|line| line.starts_with('j')).unwrap();
     Assembly(sum.0[..last_jump].to_vec()).has(&[("vaddps", 0), ("vaddss", 0)]);
+}
+
+#[test]
+fn small_byte_products_take_three_instructions() {
+    let sum = Assembly::of(&case(|nest| {
+        let [x, y] = [(); 2].map(|()| nest.read(I32, &[Int::symbol("N")]));
+        let (out, sum) = (nest.written(I32, &[]), nest.variable_holding("sum", nest.constant(0i32)));
+        nest.over(Vector(32), Int::symbol("N"), |i| {
+            sum.accumulate(ReduceOp::Add, [0; 0], x.at([i]).binary(BinaryOp::DotSmallQuads, y.at([i])));
+        });
+        out.set(sum.get());
+    }));
+    sum.inner_loop().has(&[("vpmaddubsw", 4), ("vpmaddwd", 4), ("vpaddd", 4), ("vmov", 4)]);
 }
 
 #[test]

@@ -62,7 +62,8 @@ fn exact_operations_give_the_same_bits() {
         let case = on_pairs(dtype, |nest, x, y| {
             let unary = UnaryOp::ALL.iter().filter(|op| op.takes(dtype) && !op.is_transcendental());
             let ties = |op| dtype.is_float() && matches!(op, BinaryOp::Min | BinaryOp::Max);
-            let binary = BinaryOp::ALL.iter().filter(|&&op| op.takes(dtype) && !is_math(op, dtype) && !ties(op));
+            let open = |op| ties(op) || op == BinaryOp::DotSmallQuads;
+            let binary = BinaryOp::ALL.iter().filter(|&&op| op.takes(dtype) && !is_math(op, dtype) && !open(op));
             let constant = nest.literal(dtype, 3);
             let binary = binary.flat_map(|&op| [y, constant].map(|y| Expr::Binary(op, x.id(), y.id())));
             let exprs = unary.map(|&op| Expr::Unary(op, x.id())).chain(binary);
@@ -72,6 +73,27 @@ fn exact_operations_give_the_same_bits() {
         });
         check_pairs(&case, dtype, &identical);
     }
+}
+
+#[test]
+fn sums_of_byte_products_are_exact() {
+    // Each mask keeps two neighbouring products within an `i16`: 7 bits by 8, 4 bits by 8, and 8 bits by 6 and a sign.
+    let small = [(0x7f7f_7f7f, -1, 0), (0x0f0f_0f0f, -1, 0), (-1, 0x3f3f_3f3f, 0xc000_c0c0_u32 as i32)];
+    let case = on_pairs(DType::I32, |nest, x, y| {
+        let with = |value: Value<'_>, op, bits: i32| nest.value(value.binary(op, nest.constant(bits)).id());
+        let small = small.map(|(left, right, signs)| {
+            let y = with(with(y, BinaryOp::And, right), BinaryOp::Or, signs);
+            with(x, BinaryOp::And, left).binary(BinaryOp::DotSmallQuads, y)
+        });
+        let products = small.into_iter().chain([x.binary(BinaryOp::DotQuads, y)]);
+        products.flat_map(|product| [product, x + product]).chain([y + y.binary(BinaryOp::DotQuads, x)]).collect()
+    });
+    let bytes = [0u8, 1, 0x7f, 0x80, 0xff, 0x35, 0xc9];
+    let word =
+        |at: usize| i32::from_le_bytes([at, at + at / 7, at + at / 7 * 3, at + at / 7 * 5].map(|at| bytes[at % 7]));
+    let sizes = [("N", 49 * 49)];
+    let inputs = case.inputs(&sizes, |input, _, at| word(if input == 0 { at % 49 } else { at / 49 }).into());
+    case.check_on(&[(&sizes, inputs)], &identical);
 }
 
 #[test]

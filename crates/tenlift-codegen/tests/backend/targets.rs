@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use iced_x86::{CpuidFeature, Decoder, DecoderOptions, FlowControl, Instruction};
-use tenlift_codegen::ir::{Address, BinaryOp, Builder, Conversion, Extent, Lane, Storage};
+use tenlift_codegen::ir::{Address, Builder, Conversion, Extent, Lane, Storage};
 use tenlift_codegen::{CompiledKernel, Listings, compile_functions};
-use tenlift_core::{Architecture, DType, Target, Tier};
+use tenlift_core::{Architecture, Target, Tier};
 
 use crate::emitter_random::generate;
 use crate::harness::build;
@@ -97,21 +97,6 @@ fn a_target_lists_the_sizes_that_it_can_mask() {
             let branches = code.iter().any(|instruction| instruction.flow_control() == FlowControl::ConditionalBranch);
             assert_eq!(!branches, target.masked_sizes.contains(&storage.bytes(lane)), "{storage:?} on {}", target.tier);
         }
-    }
-}
-
-#[test]
-fn a_target_lists_the_dot_products_that_are_one_instruction() {
-    for target in Target::ALL {
-        let function = build(target, |b| {
-            let [first, second] = [0, 1].map(|at| Address::at(b.parameter(at), 0));
-            let [x, y] = [first, second].map(|at| b.load(b.vector_type(Lane::I32), at, Storage::Lane, Extent::All));
-            let sums = b.binary(BinaryOp::DotPairs, x, y);
-            b.store(sums, first, Storage::Lane, Extent::All);
-        });
-        let asm = compile_functions(vec![function], Listings { clif: false, asm: true }).unwrap().asm;
-        let products = asm.lines().filter(|line| line.contains("mul") || line.contains("madd")).count();
-        assert_eq!(products == 1, target.dot_products.contains(&DType::I16), "{asm}");
     }
 }
 

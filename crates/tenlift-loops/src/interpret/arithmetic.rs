@@ -115,7 +115,8 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: u64, b: u64) -> u64 {
         BinaryOp::Ne => return (a != b).into(),
         BinaryOp::Lt => return (a < b).into(),
         BinaryOp::Le => return (a <= b).into(),
-        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr | BinaryOp::DotPairs => f64::NAN,
+        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr => f64::NAN,
+        BinaryOp::DotPairs | BinaryOp::DotQuads | BinaryOp::DotSmallQuads => f64::NAN,
     };
     from_float(dtype, result)
 }
@@ -139,6 +140,9 @@ fn integer(op: BinaryOp, dtype: DType, a: i128, b: i128) -> i128 {
         BinaryOp::Shr => a >> if is_count { b } else { 127 },
         BinaryOp::Shl | BinaryOp::Atan2 => 0,
         BinaryOp::DotPairs => i128::from(a as i16) * i128::from(b as i16) + (a >> 16) * (b >> 16),
+        BinaryOp::DotQuads | BinaryOp::DotSmallQuads => {
+            [0, 8, 16, 24].map(|at| i128::from((a >> at) as u8) * i128::from((b >> at) as i8)).iter().sum()
+        }
         BinaryOp::Eq => (a == b).into(),
         BinaryOp::Ne => (a != b).into(),
         BinaryOp::Lt => (a < b).into(),

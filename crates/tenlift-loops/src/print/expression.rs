@@ -107,7 +107,9 @@ impl Printer {
                     | BinaryOp::Max
                     | BinaryOp::Pow
                     | BinaryOp::Atan2
-                    | BinaryOp::DotPairs => {
+                    | BinaryOp::DotPairs
+                    | BinaryOp::DotQuads
+                    | BinaryOp::DotSmallQuads => {
                         return call(op.name(), &[a, b]);
                     }
                 };

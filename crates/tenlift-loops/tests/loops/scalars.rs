@@ -91,6 +91,9 @@ fn operations_meet_their_edges() {
     check(Shl, 1u8, 8, 0u8);
     check(Shr, -8i16, -1, -1i16);
     check(Shr, u64::MAX, 64, 0u64);
+    check(DotQuads, -1, 0x8080_8080_u32 as i32, -4 * 255 * 128);
+    check(DotQuads, 0x04_03_02_ff, 0x01_ff_0a_02, 4 - 3 + 20 + 510);
+    check(DotSmallQuads, 0x0f_00_0f_0f, 0x7f_7f_80_80, 15 * 127 - 30 * 128);
     check(Lt, 1u64, u64::MAX, true);
     check(Lt, false, true, true);
     check(Ne, f32::NAN, f32::NAN, true);

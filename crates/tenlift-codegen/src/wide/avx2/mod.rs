@@ -160,6 +160,12 @@ fn recipes(s: &mut Selector, value: Value) -> bool {
         (&Inst::Load { address, extent: Extent::Masked(mask), .. }, Some(result)) => {
             masks::load(s, result, ty, address, mask)
         }
+        // The first instruction leaves sums of two products in 16-bit lanes, and the second adds neighbouring ones.
+        (&Inst::Binary(DotSmallQuads, a, b), Some(result)) => {
+            let (pairs, ones) = (s.new_vector(), s.lanes(2, |_| 1));
+            s.three_operands(pairs, VEX_Vpmaddubsw_ymm_ymm_ymmm256, false, a, b);
+            s.define(result, Ymm, VEX_Vpmaddwd_ymm_ymm_ymmm256, &[Read(pairs, Ymm), Any(ones, Ymm)])
+        }
         (&Inst::Gather { address, mask }, Some(result)) => masks::gather(s, result, ty, address, mask),
         (&Inst::Compare(condition, a, b), Some(result)) if !in_general_register(function.ty(a)) => {
             let mask = if ty.is_vector() { result } else { s.new_vector() };
