@@ -121,14 +121,14 @@ pub(crate) struct Tape {
 }
 
 impl Executable {
-    /// Runs the module's `init` launches, unless `store` has their results.
+    /// Runs the module's `init` launches, unless the store has their results.
     ///
     /// # Safety
     ///
     /// The kernels must be the module's own, compiled for this processor, and must stay within their buffers
     /// wherever the signature holds. The plan and the signature must be the module's own too.
-    pub unsafe fn new(compiled: Compiled, environment: &Environment, store: &mut Store) -> Result<Executable> {
-        let stored = store.fill(&compiled, environment)?;
+    pub unsafe fn new(compiled: Compiled, environment: &Environment) -> Result<Executable> {
+        let stored = Store::fill(&compiled, environment)?;
         let mut writer = Writer { compiled: &compiled, stored: &stored, tape: Tape::default(), known: <_>::default() };
         writer.steps(&compiled.module.body);
         writer.sizes();

@@ -17,5 +17,4 @@ pub use layout::Layout;
 pub use memory::Recycler;
 pub use services::{Environment, HostFunction};
 pub use signature::{Fit, Signature, Sizes};
-pub use store::Store;
 pub use threads::{Executor, MAX_THREADS, Threads, shielded};

@@ -1,7 +1,7 @@
-//! Runs a module's `init` launches, into a store that all specialisations of a program share.
+//! Runs a module's `init` launches, into a store that all programs in the process share.
 //!
-//! A stored buffer is known by how it is made: the code that writes it, and what that reads. So a specialisation
-//! that packs a weight the way an earlier one did finds it there, and the launch is skipped.
+//! A stored buffer is known by how it is made: the code that writes it, and what that reads. So a program that packs
+//! a weight the way a live one did finds it there, and the launch is skipped.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::abi::{ALIGNMENT, OK};
+use tenlift_core::fork::Lock;
 use tenlift_core::{Int, IntParts, Result, Tensor, error, files};
 use tenlift_loops::{BufferId, Step};
 use tenlift_schedule::{Home, Launch, buffer_bytes};
@@ -23,9 +24,11 @@ const HASHED_BYTES: usize = 4096;
 
 type Recipe = (u64, u64);
 
-/// What `init` launches have made, for as long as a specialisation uses it.
+/// What `init` launches have made, for as long as a specialisation uses it. It is not locked while they run.
+static STORE: Lock<Option<Store>> = Lock::new(None);
+
 #[derive(Default)]
-pub struct Store {
+pub(crate) struct Store {
     hasher: RandomState,
     entries: HashMap<Recipe, Weak<Stored>>,
 }
@@ -54,7 +57,7 @@ impl Store {
         (self.hasher.hash_one((0, &parts)), self.hasher.hash_one((1, &parts)))
     }
 
-    fn recipes(&self, compiled: &Compiled) -> FxHashMap<BufferId, Recipe> {
+    fn recipes(&self, compiled: &Compiled, environment: &Environment) -> FxHashMap<BufferId, Recipe> {
         let mut recipes = FxHashMap::default();
         for (buffer, tensor) in &compiled.module.constants {
             let bytes = tensor.bytes();
@@ -68,14 +71,15 @@ impl Store {
                 *codes.entry(launch.kernel).or_insert_with(|| self.recipe(&compiled.kernels[launch.kernel].identity));
             let reads: Vec<_> = launch.reads().iter().map(|read| recipes.get(read).copied()).collect();
             for (position, &write) in launch.writes().iter().enumerate() {
-                recipes.insert(write, self.recipe((code, &reads, position)));
+                recipes.insert(write, self.recipe((code, &reads, position, environment.guard_pages)));
             }
         }
         recipes
     }
 
-    /// The stored buffers that the module's body reads. Whoever holds them must hold the module's constants too.
-    pub(crate) fn fill(&mut self, compiled: &Compiled, environment: &Environment) -> Result<StoredBuffers> {
+    /// The stored buffers that the module's body reads. Whoever holds them must hold the module's constants too,
+    /// or another constant could take an address that a recipe names.
+    pub(crate) fn fill(compiled: &Compiled, environment: &Environment) -> Result<StoredBuffers> {
         let Compiled { module, plan, kernels, .. } = compiled;
         let mut used: FxHashSet<BufferId> = FxHashSet::default();
         for step in Step::walk(&module.body) {
@@ -88,11 +92,14 @@ impl Store {
                 }
             }
         }
-        self.entries.retain(|_, stored| stored.strong_count() > 0);
-        let recipes = self.recipes(compiled);
+        let mut lock = STORE.lock();
+        let store = lock.get_or_insert_default();
+        store.entries.retain(|_, stored| stored.strong_count() > 0);
+        let recipes = store.recipes(compiled, environment);
         let found =
-            used.iter().filter_map(|&buffer| Some((buffer, self.entries.get(recipes.get(&buffer)?)?.upgrade()?)));
+            used.iter().filter_map(|&buffer| Some((buffer, store.entries.get(recipes.get(&buffer)?)?.upgrade()?)));
         let mut buffers: StoredBuffers = found.collect();
+        drop(lock);
 
         let launches = needed_launches(compiled, &used, &buffers);
         let readers =
@@ -148,7 +155,8 @@ impl Store {
                 }
             }
         }
-        self.entries.extend(buffers.iter().map(|(buffer, stored)| (recipes[buffer], Arc::downgrade(stored))));
+        let made = buffers.iter().map(|(buffer, stored)| (recipes[buffer], Arc::downgrade(stored)));
+        STORE.lock().get_or_insert_default().entries.extend(made);
         Ok(buffers)
     }
 }

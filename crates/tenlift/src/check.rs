@@ -4,7 +4,7 @@ use std::fmt;
 
 use tenlift_core::{Allocation, DType, ErrorKind, Result, Scalar, Tensor, View, ViewMut, bail, error};
 use tenlift_loops::{BufferId, Evaluation, Interpreter, Step};
-use tenlift_runtime::{Context, Store};
+use tenlift_runtime::Context;
 
 use crate::Program;
 use crate::dump::Dump;
@@ -84,7 +84,7 @@ impl Program {
         let mut settings = self.shared.settings.clone();
         settings.environment.guard_pages = true;
         let mut run = Run { keeps_loops: true, ..Run::new(&settings, Dump::for_settings(&settings)) };
-        let executable = Specialization::new(self.model(), Some(inputs), &mut run, &mut Store::default())?.executable;
+        let executable = Specialization::new(self.model(), Some(inputs), &mut run)?.executable;
         let loops = run.loops.ok_or_else(|| error!(Internal, "the loops were not kept"))?;
         let mut runner = Context::default();
         let outputs = runner.bind(&executable, inputs)?.run(&self.shared.recycler);

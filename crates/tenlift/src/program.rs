@@ -8,7 +8,7 @@ use tenlift_core::fork::Lock;
 use tenlift_core::{Result, Tensor, View, ViewMut, bail};
 use tenlift_graph::Definition;
 use tenlift_graph::internal::*;
-use tenlift_runtime::{Recycler, Sizes, Store};
+use tenlift_runtime::{Recycler, Sizes};
 
 use crate::Input;
 use crate::context::{Caller, Context};
@@ -45,7 +45,7 @@ pub(crate) struct Shared {
     /// The most recently used is last.
     specializations: Lock<Vec<Arc<Specialization>>>,
     /// Held throughout a compilation, so that callers who need the same code wait for it and do not repeat it.
-    store: Lock<Store>,
+    compiling: Lock<()>,
     /// For calls that bring no context. Boxed, since each such call moves one out and back.
     #[expect(clippy::vec_box)]
     idle: Lock<Vec<Box<Caller>>>,
@@ -60,7 +60,7 @@ impl Program {
             // One set of outputs for the call under way, and one that the caller is still reading.
             recycler: Recycler::new(2 * model.outputs().len()),
             specializations: Lock::default(),
-            store: Lock::default(),
+            compiling: Lock::default(),
             idle: Lock::default(),
         };
         Ok(Program { shared: shared.into() })
@@ -215,14 +215,14 @@ impl Shared {
     }
 
     pub fn compile(&self, inputs: Option<&[View<'_>]>, in_place: &InPlace) -> Result<Arc<Specialization>> {
-        let mut store = self.store.lock();
+        let _compiling = self.compiling.lock();
         if let Some(inputs) = inputs
             && let Some(found) = self.find(inputs, in_place, &mut Sizes::default())?
         {
             return Ok(found);
         }
         let mut run = Run { in_place, ..Run::new(&self.settings, Dump::for_settings(&self.settings)) };
-        let new = Arc::new(Specialization::new(&self.model, inputs, &mut run, &mut store)?);
+        let new = Arc::new(Specialization::new(&self.model, inputs, &mut run)?);
         let mut all = self.specializations.lock();
         all.push(Arc::clone(&new));
         let (own, mut oldest) = (distinct_bytes(constants(std::slice::from_ref(&new))), Vec::new());

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tenlift_codegen::Image;
 use tenlift_core::{Result, Symbol, Tensor, View, ensure, error};
-use tenlift_runtime::{Compiled, Executable, Fit, KernelCode, Layout, Signature, Sizes, Store};
+use tenlift_runtime::{Compiled, Executable, Fit, KernelCode, Layout, Signature, Sizes};
 
 use crate::Model;
 use crate::in_place::InPlace;
@@ -29,7 +29,7 @@ pub(crate) struct Specialization {
 
 impl Specialization {
     /// Compiles `model` for calls like `inputs`, loads it and runs its `init` launches.
-    pub fn new(model: &Model, inputs: Option<&[View<'_>]>, run: &mut Run<'_>, store: &mut Store) -> Result<Self> {
+    pub fn new(model: &Model, inputs: Option<&[View<'_>]>, run: &mut Run<'_>) -> Result<Self> {
         let settings = run.settings;
         ensure!(settings.target.is_host, Unsupported, "a program for another target can be dumped, but not run");
         let (graph, given) = model.graph_for(inputs)?;
@@ -59,7 +59,7 @@ impl Specialization {
             let kernels = kernels.collect();
             let compiled = Compiled { signature, module, plan, kernels, library: Box::new(library), functions };
             // SAFETY: all of it came from one run of the pipeline for this processor, and `library` holds the code.
-            unsafe { Executable::new(compiled, &settings.environment, store) }
+            unsafe { Executable::new(compiled, &settings.environment) }
         })?;
 
         let position = |name: &str| model.inputs().iter().position(|input| input.name() == name);

@@ -1,6 +1,7 @@
 //! The graph builder, as tracing drives it.
 
 mod arguments;
+mod constants;
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;
@@ -141,9 +142,9 @@ impl Builder {
         Ok(Model(builder.finish().or_raise()?.into()))
     }
 
-    /// A copy of an array.
+    /// A copy of an array, which equal constants of other graphs share.
     fn constant(&self, array: &Bound<'_, PyAny>) -> PyResult<Value> {
-        let tensor = to_tensor(array)?;
+        let tensor = constants::shared(to_tensor(array)?).or_raise()?;
         self.with(|b| Ok(b.constant(tensor).into()))
     }
 
