@@ -48,6 +48,10 @@ pub const SMALL_ITERATIONS: i64 = 4096;
 pub const MIN_COPY_REUSE: i64 = 8;
 /// How many times larger than its source a copy of an operand may be. One of overlapping windows would be far larger.
 pub const MAX_COPY_GROWTH: i64 = 2;
+/// Neighbouring elements of a view that are enough to read it in vectors: a register of `f32`.
+pub const MIN_CONTIGUOUS_RUN: i64 = 8;
+/// Reads of each element of a view with shorter runs, beside which storing it first costs little.
+pub const MIN_GATHERED_REUSE: i64 = 32;
 /// Rows that keep threads busy enough when the rows are all the parallelism that a reduction has.
 pub const MIN_PARALLEL_ROWS: i64 = 4;
 /// Iterations of shared loops that make up for the inner parallelism that merging gives away.
@@ -75,6 +79,8 @@ pub const MIN_ROWS: i64 = 3;
 pub const MIN_TERM_BLOCK: i64 = 256;
 /// Such blocks below which the contraction is left whole.
 pub const MIN_TERM_BLOCKS: i64 = 8;
+/// The same where an operand is windows whose terms lie far apart, as in the gradient of a convolution's weight.
+pub const MIN_WINDOW_TERM_BLOCKS: i64 = 2;
 /// Cycles to copy an element into a panel.
 pub const PACK_CYCLES: f64 = 0.2;
 /// The further cycles for an element that is transposed on the way.

@@ -44,15 +44,34 @@ pub(crate) fn correlate_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, resu
 }
 
 pub(crate) fn correlate_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
+    let none = vec![Int::ZERO; b.rank(cotangent) - 2];
+    transposed(b, call, linear, cotangent, (none.clone(), none))
+}
+
+/// The cotangents of `x` and `weight` in a convolution that pads `before` and `after`.
+fn transposed(
+    b: &Builder,
+    call: &Call,
+    linear: &[bool],
+    cotangent: Value,
+    (before, after): (Shape, Shape),
+) -> Result<Tangents> {
+    ensure!(!(linear[0] && linear[1]), Unsupported, "`{}` is not linear in both `x` and `weight`", call.name());
     let (x, weight, groups) = (call.value("x"), call.value("weight"), call.size("groups"));
     let (stride, dilation, sizes) = (call.arg("stride"), call.arg("dilation"), b.shape(weight).split_off(2));
+    let (lengths, padding) = (b.shape(x).split_off(2), [&before[..], &after].concat());
     if linear[1] {
-        return Ok(vec![None, Some(b.conv_weight_gradient(x, cotangent, sizes, stride, 0, dilation, groups)?)]);
+        return Ok(vec![None, Some(b.conv_weight_gradient(x, cotangent, sizes, stride, padding, dilation, groups)?)]);
+    }
+    if !linear[0] || lengths.iter().any(|length| length.is(0)) {
+        return Ok(vec![None, None]);
     }
     // With a stride, the end of an axis may be too short for another window.
-    let unread = |(window, length): (&Window, &Int)| (length - window.span()) % window.stride;
-    let unread: Shape = Window::of(call, &sizes)?.iter().zip(&b.shape(x)[2..]).map(unread).collect();
-    Ok(vec![Some(b.conv_transpose(cotangent, weight, NONE, stride, 0, dilation, groups, unread)?), None])
+    let unread = |(axis, window): (usize, &Window)| {
+        (&before[axis] + &lengths[axis] + &after[axis] - window.span()) % window.stride
+    };
+    let unread: Shape = Window::of(call, &sizes)?.iter().enumerate().map(unread).collect();
+    Ok(vec![Some(b.conv_transpose(cotangent, weight, NONE, stride, padding, dilation, groups, unread)?), None])
 }
 
 /// A batch of inputs is more items, a batch of weights is more filters, and a batch of both is more groups.
@@ -101,6 +120,36 @@ pub(crate) fn convolution(b: &Builder, call: &Call) -> Result<Value> {
     biased(b, call, b.correlate(x, weight, call.arg("stride"), call.arg("dilation"), call.size("groups"))?)
 }
 
+/// Through the decomposition, the padding would get a gradient too. On a small image that is most of the work.
+pub(crate) fn convolution_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
+    let (stride, padding, dilation) = (call.arg("stride"), call.arg("padding"), call.arg("dilation"));
+    let convolve = |x, weight| b.convolution(x, weight, NONE, stride, padding, dilation, call.size("groups"));
+    let through_x = tangents[0].map(|tangent| convolve(tangent, call.value("weight"))).transpose()?;
+    let through_weight = tangents[1].map(|tangent| convolve(call.value("x"), tangent)).transpose()?;
+    let through_bias = tangents.get(2).copied().flatten();
+    let through_bias = through_bias.map(|tangent| with_trailing_axes(b, tangent, b.rank(call.result()) - 2));
+    Ok(vec![sum_of(b, [sum_of(b, [through_x, through_weight])?, through_bias.transpose()?])?])
+}
+
+pub(crate) fn convolution_transpose(b: &Builder, call: &Call, linear: &[bool], cotangent: Value) -> Result<Tangents> {
+    let rank = b.rank(cotangent);
+    let mut cotangents = transposed(b, call, linear, cotangent, window::padding(call, rank - 2)?)?;
+    if linear.get(2) == Some(&true) {
+        cotangents.push(Some(b.sum(cotangent, (0..rank).filter(|&axis| axis != 1).collect::<Arg>(), false)?));
+    }
+    Ok(cotangents)
+}
+
+/// Whether an image of this shape has so few positions, for its channels, that moving a weight's elements would cost
+/// more than moving the windows. A gradient is then a plain matrix product, with the weight as it lies in memory.
+fn has_few_positions(image: &[Int], groups: &Int) -> bool {
+    /// What a batch of unknown size is taken to be. Both forms take the same products.
+    const TYPICAL_BATCH: i64 = 8;
+    let places = image[2..].iter().product::<Int>().as_constant().filter(|&places| places > 0);
+    let positions = places.map(|places| places.saturating_mul(image[0].as_constant().unwrap_or(TYPICAL_BATCH)));
+    positions.zip((&image[1] / groups).as_constant()).is_some_and(|(positions, channels)| positions / 2 < channels)
+}
+
 /// Neither form multiplies by a zero that stands between taps or inputs, which would be wasted, and would turn an
 /// infinity into NaN.
 pub(crate) fn conv_transpose(b: &Builder, call: &Call) -> Result<Value> {
@@ -120,7 +169,8 @@ pub(crate) fn conv_transpose(b: &Builder, call: &Call) -> Result<Value> {
     let even = |window: &Window| {
         window.stride == 1 || (window.dilation == 1 && window.size.exact_div(&window.stride.into()).is_some())
     };
-    let form = if windows.iter().all(even) { by_phases } else { by_overlaps };
+    let is_small = has_few_positions(&x, &groups) && !weight[2..].iter().all(|size| size.is(1));
+    let form = if windows.iter().all(even) && !is_small { by_phases } else { by_overlaps };
     biased(b, call, form(b, call.value("x"), grouped, &windows, &before, &shape)?)
 }
 
@@ -165,16 +215,20 @@ fn by_overlaps(
     before: &[Int],
     shape: &[Int],
 ) -> Result<Value> {
-    let (sizes, count) = (b.shape(x), windows.len());
+    let (sizes, filters, count) = (b.shape(x), b.shape(weight), windows.len());
     let [item, group, filter, channel] = [0, 1, 2, 3];
     let (places, taps) = (4..4 + count, 4 + count..4 + 2 * count);
-    let products = b.contract(
-        b.reshape(x, [&sizes[..1], &b.shape(weight)[..2], &sizes[2..]].concat())?,
-        weight,
-        [item, group, channel].into_iter().chain(places.clone()).collect::<Arg>(),
-        [group, channel, filter].into_iter().chain(taps.clone()).collect::<Arg>(),
-        [item, group, filter].into_iter().chain(places).chain(taps).collect::<Arg>(),
-    )?;
+    let x = b.reshape(x, [&sizes[..1], &filters[..2], &sizes[2..]].concat())?;
+    let x_axes: Arg = [item, group, channel].into_iter().chain(places.clone()).collect();
+    let products = if has_few_positions(&sizes, &filters[0]) {
+        let rows: Arg = [item, group].into_iter().chain(places).chain([filter]).collect();
+        let flat = b.contract(x, b.flatten(weight, 2, -1)?, x_axes, [group, channel, filter], rows)?;
+        b.moveaxis(b.reshape(flat, [&b.shape(flat)[..2 + count], &filters[2..]].concat())?, 2 + count, 2)?
+    } else {
+        let weight_axes: Arg = [group, channel, filter].into_iter().chain(taps.clone()).collect();
+        let axes: Arg = [item, group, filter].into_iter().chain(places).chain(taps).collect();
+        b.contract(x, weight, x_axes, weight_axes, axes)?
+    };
     let each =
         |entry: &dyn Fn(usize, &Window) -> Int| (0..count).map(|axis| entry(axis, &windows[axis])).collect::<Shape>();
     let lengths = each(&|axis, window| (&sizes[axis + 2] - 1) * window.stride + window.span());
@@ -194,12 +248,21 @@ pub(crate) fn conv_weight_gradient(b: &Builder, call: &Call) -> Result<Value> {
     let windows = b.sliding_windows(grouped(padded(b, call)?)?, &sizes, call.arg("stride"), call.arg("dilation"))?;
     let [item, group, filter, channel] = [0, 1, 2, 3];
     let (places, taps) = (4..4 + sizes.len(), 4 + sizes.len()..4 + 2 * sizes.len());
-    let gradient = b.contract(
-        grouped(call.value("cotangent"))?,
-        windows,
-        [item, group, filter].into_iter().chain(places.clone()).collect::<Arg>(),
-        [item, group, channel].into_iter().chain(places).chain(taps.clone()).collect::<Arg>(),
-        [group, filter, channel].into_iter().chain(taps).collect::<Arg>(),
-    )?;
-    b.reshape(gradient, inserted(&b.shape(gradient)[2..], 0, cotangent[1].clone()))
+    let left = grouped(call.value("cotangent"))?;
+    let left_axes: Arg = [item, group, filter].into_iter().chain(places.clone()).collect();
+    let gradient = if has_few_positions(&cotangent, &groups) {
+        let flat = b.flatten(b.moveaxis(windows, 2, 2 + sizes.len())?, 2 + sizes.len(), -1)?;
+        let flat_axes: Arg = [item, group].into_iter().chain(places).chain([channel]).collect();
+        b.contract(left, flat, left_axes, flat_axes, [group, filter, channel])?
+    } else {
+        let window_axes: Arg = [item, group, channel].into_iter().chain(places).chain(taps.clone()).collect();
+        b.contract(
+            left,
+            windows,
+            left_axes,
+            window_axes,
+            [group, filter, channel].into_iter().chain(taps).collect::<Arg>(),
+        )?
+    };
+    b.reshape(gradient, [&[cotangent[1].clone(), b.shape(windows)[2].clone()], &sizes[..]].concat())
 }

@@ -17,7 +17,7 @@ use super::product::{Operand, Product};
 use crate::estimate::Stride;
 use crate::tuning::{
     FREE_LAYOUT_SHARE, MIN_BATCH_REGISTERS, MIN_COLUMNS, MIN_COPY_COLUMNS, MIN_FAR_BYTES, MIN_ROWS, MIN_TERM_BLOCK,
-    MIN_TERM_BLOCKS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width, resident_bytes,
+    MIN_TERM_BLOCKS, MIN_WINDOW_TERM_BLOCKS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width, resident_bytes,
 };
 
 /// The roles of the axes, with one operand broadcast and the other read a vector at a time.
@@ -73,8 +73,15 @@ pub(super) fn term_block(network: &Network, product: &Product) -> Option<i64> {
         Some(network.likely(&count(product.own_axes(side)))).filter(|&size| size >= MIN_ROWS && !is_constant)
     };
     let terms = own(0)?.min(own(1)?).max(MIN_TERM_BLOCK);
-    (product.multiply == BinaryOp::Mul && network.likely(&count(&product.terms)) / MIN_TERM_BLOCKS >= terms)
-        .then_some(terms)
+    // Overlapping windows cannot be copied to bring their terms together, so only blocks keep those in cache.
+    let is_far = |operand: &Operand| {
+        let along = |axis: &Axis| Stride::of(network.tables(), operand.buffer, &operand.indices, axis.var).distance();
+        let loops: Vec<Axis> =
+            product.axes.iter().chain(&product.terms).filter(|it| operand.uses(it)).cloned().collect();
+        product.terms.iter().all(|axis| along(axis) > Some(1)) && !is_whole_read(network, operand.value, &loops)
+    };
+    let blocks = if product.operands.iter().any(is_far) { MIN_WINDOW_TERM_BLOCKS } else { MIN_TERM_BLOCKS };
+    (product.multiply == BinaryOp::Mul && network.likely(&count(&product.terms)) / blocks >= terms).then_some(terms)
 }
 
 fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a Operand, column: &Axis) -> Roles<'a> {

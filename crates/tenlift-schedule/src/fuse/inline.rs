@@ -12,7 +12,7 @@
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenlift_core::int::Atom;
+use tenlift_core::int::{Atom, Operation};
 use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Nest, Stmt, UnaryOp};
 
@@ -21,7 +21,8 @@ use super::network::{INIT, Kind, Network, Node, count};
 use super::updates::Updates;
 use crate::estimate::never_exceeds;
 use crate::tuning::{
-    MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_REPEATED_OPERATIONS, MIN_LONG_AXIS, RECOMPUTED_SHARE,
+    MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_REPEATED_OPERATIONS, MIN_CONTIGUOUS_RUN,
+    MIN_GATHERED_REUSE, MIN_LONG_AXIS, RECOMPUTED_SHARE,
 };
 
 /// The nests that remain, with the others written out in them. Each comes with the number of its run.
@@ -107,6 +108,13 @@ struct Inliner<'a> {
 
 impl Inliner<'_> {
     fn decide(&mut self, run: usize, nest: Nest) {
+        if let Definition::Compute { output, value } = nest.definition
+            && run != INIT
+            && self.scatters_columns(&nest.axes, output, value)
+        {
+            self.network.pin(output, "a product reads it in vectors, which the view would have to gather");
+            return self.keep(run, nest);
+        }
         let pinned = nest.outputs().iter().any(|buffer| self.network.pinned.contains(buffer));
         if !pinned && !calls_host(&nest) && nest.outputs().iter().all(|&buffer| self.uses[buffer].is_empty()) {
             return;
@@ -137,6 +145,25 @@ impl Inliner<'_> {
             self.overwritten.insert(self.updates.source(base), self.nodes.len());
         }
         self.keep(run, nest);
+    }
+
+    /// Whether `value` is a view whose last axis joins very short ones, as flattened windows do, and a reduction reads
+    /// it many times with that axis among its results.
+    fn scatters_columns(&self, axes: &[Axis], output: BufferId, value: ExprId) -> bool {
+        let tables = self.network.tables();
+        let (Some(last), Expr::Load(_, indices)) = (axes.last(), &tables[value]) else { return false };
+        let is_short = |index: &Int| {
+            matches!(index.as_atom(), Some(Atom::Apply(Operation::Mod, dividend, divisor))
+                if dividend.uses(last.var) && divisor.as_constant().is_some_and(|run| run < MIN_CONTIGUOUS_RUN))
+        };
+        let is_columns = |&(node, load): &(usize, ExprId)| {
+            let (reader, column) = (&self.nodes[node].0, tables[load].ints().last().and_then(Int::as_var));
+            let rows = count(reader.axes.iter().filter(|axis| !tables.uses(load, axis.var)));
+            !reader.over.is_empty()
+                && reader.axes.iter().any(|axis| Some(axis.var) == column)
+                && rows.as_constant().is_some_and(|rows| rows >= MIN_GATHERED_REUSE)
+        };
+        indices.last().is_some_and(is_short) && self.uses[output].iter().any(is_columns)
     }
 
     /// Why the nest that defines `output` is not inlined, if it is not.
