@@ -1,8 +1,10 @@
 """A frozen model sees every change to its parameters and buffers."""
 
 import gc
+import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -200,3 +202,26 @@ def test_a_parameter_that_is_always_touched_does_not_always_compile(monkeypatch)
         agrees()
         model[0].weight.data.add_(0.1)
     assert [len(program.inputs) for program in programs] == [1, 1, 2]
+
+
+def test_a_compiled_update_is_seen_by_every_frozen_graph():
+    model, batches = nn.Linear(64, 64).requires_grad_(False), [torch.randn(rows, 64) for rows in (7, 9)]
+    run, halve = compiled(model, freezing=True), compiled(lambda weight: weight.mul_(0.5))
+    for _ in range(3):
+        assert_same([run(x) for x in batches], [model(x) for x in batches])
+        halve(model.weight)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the resident size from /proc")
+def test_the_graphs_of_a_model_share_its_weights():
+    def resident_bytes():
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    model = nn.Linear(4096, 4096).requires_grad_(False)
+    run, sizes = compiled(model, freezing=True), []
+    for rows in (12, 18, 24, 30):
+        x = torch.randn(rows, 4096)
+        assert_same(run(x), model(x), atol=1e-4)
+        sizes.append(resident_bytes())
+    assert sizes[-1] - sizes[0] < model.weight.nbytes

@@ -48,6 +48,45 @@ def test_layer_gradients():
     )
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_convolution_gradients_on_small_and_large_images(dynamic):
+    def function(small, large, weight):
+        return (
+            F.conv2d(small, weight, padding=1).relu(),
+            F.conv2d(small, weight[:, :4], stride=(2, 1), padding=(2, 1), dilation=(2, 1), groups=2),
+            F.conv2d(large, weight, padding=(1, 4)).tanh(),
+        )
+
+    images = torch.randn(2, 8, 3, 4), torch.randn(3, 8, 14, 12)
+    check_gradients(function, *images, torch.randn(40, 8, 3, 3) / 8, dynamic=dynamic)
+
+
+@pytest.mark.filterwarnings("ignore:tenlift runs")
+def test_a_saved_image_that_a_fallback_reads_has_its_traced_strides():
+    @torch.library.custom_op("tenlift_tests::flat_product", mutates_args=())
+    def flat_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return (a.view(-1) * b.reshape(-1)).view(a.shape)
+
+    flat_product.register_fake(lambda a, b: a.new_empty(a.shape))
+
+    class HalfSquare(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x * x / 2
+
+        @staticmethod
+        def backward(context, gradient):
+            return flat_product(*context.saved_tensors, gradient)
+
+    def function(x, weight):
+        return HalfSquare.apply(F.conv2d(x, weight)).sum()
+
+    inputs = torch.randn(2, 3, 5, 6), torch.randn(4, 3, 2, 2, requires_grad=True)
+    runs = compiled(function, fallback=True), function
+    assert_same(*(torch.autograd.grad(run(*inputs), inputs[1]) for run in runs), atol=1e-4)
+
+
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()

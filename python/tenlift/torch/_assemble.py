@@ -1,6 +1,6 @@
 """The function that stands for a graph: PyTorch's nodes, allocations and calls of programs, as generated Python."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -11,8 +11,9 @@ from torch.fx.node import map_arg
 
 from ._call import caller
 from ._checks import number_check
-from ._layout import is_dense, laid_out, stride_order
-from ._partition import Partition, Stage, writes
+from ._layout import is_dense, laid_out, stride_order, writes
+from ._mutation import changed_inputs, copy_into, overlap_check
+from ._partition import Contract, Partition, Stage
 from ._random import annotate_replays, layout_operand
 from ._report import report
 from ._sizes import evaluator, expression, value_of
@@ -22,17 +23,12 @@ from ._translate import Translation
 _guards: Any = torch._C._dynamo.guards
 
 
-def assemble(
-    module: GraphModule, allow_fallback: bool, frozen: Collection[int] = (), copied_back: int = 0
-) -> Callable[[list[Any]], Any]:
-    """Compiles a graph of ATen ops. The inputs at the positions in `frozen` become constants.
-
-    The first `copied_back` outputs are only copied into the inputs that the graph changes, so any layout serves.
-    """
+def assemble(module: GraphModule, allow_fallback: bool, contract: Contract) -> Callable[[list[Any]], Any]:
+    """Compiles a graph of ATen ops."""
     annotate_replays(module.graph)
     refused: dict[Node, str] = {}
     while True:
-        partition = Partition(module.graph, refused, copied_back)
+        partition = Partition(module.graph, refused, contract)
         translations = [Translation(module, partition, stage, {}) for stage in partition.stages]
         if not any(translation.refused for translation in translations):
             break
@@ -40,17 +36,23 @@ def assemble(
             refused |= translation.refused
     report(partition.fallbacks, allow_fallback)
 
-    parameters = {node for position, node in enumerate(module.graph.find_nodes(op="placeholder")) if position in frozen}
+    inputs, copied_back = module.graph.find_nodes(op="placeholder"), len(contract.copied_back)
+    parameters = {node for position, node in enumerate(inputs) if position in contract.frozen}
     returned_views = [node for node in module.graph.output_node().all_input_nodes if node in partition.views]
     assembly = _Assembly(partition)
+    for node in inputs:
+        assembly.copy(node)
+    changed = changed_inputs(module.graph) | {inputs[at] for at in contract.copied_back}
+    if contract.is_forward and (check := overlap_check(module.graph, changed)):
+        assembly.graph.call_function(check[0], tuple(map(assembly.value, check[1])))
     for stage, translation in zip(partition.stages, translations, strict=True):
-        for node in stage.eager:
-            if writes(node):
+        for node in (node for node in stage.eager if node.op != "placeholder"):
+            if writes(node) and node not in partition.copies:
                 # A view that is returned is of the storage that its base has now.
                 for view in (each for each in returned_views if each < node):
                     assembly.value(view)
             assembly.copy(node)
-        if stage.results:
+        if stage.results or stage.updates:
             assembly.call(caller(module, partition, stage, translation, parameters), translation.inputs, stage)
     outputs: Any = module.graph.output_node().args[0]
     assembly.graph.output(
@@ -80,6 +82,7 @@ class _Assembly:
 
     def value(self, node: Node) -> Any:
         """The value of `node`, laid out as PyTorch traced it."""
+        node = self._partition.homes.get(node, node)
         if node not in self._values:
             if self._partition.is_number(node):
                 return self._number(value_of(node))
@@ -96,13 +99,20 @@ class _Assembly:
         return self._dense.get(node) or self.value(node)
 
     def copy(self, node: Node) -> None:
+        if node in self._partition.copies:
+            target, source = node.all_input_nodes[0], node.all_input_nodes[-1]
+            self._values[node] = self.graph.call_function(copy_into, (self.value(target), self.elements(source)))
+            return
         layout = layout_operand(node)
         self._values[node] = self.graph.node_copy(node, lambda it: self._empty(it) if it is layout else self.value(it))
 
     def call(self, program: Callable[..., None], inputs: list[Any], stage: Stage) -> None:
         for check, numbers in filter(None, map(number_check, stage.compiled)):
             self.graph.call_function(check, tuple(map(self.value, numbers)))
-        arguments = [self.elements(each) if isinstance(each, Node) else self._number(each) for each in inputs]
+        updated = {node: self._in_memory_order(self.value(node), node) for node in stage.updates}
+        arguments = [
+            updated.get(it) or self.elements(it) if isinstance(it, Node) else self._number(it) for it in inputs
+        ]
         outputs = []
         for node in stage.results:
             like, order = value_of(node), stride_order(value_of(node))
@@ -111,8 +121,12 @@ class _Assembly:
             else:
                 shape = self._numbers(like.shape)
                 output = self._dense[node] = self.graph.call_function(_allocate_in_order, (shape, order, like.dtype))
-            outputs.append(output if order == sorted(order) else self.graph.call_method("permute", (output, order)))
-        self.graph.call_function(program, (arguments, outputs))
+            outputs.append(self._in_memory_order(output, node))
+        self.graph.call_function(program, (arguments, [*outputs, *updated.values()]))
+
+    def _in_memory_order(self, tensor: Node, like: Node) -> Node:
+        order = stride_order(value_of(like))
+        return tensor if order == sorted(order) else self.graph.call_method("permute", (tensor, order))
 
     def _empty(self, node: Node) -> Node:
         """A new tensor with the strides that PyTorch expects of `node`."""

@@ -1,7 +1,7 @@
 """The entry point: options, and the way through AOTAutograd."""
 
+import functools
 import operator
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +14,14 @@ from .._errors import Error
 from ._assemble import assemble
 from ._decompose import decompositions
 from ._layout import keep_storages
+from ._mutation import OverlapError, changed_inputs, save_old_values
+from ._partition import Contract
 from ._random import split_passes
+from ._report import Fallback, report
+from ._saved import save_channels_last
+from ._table import aten
 
 _DEFAULTS = {"fallback": True, "freezing": False}
-_REPLACES_STORAGE = re.compile(r"\b(set_|shallow_copy_data_|resize_storage_bytes_)\b")
 
 
 def backend(
@@ -35,31 +39,46 @@ def backend(
                 f"the option {name}={value!r} is refused: there are fallback and freezing, each a bool", "input"
             )
 
-    def training(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        return assemble(graph, chosen["fallback"])
+    may_overlap = False
 
-    def inference(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        context = TracingContext.try_get()
-        metadata = context and context.fw_metadata
-        if not metadata:
-            return assemble(graph, chosen["fallback"])
-        frozen = _parameters(metadata) if chosen["freezing"] else set()
-        return assemble(graph, chosen["fallback"], frozen, len(metadata.mutated_inp_runtime_indices))
+    def forward(graph: GraphModule, _: Sequence[Any], saves: bool) -> Callable[..., Any]:
+        nonlocal may_overlap
+        contract = _contract(chosen["freezing"] and not saves, saves)
+        may_overlap = bool(contract.copied_back or changed_inputs(graph.graph))
+        return assemble(graph, chosen["fallback"], contract)
 
-    # AOTAutograd copies changes back into inputs after the call. But it cannot do `parameter.data = ...` for us, so a
-    # graph with that keeps its changes, as ops at its end.
-    replaces_storage = any(_REPLACES_STORAGE.search(str(node.target)) for node in module.graph.nodes)
     keep_storages(module)
     _drop_undefined(module)
     compiler: Any = aot_autograd(
-        fw_compiler=training,
-        bw_compiler=training,
-        inference_compiler=inference,
+        fw_compiler=functools.partial(forward, saves=True),
+        bw_compiler=lambda graph, _: assemble(graph, chosen["fallback"], Contract()),
+        inference_compiler=functools.partial(forward, saves=False),
         decompositions=decompositions(),
-        partition_fn=split_passes,
-        keep_inference_input_mutations=replaces_storage,
+        partition_fn=_passes,
+        keep_inference_input_mutations=True,
     )
-    return compiler(module, example_inputs)
+    compiled = compiler(module, example_inputs)
+
+    def unless_overlapping(*inputs: Any) -> Any:
+        try:
+            return compiled(*inputs)
+        except OverlapError:
+            report([Fallback("a whole graph", "it changes an input that now overlaps another", "")], chosen["fallback"])
+        return module(*inputs)
+
+    return unless_overlapping if may_overlap else compiled
+
+
+def _passes(joint: GraphModule, *args: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
+    """The forward and backward graphs."""
+    # In training, the gradient of batch norm takes the running statistics and does not read them. They need no saving.
+    for node in joint.graph.find_nodes(op="call_function", target=aten.native_batch_norm_backward.default):
+        if node.args[7]:
+            node.args = (*node.args[:3], None, None, *node.args[5:])
+    forward, backward = split_passes(joint, *args, **options)
+    save_channels_last(forward, backward, options["num_fwd_outputs"])
+    save_old_values(forward, backward, options["num_fwd_outputs"])
+    return forward, backward
 
 
 def _drop_undefined(module: GraphModule) -> None:
@@ -74,10 +93,14 @@ def _drop_undefined(module: GraphModule) -> None:
                 module.recompile()
 
 
-def _parameters(metadata: Any) -> set[int]:
-    """The positions of the inputs that are parameters or buffers of a module, and that the graph does not change."""
+def _contract(freezes: bool, saves: bool) -> Contract:
+    """That of the forward graph that is being compiled."""
+    context = TracingContext.try_get()
+    metadata: Any = context and context.fw_metadata
     # A tensor subclass is several inputs of the graph, so the positions would not be those of its placeholders.
-    if not all(isinstance(each, PlainTensorMeta) for each in metadata.subclass_inp_meta):
-        return set()
-    inputs = enumerate(metadata.input_info)
-    return set(metadata.static_input_indices) - {at for at, it in inputs if it.mutation_type.name != "NOT_MUTATED"}
+    if not metadata or not all(isinstance(each, PlainTensorMeta) for each in metadata.subclass_inp_meta):
+        return Contract(is_forward=True, saves=saves)
+    changed = {at for at, it in enumerate(metadata.input_info) if it.mutation_type.name != "NOT_MUTATED"}
+    parameters = set(metadata.static_input_indices) - changed if freezes else set()
+    # An op with effects adds a token before the inputs and the outputs.
+    return Contract(parameters, () if metadata.tokens else metadata.mutated_inp_runtime_indices, True, saves)

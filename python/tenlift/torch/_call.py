@@ -41,12 +41,26 @@ def _run(program: Program, inputs: Sequence[Any], outputs: Sequence[torch.Tensor
     try:
         program.run_into(borrowed, list(map(to_dlpack, outputs)))
     except Error as error:
-        # Autograd may pass on a gradient of zeros as a tensor that has no memory.
-        filled = [each.clone() if torch.is_tensor(each) and each._is_zerotensor() else each for each in inputs]
-        if any(map(operator.is_not, filled, inputs)):
-            return _run(program, filled, outputs)
+        readable = _readable(inputs, outputs) if error.kind == "input" else inputs
+        if any(map(operator.is_not, readable, inputs)):
+            return _run(program, readable, outputs)
         is_index = error.kind == "runtime" and "out of range" in str(error)
         raise (RunIndexError if is_index else RunError)(str(error), error.kind) from None
+
+
+def _readable(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> list[Any]:
+    """`inputs`, with a copy of each that a program refuses: a gradient of zeros that has no memory, and a view that
+    reaches around or into an input that is updated in place."""
+    own, written = set(map(id, outputs)), {each.untyped_storage() for each in outputs}
+
+    def is_refused(each: Any) -> bool:
+        return (
+            torch.is_tensor(each)
+            and id(each) not in own
+            and (each._is_zerotensor() or each.untyped_storage() in written)
+        )
+
+    return [each.clone() if is_refused(each) else each for each in inputs]
 
 
 def caller(

@@ -1,6 +1,7 @@
 """PyTorch's decompositions, mended where they differ from eager."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,10 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from ._checks import guard_numbers, objection
+from ._foreach import foreach_decompositions
+from ._layout import fills_storage, stride_order
 from ._random import draws, dropout
-from ._table import TRANSLATIONS, aten
+from ._table import TRANSLATIONS, aten, prims
 
 # Ops outside the stock table for Core ATen whose decompositions are sound and end in ops that are translated.
 _ALSO_DECOMPOSED = """
@@ -52,19 +55,60 @@ def _index_fill(rule: Callable[..., Any]) -> Callable[..., Any]:
     return decompose
 
 
+def _as_strided_scatter(x: torch.Tensor, update: torch.Tensor, shape: Any, strides: Any, offset: Any = None) -> Any:
+    """Where `x` is all of its storage, a place in the storage is a place among its elements."""
+    if not fills_storage(x) or update.shape != tuple(shape) or not all(stride > 0 for stride in strides):
+        return NotImplemented
+    places = torch.full((), offset or 0, device=x.device)
+    for size, stride in zip(shape, strides, strict=True):
+        places = places.unsqueeze(-1) + torch.arange(size, device=x.device) * stride
+    order = stride_order(x)
+    stored = x.permute(order)
+    changed = stored.reshape(-1).index_put((places,), update.to(x.dtype)).view(stored.shape)
+    return changed.permute([order.index(axis) for axis in range(x.dim())])
+
+
+def _narrow_copy(x: torch.Tensor, axis: int, start: Any, length: Any) -> torch.Tensor:
+    return x.narrow(axis, start, length).clone(memory_format=torch.contiguous_format)
+
+
+def _quantization() -> dict[Any, Callable[..., Any]]:
+    """The ops of `quantized_decomposed`, once they are defined. PyTorch writes them in Python, with ordinary ops."""
+    library, ops = sys.modules.get("torch.ao.quantization.fx._decomposed"), torch.ops.quantized_decomposed
+    if library is None:
+        return {}
+
+    def with_tensors(rule: Callable[..., Any]) -> Callable[..., Any]:
+        """A tensor with no axes promotes as the number does that PyTorch would read from it."""
+
+        def decompose(x: torch.Tensor, scale: torch.Tensor, zero: torch.Tensor, *rest: Any, **options: Any) -> Any:
+            return rule(x.unsqueeze(0), scale.double().view(()), zero.view(()), *rest, **options).squeeze(0)
+
+        return decompose
+
+    names = [f"{verb}_per_{unit}" for verb in ("quantize", "dequantize") for unit in ("tensor", "channel")]
+    rules = {getattr(ops, name).default: getattr(library, name) for name in names}
+    return rules | {getattr(ops, name).tensor: with_tensors(getattr(library, name)) for name in names[::2]}
+
+
 @functools.cache
 def _rules() -> dict[Any, Callable[..., Any]]:
     further = get_decompositions([getattr(aten, name) for name in _ALSO_DECOMPOSED.split() if hasattr(aten, name)])
     stock = {**core_aten_decompositions(), **further}
     stock |= {op: _linspace(rule) for op, rule in stock.items() if str(op).startswith("aten.linspace.")}
     stock |= {op: _index_fill(stock[op]) for op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)}
+    stock |= {aten.as_strided_scatter.default: _as_strided_scatter, aten.narrow_copy.default: _narrow_copy}
     kept = {op: _unless_rejected(op, rule) for op, rule in stock.items() if not draws(op)}
-    return {**kept, aten.native_dropout.default: dropout}
+    return {**kept, **foreach_decompositions(), aten.native_dropout.default: dropout}
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """The decompositions of the ops that have no translation. Random ops stay whole, to match eager."""
-    return {op: rule for op, rule in _rules().items() if op not in TRANSLATIONS}
+    rules = _rules() | _quantization()
+    # Dynamo defines this op when it first rewrites `addcmul_` or the like.
+    if hasattr(prims, "fma"):
+        rules[prims.fma.default] = lambda a, b, c: a * b + c
+    return {op: rule for op, rule in rules.items() if op not in TRANSLATIONS}
 
 
 def is_decomposed(op: Any) -> bool:

@@ -4,10 +4,12 @@ A program writes dense tensors. PyTorch may have traced a result with gaps betwe
 `as_strided` can tell the difference, so such a result is copied into place.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -17,6 +19,25 @@ from ._sizes import hint
 READS_STORAGE = {"as_strided", "as_strided_copy", "as_strided_scatter", "resize", "resize_as"}
 # Ops whose result is a copy of the whole storage of their first operand, with the same strides and offset.
 COPIES_STORAGE = {"slice_scatter", "select_scatter", "diagonal_scatter", "copy"}
+
+
+def is_view(node: Node) -> bool:
+    """Whether a node's value lies in the storage of its first operand."""
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
+
+
+def base_of(node: Node) -> Node:
+    """The node that made the storage in which a node's value lies."""
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def writes(node: Node) -> bool:
+    """Whether a node changes one of its operands."""
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
 
 
 def stride_order(tensor: torch.Tensor) -> list[int]:
@@ -30,15 +51,25 @@ def _equal(a: Any, b: Any) -> bool:
     return statically_known_true(a == b)
 
 
-def is_dense(tensor: torch.Tensor, equal: Callable[[Any, Any], bool] = _equal) -> bool:
-    """Whether a tensor's elements fill the start of its storage, each once, whatever its symbolic sizes are."""
+def is_compact(tensor: torch.Tensor, equal: Callable[[Any, Any], bool] = _equal) -> bool:
+    """Whether a tensor's elements fill one stretch of its storage, each once, whatever its symbolic sizes are."""
     expected = 1
     for axis in reversed(stride_order(tensor)):
         size = tensor.size(axis)
         if not equal(size, 1) and not equal(tensor.stride(axis), expected):
             return False
         expected *= size
-    return equal(tensor.storage_offset(), 0)
+    return True
+
+
+def is_dense(tensor: torch.Tensor, equal: Callable[[Any, Any], bool] = _equal) -> bool:
+    """Whether a tensor is compact, and at the start of its storage."""
+    return is_compact(tensor, equal) and equal(tensor.storage_offset(), 0)
+
+
+def has_layout_of(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """Whether two tensors of one shape have the same strides and offset."""
+    return all(map(_equal, (*tensor.stride(), tensor.storage_offset()), (*other.stride(), other.storage_offset())))
 
 
 def has_gaps(tensor: torch.Tensor) -> bool:

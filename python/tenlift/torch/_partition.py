@@ -8,7 +8,7 @@ inlined where compiled code reads it, and taken by PyTorch where a tensor is wan
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,11 +20,22 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from ._checks import objection
 from ._decompose import is_decomposed
-from ._layout import COPIES_STORAGE, READS_STORAGE, fills_storage, has_gaps
+from ._layout import (
+    COPIES_STORAGE,
+    READS_STORAGE,
+    base_of,
+    fills_storage,
+    has_gaps,
+    has_layout_of,
+    is_compact,
+    is_view,
+    writes,
+)
+from ._mutation import final_copies
 from ._random import layout_operand
 from ._report import Fallback
 from ._sizes import SYMBOLIC, Source, numbers_in, symbols_in, value_of
-from ._table import DTYPES, TRANSLATIONS, aten, is_random
+from ._table import DTYPES, TRANSLATIONS, is_random
 
 # Ops that compute nothing, so that running them in PyTorch is no fallback.
 _ASSERTIONS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
@@ -48,11 +59,6 @@ def is_ignored(node: Node) -> bool:
     return _aten_name(node) == "_assert_tensor_metadata"
 
 
-def writes(node: Node) -> bool:
-    """Whether a node changes one of its operands."""
-    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
-
-
 def obstacle(node: Node) -> str | None:
     """Why a call cannot be compiled, as far as its op and its types tell."""
     for value in torch.utils._pytree.tree_leaves([value_of(each) for each in [node, *node.all_input_nodes]]):
@@ -72,23 +78,11 @@ def obstacle(node: Node) -> str | None:
     return node.meta["objection"] or (None if node.target in TRANSLATIONS else "it has no translation")
 
 
-def _is_view(node: Node) -> bool:
-    if node.target is operator.getitem:
-        return _is_view(node.all_input_nodes[0])
-    return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
-
-
-def _base(node: Node) -> Node:
-    while _is_view(node):
-        node = node.all_input_nodes[0]
-    return node
-
-
 def _copies_of_storages(graph: Graph, copied_back: int) -> Iterator[Node]:
     """The nodes that copy what lies around a tensor's elements too, where that can be seen. A program would not."""
 
     def chain(node: Node, is_partial: Callable[[torch.Tensor], bool]) -> Iterator[Node]:
-        while _aten_name(node := _base(node)) in COPIES_STORAGE and is_partial(value_of(node.all_input_nodes[0])):
+        while _aten_name(node := base_of(node)) in COPIES_STORAGE and is_partial(value_of(node.all_input_nodes[0])):
             yield node
             node = node.all_input_nodes[0]
 
@@ -111,18 +105,35 @@ def _asserted_numbers(graph: Graph) -> set[Node]:
 
 @dataclass
 class Stage:
-    """The nodes that PyTorch runs, then those that one program computes, and which of those are needed outside it."""
+    """The nodes that PyTorch runs, then those that one program computes, and which of those are needed outside it.
+
+    `updates` has the new value of each input that the program changes in place.
+    """
 
     eager: list[Node] = field(default_factory=list)
     compiled: list[Node] = field(default_factory=list)
     results: list[Node] = field(default_factory=list)
+    updates: dict[Node, Node] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What AOTAutograd does around a graph."""
+
+    # The positions of the inputs that are to be constants.
+    frozen: Collection[int] = ()
+    # The positions of the inputs into which it copies the first outputs. Only the elements of those outputs matter.
+    copied_back: Sequence[int] = ()
+    # It raises the versions of the inputs that the graph changes, and the call can be made again in another way.
+    is_forward: bool = False
+    # Some outputs are saved for a backward pass, and must not change afterwards.
+    saves: bool = False
 
 
 class Partition:
-    """The stages of a graph. `refused` gives the reason for each node whose translation is known to fail, and only the
-    elements matter of the first `copied_back` outputs."""
+    """The stages of a graph. `refused` gives the reason for each node whose translation is known to fail."""
 
-    def __init__(self, graph: Graph, refused: dict[Node, str], copied_back: int) -> None:
+    def __init__(self, graph: Graph, refused: dict[Node, str], contract: Contract) -> None:
         self.stages = [Stage()]
         self.views: set[Node] = set()
         self.fallbacks: list[Fallback] = []
@@ -133,10 +144,15 @@ class Partition:
         # Fallbacks and random ops keep their order, since they may have effects.
         self._last_effect = 0
         # What PyTorch runs because more than its traced value matters. That is no fallback.
-        self._kept = {*_copies_of_storages(graph, copied_back), *_asserted_numbers(graph)}
+        self._kept = {*_copies_of_storages(graph, len(contract.copied_back)), *_asserted_numbers(graph)}
+        self.copies = final_copies(graph) if contract.is_forward else {}
+        # The nodes whose values lie in an input, once a program has updated that.
+        self.homes: dict[Node, Node] = {}
         for node in graph.nodes:
-            if node.op != "output" and not is_ignored(node):
+            if node.op != "output" and not is_ignored(node) and node not in self.copies:
                 self._place(node, refused.get(node))
+        for node in [node for node in self.copies if not self._update(node, contract)]:
+            self._place(node, None)
         self._find_results(graph)
 
     def root(self, node: Node) -> Node:
@@ -168,13 +184,13 @@ class Partition:
         stage = max((self._stage[each] for each in needs), default=0)
         if is_item:
             whole = node.all_input_nodes[0]
-            is_view, is_eager = whole in self.views, whole not in self.views and whole not in self._compiled
+            is_alias, is_eager = whole in self.views, whole not in self.views and whole not in self._compiled
         else:
             reason = refusal or obstacle(node) if is_call and not (is_kept and is_number) else None
             if reason is None and is_call and not is_number and self._has_new_size(value):
                 reason = "the size of its result depends on data"
             is_eager = reason is not None or not is_call or is_kept
-            is_view = not is_eager and _is_view(node)
+            is_alias = not is_eager and is_view(node)
             if reason is not None and _aten_name(node) not in _BOOKKEEPING:
                 stage = max(stage, self._last_effect, *(self._after(each) for each in needs))
                 self._last_effect = stage
@@ -189,13 +205,29 @@ class Partition:
                 self.sources.setdefault(number.node.expr, (node, read))
         self._stage[node] = stage
         self.stages += [Stage() for _ in range(len(self.stages), stage + 1)]
-        if is_view:
+        if is_alias:
             self.views.add(node)
         elif is_eager:
             self.stages[stage].eager.append(node)
         else:
             self._compiled.add(node)
             self.stages[stage].compiled.append(node)
+
+    def _update(self, copy: Node, contract: Contract) -> bool:
+        """Has the program that computes what `copy` copies write it into the input, if nothing needs the old value."""
+        target, source = copy.all_input_nodes[0], copy.all_input_nodes[-1]
+        old, new, stage = value_of(target), value_of(source), self._stage[source]
+        if self.root(source) not in self._compiled or any(self._stage.get(it, 0) > stage for it in self.copies[copy]):
+            return False
+        if (old.dtype, old.device) != (new.dtype, new.device) or str(old.shape) != str(new.shape):
+            return False
+        if old.is_neg() or not is_compact(old) or self._stage[self.root(source)] != stage:
+            return False
+        self._stage[copy], self.homes[copy] = stage, target
+        self.stages[stage].updates[target] = source
+        if not contract.saves and source not in self.views and has_layout_of(new, old):
+            self.homes[source] = target
+        return True
 
     def _has_new_size(self, value: Any) -> bool:
         return any(symbol_is_type(symbol, SymT.UNBACKED_INT) for symbol in symbols_in(value) - self.sources.keys())
@@ -213,9 +245,11 @@ class Partition:
         for node in returned:
             root = self.root(node)
             # With nothing to alias, a view of a whole tensor is written in its own shape, which saves taking it.
-            is_alone = node in self.views and root in self._compiled and uses[root] == 1
+            is_alone = node in self.views and root in self._compiled and root not in self.homes and uses[root] == 1
             if is_alone and fills_storage(value_of(node)) and self._stage[node] == self._stage[root]:
                 uses[root] = 0
                 self.stages[self._stage[node]].results.append(node)
-        for root in (root for root, count in uses.items() if count and root in self._compiled):
+        for root in (
+            root for root, count in uses.items() if count and root in self._compiled and root not in self.homes
+        ):
             self.stages[self._stage[root]].results.append(root)

@@ -39,12 +39,13 @@ class Translation:
         self.refused: dict[Node, str] = {}
         self._module, self._partition, self._constants = module, partition, constants
         self._values: dict[Node, Any] = {}
-        self._source = ""
+        self._source, self._updates = "", stage.updates
         with Trace("torch") as self._trace:
             self._size = Sizes(self._trace, partition.sources, self.inputs.append)
             for node in stage.compiled:
                 self._compute(node)
-            results = {node.name: self._in_memory_order(node) for node in stage.results}
+            results = {node.name: self._in_memory_order(node, node) for node in stage.results}
+            results |= {f"new_{old.name}": self._in_memory_order(new, old) for old, new in stage.updates.items()}
         self._model = self._trace._finish(results)
 
     def compile(self, threads: int) -> Program:
@@ -53,9 +54,16 @@ class Translation:
             raise Error(f"{node.target} cannot be compiled: {reason}", "unsupported")
         return self._model.compile({"openmp_threads": threads}, False)
 
-    def _in_memory_order(self, node: Node) -> Any:
-        order = stride_order(value_of(node))
-        return self._value(node) if order == sorted(order) else apply("permute_dims", self._value(node), order)
+    def _in_memory_order(self, node: Node, like: Node) -> Any:
+        return _permuted(self._value(node), stride_order(value_of(like)))
+
+    def _input(self, node: Node) -> Any:
+        """An input that is updated in place comes as its output does, with its axes in the order of memory."""
+        expected = self._expected(value_of(node))
+        order = stride_order(value_of(node)) if node in self._updates else range(len(expected.shape))
+        given = self._trace.input(node.name, expected.dtype, tuple(expected.shape[axis] for axis in order))
+        self.inputs.append(node)
+        return _permuted(given, [order.index(axis) for axis in range(len(order))])
 
     def _value(self, node: Node) -> Any:
         if node not in self._values:
@@ -67,9 +75,7 @@ class Translation:
             elif node in self._constants:
                 self._values[node] = self._constant(self._constants[node])
             elif isinstance(value, torch.Tensor):
-                expected = self._expected(value)
-                self._values[node] = self._trace.input(node.name, expected.dtype, expected.shape)
-                self.inputs.append(node)
+                self._values[node] = self._input(node)
             else:
                 self._values[node] = self._size(value)
         return self._values[node]
@@ -143,6 +149,10 @@ class Translation:
             return map_arg(module.graph.output_node().args[0], values.__getitem__)
 
         return function
+
+
+def _permuted(x: Any, order: list[int]) -> Any:
+    return x if order == sorted(order) else apply("permute_dims", x, order)
 
 
 def _stand_in(expected: Any) -> Any:

@@ -24,7 +24,9 @@ _C: Any = torch._C
 _is_marked = _C._is_cow_tensor
 _storage, _version = torch.Tensor.untyped_storage, operator.attrgetter("_version")
 # `data_ptr` would drop the mark. Older releases of PyTorch lack the first of these.
-_address = getattr(torch.Tensor, "const_data_ptr", lambda tensor: (_C._data_address(tensor), tensor.storage_offset()))
+address: Callable[[torch.Tensor], int] = getattr(
+    torch.Tensor, "const_data_ptr", lambda it: _C._data_address(it) + it.storage_offset() * it.element_size()
+)
 
 # A storage has one mark for all who watch it. Whoever marks it again tells the others, who could no longer see a write.
 _watches: weakref.WeakKeyDictionary[torch.UntypedStorage, weakref.WeakSet["Watch"]] = weakref.WeakKeyDictionary()
@@ -47,7 +49,7 @@ class Watch:
             self._storages = list(map(_storage, tensors))
             self._version = _any_version if any(each.is_inference() for each in tensors) else _version
             self._versions = list(map(self._version, tensors))
-            self._state = [*[True] * len(tensors), *map(_address, tensors), *self._versions]
+            self._state = [*[True] * len(tensors), *map(address, tensors), *self._versions]
 
     def _mark(self, tensor: torch.Tensor) -> bool:
         storage = _storage(tensor)
@@ -65,7 +67,7 @@ class Watch:
     def holds(self, inputs: Sequence[Any]) -> bool:
         """Whether the watched tensors are certainly what they were."""
         tensors = self._pick(inputs)
-        state = [*map(_is_marked, tensors), *map(_address, tensors), *map(self._version, tensors)]
+        state = [*map(_is_marked, tensors), *map(address, tensors), *map(self._version, tensors)]
         return state == self._state and not self._missed
 
     def touched(self, inputs: Sequence[Any]) -> set[int]:

@@ -1,5 +1,15 @@
 """A small function for each ATen op that is compiled. Importing this fills the table."""
 
-from . import _control, _indexing, _layers, _normalization, _pointwise, _reductions, _shapes
+from . import _control, _indexing, _layers, _normalization, _pointwise, _reductions, _sequences, _shapes, _special
 
-__all__ = ["_control", "_indexing", "_layers", "_normalization", "_pointwise", "_reductions", "_shapes"]
+__all__ = [
+    "_control",
+    "_indexing",
+    "_layers",
+    "_normalization",
+    "_pointwise",
+    "_reductions",
+    "_sequences",
+    "_shapes",
+    "_special",
+]

@@ -36,6 +36,12 @@ def add_matmul(result: Result, bias: Any, a: Any, b: Any, beta: Any, alpha: Any)
     return product if is_constant(beta, 0) else product + times(widened(bias), beta, True)
 
 
+@translates(aten._weight_int8pack_mm.default)
+def matmul_with_bytes(_: Result, x: Any, weight: Any, scales: Any) -> Any:
+    x = widened(x)
+    return tl.linear(x, cast(weight, x._dtype)) * widened(scales)
+
+
 @translates(aten.linalg_matrix_exp.default)
 def matrix_exp(_: Result, a: Any) -> Any:
     return tl.matrix_exp(a)
@@ -77,6 +83,7 @@ def _register_pools(count: int) -> None:
         )
 
     @translates(*ops(f"max_pool{count}d_with_indices_backward adaptive_max_pool{count}d_backward"))
+    @translates(*ops(f"fractional_max_pool{count}d_backward"))
     def max_pool_backward(result: Result, gradient: Any, *rest: Any) -> Any:
         return _spread_back(result, gradient, rest[-1], count)
 
@@ -114,6 +121,46 @@ def _register_pools(count: int) -> None:
 
 _register_pools(2)
 _register_pools(3)
+
+
+@translates(aten.fractional_max_pool2d.default)
+def fractional_max_pool(results: list[Result], x: Any, window: Any, shape: Any, samples: Any) -> Any:
+    """Each plane has a random number for each axis, the last axis first, which decides where its windows start."""
+    if x._dtype in HALVES:
+        refuse("eager places the windows of halves in their own precision")
+    planes, (height, width), window = x.shape[:-2], x.shape[-2:], _each(window, 2)
+    samples = reshaped(tl.strided_slice(samples, [0] * 3, [*(1, *planes)[-2:], 2], [1] * 3), [*planes, 2])
+
+    def covered(axis: int) -> Any:
+        """The positions on one axis, as `[planes.., window, tap]`."""
+        sample, steps = tl.expand_dims(tl.select(samples, -1, 1 - axis), -1), tl.iota(shape[axis])
+        room = x.shape[axis - 2] - window[axis]
+        pace = cast(room, x._dtype) / cast(shape[axis] - 1, x._dtype)
+        starts = cast((cast(steps, x._dtype) + sample) * pace, "i64") - cast(sample * pace, "i64")
+        return tl.expand_dims(tl.where(steps == shape[axis] - 1, room, starts), -1) + tl.iota(window[axis])
+
+    places = tl.expand_dims(covered(0), [-3, -1]) * width + tl.expand_dims(covered(1), [-4, -2])
+    places = tl.reshape(places, [*results[0].shape, window[0] * window[1]])
+    values = tl.gather(tl.reshape(x, [*planes, height * width]), places, len(planes), len(planes))
+    # Of equal values the first wins, but of NaNs the last.
+    last_nan = tl.max(tl.where(tl.isnan(values), places, -1), -1)
+    first = tl.squeeze(tl.take_along_axis(places, tl.argmax(values, -1, True)), -1)
+    return tl.max(values, -1), tl.where(last_nan < 0, first, last_nan)
+
+
+@translates(*ops("upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward"))
+def upsample_nearest_backward(result: Result, gradient: Any, _grown: Any, _original: Any, *scales: Any) -> Any:
+    gradient = widened(gradient)
+    for axis, scale in enumerate(scales, 2):
+        size, grown = result.shape[axis], gradient.shape[axis]
+        pace = cast(1 / scale, "f32") if scale else cast(size, "f32") / cast(grown, "f32")
+        sources = tl.minimum(cast(cast(tl.iota(grown), "f32") * pace, "i64"), cast(size - 1, "i64"))
+        # At these two sizes eager pays no heed to the scale.
+        for times in (1, 2):
+            sources = tl.where(cast(grown, "i64") == cast(size * times, "i64"), tl.iota(grown) // times, sources)
+        shape = (*gradient.shape[:axis], size, *gradient.shape[axis + 1 :])
+        gradient = tl.scatter(filled(Result(gradient._dtype, shape), 0), sources, gradient, axis, 0, "add")
+    return gradient
 
 
 @translates(aten._scaled_dot_product_flash_attention_for_cpu.default)

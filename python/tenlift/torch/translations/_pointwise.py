@@ -1,5 +1,6 @@
 """Ops on each element. Operands take the dtype of the traced result, so PyTorch's promotion has the last word."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -109,10 +110,15 @@ def multiply(result: Result, x: Any, y: Any) -> Any:
     return tl.multiply(*_factors(result, x, y))
 
 
-@translates(*ops("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode"))
+@translates(*ops("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor true_divide.Scalar"))
 def divide(result: Result, x: Any, y: Any, rounding: str | None = None) -> Any:
     name = {None: "divide", "floor": "floor_divide", "trunc": "trunc_divide"}[rounding]
     return apply(name, *_factors(result, x, y))
+
+
+@translates(prims.div.default)
+def divide_as_c_does(result: Result, x: Any, y: Any) -> Any:
+    return divide(result, x, y, None if is_float(result.dtype) else "trunc")
 
 
 @translates(*ops("floor_divide floor_divide.Scalar"))
@@ -134,6 +140,17 @@ def where(result: Result, condition: Any, x: Any, y: Any) -> Any:
 @translates(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
 def masked_fill(result: Result, x: Any, mask: Any, value: Any) -> Any:
     return where(result, mask, value, x)
+
+
+@translates(aten.nan_to_num.default)
+def nan_to_num(result: Result, x: Any, nan: Any, above: Any, below: Any) -> Any:
+    """A replacement that the dtype cannot hold becomes an infinity, and is not replaced in turn."""
+    if not is_float(result.dtype):
+        return x
+    y = tl.nan_to_num(x)
+    for is_replaced, value in ((tl.isnan(x), nan), (x == math.inf, above), (x == -math.inf, below)):
+        y = y if value is None else where(result, is_replaced, value, y)
+    return y
 
 
 def _bound(number: Any, dtype: str) -> Any:

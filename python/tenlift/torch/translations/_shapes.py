@@ -1,5 +1,6 @@
 """Views, and ops that only move elements. Sizes come from the traced result, where PyTorch has simplified them."""
 
+import functools
 import itertools
 import sys
 from collections.abc import Sequence
@@ -25,7 +26,22 @@ def reshape(result: Result, x: Any, *_: Any) -> Any:
 
 @translates(*_views("view.dtype"))
 def bitcast(result: Result, x: Any) -> Any:
-    return tl.bitcast(x, result.dtype)
+    """Between dtypes of different sizes, the wider has its low bits first along the last axis."""
+    old, new = _bits(x._dtype), _bits(result.dtype)
+    x = cast(x, "u8") if x._dtype == "bool" else x
+    if old == new:
+        return tl.bitcast(x, result.dtype)
+    bits = tl.bitcast(x, f"u{old}")
+    if old > new:
+        pieces = cast(tl.expand_dims(bits, -1) >> cast(tl.iota(old // new) * new, f"u{old}"), f"u{new}")
+        return tl.bitcast(tl.reshape(pieces, result.shape), result.dtype)
+    pieces = cast(tl.reshape(bits, [*result.shape, new // old]), f"u{new}")
+    shifted = (tl.select(pieces, -1, at) << (at * old) for at in range(new // old))
+    return tl.bitcast(functools.reduce(tl.bitwise_or, shifted), result.dtype)
+
+
+def _bits(dtype: str) -> int:
+    return 8 if dtype == "bool" else int(dtype.lstrip("biuf"))
 
 
 @translates(*_views("expand"))
@@ -137,7 +153,7 @@ def unfold(result: Result, x: Any, axis: int, size: int, step: int) -> Any:
 def concat(result: Result, tensors: list[Any], axis: int) -> Any:
     # An empty vector may stand among tensors of any rank.
     pieces = [cast(piece, result.dtype) for piece in tensors if piece.ndim == len(result.shape)]
-    return tl.concat(pieces, axis)
+    return 0 if all(is_constant(piece.size, 0) for piece in pieces) else tl.concat(pieces, axis)
 
 
 @translates(aten.flip.default, prims.rev.default)

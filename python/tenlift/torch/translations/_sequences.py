@@ -1,0 +1,98 @@
+"""Searching sorted sequences, bags of embeddings, and recurrent layers."""
+
+from typing import Any
+
+import tenlift as tl
+
+from .._table import Result, aten, translates
+from ._support import cast, filled, is_constant, is_float, is_number, ops, refuse, reshaped, widened
+
+_SUM, _MEAN, _MAX = range(3)
+_LSTM = 2
+
+
+def _insertion_points(sequence: Any, values: Any, right: bool) -> Any:
+    """A binary search along the last axis. It probes what eager's does, so they agree even on NaN."""
+    size, batch = sequence.shape[-1], sequence.ndim - 1
+
+    def halve(bounds: tuple[Any, Any]) -> tuple[Any, Any]:
+        low, high = bounds
+        middle, is_open = (low + high) >> 1, low < high
+        probe = tl.gather(sequence, tl.where(is_open, middle, 0), batch, batch)
+        is_before = (probe > values if right else probe >= values) | ~is_open
+        return tl.where(is_before, low, middle + 1), tl.where(is_before, middle, high)
+
+    bounds = filled(Result("i64", values.shape), 0), filled(Result("i64", values.shape), size)
+    if not isinstance(size, int):
+        return tl.while_loop(lambda it: tl.any(it[0] < it[1]), halve, bounds)[0]
+    for _ in range(size.bit_length()):
+        bounds = halve(bounds)
+    return bounds[0]
+
+
+@translates(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
+def searchsorted(_: Result, sequence: Any, values: Any, out_int32: bool, right: bool, side: Any, sorter: Any) -> Any:
+    if sorter is not None:
+        sequence = tl.gather(sequence, sorter, sequence.ndim - 1, sequence.ndim - 1)
+    if is_number(values):
+        is_fraction = isinstance(values, float) or (isinstance(values, tl.Tracer) and is_float(values._dtype))
+        values = cast(values, "f32" if is_fraction and not is_float(sequence._dtype) else sequence._dtype)
+    return _insertion_points(sequence, values, right or side == "right")
+
+
+@translates(*ops("_embedding_bag _embedding_bag_forward_only"))
+def embedding_bag(results: list[Result], weight: Any, indices: Any, offsets: Any, *options: Any) -> Any:
+    """After the result come the bag of each index and the size of each bag, which the backward op takes."""
+    _by_frequency, mode, _sparse, factors, _has_last_offset, padding = options
+    count, total = results[0].shape[0], indices.shape[0]
+    if is_constant(count, 0) or indices.ndim != 1:
+        refuse("it has no bags, or its indices are not a vector")
+    # The offsets are used as indices, so that one past the end is an error, as it is in eager.
+    starts = tl.scatter(filled(Result("i64", (total + 1,)), 0), offsets, tl.full(offsets.shape, 1), 0, 0, "add")
+    bags = tl.cumulative_sum(tl.strided_slice(starts, [0], [total], [1])) - 1
+    # What belongs to no bag goes into a spare one.
+    places = bags if is_constant(padding, -1) else tl.where(indices == padding, count, bags)
+    places = tl.minimum(places, cast(count, "i64"))
+
+    def gathered(updates: Any, start: float, reduce: str) -> Any:
+        spare = filled(Result(updates._dtype, (count + 1, *updates.shape[1:])), start)
+        every = tl.scatter(spare, places, updates, 0, 0, reduce)
+        return tl.strided_slice(every, [0] * every.ndim, [count, *every.shape[1:]], [1] * every.ndim)
+
+    rows, sizes = widened(tl.gather(weight, indices, 0)), gathered(filled(Result("i64", (total,)), 1), 0, "add")
+    if factors is not None:
+        rows = rows * tl.expand_dims(widened(factors), 1)
+    if mode == _MAX:
+        output = tl.where(tl.expand_dims(sizes, 1) == 0, 0, gathered(rows, float("-inf"), "max"))
+    else:
+        output = gathered(rows, 0, "add")
+    if mode == _MEAN:
+        output = output / tl.expand_dims(cast(tl.maximum(sizes, 1), output._dtype), 1)
+    # Eager leaves out what its own backward op can do without.
+    bags = 0 if is_constant(results[1].shape[0], 0) else bags
+    sizes = 0 if mode == _SUM else sizes if repr(results[2].shape) == repr((count,)) else None
+    return output, bags, sizes, None if mode == _MAX else sizes
+
+
+@translates(aten.mkldnn_rnn_layer.default)
+def lstm_layer(results: list[Result], x: Any, *rest: Any) -> Any:
+    """One direction of one layer, over `[length, batch, size]`. The last result serves only PyTorch's gradient."""
+    input_weight, state_weight, input_bias, state_bias, hidden, cell = map(widened, rest[:6])
+    reverse, batch_sizes, mode, size, _layers, has_biases = rest[6:12]
+    if mode != _LSTM or batch_sizes:
+        refuse("it is not an LSTM over sequences of one length")
+    length, shape = x.shape[0], (x.shape[1], size)
+    driven = tl.linear(widened(x), input_weight, input_bias + state_bias if has_biases else None)
+
+    def step(count: Any, state: Any) -> Any:
+        hidden, cell, outputs = state
+        time = cast(length - 1, "i64") - count if reverse else count
+        gates = tl.gather(driven, time, 0) + tl.linear(hidden, state_weight)
+        admit, keep, candidate, emit = (tl.strided_slice(gates, [0, at * size], shape, [1, 1]) for at in range(4))
+        cell = tl.sigmoid(keep) * cell + tl.sigmoid(admit) * tl.tanh(candidate)
+        hidden = tl.sigmoid(emit) * tl.tanh(cell)
+        return hidden, cell, tl.scatter(outputs, time, hidden, 0)
+
+    first = reshaped(hidden, shape), reshaped(cell, shape), filled(Result(hidden._dtype, (length, *shape)), 0)
+    hidden, cell, outputs = tl.fori_loop(0, length, step, first)
+    return outputs, reshaped(hidden, results[1].shape), reshaped(cell, results[2].shape), None
