@@ -185,3 +185,27 @@ fn sizes_stay_short_through_slices_of_slices() {
         assert!(loops.len() < 200_000, "[{start:?}:{stop:?}:{step}] gives {} bytes of loops", loops.len());
     }
 }
+
+#[test]
+fn a_band_may_miss_the_matrix() {
+    for band in ["first=i64(-2)", "first=i64(-30), last=i64(-29)", "first=i64(20)"] {
+        let model = crate::support::model(&format!(
+            "graph(%q: f32[2, 16, 5], %k: f32[2, 11, 5], %v: f32[2, 11, 4]) {{
+              %y, %sums = banded_attention(%q, %k, %v, {band})
+              return %y
+            }}"
+        ));
+        let inputs = crate::support::random_inputs(&model, &[]);
+        crate::support::assert_matches_interpreter(&model, &crate::support::views(&inputs));
+    }
+}
+
+#[test]
+fn blocks_of_terms_may_be_uneven() {
+    let text = "graph(%a: f32[5000, 400], %b: f32[5000, 400]) { %y = matmul(%a, %b, transpose_a=true) return %y }";
+    let model = crate::support::model(text);
+    assert!(stage(&model, Stage::Fused).contains("_blocks"));
+    let x = Tensor::from_fn(DType::F32, &[5000, 400], |at| ((at / 400 + at % 400) % 2 == 0).into()).unwrap();
+    let y = model.compile(&Options::new()).unwrap().call(&[x.view(), x.view()]).unwrap().remove(0);
+    assert!(y.to_vec::<i64>().into_iter().eq((0..160_000).map(|at| if (at / 400 + at) % 2 == 0 { 2500 } else { 0 })));
+}

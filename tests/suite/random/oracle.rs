@@ -14,6 +14,8 @@ use super::allowance::{MARGIN, epsilon, same};
 use super::replay::{Primitives, Replay, Way};
 
 const NOISY_RUNS: usize = 64;
+/// A run that noise has taken past the edge of a domain gives NaN and shows no spread, so it is not one of those.
+const MOST_RUNS: usize = 16 * NOISY_RUNS;
 /// Noise seldom lands on a pole or a tie that real rounding has hit. So after this many noisy runs comes one whose
 /// primitives are compiled, each alone and each checked against the interpreter.
 const RUNS_BEFORE_COMPILED: usize = 6;
@@ -108,8 +110,9 @@ impl Oracle {
             let differing = expected.scalars().zip(found.scalars()).enumerate().filter(|&(_, (a, b))| !same(a, b));
             suspects.extend(differing.map(|(at, (expected, found))| (output, at, found, vec![expected])));
         }
-        for number in 0..NOISY_RUNS {
-            if suspects.is_empty() {
+        let mut telling_runs = 0;
+        for number in 0..MOST_RUNS {
+            if suspects.is_empty() || telling_runs == NOISY_RUNS {
                 break;
             }
             let run = self.other_run(number, options).map_err(|error| error.to_string())?;
@@ -118,6 +121,7 @@ impl Oracle {
                 continue;
             }
             let values: Vec<Vec<Scalar>> = run.outputs.iter().map(|output| output.scalars().collect()).collect();
+            telling_runs += usize::from(suspects.iter().any(|it| !values[it.0][it.1].to::<f64>().is_nan()));
             suspects.retain_mut(|(output, at, found, seen)| {
                 seen.extend(Some(values[*output][*at]).filter(|value| !seen.contains(value)));
                 !lies_among(*found, seen)

@@ -83,6 +83,8 @@ impl Replay<'_> {
         };
         let mut disturbed = operands.iter().any(|(_, disturbed)| *disturbed);
         let operands: Vec<Tensor> = operands.into_iter().map(|(operand, _)| operand).collect();
+        // No index suits an empty axis, but only where the size is symbolic is an empty result worked on at all.
+        self.faulted |= graph.op_name(node) == "scatter" && operands[0].len() == 0 && operands[2].len() > 0;
         let (mut results, mended) = match interpret(program, &operands) {
             Err(error) if error.kind() == ErrorKind::Runtime => {
                 let mended = without_faults(program, self.stand_in);

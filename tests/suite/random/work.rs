@@ -1,9 +1,11 @@
 //! Fusion may repeat a little work to save memory, but never so much that the cost depends on a guess at a size.
 
+use std::cell::LazyCell;
+
 use tenlift::{Int, Symbol};
 use tenlift_core::{Target, Tier};
-use tenlift_loops::{Definition, Nest, Step, Stmt, Tables};
-use tenlift_schedule::{Convolutions, fuse, operations};
+use tenlift_loops::{Care, Definition, Nest, Step, Stmt, Tables};
+use tenlift_schedule::{Convolutions, Launch, fuse, operations};
 
 use super::case::Built;
 
@@ -33,14 +35,31 @@ pub fn is_not_multiplied(built: &Built, hint: Option<usize>) -> Result<(), Strin
     let mut loops = tenlift_transform::lower(&optimized, &[]).map_err(|error| error.to_string())?;
     loops.hints.extend(sizes.iter().filter_map(|(symbol, _)| Some((symbol.clone(), hint? as i64))));
     let before: Int = Step::work(&loops.body).map(|nest| naive(&loops.tables, nest)).sum();
-    let module = fuse(loops, &Target::host(Tier::native()), Convolutions::Direct);
+    let shapes: Vec<Int> = loops.tables.buffers.values().flat_map(|buffer| buffer.shape.clone()).collect();
+    let target = Target::host(Tier::native());
+    let module = fuse(loops, &target, Convolutions::Direct);
     let after: Int = Step::work(&module.body).map(|launch| &module.kernels[launch.kernel].operations).sum();
+    // That counts every piece of a concatenation at every position. The schedule cuts such loops at the edges.
+    let scheduled = LazyCell::new(|| {
+        let count = |launch: &Launch| {
+            let mut info = module.kernels[launch.kernel].clone();
+            info.schedule(Care::Quick, &module.hints, &target).unwrap();
+            operations(&info.kernel.tables, &info.kernel.body)
+        };
+        Step::work(&module.body).map(count).sum::<Int>()
+    });
     for grown in [None].into_iter().chain(sizes.iter().map(|size| Some(&size.0))) {
         let value = |symbol: &Symbol| {
             sizes.iter().find(|it| it.0 == *symbol).map(|it| it.1.max(1) * if grown == Some(symbol) { 500 } else { 1 })
         };
+        // One size may not be able to grow by itself.
+        if shapes.iter().any(|size| size.evaluate_sizes(value).is_some_and(|size| size < 0)) {
+            continue;
+        }
         if let (Some(before), Some(after)) = (before.evaluate_sizes(value), after.evaluate_sizes(value))
-            && after > MOST_GROWTH.saturating_mul(before.max(0)) + SLACK
+            && let most = MOST_GROWTH.saturating_mul(before) + SLACK
+            && after > most
+            && scheduled.evaluate_sizes(value).is_none_or(|count| count > most)
         {
             return Err(format!("fusion makes {after} operations of {before}, with {grown:?} grown"));
         }

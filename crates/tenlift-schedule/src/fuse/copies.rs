@@ -113,5 +113,8 @@ pub(super) fn is_whole_read(network: &Network, value: ExprId, axes: &[Axis]) -> 
         largest = largest.max(network.likely(&tables[*buffer].elements()));
         indices.iter().zip(&tables[*buffer].shape).all(|(index, size)| network.ranges.within(index, size))
     });
-    in_bounds && network.likely(&count(axes)) <= largest.saturating_mul(MAX_COPY_GROWTH)
+    // The extent of a block can depend on which block it is, and the shape of a copy cannot.
+    in_bounds
+        && axes.iter().all(|axis| axis.extent.is_size())
+        && network.likely(&count(axes)) <= largest.saturating_mul(MAX_COPY_GROWTH)
 }

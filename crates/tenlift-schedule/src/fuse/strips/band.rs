@@ -245,8 +245,10 @@ impl<'a> Writer<'a> {
         let (along, mut values) = (self.strip.along.var, self.blocked.clone());
         let in_block = |bound: &Int| self.blocked.iter().fold(bound.clone(), |bound, (var, row)| bound.with(*var, row));
         let (begin, end) = (in_block(&range.begin), in_block(&range.end));
+        // A band can miss the matrix altogether.
+        let length = Some(&end - &begin).filter(|it| it.as_constant().is_none_or(|it| it > 0)).unwrap_or(Int::ZERO);
         let mut fresh = |axis: &Axis| {
-            let new = self.network.axis(axis.var, if axis.var == along { &end - &begin } else { axis.extent.clone() });
+            let new = self.network.axis(axis.var, if axis.var == along { &length } else { &axis.extent }.clone());
             values.push((axis.var, if axis.var == along { &begin + new.var } else { new.var.into() }));
             new
         };
