@@ -9,6 +9,7 @@ mod growth;
 mod hosting;
 mod layers;
 mod limits;
+mod long_axes;
 mod memory_plan;
 mod mutations;
 mod onnx;

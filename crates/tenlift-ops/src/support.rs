@@ -160,6 +160,25 @@ pub(crate) fn each_line<'b>(
     output
 }
 
+/// The type of a position among the elements of `shape`: `i32`, which is quicker, if that surely holds their number.
+pub(crate) fn index_dtype(shape: &[Int]) -> DType {
+    let count = shape.iter().product::<Int>().as_constant();
+    if count.is_some_and(|count| count <= i32::MAX.into()) { DType::I32 } else { DType::I64 }
+}
+
+/// The elements of a long line that one thread takes at a time: some microseconds of work.
+pub(crate) const LINE_BLOCK: i64 = 1 << 14;
+
+/// Whether the lines of `shape` along `axis` are too few to share among threads, and may be long enough to cut.
+pub(crate) fn has_few_long_lines(shape: &[Int], axis: usize) -> bool {
+    const FEWEST_SHARED_LINES: i64 = 8;
+    shape.get(axis).is_some_and(|length| {
+        let lines = removed(shape, axis).iter().product::<Int>().as_constant();
+        lines.is_some_and(|lines| lines < FEWEST_SHARED_LINES)
+            && length.as_constant().is_none_or(|length| length > 2 * LINE_BLOCK)
+    })
+}
+
 /// Zeros of the type of `x`.
 pub(crate) fn zeros_like(b: &Builder, x: Value) -> Result<Value> {
     expanded(b, like(b, x, 0), &b.shape(x))

@@ -229,32 +229,37 @@ fn adaptive(b: &Builder, call: &Call) -> Result<(Shape, Shape)> {
     Ok((counts, lengths))
 }
 
-/// The windows of `x` on each of its last axes, their masks, and the axes within a window, counted from the end.
-fn all_adaptive_windows(b: &Builder, mut x: Value, counts: &[Int]) -> Result<(Value, Vec<Value>, Vec<i64>)> {
-    let (first, mut masks) = (b.rank(x) - counts.len(), Vec::new());
+/// The windows of `x` on each of its last axes, and the axes within a window, counted from the end.
+fn all_adaptive_windows(b: &Builder, mut x: Value, counts: &[Int]) -> Result<(Value, Vec<i64>)> {
+    let first = b.rank(x) - counts.len();
     for (axis, count) in counts.iter().enumerate().rev() {
-        let (windows, mask) = adaptive_windows(b, x, first + axis, count)?;
-        masks.extend(mask.map(|mask| with_trailing_axes(b, mask, 2 * (counts.len() - 1 - axis))).transpose()?);
-        x = windows;
+        x = adaptive_windows(b, x, first + axis, count)?.0;
     }
-    Ok((x, masks, (0..counts.len() as i64).map(|back| -1 - 2 * back).collect()))
+    Ok((x, (0..counts.len() as i64).map(|back| -1 - 2 * back).collect()))
 }
 
+/// Sums one axis at a time. The last, whose windows have to be gathered element by element, is then the smallest job.
 pub(crate) fn adaptive_avg_pool(b: &Builder, call: &Call) -> Result<Value> {
-    let (counts, _) = adaptive(b, call)?;
-    let (windows, masks, taps) = all_adaptive_windows(b, call.value("x"), &counts)?;
-    if masks.is_empty() {
+    let ((counts, lengths), mut x) = (adaptive(b, call)?, call.value("x"));
+    if lengths.iter().zip(&counts).all(|(length, count)| length.exact_div(count).is_some()) {
+        let (windows, taps) = all_adaptive_windows(b, x, &counts)?;
         return b.mean(windows, taps, false);
     }
-    let inner = b.shape(windows).split_off(b.rank(windows) - 2 * counts.len());
-    let mask = masks.into_iter().try_fold(b.full(inner, true, NONE)?, |all, mask| b.logical_and(all, mask))?;
-    b.divide(b.sum(b.where_(mask, windows, 0)?, &taps, false)?, b.sum(mask, &taps, false)?)
+    let (first, mut sizes) = (b.rank(x) - counts.len(), b.scalar(1i64));
+    for (axis, count) in counts.iter().enumerate() {
+        let (windows, mask) = adaptive_windows(b, x, first + axis, count)?;
+        let mask = mask.map_or_else(|| b.full(&b.shape(windows)[first + axis..][..2], true, NONE), Ok)?;
+        let mask = with_trailing_axes(b, mask, counts.len() - 1 - axis)?;
+        x = b.sum(b.where_(mask, windows, 0)?, first + axis + 1, false)?;
+        sizes = b.multiply(sizes, b.sum(mask, 1, false)?)?;
+    }
+    b.divide(x, sizes)
 }
 
 pub(crate) fn adaptive_max_pool(b: &Builder, call: &Call) -> Result<[Value; 2]> {
     let (counts, lengths) = adaptive(b, call)?;
-    let (windows, _, taps) = all_adaptive_windows(b, call.value("x"), &counts)?;
-    let (positions, ..) = all_adaptive_windows(b, positions(b, &lengths)?, &counts)?;
+    let (windows, taps) = all_adaptive_windows(b, call.value("x"), &counts)?;
+    let (positions, _) = all_adaptive_windows(b, positions(b, &lengths)?, &counts)?;
     let greatest = b.max(windows, &taps, false, false)?;
     Ok([greatest, position_of(b, greatest, windows, positions, &taps)?])
 }

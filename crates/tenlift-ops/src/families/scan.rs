@@ -1,5 +1,5 @@
-//! Running reductions: a serial loop along one axis for each line. Floats accumulate in `f64`, since a running sum
-//! cannot be blocked.
+//! Running reductions: a serial loop along one axis for each line. Floats accumulate in `f64`, since each
+//! result is rounded by itself. A few long sums are cut into blocks, each of which starts from the total before it.
 
 use crate::prelude::*;
 
@@ -13,17 +13,43 @@ fn visited(call: &Call<Array<'_>>, length: &Int, step: &Int) -> Int {
 }
 
 fn lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type, op: ReduceOp) -> Array<'b> {
-    let (x, wide) = (call.value("x"), accumulator(result.dtype));
-    each_line(loops, call, result, |output, length, at| {
-        let total = loops.variable_holding("total", loops.constant(op.identity(wide)));
-        loops.for_range("k", 0, length, |step| {
-            let index = at(&visited(call, length, step));
+    let (x, wide, axis) = (call.value("x"), accumulator(result.dtype), call.axis("axis"));
+    // Goes on from `initial` for `steps`, and is given the index of each.
+    let run = |output: Array<'b>, initial, steps: &Int, at: &dyn Fn(&Int) -> Vec<Int>| {
+        let total = loops.variable_holding("total", initial);
+        loops.for_range("k", 0, steps, |step| {
+            let index = at(step);
             let store = || output.store(&index, total.get().cast(result.dtype));
             call.flag("exclusive").then(store);
             total.set(total.get().binary(op.binary(), x.at(&index).cast(wide)));
             (!call.flag("exclusive")).then(store);
         });
-    })
+    };
+    let identity = loops.constant(op.identity(wide));
+    // The product of a block, or its sum if the accumulator is no wider than the terms, could overflow by itself.
+    if op != ReduceOp::Add || result.dtype == DType::F64 || !has_few_long_lines(&result.shape, axis) {
+        return each_line(loops, call, result, |output, length, at| {
+            run(output, identity, length, &|step| at(&visited(call, length, step)));
+        });
+    }
+    let length = &result.shape[axis];
+    let at = |index: &[Int], k: &Int| replaced(index, axis, visited(call, length, &(&index[axis] * LINE_BLOCK + k)));
+    let (whole, with) = (length / LINE_BLOCK, |blocks| replaced(&result.shape, axis, blocks));
+    let sums = loops
+        .reduce("sums", &with(whole.clone()), op, &[LINE_BLOCK.into()], |index, k| x.at(at(index, &k[0])).cast(wide));
+    let carried = loops.buffer("carried", wide, &with(&whole + 1));
+    loops.opaque(&[carried], &removed(&result.shape, axis), |line| {
+        let at = |block: Int| inserted(line, axis, block);
+        carried.store(at(Int::ZERO), identity);
+        loops.for_range("block", 0, &whole, |block| {
+            carried.store(at(block + 1), carried.at(at(block.clone())) + sums.at(at(block.clone())));
+        });
+    });
+    let output = loops.buffer(call.name(), result.dtype, &result.shape);
+    loops.opaque(&[output], &with(length.ceil_div(LINE_BLOCK)), |index| {
+        run(output, carried.at(index), &(length - &index[axis] * LINE_BLOCK).minimum(LINE_BLOCK), &|k| at(index, k));
+    });
+    output
 }
 
 pub(crate) fn cumulative_sum_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {

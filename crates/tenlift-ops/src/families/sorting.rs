@@ -1,4 +1,7 @@
-//! Sorting. Only positions are sorted, and values are gathered by them, which gives the derivatives too.
+//! Sorting. Only positions are sorted, and values are gathered by them, which gives the derivatives too. Every dtype is
+//! first mapped to an integer key. Short lines are then ranked, long ones sorted by digits, and a few leaders inserted.
+
+mod radix;
 
 use crate::prelude::*;
 
@@ -7,6 +10,8 @@ use crate::prelude::*;
 const MOST_INSERTED: i64 = 64;
 /// Elements that insertion passes over together if the best of them, which vector code finds, does not get in.
 const SKIPPED_BLOCK: i64 = 64;
+/// The longest line for which comparing all pairs in vectors is quicker than sorting by digits.
+const MOST_RANKED: i64 = 128;
 
 fn require_within(b: &Builder, name: &str, count: &Int, size: &Int) -> Result<()> {
     require_at_least(b, name, count, 0)?;
@@ -24,124 +29,135 @@ pub(crate) fn argsort_shape(b: &Builder, call: &mut Call) -> Result<Type> {
     Ok(result)
 }
 
-/// One line of the operand along the sorted axis.
-struct Line<'a, 'b> {
-    x: Array<'b>,
-    at: &'a dyn Fn(&Int) -> Vec<Int>,
-    length: Int,
-    descending: bool,
-}
-
-impl<'b> Line<'_, 'b> {
-    fn key(&self, position: &Int) -> Element<'b> {
-        self.x.at((self.at)(position)).widen()
-    }
-
-    fn precedes(&self, first: Element<'b>, second: Element<'b>) -> Element<'b> {
-        let (low, high) = if self.descending { (second, first) } else { (first, second) };
-        low.lt(high) | (high.is_nan() & !low.is_nan())
-    }
+/// An integer that is less than that of another element exactly if `x` comes before it.
+fn key_of(x: Element<'_>, descending: bool) -> Element<'_> {
+    let x = x.widen();
+    let (dtype, signed) = (x.dtype(), if x.dtype().size() == 8 { DType::I64 } else { DType::I32 });
+    let [lowest, highest] = [Scalar::lowest(signed), Scalar::highest(signed)].map(|it| x.builder().constant(it));
+    let key = if dtype.is_float() {
+        // A float is a sign and a magnitude. The two zeros get one key, and so do all NaNs.
+        let magnitude = x.bitcast(signed) & highest;
+        x.is_nan().select(highest, x.bitcast(signed).lt(0).select(-magnitude, magnitude))
+    } else if dtype.size() == signed.size() && !dtype.is_signed() {
+        x.bitcast(signed) ^ lowest
+    } else {
+        x.cast(signed)
+    };
+    if descending { !key } else { key }
 }
 
 pub(crate) fn argsort_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
-    let x = call.value("x");
-    let length = x.shape().get(call.axis("axis")).cloned().unwrap_or(Int::ONE);
-    let (axis, descending) = (call.axis("axis"), call.flag("descending"));
+    let (x, axis) = (call.value("x"), call.axis("axis"));
+    let length = x.shape().get(axis).cloned().unwrap_or(Int::ONE);
+    let key = |index: &[Int]| key_of(x.at(index), call.flag("descending"));
     let count = result.shape.get(axis).filter(|&count| *count != length).and_then(Int::as_constant);
-    let few = count.filter(|&count| count <= MOST_INSERTED);
+    let is_short = length.as_constant().is_some_and(|length| length <= MOST_INSERTED);
+    let few = count.filter(|&count| count <= MOST_INSERTED && !is_short);
+    if few.is_none() && has_few_long_lines(&x.shape(), axis) {
+        let lines = removed(&x.shape(), axis);
+        let keys = loops.compute("keys", &inserted(&lines, lines.len(), length), |index| {
+            key(&inserted(&index[..lines.len()], axis, index[lines.len()].clone()))
+        });
+        let output = loops.buffer(call.name(), result.dtype, &result.shape);
+        return radix::in_buckets(keys, output, axis);
+    }
     let blocks = length.as_constant().map(|length| length / SKIPPED_BLOCK);
     let best = blocks.filter(|&blocks| few.is_some_and(|count| blocks > 2 * count)).map(|blocks| {
-        let op = if descending { ReduceOp::Max } else { ReduceOp::Min };
-        loops.reduce("best", &replaced(&x.shape(), axis, blocks.into()), op, &[SKIPPED_BLOCK.into()], |index, k| {
-            x.at(replaced(index, axis, &index[axis] * SKIPPED_BLOCK + &k[0])).widen()
+        let shape = replaced(&x.shape(), axis, blocks.into());
+        loops.reduce("best", &shape, ReduceOp::Min, &[SKIPPED_BLOCK.into()], |index, k| {
+            key(&replaced(index, axis, &index[axis] * SKIPPED_BLOCK + &k[0]))
         })
     });
     each_line(loops, call, result, |output, count, at| {
-        let line = Line { x, at, length, descending };
-        let (order, row) = match few {
-            Some(_) => insert_leaders(loops, &line, count, best),
-            None => merge_sort(loops, &line),
-        };
-        loops.for_range("k", 0, count, |k| output.store(at(k), order.at([&row, k])));
+        let line = Line { loops, key: &|k| key(&at(k)), length: &length, count };
+        let emit = |k: &Int, position: Element<'b>| output.store(at(k), position);
+        match (few, length.as_constant()) {
+            (Some(_), _) => line.insert_leaders(best.map(|best| move |block: &Int| best.at(at(block))), emit),
+            (_, Some(..=MOST_RANKED)) => line.rank(emit),
+            (_, Some(_)) => line.by_digits(emit),
+            _ => loops.either(loops.at_most(&length, MOST_RANKED), || line.rank(emit), || line.by_digits(emit)),
+        }
     })
 }
 
-/// Keeps the first `count` elements so far in order. Returns a buffer, and the row of it that holds their positions.
-/// `best` has the first in order of each whole block, or NaN if the block has one.
-fn insert_leaders<'b>(loops: &'b Loops, line: &Line<'_, 'b>, count: &Int, best: Option<Array<'b>>) -> (Array<'b>, Int) {
-    let keys = loops.local("keys", line.x.dtype().computed_as(), std::slice::from_ref(count));
-    let order = loops.local("order", DType::I64, &[Int::ONE, count.clone()]);
-    loops.for_range("k", 0, count, |k| keys.store([k], 0));
-    let insert = |k: &Int| {
-        let key = loops.bind("key", line.key(k));
-        loops.when(loops.less(k, count) | line.precedes(key, keys.at([count - 1])), || {
-            let free = loops.variable_holding("free", loops.index(k.minimum(count - 1)));
-            loops.for_range("j", 1, count, |back| {
-                let (slot, above) = (count - back, count - back - 1);
-                loops.when(free.get().eq(&slot) & line.precedes(key, keys.at([&above])), || {
-                    keys.store([&slot], keys.at([&above]));
-                    order.store([&Int::ZERO, &slot], order.at([&Int::ZERO, &above]));
-                    free.set(&above);
-                });
-            });
-            keys.store([free.get().unchecked_index()], key);
-            order.store([Int::ZERO, free.get().unchecked_index()], k);
-        });
-    };
-    let mut rest = Int::ZERO;
-    if let Some(best) = best {
-        let blocks = &line.length / SKIPPED_BLOCK;
-        loops.for_range("block", 0, &blocks, |block| {
-            let (first, key) = (block * SKIPPED_BLOCK, best.at((line.at)(block)));
-            loops.when(loops.less(&first, count) | key.is_nan() | line.precedes(key, keys.at([count - 1])), || {
-                loops.for_range("k", 0, SKIPPED_BLOCK, |k| insert(&(&first + k)));
-            });
-        });
-        rest = blocks * SKIPPED_BLOCK;
-    }
-    loops.for_range("k", rest, &line.length, insert);
-    (order, Int::ZERO)
+/// One line of the operand along the sorted axis. Each way to sort it gives `emit` the first `count` positions.
+struct Line<'a, 'b> {
+    loops: &'b Loops,
+    key: &'a dyn Fn(&Int) -> Element<'b>,
+    length: &'a Int,
+    count: &'a Int,
 }
 
-/// A bottom-up merge sort, which is stable and needs only counted loops. Each pass merges runs of `width` from one
-/// half of the scratch into the other. Returns the buffer of positions, and the half that is sorted.
-fn merge_sort<'b>(loops: &'b Loops, line: &Line<'_, 'b>) -> (Array<'b>, Int) {
-    let length = &line.length;
-    let halves = [2.into(), length.clone()];
-    let keys = loops.local("keys", line.x.dtype().computed_as(), &halves);
-    let order = loops.local("order", DType::I64, &halves);
-    loops.for_range("k", 0, length, |k| {
-        keys.store([&Int::ZERO, k], line.key(k));
-        order.store([&Int::ZERO, k], k);
-    });
-    let counter = |name, value: i64| loops.variable_holding(name, loops.index(value));
-    let (width, half) = (counter("width", 1), counter("half", 0));
-    let place = |position: Element<'b>| [half.get().unchecked_index(), position.unchecked_index()];
-    let merge = || {
-        let [left, middle, right, end] = ["left", "middle", "right", "end"].map(|name| counter(name, 0));
-        loops.for_range("k", 0, length, |k| {
-            loops.when(end.get().eq(k), || {
-                left.set(k);
-                middle.set((width.get() + k).min(length));
-                right.set(middle.get());
-                end.set((middle.get() + width.get()).min(length));
+impl<'b> Line<'_, 'b> {
+    /// Keeps the first `count` elements so far in order. `best` gives the least key of each whole block.
+    fn insert_leaders(&self, best: Option<impl Fn(&Int) -> Element<'b>>, emit: impl Fn(&Int, Element<'b>)) {
+        let Line { loops, key, length, count } = *self;
+        let keys = loops.local("keys", key(&Int::ZERO).dtype(), std::slice::from_ref(count));
+        let order = loops.local("order", DType::I64, std::slice::from_ref(count));
+        loops.for_range("k", 0, count, |k| keys.store([k], 0));
+        let insert = |k: &Int| {
+            let key = loops.bind("key", key(k));
+            loops.when(loops.less(k, count) | key.lt(keys.at([count - 1])), || {
+                let free = loops.variable_holding("free", loops.index(k.minimum(count - 1)));
+                loops.for_range("j", 1, count, |back| {
+                    let (slot, above) = (count - back, count - back - 1);
+                    loops.when(free.get().eq(&slot) & key.lt(keys.at([&above])), || {
+                        keys.store([&slot], keys.at([&above]));
+                        order.store([&slot], order.at([&above]));
+                        free.set(&above);
+                    });
+                });
+                keys.store([free.get().unchecked_index()], key);
+                order.store([free.get().unchecked_index()], k);
             });
-            let key = |cursor: Array<'b>| keys.at(place(cursor.get().min(length - 1)));
-            let wins = left.get().eq(middle.get()) | line.precedes(key(right), key(left));
-            let from_right = loops.bind("from_right", right.get().lt(end.get()) & wins);
-            let source = place(loops.bind("source", from_right.select(right.get(), left.get())));
-            let target = [(half.get() ^ 1).unchecked_index(), k.clone()];
-            keys.store(&target, keys.at(&source));
-            order.store(&target, order.at(&source));
-            right.set(right.get() + from_right.cast(DType::I64));
-            left.set(left.get() + (!from_right).cast(DType::I64));
+        };
+        let mut rest = Int::ZERO;
+        if let Some(best) = best {
+            let blocks = length / SKIPPED_BLOCK;
+            loops.for_range("block", 0, &blocks, |block| {
+                let first = block * SKIPPED_BLOCK;
+                loops.when(loops.less(&first, count) | best(block).lt(keys.at([count - 1])), || {
+                    loops.for_range("k", 0, SKIPPED_BLOCK, |k| insert(&(&first + k)));
+                });
+            });
+            rest = blocks * SKIPPED_BLOCK;
+        }
+        loops.for_range("k", rest, length, insert);
+        loops.for_range("k", 0, count, |k| emit(k, order.at([k])));
+    }
+
+    /// The place of an element is the number of those that come before it. Counting them needs no branch.
+    fn rank(&self, emit: impl Fn(&Int, Element<'b>)) {
+        let Line { loops, key, length, count } = *self;
+        let local = |name, dtype| loops.local(name, dtype, std::slice::from_ref(length));
+        let (keys, ranks) = (local("keys", key(&Int::ZERO).dtype()), local("ranks", DType::I32));
+        let order = local("order", DType::I32);
+        loops.for_range("k", 0, length, |k| keys.store([k], key(k)));
+        loops.for_range("k", 0, length, |k| {
+            let own = loops.bind("own", keys.at([k]));
+            let place = loops.bind("place", loops.index(k).cast(DType::I32));
+            let rank = loops.variable_holding("rank", place.like(0));
+            loops.for_range("j", 0, length, |j| {
+                let is_earlier = loops.index(j).cast(DType::I32).lt(place);
+                let precedes = keys.at([j]).lt(own) | (keys.at([j]).eq(own) & is_earlier);
+                rank.set(rank.get() + precedes.cast(DType::I32));
+            });
+            ranks.store([k], rank.get());
         });
-        half.set(half.get() ^ 1);
-        width.set(width.get() * 2);
-    };
-    let passes = (length.as_constant().unwrap_or(BEYOND_ANY_SIZE) as u64).next_power_of_two().ilog2();
-    loops.for_range("pass", 0, i64::from(passes), |_| loops.when(width.get().lt(length), merge));
-    (order, half.get().unchecked_index())
+        loops.for_range("k", 0, length, |k| {
+            order.store([ranks.at([k]).unchecked_index()], loops.index(k).cast(DType::I32));
+        });
+        loops.for_range("k", 0, count, |k| emit(k, order.at([k]).cast(DType::I64)));
+    }
+
+    fn by_digits(&self, emit: impl Fn(&Int, Element<'b>)) {
+        let Line { loops, key, length, count } = *self;
+        let dtypes = [("keys", key(&Int::ZERO).dtype()), ("order", index_dtype(std::slice::from_ref(length)))];
+        let work = dtypes.map(|(name, dtype)| loops.local(name, dtype, &[radix::ROWS.into(), length.clone()]));
+        let start = Int::ZERO;
+        let sorted = radix::sort(work, &[], (&start, length), |k| [key(k), loops.index(k)]);
+        loops.for_range("k", 0, count, |k| emit(k, sorted(k)));
+    }
 }
 
 pub(crate) fn sort(b: &Builder, call: &Call) -> Result<Value> {
