@@ -334,6 +334,8 @@ def trunc(x: Any) -> Any:
     """Rounds toward zero."""
 def trunc_divide(x1: Any, x2: Any) -> Any:
     """The quotient rounded toward zero. An integer zero divisor is a run-time error."""
+def grid_sample(x: Any, grid: Any, mode: str = 'linear', padding: str = 'zeros', align_corners: _Bool = False) -> Any:
+    """Samples `x`, `[N, C, ..]` with up to 3 spatial axes, at the points of `grid`, `[N, .., axes]`. A point lists its coordinates from the last axis to the first, and -1 and 1 are the edges of the image, or with `align_corners` the centres of its outer pixels. `padding` says what lies beyond them."""
 def cumulative_argmax(x: Any, axis: int = -1, least: _Bool = False) -> Any:
     """The position of the running maximum, or with `least` minimum: the last NaN, or else the last of a tie."""
 def cumulative_max(x: Any, axis: int = -1) -> Any:

@@ -256,6 +256,18 @@ def test_windows_and_their_transpose() -> None:
         close(folded, "overlap_add", windows, shape=[7, 8], stride=stride, dilation=dilation)
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("corners", [False, True])
+def test_grid_sample(padding: str, corners: bool) -> None:
+    x, grid = normal(2, 3, 5, 6), normal(2, 4, 7, 2)
+    for mode, theirs in (("linear", "bilinear"), ("nearest", "nearest"), ("cubic", "bicubic")):
+        expected = F.grid_sample(x, grid, theirs, padding, corners)
+        close(expected, "grid_sample", x, grid, mode=mode, padding=padding, align_corners=corners)
+    x, grid = normal(1, 2, 3, 4, 5), normal(1, 2, 3, 4, 3)
+    expected = F.grid_sample(x, grid, "bilinear", padding, corners)
+    close(expected, "grid_sample", x, grid, padding=padding, align_corners=corners)
+
+
 @pytest.mark.parametrize("shape", [[10, 12], [7, 4], [2, 1], [5, 6]], ids=str)
 def test_resize_as_pytorch(shape: list[int]) -> None:
     x = normal(1, 2, 5, 6)

@@ -13,7 +13,7 @@ import tenlift.torch
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch_support import assert_same, check, compiled, record_programs
+from torch_support import assert_same, check, check_gradients, compiled, record_programs
 from torch_support import fresh as fresh
 
 
@@ -174,6 +174,26 @@ def test_a_result_that_eager_leaves_undefined_is_none(dynamic):
 
     with torch.no_grad():
         check(function, torch.randn(2, 3, 4), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_indices_that_cross_are_applied_axis_by_axis(dynamic):
+    def function(x, rows, columns):
+        return x[:, rows[:, :, None, None], columns], x[rows[0, :, None, None], columns[:1]], x[:, rows[0], rows[1]]
+
+    x, rows, columns = torch.randn(5, 6, 7), torch.tensor([[0, -1, 2], [4, 4, -5]]), torch.tensor([[5, -6], [1, 0]])
+    run = compiled(function, dynamic)
+    assert_same(run(x, rows, columns), function(x, rows, columns))
+    with pytest.raises(IndexError):
+        run(x, rows, columns - 2)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_grid_sample_and_its_gradients(padding):
+    def function(x, grid):
+        return [torch.nn.functional.grid_sample(x, grid, mode, padding, False) for mode in ("bilinear", "bicubic")]
+
+    check_gradients(function, torch.randn(2, 5, 4, 6), torch.randn(2, 3, 9, 2))
 
 
 def test_a_symbolic_index_may_have_either_sign():

@@ -12,6 +12,7 @@ use tenlift_graph::internal::Apply;
 use tenlift_graph::{Arg, Builder, OpId, Value, Values};
 
 pub use definitions::registry;
+pub use families::sampling;
 pub use support::{expanded, reshaped, with_trailing_axes};
 
 /// The op reference, as Markdown.

@@ -17,7 +17,7 @@ from ._table import TRANSLATIONS, aten, prims
 # Ops outside the stock table for Core ATen whose decompositions are sound and end in ops that are translated.
 _ALSO_DECOMPOSED = """
     _batch_norm_no_update _batch_norm_with_update_functional _euclidean_dist _fused_rms_norm_backward bucketize dist
-    grid_sampler_2d index_reduce ldexp log_sigmoid_forward max_unpool2d max_unpool3d nansum pixel_shuffle
+    index_reduce ldexp log_sigmoid_forward max_unpool2d max_unpool3d nansum pixel_shuffle
     pixel_unshuffle special_ndtr take trace upsample_bicubic2d upsample_bilinear2d upsample_linear1d
     upsample_trilinear3d upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d diag_embed

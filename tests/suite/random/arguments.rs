@@ -278,7 +278,7 @@ impl Generator {
 
     /// Convolutions, pools and their kin.
     fn windows(&mut self, op: &str, x: &First) -> Option<Named> {
-        if !["conv", "correlate", "pool", "sliding_windows", "overlap_add", "resize"]
+        if !["conv", "correlate", "pool", "sliding_windows", "overlap_add", "resize", "grid_sample"]
             .iter()
             .any(|part| op.contains(part))
         {
@@ -334,6 +334,11 @@ impl Generator {
                 let cotangent: Vec<Int> =
                     [shape[0].clone(), (filters.min(5) * groups).into()].into_iter().chain(sizes).collect();
                 named.push(("cotangent", self.tensor(dtype, &cotangent)));
+            }
+            "grid_sample" => {
+                let sizes = window.iter().map(|&size| Int::from(2 * size + 1));
+                let grid: Vec<Int> = [shape[0].clone()].into_iter().chain(sizes).chain([count.into()]).collect();
+                named = vec![("grid", self.tensor(dtype, &grid))];
             }
             "overlap_add" => {
                 let [positions, window] = [shape.len() - 2, shape.len() - 1].map(|axis| length(&shape[axis]) as i64);

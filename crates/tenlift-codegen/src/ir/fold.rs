@@ -42,6 +42,13 @@ impl Builder {
                 _ => None,
             },
             &mut Inst::Convert(conversion, a) => self.fold_conversion(conversion, a, ty),
+            &mut Inst::Narrow(Conversion::Wrap, low, high) => match (&function[low], &function[high]) {
+                (
+                    &Inst::Widen { conversion: Conversion::SignExtend, value, high: false },
+                    &Inst::Widen { conversion: Conversion::SignExtend, value: same, high: true },
+                ) if value == same => Some(value),
+                _ => None,
+            },
             &mut Inst::Splat(a) => function.constant(a).map(|bits| self.constant(ty, bits)),
             &mut Inst::Extract(vector, lane) => match function[vector] {
                 Inst::Constant(bits) => Some(self.constant(ty, bits)),

@@ -353,8 +353,17 @@ impl<'k> Lowerer<'k> {
             }
             Expr::Checked(a, ref limit, fault) => {
                 let limit = if self.is_non_negative(limit) { limit.clone() } else { limit.maximum(0) };
-                let (value, limit) = (self.value(a, instance), self.index_pack(&limit, instance, Lane::I64));
-                let outside = self.zip([limit, value], |builder, [a, b]| builder.compare(Condition::LeUnsigned, a, b));
+                let value = self.value(a, instance);
+                // An index that has only just been widened is tested as it was, in half as many registers.
+                let narrow = match tables[a] {
+                    Expr::Cast(_, source) if tables.dtype(source) == DType::I32 && self.fits_i32(&limit) => {
+                        self.known(source, instance)
+                    }
+                    _ => None,
+                };
+                let tested = narrow.unwrap_or(value);
+                let limit = self.index_pack(&limit, instance, self.lane(tested));
+                let outside = self.zip([limit, tested], |builder, [a, b]| builder.compare(Condition::LeUnsigned, a, b));
                 self.raise(fault, outside, instance);
                 value
             }

@@ -18,6 +18,7 @@ pub(crate) mod pooling;
 pub(crate) mod reduction;
 pub(crate) mod resize;
 pub(crate) mod rounding;
+pub mod sampling;
 pub(crate) mod scan;
 pub(crate) mod slicing;
 pub(crate) mod sorting;

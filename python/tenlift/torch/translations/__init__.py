@@ -1,6 +1,17 @@
 """A small function for each ATen op that is compiled. Importing this fills the table."""
 
-from . import _control, _indexing, _layers, _normalization, _pointwise, _reductions, _sequences, _shapes, _special
+from . import (
+    _control,
+    _indexing,
+    _layers,
+    _normalization,
+    _pointwise,
+    _reductions,
+    _sampling,
+    _sequences,
+    _shapes,
+    _special,
+)
 
 __all__ = [
     "_control",
@@ -9,6 +20,7 @@ __all__ = [
     "_normalization",
     "_pointwise",
     "_reductions",
+    "_sampling",
     "_sequences",
     "_shapes",
     "_special",

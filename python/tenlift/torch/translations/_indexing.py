@@ -12,10 +12,9 @@ _REDUCTIONS = {None: "replace", "add": "add", "sum": "add", "multiply": "multipl
 _REDUCTIONS |= {"amax": "max", "amin": "min", "mean": "mean"}
 
 
-def _unwrapped(indices: Any, size: Any) -> Any:
+def _unwrapped(indices: Any) -> Any:
     """Indices for an op that wraps them, such that a negative one is out of range instead."""
-    indices = cast(indices, "i64")
-    return tl.where(indices < 0, size, indices)
+    return cast(cast(indices, "i64"), "u64")
 
 
 def _corner(x: Any, shape: Any) -> Any:
@@ -74,7 +73,7 @@ def gather(result: Result, x: Any, axis: int, indices: Any, sparse_gradient: boo
     x, indices = at_least_vector(x), at_least_vector(indices)
     shape = list(indices.shape)
     shape[axis] = x.shape[axis]
-    return reshaped(tl.take_along_axis(_corner(x, shape), _unwrapped(indices, x.shape[axis]), axis), result.shape)
+    return reshaped(tl.take_along_axis(_corner(x, shape), _unwrapped(indices), axis), result.shape)
 
 
 @translates(*ops("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two"))
@@ -85,7 +84,7 @@ def scatter(
         return x
     x, indices, updates = at_least_vector(x), at_least_vector(indices), cast(updates, result.dtype)
     updates = _corner(updates, indices.shape) if updates.ndim else updates
-    indices = _unwrapped(indices, x.shape[axis])
+    indices = _unwrapped(indices)
     return reshaped(tl.scatter_along_axis(x, indices, updates, axis, _REDUCTIONS[reduce], include_self), result.shape)
 
 
@@ -116,8 +115,27 @@ def _addressed(x: Any, indices: list[Any]) -> tuple[Any, Any, int, list[int]]:
     return reshaped(tl.permute_dims(x, order), shape), positions, first, order
 
 
+def _crossed(indices: list[Any]) -> dict[int, Any]:
+    """The index of each axis, if they are neighbours and every choice of one index is taken with every choice of the
+    next, as when an image is resized. Each then has only its own axes, and they can be applied one after another."""
+    parts = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if len(parts) < 2 or max(parts) - min(parts) >= len(parts):
+        return {}
+    rank, start, crossed = max(part.ndim for part in parts.values()), 0, {}
+    for axis, part in parts.items():
+        shape = [*[1] * (rank - part.ndim), *part.shape]
+        own = [position for position, size in enumerate(shape) if not is_constant(size, 1)]
+        if part._dtype in ("bool", "u8") or is_constant(part.size, 0) or not own or own[0] < start:
+            return {}
+        end = rank if axis == max(parts) else own[-1] + 1
+        crossed[axis], start = reshaped(cast(part, "i64"), shape[start:end]), end
+    return crossed
+
+
 @translates(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(_: Result, x: Any, indices: list[Any]) -> Any:
+    if crossed := _crossed(indices):
+        return functools.reduce(lambda x, axis: tl.take(x, crossed[axis], axis), reversed(crossed), x)
     merged, positions, axis, _order = _addressed(x, indices)
     return tl.gather(merged, positions, axis)
 

@@ -1,8 +1,9 @@
 //! Resizing, and sampling images at coordinates that a tensor gives.
 
-use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_core::{Int, Result, bail, ensure};
 use tenlift_graph::Value;
 use tenlift_ops::Ops;
+use tenlift_ops::sampling::{Tap, Taps, confine, taps, total, weighted_pixels};
 
 use super::shape::listed_axes;
 use super::window::Window;
@@ -155,114 +156,10 @@ fn affine_grid(n: &Node) -> Result<Value> {
     cast_like(n, grid, theta)
 }
 
-/// A pixel that a sample reads.
-#[derive(Clone, Copy)]
-struct Tap {
-    position: Value,
-    weight: Value,
-    /// Whether it is in the image, if it counts as zero otherwise.
-    inside: Option<Value>,
-}
-
-/// The pixels that a sample reads along one axis.
-type Taps = Vec<Tap>;
-
-fn both(n: &Node, a: Option<Value>, b: Option<Value>) -> Result<Option<Value>> {
-    a.zip(b).map_or(Ok(a.or(b)), |(a, b)| n.logical_and(a, b).map(Some))
-}
-
-/// The taps that interpolate at `place`. Their positions are floats, and may lie outside the image.
-fn taps(n: &Node, place: Value, mode: &str) -> Result<Taps> {
-    let tap = |position, weight| Tap { position, weight, inside: None };
-    let below = n.floor(place)?;
-    let past = n.subtract(place, below)?;
-    let short = n.subtract(1, past)?;
-    let polynomial = |x, coefficients: [f64; 4]| {
-        coefficients[1..]
-            .iter()
-            .try_fold(cast_like(n, n.scalar(coefficients[0]), x)?, |sum, next| n.add(n.multiply(sum, x)?, next))
-    };
-    // Keys's cubic kernel with a = -0.75, in terms of the distance less its whole part.
-    let (near, far) = (|x| polynomial(x, [1.25, -2.25, 0.0, 1.0]), |x| polynomial(x, [-0.75, 1.5, -0.75, 0.0]));
-    let (first, weights) = match mode {
-        "nearest" => return Ok(vec![tap(n.round(place)?, cast_like(n, n.scalar(1.0), place)?)]),
-        "linear" => (0, vec![short, past]),
-        _ => (-1, vec![far(past)?, near(past)?, near(short)?, far(short)?]),
-    };
-    (first..).zip(weights).map(|(offset, weight): (i64, _)| Ok(tap(n.add(below, offset)?, weight))).collect()
-}
-
-/// `taps` with integer positions inside an axis of `size`. With `zero_outside`, those that were not count as zero.
-fn confine(n: &Node, taps: Taps, size: &Int, zero_outside: bool) -> Result<Taps> {
-    let confined = |Tap { position, weight, .. }| {
-        let index = n.clip(n.convert(position, DType::I64)?, 0, size - 1)?;
-        let inside = zero_outside.then(|| n.equal(cast_like(n, index, position)?, position)).transpose()?;
-        Ok(Tap { position: index, weight, inside })
-    };
-    taps.into_iter().map(confined).collect()
-}
-
-/// The weighted pixels at each choice of one tap for every spatial axis. `image` is `batch` axes that the taps share,
-/// channels, and the spatial axes; the results have the taps' other axes in place of those.
-fn weighted_pixels(n: &Node, image: Value, batch: usize, axes: &[Taps]) -> Result<Vec<Value>> {
-    let (shape, pixels) = (n.shape(image), n.flatten(image, batch + 1, -1)?);
-    let mut corners = axes[0].clone();
-    for (taps, size) in axes.iter().zip(&shape[batch + 1..]).skip(1) {
-        let pairs = corners.iter().flat_map(|corner| taps.iter().map(move |tap| (corner, tap)));
-        let joined = pairs.map(|(outer, inner)| {
-            let position = n.add(n.multiply(outer.position, size)?, inner.position)?;
-            Ok(Tap {
-                position,
-                weight: n.multiply(outer.weight, inner.weight)?,
-                inside: both(n, outer.inside, inner.inside)?,
-            })
-        });
-        corners = joined.collect::<Result<_>>()?;
-    }
-    let weighted = |Tap { position, weight, inside }| {
-        let per_channel = |x| n.expand_dims(n.broadcast_to(x, n.shape(position))?, [batch]);
-        let term = n.multiply(n.gather(pixels, position, batch + 1, batch)?, per_channel(weight)?)?;
-        // A weight of zero would not do: a tap outside the image reads the pixel at its edge, which may be NaN.
-        inside.map_or(Ok(term), |inside| n.where_(per_channel(inside)?, term, 0))
-    };
-    corners.into_iter().map(weighted).collect()
-}
-
-fn total(n: &Node, terms: &[Value]) -> Result<Value> {
-    terms[1..].iter().try_fold(terms[0], |sum, term| n.add(sum, term))
-}
-
 fn grid_sample(n: &Node) -> Result<Value> {
-    let ((x, shape), (grid, grid_shape)) = (n.at_least(0, 3)?, n.at_least(1, 3)?);
-    let count = shape.len() - 2;
-    ensure!(count <= 3, Unsupported, "sampling over {count} axes is not supported");
-    ensure!(grid_shape.len() == shape.len(), Graph, "the grid {grid_shape:?} does not fit the image {shape:?}");
     let mode = n.choice("mode", &["linear", "nearest", "cubic", "bilinear", "bicubic"])?.trim_start_matches("bi");
-    let (padding, corners) =
-        (n.choice("padding_mode", &["zeros", "border", "reflection"])?, n.flag("align_corners", false)?);
-    let axis_taps = |(axis, size): (usize, &Int)| {
-        // The grid's -1 and 1 are at `start` and `start + span`.
-        let (start, span) = if corners { (0.0, size - 1) } else { (-0.5, size.clone()) };
-        let unit = n.add(widen(n, n.select(grid, -1, count - 1 - axis)?)?, 1)?;
-        let mut place = n.add(n.multiply(n.multiply(unit, &span)?, 0.5)?, start)?;
-        let reflect = |place| {
-            let period = (&span * 2).maximum(1);
-            let folded = n.fmod(n.abs(n.subtract(place, start)?)?, &period)?;
-            n.add(n.minimum(folded, n.subtract(&period, folded)?)?, start)
-        };
-        match padding {
-            "reflection" => place = reflect(place)?,
-            "border" if mode != "cubic" => place = n.clip(place, 0, size - 1)?,
-            _ => {}
-        }
-        let mut taps = taps(n, place, mode)?;
-        for Tap { position, .. } in taps.iter_mut().filter(|_| padding == "reflection") {
-            *position = reflect(*position)?;
-        }
-        confine(n, taps, size, padding == "zeros")
-    };
-    let axes: Vec<Taps> = shape[2..].iter().enumerate().map(axis_taps).collect::<Result<_>>()?;
-    cast_like(n, total(n, &weighted_pixels(n, widen(n, x)?, 1, &axes)?)?, x)
+    let (x, padding) = (n.input(0)?, n.choice("padding_mode", &["zeros", "border", "reflection"])?);
+    cast_like(n, n.grid_sample(x, n.input(1)?, mode, padding, n.flag("align_corners", false)?)?, x)
 }
 
 fn roi_align(n: &Node) -> Result<Value> {
