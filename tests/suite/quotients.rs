@@ -1,4 +1,4 @@
-//! Divisions by a constant that compile to multiplications must still be correctly rounded.
+//! Divisions that compile to something quicker must still give the same bits.
 
 use tenlift::{Element, Options, Stage, Tensor};
 
@@ -51,4 +51,20 @@ fn floats_over_a_power_of_two() {
         assert!(divides(&values, divisor, |x| x));
     }
     divides(&values, 2f32.powi(127), |x| x);
+}
+
+#[test]
+fn long_integers_on_both_sides_of_what_a_float_holds() {
+    let near = |bits: u32| (-2..=2).flat_map(move |step| [(1i64 << bits) + step, step - (1i64 << bits)]);
+    let model = model("graph g(%a: i64[N], %b: i64[N]) { %q = trunc_divide(%a, %b) %r = fmod(%a, %b) return %q, %r }");
+    // Each pair fills whole registers, so that no large neighbour decides how it is divided.
+    let values: Vec<i64> = [2, 25, 49, 50, 51, 53, 62].into_iter().flat_map(near).chain([1, -1]).collect();
+    let pairs = values.iter().flat_map(|&a| values.iter().flat_map(move |&b| [(a, b); 8]));
+    let (a, b): (Vec<i64>, Vec<i64>) = pairs.unzip();
+    let inputs = [&a, &b].map(|values| Tensor::from_slice(&[values.len()], values).unwrap());
+    for isa in tiers() {
+        let results = model.compile(&Options::new().isa(isa)).unwrap().call(&crate::support::views(&inputs)).unwrap();
+        assert!(results[0].to_vec::<i64>().into_iter().eq(a.iter().zip(&b).map(|(a, b)| a / b)));
+        assert!(results[1].to_vec::<i64>().into_iter().eq(a.iter().zip(&b).map(|(a, b)| a % b)));
+    }
 }

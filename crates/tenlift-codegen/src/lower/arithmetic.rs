@@ -259,10 +259,28 @@ fn shift(builder: &mut Builder, op: ir::BinaryOp, dtype: DType, a: Value, count:
 fn divide(builder: &mut Builder, op: BinaryOp, dtype: DType, a: Value, b: Value) -> Value {
     use ir::BinaryOp as Op;
     let ty = builder.ty(a);
-    if !ty.is_vector() || dtype.size() == 8 || dtype == DType::U32 {
-        let (quotient, remainder) =
-            if dtype.is_signed() { (Op::Div, Op::Rem) } else { (Op::DivUnsigned, Op::RemUnsigned) };
-        return builder.divide(if op == BinaryOp::Div { quotient } else { remainder }, a, b);
+    let (quotient, remainder) = if dtype.is_signed() { (Op::Div, Op::Rem) } else { (Op::DivUnsigned, Op::RemUnsigned) };
+    let by_lanes = |builder: &mut Builder| builder.divide(if op == BinaryOp::Div { quotient } else { remainder }, a, b);
+    if !ty.is_vector() || dtype == DType::U32 {
+        return by_lanes(builder);
+    }
+    let zero = builder.integer(ty, 0);
+    let undefined = builder.equal(b, zero);
+    if dtype.size() == 8 {
+        // Nearly all 64-bit numbers have few enough digits too.
+        let [high_a, high_b] = [a, b].map(|value| {
+            let moved = builder.binary_with(Op::Add, value, if dtype.is_signed() { 1 << 50 } else { 0 });
+            builder.binary_with(Op::ShrUnsigned, moved, 51)
+        });
+        let high = builder.or(high_a, high_b);
+        let is_large = builder.not_equal(high, zero);
+        let any_large = builder.any(is_large);
+        builder.begin_if(any_large, true);
+        let exact = by_lanes(builder);
+        builder.begin_else(&[exact]);
+        let quick = divide_as_floats(builder, op, a, b);
+        let quick = builder.and_not(quick, undefined);
+        return builder.end_if(&[quick])[0];
     }
     let quotient = if dtype.size() < 4 {
         let [a, b] = [a, b].map(|value| builder.convert(Conversion::IntToFloat, Lane::F32, value));
@@ -278,7 +296,24 @@ fn divide(builder: &mut Builder, op: BinaryOp, dtype: DType, a: Value, b: Value)
     };
     let product = builder.mul(quotient, b);
     let result = if op == BinaryOp::Div { quotient } else { builder.sub(a, product) };
-    let zero = builder.integer(ty, 0);
-    let undefined = builder.equal(b, zero);
     builder.and_not(result, undefined)
+}
+
+/// For `i64`s below 2^51 in magnitude. The last bits of a float near 1.5 * 2^52 are its distance from that number.
+fn divide_as_floats(builder: &mut Builder, op: BinaryOp, a: Value, b: Value) -> Value {
+    let anchor = builder.float(builder.vector_type(Lane::F64), (3u64 << 51) as f64);
+    let anchor_bits = builder.bitcast(Lane::I64, anchor);
+    let [a, b] = [a, b].map(|value| {
+        let bits = builder.add(value, anchor_bits);
+        let moved = builder.bitcast(Lane::F64, bits);
+        builder.sub(moved, anchor)
+    });
+    let quotient = builder.binary(ir::BinaryOp::Div, a, b);
+    let mut result = builder.unary(ir::UnaryOp::Trunc, quotient);
+    if op == BinaryOp::Rem {
+        let product = builder.mul(result, b);
+        result = builder.sub(a, product);
+    }
+    let bits = super::cast::low_bits_of_truncated(builder, result);
+    builder.sub(bits, anchor_bits)
 }
