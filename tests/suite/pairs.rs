@@ -69,3 +69,31 @@ fn convolutions_pair_their_channels() {
         assert_eq!(check(&text, &[]), (channels, groups) != (3, 2));
     }
 }
+
+/// A padded convolution of a dequantised image with dequantised weights, whose scales have the shape `scales`.
+fn dequantised(channels: usize, scales: &str) -> String {
+    let weights: Vec<String> = (0..8 * channels as i64 * 4).map(|at| (at * 37 % 256 - 128).to_string()).collect();
+    format!(
+        "graph dequantised(%image: u8[N, {channels}, 3, 4]) {{
+          %weights = constant i8[8, {channels}, 2, 2] [{}]
+          %scales = constant f32[{scales}] [0.5, 0.25, 2.0, 1.0, -4.0, 0.125, 8.0, 0.0]
+          %wide = astype(%image, dtype=i16)
+          %centred = subtract(%wide, 3)
+          %steps = astype(%centred, dtype=f32)
+          %x = multiply(%steps, 0.0625)
+          %weight_steps = astype(%weights, dtype=f32)
+          %w = multiply(%scales, %weight_steps)
+          %y = convolution(%x, %w, padding=1)
+          return %y
+        }}",
+        weights.join(", ")
+    )
+}
+
+#[test]
+fn scales_leave_a_sum_if_they_are_the_same_for_all_its_terms() {
+    assert!(check(&dequantised(6, "8, 1, 1, 1"), &[("N", 2)]));
+    assert!(!check(&dequantised(8, "1, 8, 1, 1"), &[("N", 2)]));
+    // So many terms could overflow an `i32`.
+    assert!(!check(&dequantised(17_000, "8, 1, 1, 1"), &[("N", 1)]));
+}

@@ -9,7 +9,7 @@ mod plan;
 mod print;
 mod tuning;
 
-pub use auto::operations;
+pub use auto::{Phase, operations, phases};
 pub use estimate::Hints;
 pub use fuse::{Convolutions, fuse};
 pub use module::{KernelInfo, Launch, Module};

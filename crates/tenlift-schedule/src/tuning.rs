@@ -101,10 +101,16 @@ pub const ROW_BLOCK_TILES: i64 = 4;
 pub const MIN_UNINTERRUPTED_ROWS: i64 = 32;
 /// Columns in a block: the block's results fit the first-level cache, and its rows span several lines.
 pub const BLOCK_COLUMNS: i64 = 64;
+/// Bytes of terms with which a product is bound by storing its results. Its blocks are then flat, to store long runs.
+pub const MAX_SHALLOW_BYTES: i64 = 128;
+/// Columns below which a last panel that is narrower than the rest gets a tile of its own.
+pub const MAX_UNPADDED_COLUMNS: i64 = 256;
 /// Rows that use a panel packed at run time, which makes packing a hundredth of the work.
 pub const ROWS_PER_PACK: i64 = 1024;
 /// Pieces of work that a contraction is cut into where it can be, so that threads finish together.
 pub const MIN_PIECES: i64 = 16;
+/// The same where nothing is packed during the call, so that a piece costs next to nothing: a few for each of 16 threads.
+pub const MIN_FREE_PIECES: i64 = 48;
 /// The same where each further piece packs the vector operand again.
 pub const MIN_REPACKED_PIECES: i64 = 8;
 /// Bytes that a vector operand may span and be read where it lies: half of any first-level cache.
@@ -152,6 +158,8 @@ pub const OVERLAPPED_ROWS: i64 = 4;
 pub const MAX_OVERLAPPED_ROW_COST: i64 = 600;
 /// The cost of a row's code up to which several rows in lockstep still fit the registers.
 pub const MAX_INTERLEAVED_ROW_COST: i64 = 16;
+/// Terms of a sum from which the processor can no longer start the next sum while it waits on this one.
+pub const MIN_AWAITED_TERMS: i64 = 16;
 /// The side of a block of a transposition: each line that it touches is used whole while it is in cache.
 pub const TRANSPOSE_BLOCK: i64 = 64;
 

@@ -19,8 +19,8 @@ use tenlift_loops::{Loop, Stmt};
 use super::tile::Tile;
 use super::{Band, Place, Scheduler, round_up};
 use crate::tuning::{
-    BLOCK_COLUMNS, BLOCK_TILES, MIN_PIECES, MIN_REPACKED_PIECES, MIN_UNINTERRUPTED_ROWS, ROW_BLOCK_TILES,
-    ROWS_PER_PACK, or_a_little_over, resident_bytes,
+    BLOCK_COLUMNS, BLOCK_TILES, MAX_SHALLOW_BYTES, MIN_FREE_PIECES, MIN_PIECES, MIN_REPACKED_PIECES,
+    MIN_UNINTERRUPTED_ROWS, ROW_BLOCK_TILES, ROWS_PER_PACK, or_a_little_over, resident_bytes,
 };
 
 /// How the rows and columns are cut.
@@ -125,24 +125,26 @@ impl Scheduler<'_> {
     fn block_sizes(&self, batch: &[Var], rows: &Int, tiles: &[Tile], alone: bool, place: Place) -> Blocks {
         let (first, count) = (&tiles[0], self.hints.likely(rows).max(1));
         let height = tiles.iter().map(|tile| tile.height).max().unwrap_or(1);
-        let mut size = height * if alone { BLOCK_TILES } else { ROW_BLOCK_TILES };
+        let column_bytes = self.hints.likely(&first.column_bytes).max(1);
+        let flatness = if alone && column_bytes <= MAX_SHALLOW_BYTES { BLOCK_TILES } else { 1 };
+        let mut size = height * if alone { BLOCK_TILES / flatness } else { ROW_BLOCK_TILES };
         if rows.as_constant().is_some_and(|count| count <= or_a_little_over(size)) {
             size = round_up(count, height);
         }
         let packs = tiles.iter().any(|tile| tile.packs);
-        let piece_rows = if packs { round_up(ROWS_PER_PACK, size) } else { size };
+        let piece_rows = round_up(if packs { ROWS_PER_PACK / flatness } else { size * flatness }, size);
         let mut blocks = Blocks { rows: size, piece_rows, columns: None, columns_first: false };
 
         let all_columns = self.hints.likely(&first.columns).max(1);
-        let column_bytes = self.hints.likely(&first.column_bytes).max(1);
-        let fitting = (resident_bytes(self.target) / column_bytes).min(BLOCK_COLUMNS);
+        let fitting = (resident_bytes(self.target) / column_bytes).min(BLOCK_COLUMNS * flatness);
         let mut columns = if alone { (fitting / first.width).max(1) * first.width } else { all_columns };
         let batch = self.hints.least(&self.iterations(batch)).max(1);
         let pieces = |columns: i64, rows: i64| {
             batch.saturating_mul(round_up(all_columns, columns) / columns).saturating_mul(round_up(count, rows) / rows)
         };
         // Fewer columns cost only reading the rows again. Fewer rows cost packing again, so a batch may do as it is.
-        while place == Place::Outermost && pieces(columns, blocks.piece_rows) < MIN_PIECES {
+        let wanted = if packs { MIN_PIECES } else { MIN_FREE_PIECES };
+        while place == Place::Outermost && pieces(columns, blocks.piece_rows) < wanted {
             if alone && columns > first.width {
                 columns = round_up(columns / 2, first.width).min(columns - first.width);
             } else if blocks.piece_rows > blocks.rows && pieces(columns, blocks.piece_rows) < MIN_REPACKED_PIECES {

@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | A contraction | Blocks of rows and columns, then a register tile | `blocks`, `tile` |
 //! | Padding or a concatenation | It is cut at the edges, and each part starts again | `partition` |
-//! | Anything else | One loop is vectorised, or else the reductions inside are | `vectorise`, `reduction` |
+//! | Anything else | One loop is vectorised, or else the reductions inside are | `vectorise`, `reduction`, `overlap` |
 //!
 //! Last, the outer loops of an outermost nest become one parallel loop (`parallel`).
 
@@ -15,10 +15,12 @@ mod blocks;
 mod coalesce;
 mod columns;
 mod cost;
+mod overlap;
 mod parallel;
 mod partition;
 mod prefetch;
 mod reduction;
+mod tasks;
 mod tile;
 mod vectorise;
 
@@ -29,6 +31,7 @@ use tenlift_core::{Int, Result, Target, Var};
 use tenlift_loops::{Freedom, Loop, Schedule, Stmt, Tables, Tail};
 
 pub use self::cost::operations;
+pub use self::tasks::{Phase, phases};
 use crate::estimate::Hints;
 use crate::module::Findings;
 use crate::tuning::{MAX_SLICES, MIN_ROWS};

@@ -12,7 +12,7 @@ use tenlift_core::{Int, IntParts, Result, Var};
 use tenlift_loops::{Expr, Stmt};
 
 use super::Scheduler;
-use crate::tuning::MIN_SLICED_ITERATIONS;
+use crate::tuning::{MIN_PIECES, MIN_SLICED_ITERATIONS};
 
 impl Scheduler<'_> {
     /// Replaces `band` by simpler nests if it can, and gives their outermost loops.
@@ -20,11 +20,20 @@ impl Scheduler<'_> {
         if self.findings.opaque || self.slices_left == 0 {
             return Ok(None);
         }
-        let is_large = self.hints.likely(&self.iterations(band)) >= MIN_SLICED_ITERATIONS;
+        let around =
+            Stmt::path_to(&self.schedule.kernel().body, &|it| it.as_loop().is_some_and(|it| it.var == band[0]));
+        let loops =
+            around.iter().flatten().filter_map(|stmt| Some(stmt.as_loop()?.var)).chain(band[1..].iter().copied());
+        let is_large = self.hints.likely(&self.iterations(&loops.collect::<Vec<_>>())) >= MIN_SLICED_ITERATIONS;
         let parts = if let Some((position, cuts)) = is_large.then(|| self.cuts(band)).flatten() {
             self.slices_left -= cuts.len();
             let parts = self.step().slice(band[position], &cuts)?;
-            band[..position].iter().rev().try_fold(parts, |_, &outer| self.step().distribute(outer, &[]))?
+            // With enough outer iterations to share among threads, each goes through all its parts in turn.
+            if position > 0 && self.hints.least(&self.iterations(&band[..position])) >= MIN_PIECES {
+                vec![band[0]]
+            } else {
+                band[..position].iter().rev().try_fold(parts, |_, &outer| self.step().distribute(outer, &[]))?
+            }
         } else if let Some((position, divisor)) = self.divisor(band) {
             self.slices_left -= 1;
             let [outer, _] = self.split(band[position], divisor)?;

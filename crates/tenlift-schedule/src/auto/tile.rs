@@ -22,7 +22,8 @@ use super::{Band, Place, Scheduler, has_loops};
 use crate::estimate::Stride;
 use crate::module::Contraction;
 use crate::tuning::{
-    CONTRACTION_BLOCK, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNROLL, TERM_UNROLL, panel_width, tile_rows,
+    CONTRACTION_BLOCK, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNPADDED_COLUMNS, MAX_UNROLL, TERM_UNROLL,
+    panel_width, tile_rows,
 };
 
 /// What is decided of a contraction, and the loops that it is in.
@@ -40,6 +41,8 @@ pub(super) struct Tile {
     pub height: i64,
     /// Whether the vector operand is packed into panels at each call.
     pub packs: bool,
+    /// Whether the last tile is as wide as the others, though there are fewer columns left.
+    overruns: bool,
     /// Whether the consumer runs on the tile in its registers, not on a block of tiles after them.
     pub in_registers: bool,
 }
@@ -99,8 +102,11 @@ impl Scheduler<'_> {
         let is_cheap = read_once || crate::fuse::is_view(self.tables(), vector);
         let packs = contraction.packed_width.is_none() && !(is_cheap && self.loads(&[vector]).all(is_handy));
 
-        // Panels are padded, so a tile runs past the last column, where a consumer must not.
-        let overruns = (packs || contraction.packed_width.is_some()) && !(&columns % width).is(0);
+        // Panels are padded, so a tile runs past the last column, where a consumer must not. Few columns that fill
+        // whole registers end in a narrower tile instead.
+        let is_few = columns.as_constant().is_some_and(|columns| columns < MAX_UNPADDED_COLUMNS);
+        let unit = if is_few { self.target.lanes(dtype) as i64 } else { width };
+        let overruns = (packs || contraction.packed_width.is_some()) && !(&columns % unit).is(0);
         let consumer = &each.body[self.consumer_start(each, &contraction)..];
         let in_registers = !overruns
             && !has_loops(consumer)
@@ -110,7 +116,7 @@ impl Scheduler<'_> {
                 matches!(self.stride(buffer, indices, column), Stride::Invariant | Stride::Step(1))
             });
         let column_bytes = terms.iter().map(|each| self.trips(each)).product::<Int>() * dtype.size();
-        Tile { contraction, column, rows: None, columns, column_bytes, width, height, packs, in_registers }
+        Tile { contraction, column, rows: None, columns, column_bytes, width, height, packs, overruns, in_registers }
     }
 
     /// Makes the tile. Its panels are packed once for all iterations of `row_block`.
@@ -131,7 +137,7 @@ impl Scheduler<'_> {
             let (_, fills) = self.step().pack(total, Factor::Left, panel, &axes)?;
             self.schedule_fills(fills)?;
         }
-        if (tile.packs || is_packed) && !self.get(lane).extent().is(tile.width) {
+        if tile.overruns && !self.get(lane).extent().is(tile.width) {
             self.step().widen(lane)?;
         }
         if let Some(rows) = tile.rows.filter(|_| is_packed) {

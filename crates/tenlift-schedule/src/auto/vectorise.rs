@@ -10,15 +10,14 @@
 
 use tenlift_core::{IntParts, Result, Var};
 use tenlift_loops::indices::accesses;
-use tenlift_loops::{Freedom, Indices, Loop, LoopKind, Stmt};
+use tenlift_loops::{Freedom, Stmt};
 
 use super::cost::{code_cost, own_cost};
 use super::{Band, Scheduler, has_loops, is_independent, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
-    BUSY_ACCUMULATORS, HORIZONTAL_COST, LOOP_COST, MASKED_TAIL_REGISTERS, MAX_INTERLEAVED_ROW_COST,
-    MAX_OVERLAPPED_ROW_COST, MAX_SHUFFLED_STRIDE, MIN_PIECES, OUTER_AXIS_MARGIN, OVERLAPPED_ROWS, TRANSPOSE_BLOCK,
-    vector_registers,
+    BUSY_ACCUMULATORS, HORIZONTAL_COST, LOOP_COST, MASKED_TAIL_REGISTERS, MAX_SHUFFLED_STRIDE, OUTER_AXIS_MARGIN,
+    TRANSPOSE_BLOCK, vector_registers,
 };
 
 impl Scheduler<'_> {
@@ -28,11 +27,7 @@ impl Scheduler<'_> {
         let last = band.len() - 1;
         let Some(position) = self.best_axis(band).0 else {
             self.inside(band)?;
-            return if self.findings.opaque || self.interleave_rows(band[last])? {
-                Ok(())
-            } else {
-                self.overlap_rows(band)
-            };
+            return self.overlap_iterations(band);
         };
         self.sink(&mut band[position..])?;
         if let Some(partner) = self.transposed_along(band) {
@@ -43,50 +38,11 @@ impl Scheduler<'_> {
             return self.sweep_rows(band, rows);
         }
         self.vectorise_loop(band[last])?;
-        if self.findings.opaque { Ok(()) } else { self.serial_reductions(band[last]) }
-    }
-
-    /// Where each row is one light reduction that also reads what all rows do, as in the product of a matrix and a
-    /// vector, takes a few rows in lockstep. They share those loads, and more of memory is on its way at once.
-    fn interleave_rows(&mut self, rows: Var) -> Result<bool> {
-        let each = self.get(rows);
-        let [pass] = Stmt::outermost_loops(&each.body).collect::<Vec<_>>()[..] else { return Ok(false) };
-        let is_shared = |(buffer, indices, _): (_, &Indices, _)| {
-            !indices.is_empty() && self.stride(buffer, indices, rows) == Stride::Invariant
-        };
-        let pays = Stmt::totals(&pass.body).len() == 1
-            && code_cost(self.tables(), &each.body) <= MAX_INTERLEAVED_ROW_COST
-            && self.trips(each).as_constant().is_none_or(|count| count >= MIN_PIECES * OVERLAPPED_ROWS)
-            && accesses(self.tables(), &pass.body).any(is_shared)
-            && self.runs_in_lockstep(&each.body, rows);
-        if pays {
-            let most = self.lanes(&each.body) * BUSY_ACCUMULATORS / OVERLAPPED_ROWS;
-            let is_wider = |each: &&Loop| matches!(each.kind, LoopKind::Vector(width) if i64::from(width) > most);
-            for var in Stmt::loops(&each.body).filter(is_wider).map(|each| each.var).collect::<Vec<_>>() {
-                self.step().vectorize(var, most)?;
-            }
-            self.step().interleave(rows, OVERLAPPED_ROWS)?;
+        if self.findings.opaque {
+            return Ok(());
         }
-        Ok(pays)
-    }
-
-    /// Each pass over a short row waits long for the reduction before it. With a few rows taken through one pass
-    /// before the next, the processor has other work meanwhile.
-    fn overlap_rows(&mut self, band: &mut Band) -> Result<()> {
-        let (body, innermost) = (self.body(band), band.len() - 1);
-        let reduces = |at: &usize| body[*at].as_loop().is_some_and(|each| !Stmt::totals(&each.body).is_empty());
-        let last = body.iter().rposition(|stmt| stmt.as_loop().is_some()).unwrap_or(0);
-        // A pass ends with the scalar arithmetic after its loop, but not with the start of the next reduction.
-        let goes_on =
-            |stmt: &&Stmt| matches!(stmt, Stmt::Store { value, .. } if self.tables().as_constant(*value).is_none());
-        let cuts: Vec<usize> =
-            (0..last).filter(reduces).map(|at| at + 1 + body[at + 1..].iter().take_while(goes_on).count()).collect();
-        if !cuts.is_empty() && self.hints.likely(&self.run_cost(body)) <= MAX_OVERLAPPED_ROW_COST {
-            let [outer, rows] = self.split(band[innermost], OVERLAPPED_ROWS)?;
-            band[innermost] = outer;
-            self.step().distribute(rows, &cuts)?;
-        }
-        Ok(())
+        self.serial_reductions(band[last])?;
+        self.interleave_around_vectors(band)
     }
 
     /// The position of the loop that is cheapest to vectorise, unless leaving all serial is cheaper, and that cost.
@@ -124,7 +80,7 @@ impl Scheduler<'_> {
         block.iter().map(of).sum()
     }
 
-    fn runs_in_lockstep(&self, block: &[Stmt], var: Var) -> bool {
+    pub(super) fn runs_in_lockstep(&self, block: &[Stmt], var: Var) -> bool {
         Stmt::walk(block).all(|stmt| match stmt {
             Stmt::For(each) => !each.begin.uses(var) && !each.end.uses(var) && !each.reads_data(),
             Stmt::Call { .. } => false,
@@ -139,6 +95,9 @@ impl Scheduler<'_> {
         let (each, tables) = (self.get(var), self.tables());
         let (lanes, mut registers) = (self.lanes(&each.body), vector_registers(code_cost(tables, &each.body)));
         let loops = each.body.iter().filter_map(Stmt::as_loop).chain([each]);
+        if self.waits_on_a_sum(&each.body) {
+            registers = BUSY_ACCUMULATORS;
+        }
         if let Some(live @ 1..) = loops.map(|each| Stmt::totals(&each.body).len() as i64).max() {
             registers = registers.min(1 << (BUSY_ACCUMULATORS / live).max(1).ilog2());
         }

@@ -32,13 +32,20 @@ struct Roles<'a> {
 }
 
 /// If `product`, which `node` computes, has reuse, orders its loops as [`Kind::Contraction`] says and packs its constant.
-pub(super) fn arrange(network: &mut Network, node: &mut Node, product: &Product, copies: &mut Copies) -> bool {
+/// With `is_settled`, the result has to end up in the layout that it has.
+pub(super) fn arrange(
+    network: &mut Network,
+    node: &mut Node,
+    product: &Product,
+    is_settled: bool,
+    copies: &mut Copies,
+) -> bool {
     let (tables, &Product { multiply, dtype, .. }) = (network.tables(), product);
     let choices = [1, 0].into_iter().flat_map(|side| product.own_axes(side).rev().map(move |column| (side, column)));
     let choices = choices
         .filter(|(_, column)| node.strip.is_none_or(|shares| node.axes[shares.axes..] == [(*column).clone()]))
         .map(|(side, column)| roles(network, node, &product.operands[1 - side], &product.operands[side], column));
-    let costs = choices.filter_map(|roles| Some((cycles(network, node, &roles, dtype)?, roles)));
+    let costs = choices.filter_map(|roles| Some((cycles(network, node, &roles, dtype, is_settled)?, roles)));
     let Some((_, mut roles)) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) else { return false };
 
     if node.strip.is_none() {
@@ -101,7 +108,7 @@ fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a
 }
 
 /// Roughly the time that the contraction takes with these roles. `None` if it has too little reuse to be tiled.
-fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType) -> Option<f64> {
+fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType, is_settled: bool) -> Option<f64> {
     let size = |axes: &[Axis]| network.likely(&count(axes)) as f64;
     let (rows, depth, columns) = (size(&roles.rows), size(&node.over), network.likely(&roles.column.extent));
     let few_rows = count(&roles.rows).as_constant().is_some_and(|rows| rows < MIN_ROWS);
@@ -123,8 +130,7 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType) -> Option
         _ => TRANSPOSE_CYCLES,
     };
     let packing = if roles.constant { 0.0 } else { PACK_CYCLES + copying(roles.vector.buffer, &roles.vector.indices) };
-    let storing = copying(node.outputs[0], node.store().0)
-        * if network.pinned.contains(&node.outputs[0]) { 1.0 } else { FREE_LAYOUT_SHARE };
+    let storing = copying(node.outputs[0], node.store().0) * if is_settled { 1.0 } else { FREE_LAYOUT_SHARE };
     // A large broadcast operand that is strided along all its terms misses the cache at each of them.
     let along = |axis: &Axis| Stride::of(network.tables(), roles.broadcast.buffer, &roles.broadcast.indices, axis.var);
     let strided = !roles.constant && node.over.iter().all(|axis| along(axis) != Stride::Step(1));

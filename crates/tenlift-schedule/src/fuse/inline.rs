@@ -192,7 +192,9 @@ impl Inliner<'_> {
         let is_too_late = |id: ExprId| {
             let Expr::Load(buffer, _) = tables[id] else { return false };
             let update = self.overwritten.get(&self.updates.source(buffer));
+            // A value as large as that operand costs more to store than the operand does to copy.
             update.is_some_and(|update| uses.iter().any(|(node, _)| node <= update))
+                && !never_exceeds(&tables[buffer].elements(), &tables[output].elements())
         };
         if !self.overwritten.is_empty() && tables.reachable([value]).into_iter().any(is_too_late) {
             return Some("it is read before its operand is updated in place");

@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::{redirect, simplify};
@@ -49,6 +49,7 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
     // For a buffer that a node defines element by element, one more than the node's position.
     let mut defined: SecondaryMap<BufferId, usize> = SecondaryMap::new();
     let summed = summed_axes(network.tables(), &nodes);
+    let (settled, updates) = (settled_layouts(network, &nodes), free_updates(network, &nodes));
     let mut pending = VecDeque::from(nodes);
     while let Some(mut node) = pending.pop_front() {
         let tables = &mut network.program.tables;
@@ -61,7 +62,7 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
         if node.strip.is_some() {
             // Its loops are in their order already, and its result in its layout.
             if let Some(product) = Product::of_node(network.tables(), &node) {
-                contraction::arrange(network, &mut node, &product, &mut copies);
+                contraction::arrange(network, &mut node, &product, false, &mut copies);
             }
             defined[node.outputs[0]] = arranged.len() + 1;
             arranged.extend(copies.nodes.drain(..).chain([node]));
@@ -76,8 +77,12 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
         let old: Vec<Option<Var>> = node.store().0.iter().map(Int::as_var).collect();
         let mut values: FxHashMap<Var, Int> = node.axes.iter().map(|axis| (axis.var, axis.var.into())).collect();
         reindex::split_reduction_axes(network, &mut node);
+        let is_settled = settled.contains(&node.outputs[0]);
+        if is_settled && Product::of_node(network.tables(), &node).is_some() {
+            reindex::merge_last_axes(network, &mut node, &mut values);
+        }
         let product = Product::of_node(network.tables(), &node);
-        if !product.is_some_and(|product| contraction::arrange(network, &mut node, &product, &mut copies)) {
+        if !product.is_some_and(|product| contraction::arrange(network, &mut node, &product, is_settled, &mut copies)) {
             // The main operand is the largest, and of those the latest.
             let main = |network: &Network, node: &Node| {
                 node.loads(network.tables()).into_iter().max_by_key(|(buffer, indices)| {
@@ -96,7 +101,10 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
             copies.transpose_operands(network, &mut node);
         }
         let output = node.outputs[0];
-        if !network.pinned.contains(&output) {
+        // An update keeps its memory as it is, unless that takes a transposition.
+        let order = node.axes.iter().filter_map(|axis| old.iter().position(|var| *var == Some(axis.var)));
+        let updated = updates.get(&output).filter(|_| !order.is_sorted());
+        if !network.pinned.contains(&output) || updated.is_some() {
             let mut stored = node.axes.clone();
             if let Some(summed) = summed.get(&output).filter(|_| node.kind != Kind::Plain) {
                 let is_summed = |axis: &Axis| summed.iter().any(|&at| old[at] == Some(axis.var));
@@ -104,13 +112,15 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
                     stored.sort_by_key(is_summed);
                 }
             }
-            let new = stored.iter().map(|axis| values[&axis.var].clone()).collect();
-            let shape = stored.iter().map(|axis| axis.extent.clone()).collect();
-            let buffer = &mut network.program.tables.buffers[output];
-            *buffer = Buffer::new(std::mem::take(&mut buffer.name), buffer.dtype, shape);
+            for &moved in [&output].into_iter().chain(updated) {
+                let new = stored.iter().map(|axis| values[&axis.var].clone()).collect();
+                let shape = stored.iter().map(|axis| axis.extent.clone()).collect();
+                let buffer = &mut network.program.tables.buffers[moved];
+                *buffer = Buffer::new(std::mem::take(&mut buffer.name), buffer.dtype, shape);
+                moves.insert(moved, Move { old: old.clone(), new });
+            }
             let (_, reduce, value) = node.store();
             node.set_store(stored.iter().map(|axis| axis.var.into()).collect(), reduce, value);
-            moves.insert(output, Move { old, new });
         }
         arranged.append(&mut copies.nodes);
         arranged.extend(spread::spread(network, &mut node));
@@ -120,9 +130,36 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
     arranged
 }
 
+/// The buffers whose layout is not free: those that are pinned, and those that one is made from element by element.
+fn settled_layouts(network: &Network, nodes: &[Node]) -> FxHashSet<BufferId> {
+    let mut settled = network.pinned.clone();
+    for node in nodes.iter().rev().filter(|node| !node.is_opaque() && node.over.is_empty()) {
+        if settled.contains(&node.outputs[0]) {
+            settled.extend(node.loads(network.tables()).iter().filter(|it| it.1 == *node.store().0).map(|it| it.0));
+        }
+    }
+    settled
+}
+
+/// The result of each update that may be laid out in any way, by the base whose memory it takes over.
+fn free_updates(network: &Network, nodes: &[Node]) -> FxHashMap<BufferId, BufferId> {
+    let free =
+        nodes.iter().filter(|node| node.is_opaque() && !node.outputs.iter().any(|it| network.pinned.contains(it)));
+    free.filter_map(|node| if let Kind::Opaque { base } = node.kind { Some((base?, node.outputs[0])) } else { None })
+        .collect()
+}
+
 /// Sorts the axes that an access uses by its strides. The others keep their places.
 pub(super) fn follow(tables: &Tables, axes: &mut [Axis], buffer: BufferId, indices: &[Int]) {
-    let distance = |axis: &Axis| Stride::of(tables, buffer, indices, axis.var).distance().filter(|&step| step != 0);
+    // A gather is taken to move by about one element of the axis that it indexes.
+    let near = |var: Var| -> Vec<Int> {
+        indices
+            .iter()
+            .map(|it| if it.reads_data() && tables.index_uses(it, var) { var.into() } else { it.clone() })
+            .collect()
+    };
+    let distance =
+        |axis: &Axis| Stride::of(tables, buffer, &near(axis.var), axis.var).distance().filter(|&step| step != 0);
     let (places, mut used): (Vec<_>, Vec<_>) =
         axes.iter().enumerate().filter_map(|(place, axis)| Some((place, (distance(axis)?, axis.clone())))).unzip();
     used.sort_by_key(|(distance, _)| std::cmp::Reverse(*distance));

@@ -16,6 +16,7 @@ mod network;
 mod pairs;
 mod product;
 mod reindex;
+mod scales;
 mod share;
 mod spread;
 mod strips;
@@ -98,14 +99,21 @@ fn rewrite_products(
     nests: Vec<(usize, Nest)>,
     convolutions: Convolutions,
 ) -> Vec<(usize, Nest)> {
-    let (mut rewritten, mut pairs) = (Vec::with_capacity(nests.len()), pairs::Packer::default());
+    let mut rewritten = Vec::with_capacity(nests.len());
+    let (mut pairs, mut scales) = (pairs::Packer::default(), scales::Factoring::default());
     for (run, mut nest) in nests {
         match Product::of_nest(network.tables(), &nest) {
             Some(product) if product.dtype == DType::I32 => {
-                pairs.rewrite(network, &product, (run, &mut nest), &mut rewritten)
+                pairs.rewrite(network, &product, (run, &mut nest), &mut rewritten);
             }
-            Some(product) if convolutions == Convolutions::Winograd && run != INIT => {
-                winograd::rewrite(network, &product, (run, &mut nest), &mut rewritten);
+            Some(product) if run != INIT => {
+                let count = rewritten.len();
+                if convolutions == Convolutions::Winograd {
+                    winograd::rewrite(network, &product, (run, &mut nest), &mut rewritten);
+                }
+                if rewritten.len() == count && product.dtype == DType::F32 {
+                    scales.rewrite(network, &product, &mut pairs, (run, &mut nest), &mut rewritten);
+                }
             }
             _ => {}
         }

@@ -42,15 +42,16 @@ pub(super) struct Packer {
 
 impl Packer {
     /// Takes the sum of `nest` over pairs if it can be, and adds the nests that pack them to those `before` it.
+    /// Tells whether it did.
     pub fn rewrite(
         &mut self,
         network: &mut Network,
         product: &Product,
         (run, nest): (usize, &mut Nest),
         before: &mut Vec<(usize, Nest)>,
-    ) {
+    ) -> bool {
         self.survey(network, before);
-        let Definition::Reduce { over, value, .. } = &mut nest.definition else { return };
+        let Definition::Reduce { over, value, .. } = &mut nest.definition else { return false };
         // Packing is worth its pass over an operand if that is done once, or if each element is used several times.
         let suits = |operand: &Operand| {
             let range = self.range(network.tables(), operand.buffer).zip(whole_range(DType::I16));
@@ -63,7 +64,7 @@ impl Packer {
             (network.likely(&axis.extent) > 1).then_some((axis, [a?, b?]))
         });
         let best = choices.max_by_key(|(axis, _)| network.likely(&axis.extent));
-        let Some((axis, positions)) = best.filter(|_| product.operands.iter().all(suits)) else { return };
+        let Some((axis, positions)) = best.filter(|_| product.operands.iter().all(suits)) else { return false };
         let pair = network.axis(axis.var, axis.extent.ceil_div(2));
         let [a, b] = [0, 1].map(|side| {
             let (Operand { buffer, indices, .. }, position) = (&product.operands[side], positions[side]);
@@ -78,6 +79,17 @@ impl Packer {
             network.program.tables.load(packed, indices)
         });
         (*axis, *value) = (pair, network.program.tables.intern(Expr::Binary(BinaryOp::DotPairs, a, b)));
+        true
+    }
+
+    /// The greatest magnitude that a term of `product` can have, if that is known.
+    pub fn greatest_term(&mut self, network: &Network, product: &Product, before: &[(usize, Nest)]) -> Option<i64> {
+        self.survey(network, before);
+        let magnitude = |operand: &Operand| {
+            let (least, greatest) = self.range(network.tables(), operand.buffer).filter(|_| operand.is_plain)?;
+            Some(greatest.max(-least))
+        };
+        magnitude(&product.operands[0])?.checked_mul(magnitude(&product.operands[1])?)
     }
 
     /// Finds the ranges of the constants, and of what `nests` compute.

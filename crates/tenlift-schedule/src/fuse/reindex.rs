@@ -8,7 +8,8 @@
 use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, Operation};
 use tenlift_core::{Int, IntParts, Var};
-use tenlift_loops::{Axis, BufferId};
+use tenlift_loops::indices::accesses;
+use tenlift_loops::{Axis, BufferId, Indices};
 
 use super::network::{Network, Node};
 
@@ -56,6 +57,27 @@ pub(super) fn adopt_axis(
         }
     }
     false
+}
+
+/// Makes one axis of the last two of `node` for as long as each access runs straight on from the end of the last.
+/// The rows of an image can then fill whole tiles together.
+pub(super) fn merge_last_axes(network: &mut Network, node: &mut Node, values: &mut FxHashMap<Var, Int>) {
+    while let [_, .., high, low] = &node.axes.clone()[..] {
+        let tables = network.tables();
+        let runs_on = |(buffer, indices, _): (BufferId, &Indices, _)| {
+            let stride =
+                |axis: &Axis| Some(network.ranges.simplify(&tables[buffer].offset(indices)).linear_in(axis.var)?.0);
+            stride(low).is_some_and(|step| (step.is(0) || step.is(1)) && stride(high) == Some(step * &low.extent))
+        };
+        if low.extent.is(0) || !accesses(tables, &node.body).all(runs_on) {
+            return;
+        }
+        let merged = network.axis(high.var, &high.extent * &low.extent);
+        values.insert(merged.var, &values[&high.var] * &low.extent + &values[&low.var]);
+        let position = Int::from(merged.var);
+        network.substitute(node, &[(high.var, &position / &low.extent), (low.var, &position % &low.extent)]);
+        node.axes.splice(node.axes.len() - 2.., [merged]);
+    }
 }
 
 /// The axes of which `index` is the row-major position, innermost first, if they are several and span `size`.
