@@ -30,6 +30,7 @@ class KernelProfile:
     seconds: float
     operations: int
     bytes: int
+    tasks: int
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Profile:
     stages: dict[str, float]
     kernels: list[KernelProfile]
     scratch_bytes: int
+    #: For 2, 4 and so on up to 128 threads, the most that the kernels' tasks let them gain over one.
+    speedup_bounds: dict[int, float]
 
 
 def load(
@@ -97,5 +100,7 @@ def port(name: str, dtype: str | None, shape: list[tuple[int | None, str]] | Non
     return Port(name, None if dtype is None else _dtypes.from_name(dtype), sizes)
 
 
-def profile(stages: list[tuple[str, float]], kernels: list[Any], scratch_bytes: int) -> Profile:
-    return Profile(dict(stages), [KernelProfile(*kernel) for kernel in kernels], scratch_bytes)
+def profile(
+    stages: list[tuple[str, float]], kernels: list[Any], scratch_bytes: int, bounds: list[tuple[int, float]]
+) -> Profile:
+    return Profile(dict(stages), [KernelProfile(*kernel) for kernel in kernels], scratch_bytes, dict(bounds))

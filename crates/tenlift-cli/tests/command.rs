@@ -222,7 +222,12 @@ fn the_environment_fills_in_what_flags_leave_out() {
     assert!(bench("", "TENLIFT_WINOGRAD", "no").unwrap_err().contains("must be true or false"));
     let report = bench(" --profile --dim N=100", "TENLIFT_DUMP", "dumps").unwrap();
     assert_eq!((&report["inputs"][0], &report["kernels"][0]["launches"]), (&"x: f32[100, 3]".into(), &1.into()));
-    assert_eq!(folder.list("dumps").len(), 1);
+    assert_eq!((&report["kernels"][0]["tasks"], &report["speedup_bounds"]["16"]), (&1.into(), &1.0.into()));
+    // The two kernels that find the machine's limits are compiled too.
+    assert_eq!(folder.list("dumps").len(), 3);
+    let report = bench(" --profile --dim N=1000000", "TENLIFT_NUM_THREADS", "2").unwrap();
+    let (tasks, bound) = (report["kernels"][0]["tasks"].as_f64().unwrap(), &report["speedup_bounds"]["16"]);
+    assert!(tasks > 16.0 && (bound.as_f64().unwrap() - tasks / (tasks / 16.0).ceil()).abs() < 0.01, "{report}");
 }
 
 #[test]

@@ -260,12 +260,13 @@ impl Program {
         let views = views(&inputs);
         let profile = gil::release(py, || self.program.profile(&views, duration)).or_raise()?;
         let stages: Vec<_> = profile.stages.iter().map(|(name, time)| (*name, time.as_secs_f64())).collect();
+        let bounds: Vec<_> = (1..8).map(|doublings| (1 << doublings, profile.speedup_bound(1 << doublings))).collect();
         let kernels = profile
             .kernels
             .into_iter()
-            .map(|it| (it.name, it.ops, it.launches, it.time.as_secs_f64(), it.operations, it.bytes));
+            .map(|it| (it.name, it.ops, it.launches, it.time.as_secs_f64(), it.operations, it.bytes, it.tasks));
         py.import("tenlift._programs")?
-            .call_method1("profile", (stages, kernels.collect::<Vec<_>>(), profile.scratch_bytes))
+            .call_method1("profile", (stages, kernels.collect::<Vec<_>>(), profile.scratch_bytes, bounds))
     }
 
     /// Saves the graph and its constants as `.tl` or `.onnx`, by the extension of `path`.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use tenlift_core::{Int, Result, View};
 use tenlift_loops::Step;
 use tenlift_runtime::{Context, Sizes};
+use tenlift_schedule::{Phase, phases};
 
 use crate::Program;
 
@@ -18,6 +19,19 @@ pub struct Profile {
     pub kernels: Vec<KernelProfile>,
     /// The bytes of scratch memory that a call needs.
     pub scratch_bytes: usize,
+    /// The threads that the times were taken on.
+    threads: usize,
+}
+
+impl Profile {
+    /// How many times faster than one thread so many could run the kernels, if only their tasks held them back.
+    pub fn speedup_bound(&self, threads: usize) -> f64 {
+        let time_on = |threads| -> f64 {
+            let alone = |kernel: &KernelProfile| kernel.time.as_secs_f64() * kernel.speedup_bound(self.threads);
+            self.kernels.iter().map(|kernel| alone(kernel) / kernel.speedup_bound(threads)).sum()
+        };
+        if time_on(1) > 0.0 { time_on(1) / time_on(threads) } else { 1.0 }
+    }
 }
 
 /// What all the launches of one kernel cost in one call.
@@ -36,6 +50,20 @@ pub struct KernelProfile {
     pub operations: u64,
     /// The size of their operands and results, each counted whole and once a launch.
     pub bytes: u64,
+    /// The pieces in which threads can share the costliest loop of a launch.
+    pub tasks: u64,
+    phases: Vec<Phase>,
+}
+
+impl KernelProfile {
+    /// As [`Profile::speedup_bound`], for this kernel. The tasks of a loop are taken to be equal.
+    pub fn speedup_bound(&self, threads: usize) -> f64 {
+        let time_on = |threads: usize| -> f64 {
+            let rounds = |phase: &Phase| phase.tasks.div_ceil(threads.max(1) as u64) as f64;
+            self.phases.iter().map(|phase| phase.cost * rounds(phase) / phase.tasks as f64).sum()
+        };
+        if time_on(1) > 0.0 { time_on(1) / time_on(threads) } else { 1.0 }
+    }
 }
 
 impl Program {
@@ -65,6 +93,7 @@ impl Program {
             let bytes = launch.buffers.iter().map(|&id| value(&tenlift_schedule::buffer_bytes(&module.buffers[id])));
             let mut ops: Vec<String> = launch.origins.iter().map(|&origin| module.origins[origin].op.clone()).collect();
             ops.dedup();
+            let phases = phases(&info.kernel, &self.shared.settings.target, &|size| value(size) as i64);
             kernels.extend((cost.launches > 0).then(|| KernelProfile {
                 name: info.kernel.name.clone(),
                 ops,
@@ -72,9 +101,16 @@ impl Program {
                 time: cost.time,
                 operations: value(&info.operations).saturating_mul(cost.launches),
                 bytes: bytes.sum::<u64>().saturating_mul(cost.launches),
+                tasks: phases.iter().max_by(|a, b| a.cost.total_cmp(&b.cost)).map_or(1, |phase| phase.tasks),
+                phases,
             }));
         }
         kernels.sort_by_key(|kernel| std::cmp::Reverse(kernel.time));
-        Ok(Profile { stages: specialization.times.clone(), kernels, scratch_bytes: runner.scratch_bytes() })
+        Ok(Profile {
+            stages: specialization.times.clone(),
+            kernels,
+            scratch_bytes: runner.scratch_bytes(),
+            threads: self.threads(),
+        })
     }
 }

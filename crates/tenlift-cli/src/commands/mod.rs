@@ -1,6 +1,7 @@
 //! What each command does.
 
 mod bench;
+mod limits;
 mod ops;
 mod run;
 
@@ -56,13 +57,19 @@ fn load(source: &Source, symbolic: bool) -> Result<Model> {
 }
 
 /// The job's program. Nothing is compiled yet.
-fn program(job: &Job, mut options: Options) -> Result<Program> {
+/// `options`, with the threads and the instructions that `job` asks for.
+fn machine(job: &Job, mut options: Options) -> Options {
     if let Some(threads) = job.threads {
         options = options.threads(threads);
     }
     if let Some(isa) = job.isa {
         options = options.isa(isa);
     }
+    options
+}
+
+fn program(job: &Job, options: Options) -> Result<Program> {
+    let mut options = machine(job, options);
     if job.no_winograd {
         options = options.winograd(false);
     }
