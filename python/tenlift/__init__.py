@@ -10,6 +10,7 @@ from ._array_api import arange as arange
 from ._array_api import asarray as asarray
 from ._array_api import einsum as einsum
 from ._array_api import full_like as full_like
+from ._array_api import nonzero as nonzero
 from ._array_api import ones as ones
 from ._array_api import ones_like as ones_like
 from ._array_api import split as split
@@ -32,6 +33,16 @@ from ._programs import KernelProfile as KernelProfile
 from ._programs import Port as Port
 from ._programs import Profile as Profile
 from ._programs import load as load
+from ._session import ExecutionMode as ExecutionMode
+from ._session import GraphOptimizationLevel as GraphOptimizationLevel
+from ._session import InferenceSession as InferenceSession
+from ._session import ModelMetadata as ModelMetadata
+from ._session import NodeArg as NodeArg
+from ._session import SessionOptions as SessionOptions
+from ._session import disable_telemetry_events as disable_telemetry_events
+from ._session import get_available_providers as get_available_providers
+from ._session import get_device as get_device
+from ._session import set_default_logger_severity as set_default_logger_severity
 from ._size import Size as Size
 from ._tracer import Tracer as Tracer
 from ._tracing import Trace as Trace

@@ -17,7 +17,19 @@ from ._size import Size
 from ._tracer import Tracer
 from ._tracing import Trace, current, is_number, is_traced, staged
 
-__all__ = ["arange", "asarray", "einsum", "full_like", "ones", "ones_like", "split", "transpose", "zeros", "zeros_like"]
+__all__ = [
+    "arange",
+    "asarray",
+    "einsum",
+    "full_like",
+    "nonzero",
+    "ones",
+    "ones_like",
+    "split",
+    "transpose",
+    "zeros",
+    "zeros_like",
+]
 
 
 def type_of(x: Any) -> tuple[str, Any]:
@@ -120,6 +132,11 @@ def _letters(labels: Any) -> str:
     if not all(label is ... or label in range(len(letters)) for label in labels):
         raise Error(f"einsum: each of the labels {labels} must be an ellipsis, or from 0 to {len(letters) - 1}")
     return "".join("..." if label is ... else letters[label] for label in labels)
+
+
+def nonzero(x: Any, *, size: Any = None) -> tuple[Any, ...]:
+    """For each axis, the coordinates of the elements that are not zero. `size` fixes their number, and fills with 0."""
+    return results("nonzero", x, size)
 
 
 def split(x: Any, indices_or_sections: Any = None, axis: int = 0, *, sizes: Any = None) -> list[Any]:

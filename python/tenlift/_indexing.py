@@ -1,4 +1,4 @@
-"""NumPy's indexing, in terms of ops: slices and new axes first, and then one gather for all the index arrays."""
+"""NumPy's indexing, in terms of ops: slices and new axes first, and then one gather for all index arrays and masks."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._errors import Error, TracingError
-from ._registry import apply
-from ._size import Size
+from . import _native
+from ._errors import Error
+from ._registry import apply, results
+from ._size import Size, to_native
+from ._tracing import is_traced
 
 if TYPE_CHECKING:
     from ._tracer import Tracer
@@ -24,7 +26,7 @@ def _picks(item: Any) -> bool:
 
 def index(x: Tracer, key: Any) -> Tracer:
     """`x[key]`."""
-    items = list(key) if isinstance(key, tuple) else [key]
+    x, items = _without_masks(x, list(key) if isinstance(key, tuple) else [key])
     picking = [position for position, item in enumerate(items) if _picks(item)]
     has_arrays = not all(_is_whole_number(items[position]) for position in picking)
     ellipses = [position for position, item in enumerate(items) if item is ...]
@@ -51,10 +53,48 @@ def index(x: Tracer, key: Any) -> Tracer:
     return _gather(x, arrays, picking[-1] - picking[0] < len(picking)) if arrays else x
 
 
+def _as_mask(x: Tracer, item: Any) -> Any:
+    """`item` as a traced value or a NumPy array, if it holds `bool`s."""
+    if not _picks(item) or _is_whole_number(item):
+        return None
+    if is_traced(item):
+        return array if (array := _index_array(x, item))._dtype == "bool" else None
+    is_list = isinstance(item, list | tuple)
+    leaves = _native.flatten(item, bools=True)[1] if is_list else [item]
+    is_mask = leaves and all(
+        type(it) is bool or (hasattr(it, "dtype") and _native.describe(it)[0] == "bool") for it in leaves
+    )
+    return np.asarray(item) if is_mask else None
+
+
+def _without_masks(x: Tracer, given: list[Any]) -> tuple[Tracer, list[Any]]:
+    """The same index, with the coordinates that each mask picks in its place. One with no axes gives `x` a new one."""
+    masks = [_as_mask(x, item) for item in given]
+    widths = [
+        int(it is not None and it is not ...) if mask is None else mask.ndim
+        for it, mask in zip(given, masks, strict=True)
+    ]
+    items, axis, skipped = [], 0, x.ndim - sum(widths)
+    for item, mask, width in zip(given, masks, widths, strict=True):
+        if mask is None or skipped < 0:
+            items += [item] * max(width, 1)
+            axis += skipped if item is ... else width
+            continue
+        if not width:
+            x, mask = apply("expand_dims", x, axis), mask[None]
+        x._trace._note_source()
+        for own, size in zip(mask.shape, x.shape[axis:], strict=False):
+            try:
+                x._trace._builder.require(to_native(own), to_native(size), True)
+            except Error as cause:
+                raise Error(f"a mask of shape {mask.shape} does not fit {x} at axis {axis}") from cause
+        items += np.nonzero(mask) if isinstance(mask, np.ndarray) else results("nonzero", mask)
+        axis += mask.ndim
+    return x, items
+
+
 def _index_array(x: Tracer, item: Any) -> Tracer:
     array = x._trace._wrap(x._trace._tensor(np.zeros(0, np.int64) if isinstance(item, list) and not item else item))
-    if array._dtype == "bool":
-        raise TracingError("indexing by a mask gives a shape that depends on the data: use tl.where")
     if "f" in array._dtype:
         raise Error(f"an index must be an integer, not {array}")
     return array

@@ -139,9 +139,9 @@ class Tape:
         return _stand_in(Step(self, value, frozenset([position]), f"n{leaf}", bound, lowered=lowered))
 
     def size(self, size: Any, bound: float = _LARGEST_AXIS) -> Any:
-        """A stand-in for one of the extension's sizes, unless it is a constant."""
-        if type(size) is not _native.Int:
-            return size
+        """A stand-in for one of the extension's sizes, unless it is a constant, or depends on data."""
+        if type(size) is not _native.Int or size.is_computed:
+            return from_native(size)
         if size not in self._sizes:
             formula = self._builder.formula(size)
             variables = frozenset(map(int, re.findall(r"\bs(\d+)", formula)))

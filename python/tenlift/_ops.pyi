@@ -288,6 +288,10 @@ def overlap_add(x: Any, shape: int | Size | Sequence[int | Size], stride: int | 
     """The transpose of `sliding_windows`: adds the windows up into axes of sizes `shape`."""
 def sliding_windows(x: Any, window: int | Size | Sequence[int | Size], stride: int | Sequence[int] = (1,), dilation: int | Sequence[int] = (1,)) -> Any:
     """Replaces the last `len(window)` axes with the positions of a window, and then the positions within it."""
+def random_uniform(key: Any, shape: int | Size | Sequence[int | Size], dtype: Any = 'f32') -> Any:
+    """For each integer in `key`, floats of this `shape` from 0 up to 1. They come from `threefry` of their row-major positions, and are those of JAX."""
+def threefry(key: Any, counter: Any) -> Any:
+    """The `u64` that Threefry-2x32 with 20 rounds makes of two integers, which broadcast. Each of the three has its first word in its high half. A result serves as random bits, or as another key."""
 def all(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False) -> Any:
     """Whether every element over the given axes is nonzero."""
 def any(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False) -> Any:
@@ -348,6 +352,10 @@ def cumulative_sum(x: Any, axis: int = -1, exclusive: _Bool = False, reverse: _B
     """The running sum. `exclusive` leaves each element out of its own sum, and `reverse` starts from the end."""
 def linear_recurrence(a: Any, b: Any, axis: int = -1, reverse: _Bool = False) -> Any:
     """`y[i] = a[i] * y[i - 1] + b[i]` along an axis, from `y[0] = b[0]`. The operands have one shape."""
+def compress(condition: Any, x: Any, axis: int | None = None, size: int | Size | None = None) -> Any:
+    """The slices of `x` along `axis`, or the elements of the flattened tensor, at which the vector `condition` is true. Their number is computed, or with `size` they are cut or filled with the first to that."""
+def unique_all(x: Any, axis: int | None = None, size: int | Size | None = None) -> Any:
+    """The distinct elements, or slices along `axis`, in order; where each first occurs; which of them each of `x` is; and how often each occurs. NaNs are all distinct. Their number is computed, or with `size` they are cut or filled with the first to that."""
 def concat(tensors: Sequence[Any], axis: int = 0) -> Any:
     """Joins tensors along an axis."""
 def flip(x: Any, axis: int | Sequence[int] | None = None) -> Any:

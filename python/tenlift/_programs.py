@@ -54,6 +54,7 @@ def load(
     target: str | None = None,
     flush_subnormals: bool = False,
     winograd: bool | None = None,
+    seed: int | None = None,
     schedules: Mapping[str, str] | None = None,
     host_functions: Mapping[str, Callable[..., Any]] | None = None,
     external_data: Mapping[str, bytes] | None = None,
@@ -62,6 +63,7 @@ def load(
 
     One compilation serves every value of the symbolic sizes. `sizes` fixes some, and `hints` gives likely values to
     tune for. `isa` is portable, avx2 or native. A program for another `target` can be dumped, but not run.
+    `seed` makes the model's random ops repeat their numbers from one load to the next.
     `schedules` gives kernels, by name, the steps to take in place of those that a dump shows for them.
     `host_functions` serve the graph's host calls: each takes NumPy arrays, and gives one or a tuple.
     `external_data` holds the contents of an ONNX model's weight files by name, which are then not read from disk.
@@ -84,6 +86,7 @@ def load(
         "target": target,
         "flush_subnormals": flush_subnormals,
         "winograd": winograd,
+        "seed": seed,
         "schedules": dict(schedules or {}),
         "host_functions": dict(host_functions or {}),
     }

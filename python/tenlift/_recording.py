@@ -66,6 +66,8 @@ class _LoggedBuilder:
             return [each if type(each) is int else self._written(each) for each in item]
         if kind in _HANDLES:
             return self._names.setdefault(id(item), (("value", next(self._counter)), item))[0]
+        if kind is _native.Int and item.is_computed:
+            return item.text_at(self._tape.symbols)
         return item if kind is str else present(self._tape.size(item))
 
     def _note(self, request: str, arguments: Any, result: Any) -> Any:

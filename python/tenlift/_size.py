@@ -45,7 +45,8 @@ def _power(base: Any, exponent: Any) -> Any:
 class Size:
     """A size that is bound at each call: `Size("N")`, or arithmetic on such. It is never negative.
 
-    A comparison gives a `bool` if it is the same for every value, and otherwise raises `TracingError`.
+    A comparison gives a `bool` if it is the same for every value, and otherwise raises `TracingError`. For a size
+    that depends on data, such as the length of `x[mask]`, it then gives a traced `bool`.
     """
 
     __slots__ = ("_int",)
@@ -95,6 +96,8 @@ class Size:
 
         ruled_out = {-1: holds(difference), 0: holds(difference - 1) or holds(-difference - 1), 1: holds(-difference)}
         answers = {compare(sign, 0) for sign, is_out in ruled_out.items() if not is_out}
+        if len(answers) > 1 and trace is not None and difference._int.is_computed:
+            return compare(_as_number(difference), 0)
         return answers.pop() if len(answers) == 1 else self._unknown(f"compare it with {other}")
 
     def __lt__(self, other: Any) -> Any:
@@ -116,7 +119,7 @@ class Size:
         return self._compare(other, operator.ne)
 
     def __bool__(self) -> bool:
-        return self != 0
+        return bool(self != 0)
 
     def __hash__(self) -> int:
         # A lookup would silently miss the entry for the value that the size turns out to have.

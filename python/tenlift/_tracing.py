@@ -91,6 +91,11 @@ class Trace:
         self._builder.input(name, ("i64", []), binds=name)
         return Size(name)
 
+    def size_from(self, integer: Any, name: str = "count") -> Any:
+        """A traced integer as a size, which the program computes. A call at which it is negative fails."""
+        self._note_source()
+        return self._size(self._builder.size_from(name, self._tensor(integer)))
+
     def require_equal(self, a: Size | int, b: Size | int) -> None:
         """Makes each call check that two sizes are equal."""
         self._builder.require(to_native(a), to_native(b), True)

@@ -9,9 +9,9 @@ import onnxruntime
 onnxruntime.set_default_logger_severity(4)
 
 
-def model(opset: int, text: str) -> bytes:
+def model(opset: int, text: str, ml: int = 3) -> bytes:
     """A file from a graph in the standard's text format. The types of its outputs are left open."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : {ml}]>'
     parsed = onnx.parser.parse_model(f"{header} main {text}")
     for output in parsed.graph.output:
         output.ClearField("type")

@@ -102,8 +102,6 @@ def test_mistakes_explain_themselves():
         tl.jit(lambda x: x if x.sum() > 0 else -x)(X)
     with pytest.raises(tl.TracingError, match="in place of NumPy's"):
         tl.jit(np.asarray)(X)
-    with pytest.raises(tl.TracingError, match="mask"):
-        tl.jit(lambda x: x[x > 0])(X)
     with pytest.raises(tl.Error, match=r"test_jit.py:\d+: matmul"):
         tl.jit(lambda x: x @ x)(X)
     with pytest.raises(tl.Error, match="out of range") as raised:

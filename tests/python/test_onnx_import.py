@@ -84,6 +84,12 @@ SYMBOLIC = {
             body = b (float[B] v, float[B] e) => (float[B] w, float[B] u) { w = Add(v, e) u = Mul(w, e) }>(a, x) }"""),
     "scan_with_two_names_for_a_size": (16, """(float[S] a, float[B,C] x) => (y) {
         y = Scan<num_scan_inputs=1, body = b (float[S] v, float[C] e) => (float[S] w) { w = Add(v, e) }>(a, x) }"""),
+    "repeats_are_an_input": (13, "(float[B,S] x, int64[2] n) => (y) { y = Tile(x, n) }"),
+    "resize_by_a_third": (13, IMAGE + "<float[4] s = {1,1,1.34,1}> { y = Resize(x, , s) }"),
+    "loop_with_two_names_for_a_size": (16, """(float[B,S] x, float[B,T] t) => (y)
+        <bool go = {1}, float limit = {99}> {
+        y = Loop<body = b (int64 i, bool c, float[B,S] v) => (bool d, float[B,S] w) {
+            a = Abs(t) w = Add(v, a) m = ReduceMax<keepdims=0>(w) d = Less(m, limit) }>(, go, x) }"""),
     "sequences": (17, """(float[B,4,S] x) => (y) <int64 at = {-1}> { s = SplitToSequence<axis=1, keepdims=0>(x)
         l = SequenceAt(s, at) e = SequenceErase(s) i = SequenceInsert(e, l, at)
         m = SequenceMap<body = b (float[B,S] v) => (float[B,S] w) { w = Relu(v) }>(i)
@@ -123,6 +129,17 @@ SYMBOLIC = {
     "vendor_n_bits": (17, """(float[B,S,40] x, uint8[5,3,8] w, float[15] s, uint8[10] z) => (y, v) {
         y = com.microsoft.MatMulNBits<K=40, N=5, bits=4, block_size=16>(x, w, s, z)
         v = com.microsoft.MatMulNBits<K=40, N=5, bits=4, block_size=16>(x, w, s) }"""),
+    "vendor_fused_layers": (17, """(float[B,4,S] x, float[4,4,3] w, float[4] b, float[S,B] m, float[S,B,4] t)
+        => (y, z, g, h) {
+        y = com.microsoft.FusedConv<activation="Clip", activation_params=[-0.5, 2.0], pads=[1,1]>(x, w, b, x)
+        z = com.microsoft.FusedConv<activation="HardSigmoid", activation_params=[0.3, 0.4], strides=[2]>(x, w)
+        g = com.microsoft.FusedGemm<activation="LeakyRelu", activation_alpha=0.2, transA=1, alpha=0.5>(m, m)
+        h = com.microsoft.FusedMatMul<transBatchA=1>(t, x) }"""),
+    "vendor_four_bit_floats": (17, """(float[B,S,24] x, uint8[60] w, float[8] s) => (y, z) {
+        y = com.microsoft.MatMulBnb4<K=24, N=5, block_size=16, quant_type=0>(x, w, s)
+        z = com.microsoft.MatMulBnb4<K=24, N=5, block_size=16, quant_type=1>(x, w, s) }"""),
+    "vendor_attention_with_a_cache": (17, """(float[B,S,4] x, float[4,12] w, float[12] b, float[2,B,2,T,2] p)
+        => (y, c) { y, c = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, , p) }"""),
     "vendor_q_linear": (17, """(uint8[B,3,S,4] a, uint8[B,3,S,4] b) => (p, m, g, l, c, v, w)
         <float s = {0.03125}, float t = {0.0713}, uint8 y = {120}, uint8 z = {99}> {
         p = com.microsoft.QLinearAdd(a, s, y, b, s, z, t, y) m = com.microsoft.QLinearMul(a, s, y, b, s, z, t, y)
@@ -134,12 +151,11 @@ SYMBOLIC = {
 
 SPECIALISED = {
     "squeeze_all": (13, "(float[B,1,S] x) => (y) { y = Squeeze(x) }"),
-    "repeats_are_an_input": (13, "(float[B,S] x, int64[2] n) => (y) { y = Tile(x, n) }"),
-    "resize_by_a_third": (13, IMAGE + "<float[4] s = {1,1,1.34,1}> { y = Resize(x, , s) }"),
-    "loop_with_two_names_for_a_size": (16, """(float[B,S] x, float[B,T] t) => (y)
-        <bool go = {1}, float limit = {99}> {
-        y = Loop<body = b (int64 i, bool c, float[B,S] v) => (bool d, float[B,S] w) {
-            a = Abs(t) w = Add(v, a) m = ReduceMax<keepdims=0>(w) d = Less(m, limit) }>(, go, x) }"""),
+    "loop_that_carries_a_sequence": (16, """(float[B,S] x) => (y) <bool go = {1}, int64 one = {1}> {
+        s = Shape(x) n = Gather(s, one) none = SequenceEmpty()
+        all = Loop<body = b (int64 i, bool c, seq(float[B]) v) => (bool d, seq(float[B]) w) {
+            d = Identity(c) e = Gather<axis=1>(x, i) w = SequenceInsert(v, e) }>(n, go, none)
+        y = ConcatFromSequence<axis=0>(all) }"""),
     "if_changes_the_rank": (16, """(float[B,S] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}> {
         s = Shape(x) n = Gather(s, zero) c = Equal(n, one)
         y = If<then_branch = a () => (p) { p = Squeeze(x, zero) }, else_branch = b () => (q) { q = Neg(x) }>(c) }"""),
@@ -160,11 +176,11 @@ def test_a_specialisation_is_compiled_once(name: str) -> None:
 
 
 def test_a_pickle_that_would_lack_its_external_data_is_refused(tmp_path):
-    text = "(float[N, 4] x, int64[2] shape) => (float y) { a = Add(x, w) y = Reshape(a, shape) }"
+    text = "(float[N, 4] x, int64[1] axes) => (float y) { a = Add(x, w) y = Unsqueeze(a, axes) }"
     parsed = onnx.load_from_string(model(18, text))
     parsed.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "w"))
-    inputs = np.ones((2, 4), np.float32), np.array([4, 2])
-    assert pickle.loads(pickle.dumps(tl.load(parsed.SerializeToString())))(*inputs)[0].shape == (4, 2)
+    inputs = np.ones((2, 4), np.float32), np.array([1])
+    assert pickle.loads(pickle.dumps(tl.load(parsed.SerializeToString())))(*inputs)[0].shape == (2, 1, 4)
     onnx.save(parsed, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
     with pytest.raises(tl.Error, match="external data"):
         pickle.dumps(tl.load(tmp_path / "model.onnx"))

@@ -42,11 +42,8 @@ REFUSED = {
     "`centre` of the attribute `coordinate": (16, """(float[1,1,4,4] x, float[1,4] r, int64[1] i) => (y) {
         y = RoiAlign<sampling_ratio=1, coordinate_transformation_mode="centre">(x, r, i) }"""),
     "output `y`": (9, "(float[3,2] x, float[2] p) => (y) { z, a, b, y, c = BatchNormalization(x, p, p, p, p) }"),
-    "`sliding_window_cache`": (21, grouped(", sliding_window_cache=1, local_window_size=4")),
-    "`PER_TENSOR` of the attribute `v_quant_type`": (21, grouped(', v_quant_type="PER_TENSOR"')),
-    "input 11, `cos`": (21, grouped(more=", , , , , cos")),
-    "`rotary_embedding_dim`": (21, """(float[1,2,8] x, int64[1] p, float[4,4] c) => (y) {
-        y = com.microsoft.RotaryEmbedding<num_heads=1, rotary_embedding_dim=4>(x, p, c, c) }"""),
+    "`PER_ROW` of the attribute `v_quant_type`": (21, grouped(', v_quant_type="PER_ROW"')),
+    "input 12, `cos`": (21, grouped(more=", , , , , , cos")),
     "`weight_prepacked`": (21, """(float[1,16] x, uint8[2,1,8] w, float[2] s) => (y) {
         y = com.microsoft.MatMulNBits<K=16, N=2, block_size=16, weight_prepacked=1>(x, w, s) }"""),
 }  # fmt: skip
@@ -108,6 +105,12 @@ CASES = {
     "later_positions": (21, grouped(", do_rotary=1", ", cos, sin, places"), CACHED),
     "padded_first_prompt": (21, grouped(", do_rotary=1", ", cos, sin, places", batch=2, queries=3, new=3),
         {"last": [0, 2], "total": 3, "places": [[4, 0, 9], [1, 1, 1]]}),
+    "smooth_softmax": (21, grouped(", smooth_softmax=1"), CACHED),
+    "sink": (21, grouped(more=", , , , , sink").replace("bias)", "bias, float[2] sink)"), CACHED),
+    "samples_by_size": (16, """(float[2,3,9,8] x, float[3,4] r, int64[3] i) => (y, z) {
+        y = RoiAlign<output_height=2, output_width=3>(x, r, i)
+        z = RoiAlign<mode="max", spatial_scale=0.7>(x, r, i) }""",
+        {"r": [[0, 1, 7.5, 8], [2, 2, 3, 2.5], [-3, 4, 12, 6]], "i": [1, 0, 1]}),
     "rubbish_in_the_cache": (21, grouped(), {**CACHED, "pv": np.where(np.arange(9)[:, None] < 4, normal(1, 1, 9, 16),
         np.nan)}),
 }  # fmt: skip
@@ -153,13 +156,19 @@ def test_a_computed_size_of_zero_is_copied() -> None:
         compare(file, x=normal(n, 6), t=normal(m))
 
 
-def test_an_empty_tensor_never_gets_the_wrong_shape() -> None:
+def test_an_empty_tensor_gets_the_shape_that_the_standard_says() -> None:
     text = """(float[N,M] x) => (y) <int64[1] rest = {-1}> {
         m = Shape<start=1>(x) s = Concat<axis=0>(m, rest) y = Reshape(x, s) }"""
     program = tl.load(model(21, text))
-    assert program(normal(3, 2))[0].shape == (2, 3)
-    with pytest.raises(tl.Error, match="a size of 0 is not copied from axis 0"):
-        program(normal(3, 0))
+    assert [program(normal(*shape))[0].shape for shape in [(3, 2), (3, 0), (4, 5)]] == [(2, 3), (3, 0), (5, 4)]
+    assert program.specializations == 2
+
+
+def test_a_size_that_comes_to_minus_one_is_inferred() -> None:
+    file = model(21, """(float[N] x, float[M] t) => (y) <int64[1] two = {2}> {
+        m = Shape(t) a = Sub(m, two) s = Concat<axis=0>(a, two) y = Reshape(x, s) }""")  # fmt: skip
+    for m in (5, 1):
+        compare(file, x=normal(6), t=normal(m))
 
 
 def test_branches_whose_sizes_agree_only_at_some_calls() -> None:

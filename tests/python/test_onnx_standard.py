@@ -32,7 +32,7 @@ def in_scope(case: Any) -> bool:
     graph = case.model.graph
     return (
         all(port.type.tensor_type.elem_type in DTYPES for port in [*graph.input, *graph.output])
-        and all(node.domain in ("", "ai.onnx") for node in graph.node)
+        and all(node.domain in ("", "ai.onnx", "ai.onnx.ml") for node in graph.node)
         and not case.name.startswith(RANDOM)
     )
 
@@ -90,7 +90,7 @@ def test_defaults_may_be_spelt_out(cases: list[Any]) -> None:
     for case in lone_nodes(cases):
         (node,) = case.model.graph.node
         given = {attribute.name for attribute in node.attribute}
-        schema = onnx.defs.get_schema(node.op_type, case.model.opset_import[0].version)
+        schema = onnx.defs.get_schema(node.op_type, case.model.opset_import[0].version, node.domain)
         absent = [attribute.default_value for name, attribute in schema.attributes.items() if name not in given]
         if defaults := [default for default in absent if default.type]:
             node.attribute.extend(defaults)
@@ -108,4 +108,6 @@ def test_every_op_refuses_an_attribute_that_it_does_not_know(cases: list[Any]) -
 
 
 def test_every_op_of_the_standard_is_imported_or_listed_as_refused() -> None:
-    assert {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} <= IMPORTED | REFUSED
+    assert {
+        schema.name for schema in onnx.defs.get_all_schemas() if schema.domain in ("", "ai.onnx.ml")
+    } <= IMPORTED | REFUSED

@@ -304,13 +304,13 @@ fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
 }
 
 #[test]
-fn onnx_inputs_that_decide_shapes_specialise() {
+fn onnx_inputs_that_decide_axes_specialise() {
     let port = |number, name: &[u8], dtype: u8, size: u8| {
         let shape = field(2, &[&field(1, &[&[8, size]])]);
         field(number, &[&field(1, &[name]), &field(2, &[&field(1, &[&[8, dtype], &shape])])])
     };
-    let reshape = field(1, &[&field(1, &[b"x"]), &field(1, &[b"to"]), &field(2, &[b"y"]), &field(4, &[b"Reshape"])]);
-    let graph = field(7, &[&reshape, &port(11, b"x", 1, 6), &port(11, b"to", 7, 2), &field(12, &[&field(1, &[b"y"])])]);
+    let node = field(1, &[&field(1, &[b"x"]), &field(1, &[b"to"]), &field(2, &[b"y"]), &field(4, &[b"Unsqueeze"])]);
+    let graph = field(7, &[&node, &port(11, b"x", 1, 6), &port(11, b"to", 7, 2), &field(12, &[&field(1, &[b"y"])])]);
     let model = Model::from_bytes([&[8, 8], &graph[..], &field(8, &[&[16, 17]])].concat()).unwrap();
     assert_eq!(model.graph().unwrap_err().message(), "the graph depends on the values of input `to`");
 
@@ -319,7 +319,7 @@ fn onnx_inputs_that_decide_shapes_specialise() {
     let call =
         |to: [i64; 2]| program.call(&[x.view(), View::new(&[2], &to)?]).map(|outputs| outputs[0].shape().to_vec());
     for _ in 0..2 {
-        assert_eq!((call([2, 3]), call([-1, 1])), (Ok(vec![2, 3]), Ok(vec![6, 1])));
+        assert_eq!((call([0, 1]), call([-1, 0])), (Ok(vec![1, 1, 6]), Ok(vec![1, 6, 1])));
         assert!(call([4, 4]).is_err());
     }
     assert_eq!(program.specializations(), 2);

@@ -42,7 +42,7 @@ fn random_steps(
 fn stack(plan: &Plan, a: i64, b: i64) -> (u64, Vec<(u64, u64)>) {
     let value = |symbol: &tenlift_core::Symbol| Some(if symbol.name() == "A" { a } else { b });
     let mut spans = Vec::new();
-    (plan.stack(|block| plan.blocks[block].bytes.evaluate_sizes(value).unwrap() as u64, &mut spans), spans)
+    (plan.stack(0, |block| plan.blocks[block].bytes.evaluate_sizes(value).unwrap() as u64, &mut spans), spans)
 }
 
 /// Marks each line of the arena with the buffer that wrote it, running each loop twice.
@@ -59,7 +59,7 @@ fn play(steps: &[Step<Launch>], lines_of: &dyn Fn(BufferId) -> std::ops::Range<u
                 play(body, lines_of, arena);
                 read(arena, *condition);
             }),
-            Step::Copy { .. } | Step::If { .. } => unreachable!("none is generated"),
+            Step::Copy { .. } | Step::If { .. } | Step::Bind(_) => unreachable!("none is generated"),
         }
     }
 }

@@ -215,6 +215,16 @@ enum TenliftStatus tenlift_model_with_size(const struct TenliftModel *model,
                                            size_t size,
                                            struct TenliftModel **out);
 
+// Makes a new model in which an ONNX input that has an initialiser is fed, after the other inputs.
+enum TenliftStatus tenlift_model_with_input(const struct TenliftModel *model,
+                                            const char *name,
+                                            struct TenliftModel **out);
+
+// Gives the text that an ONNX model's metadata has for `key`, or null if it has none. Free it with `tenlift_string_free`.
+enum TenliftStatus tenlift_model_metadata(const struct TenliftModel *model,
+                                          const char *key,
+                                          char **out);
+
 // Saves a model as .tl or .onnx, by the end of `path`.
 enum TenliftStatus tenlift_model_save(const struct TenliftModel *model, const char *path);
 
@@ -244,6 +254,9 @@ enum TenliftStatus tenlift_options_set_isa(struct TenliftOptions *options, const
 // Sets whether subnormal numbers are treated as zero. The caller's floating-point mode is restored after each call.
 enum TenliftStatus tenlift_options_set_flush_subnormals(struct TenliftOptions *options, bool flush);
 
+// Sets the seed of an ONNX model's random ops. Without one, each program draws other numbers.
+enum TenliftStatus tenlift_options_set_seed(struct TenliftOptions *options, uint64_t seed);
+
 // Schedules the kernel of this name by `steps`, as a dump of the scheduled stage prints them, in place of the
 // automatic ones.
 enum TenliftStatus tenlift_options_set_schedule(struct TenliftOptions *options, const char *kernel, const char *steps);
@@ -271,7 +284,8 @@ enum TenliftStatus tenlift_compile(const struct TenliftModel *model,
                                    const struct TenliftOptions *options,
                                    struct TenliftProgram **out);
 
-// Runs a program on inputs of any strides and alignment. Free each output with `output->deleter(output)`.
+// Runs a program on inputs of any strides and alignment. Each output comes with its shape, which may depend on the data.
+// Free each output with `output->deleter(output)`.
 enum TenliftStatus tenlift_program_call(const struct TenliftProgram *program,
                                         const DLTensor *inputs,
                                         size_t input_count,

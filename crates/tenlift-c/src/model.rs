@@ -87,6 +87,36 @@ pub unsafe extern "C" fn tenlift_model_with_size(
     })
 }
 
+/// Makes a new model in which an ONNX input that has an initialiser is fed, after the other inputs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenlift_model_with_input(
+    model: *const TenliftModel,
+    name: *const c_char,
+    out: *mut *mut TenliftModel,
+) -> TenliftStatus {
+    // SAFETY: the crate's contract.
+    status(|| unsafe {
+        create(out, || shared(model, "model")?.model.with_inputs(&[text(name, "name")?]).map(TenliftModel::new))
+    })
+}
+
+/// Gives the text that an ONNX model's metadata has for `key`, or null if it has none. Free it with `tenlift_string_free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenlift_model_metadata(
+    model: *const TenliftModel,
+    key: *const c_char,
+    out: *mut *mut c_char,
+) -> TenliftStatus {
+    // SAFETY: the crate's contract.
+    status(|| unsafe {
+        let out = results(out, 1, std::ptr::null_mut(), "out")?;
+        if let Some(value) = shared(model, "model")?.model.metadata().get(text(key, "key")?) {
+            out[0] = CString::new(value.replace('\0', " ")).unwrap_or_default().into_raw();
+        }
+        Ok(())
+    })
+}
+
 /// Saves a model as .tl or .onnx, by the end of `path`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_model_save(model: *const TenliftModel, path: *const c_char) -> TenliftStatus {

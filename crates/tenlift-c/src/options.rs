@@ -115,6 +115,13 @@ pub unsafe extern "C" fn tenlift_options_set_flush_subnormals(
     unsafe { change(options, |options| Ok(options.flush_subnormals(flush))) }
 }
 
+/// Sets the seed of an ONNX model's random ops. Without one, each program draws other numbers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenlift_options_set_seed(options: *mut TenliftOptions, seed: u64) -> TenliftStatus {
+    // SAFETY: the crate's contract.
+    unsafe { change(options, |options| Ok(options.seed(seed))) }
+}
+
 /// Schedules the kernel of this name by `steps`, as a dump of the scheduled stage prints them, in place of the
 /// automatic ones.
 #[unsafe(no_mangle)]

@@ -32,7 +32,8 @@ pub unsafe extern "C" fn tenlift_compile(
     })
 }
 
-/// Runs a program on inputs of any strides and alignment. Free each output with `output->deleter(output)`.
+/// Runs a program on inputs of any strides and alignment. Each output comes with its shape, which may depend on the data.
+/// Free each output with `output->deleter(output)`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_program_call(
     program: *const TenliftProgram,

@@ -106,7 +106,7 @@ pub struct Job {
     /// Make up the inputs that are not given
     #[arg(long)]
     pub random_inputs: bool,
-    /// The seed of those inputs
+    /// The seed of those inputs, and of the random ops of an ONNX model
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
     /// Compile for any sizes, and use --dim only to shape random inputs

@@ -7,11 +7,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tenlift_core::{DType, Int, Scalar, Symbol, Tensor};
+use tenlift_core::{DType, Int, IntParts, Scalar, Symbol, Tensor};
 
 use crate::internal::*;
-use crate::{Arg, Call, OpId, Registry, Sizes};
+use crate::{Arg, Call, Check, OpId, Registry, Relation, Sizes};
 
 /// A tensor in a graph.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -114,6 +115,13 @@ pub struct ValueData {
     pub name: Option<Arc<str>>,
 }
 
+impl ValueData {
+    /// The sizes of its axes, or the size that it is.
+    pub fn sizes(&self) -> &[Int] {
+        if let Definition::Size(size) = &self.definition { std::slice::from_ref(size) } else { &self.ty.shape }
+    }
+}
+
 /// Which way a custom derivative runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mode {
@@ -123,16 +131,20 @@ pub enum Mode {
     Reverse,
 }
 
-/// What a node does. Decomposition leaves only the first four.
+/// What a node does. Decomposition leaves only the first five.
 #[derive(Clone, Debug)]
 pub enum Kind {
     /// An op of the registry. The node has one argument for each of its parameters.
     Op(OpId),
-    /// The first operand is a `bool` with no axes. The others are the inputs of both branches.
-    If { then: Arc<Graph>, otherwise: Arc<Graph> },
+    /// The first operand is a `bool` with no axes. The others are the inputs of both branches. Each `varying`
+    /// symbol is the size of an axis of a result, and takes the value that it has in the branch that ran.
+    If { then: Arc<Graph>, otherwise: Arc<Graph>, varying: Vec<Symbol> },
     /// Both graphs take all the operands. The body's outputs replace the leading ones, whose last values are the
-    /// results. The condition gives one `bool` with no axes.
-    While { condition: Arc<Graph>, body: Arc<Graph> },
+    /// results. The condition gives one `bool` with no axes. Each `varying` symbol is the size of an axis of a carried
+    /// value, and changes with it.
+    While { condition: Arc<Graph>, body: Arc<Graph>, varying: Vec<Symbol> },
+    /// Gives each symbol the value of an element of its one operand, which holds integers. It has no results.
+    Bind { symbols: Vec<Symbol> },
     /// Calls the function that the host registered under this name.
     Host { function: Arc<str> },
     /// `body`, mapped over the leading axis of the operands that are `batched`, and of every result. This is how
@@ -148,12 +160,22 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// The computed symbols that this node gives values. They can be used from here to the end of its graph.
+    pub fn binds(&self) -> &[Symbol] {
+        match self {
+            Kind::Bind { symbols } | Kind::If { varying: symbols, .. } | Kind::While { varying: symbols, .. } => {
+                symbols
+            }
+            _ => &[],
+        }
+    }
+
     /// The graphs that this node holds.
     pub fn subgraphs(&self) -> SmallVec<[&Arc<Graph>; 2]> {
         match self {
-            Kind::Op(_) | Kind::Host { .. } => SmallVec::new(),
-            Kind::If { then: first, otherwise: second }
-            | Kind::While { condition: first, body: second }
+            Kind::Op(_) | Kind::Bind { .. } | Kind::Host { .. } => SmallVec::new(),
+            Kind::If { then: first, otherwise: second, .. }
+            | Kind::While { condition: first, body: second, .. }
             | Kind::Custom { body: first, rule: second, .. } => [first, second].into(),
             Kind::Map { body, .. } | Kind::Adjoint { body } => [body].into_iter().collect(),
         }
@@ -162,9 +184,9 @@ impl Kind {
     /// The graphs that this node holds.
     pub fn subgraphs_mut(&mut self) -> SmallVec<[&mut Arc<Graph>; 2]> {
         match self {
-            Kind::Op(_) | Kind::Host { .. } => SmallVec::new(),
-            Kind::If { then: first, otherwise: second }
-            | Kind::While { condition: first, body: second }
+            Kind::Op(_) | Kind::Bind { .. } | Kind::Host { .. } => SmallVec::new(),
+            Kind::If { then: first, otherwise: second, .. }
+            | Kind::While { condition: first, body: second, .. }
             | Kind::Custom { body: first, rule: second, .. } => [first, second].into(),
             Kind::Map { body, .. } | Kind::Adjoint { body } => [body].into_iter().collect(),
         }
@@ -282,7 +304,7 @@ impl Graph {
         &self.values
     }
 
-    /// What is assumed of the symbols. That of the outermost graph speaks for its subgraphs too.
+    /// What is assumed of the symbols. That of the outermost graph holds in its subgraphs too.
     pub fn sizes(&self) -> &Sizes {
         &self.sizes
     }
@@ -312,6 +334,7 @@ impl Graph {
             Kind::Op(op) => &self.registry[op].name,
             Kind::If { .. } => "if",
             Kind::While { .. } => "while",
+            Kind::Bind { .. } => "size",
             Kind::Host { .. } => "host",
             Kind::Map { .. } => "map",
             Kind::Custom { mode: Mode::Forward, .. } => "custom_jvp",
@@ -328,6 +351,33 @@ impl Graph {
             stack.extend(graph.nodes.iter().flat_map(|node| node.kind.subgraphs()).map(|inner| &**inner).rev());
             Some(graph)
         })
+    }
+
+    /// The local checks that can be tested before each node, and last those that can be only after all.
+    pub fn checks_by_node(&self) -> Vec<Vec<&Check>> {
+        let ends = self.nodes.iter().zip(1..).flat_map(|(node, end)| node.kind.binds().iter().map(move |it| (it, end)));
+        let (known_from, mut checks): (FxHashMap<_, usize>, _) =
+            (ends.collect(), vec![Vec::new(); self.nodes.len() + 1]);
+        for check in &self.sizes.local_checks {
+            let symbols = [&check.left, &check.right].into_iter().flat_map(Int::symbols);
+            checks[symbols.filter_map(|symbol| known_from.get(&symbol).copied()).max().unwrap_or(0)].push(check);
+        }
+        checks
+    }
+
+    /// Whether sizes that the inputs give are broadcast together, here or in a subgraph, so that a call may need the
+    /// graph specialised.
+    pub fn broadcasts_inputs(&self) -> bool {
+        let mut checks = self.sizes.checks.iter().chain(self.walk().flat_map(|graph| &graph.sizes.local_checks));
+        checks.any(|check| check.relation == Relation::Broadcast && !check.is_computed())
+    }
+
+    /// The sizes that occur in the arguments and results of `node`, but not those inside its subgraphs.
+    pub fn sizes_in<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Int> {
+        let values = node.operands().into_iter().chain(node.results.iter().copied());
+        let attributes = node.args.iter().flat_map(Arg::items);
+        let attributes = attributes.filter_map(|arg| if let Arg::Int(size) = arg { Some(size) } else { None });
+        values.flat_map(|value| self.values[value].sizes()).chain(attributes)
     }
 
     /// The names of the host functions that are called, sorted. Lowering numbers them by their place here.

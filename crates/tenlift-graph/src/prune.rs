@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use cranelift_entity::packed_option::PackedOption;
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
-use tenlift_core::Int;
+use rustc_hash::FxHashSet;
+use tenlift_core::{Int, IntParts, Symbol};
 
 use crate::internal::*;
 use crate::{Definition, Graph, Kind, Node, NodeId, Value};
@@ -14,10 +15,25 @@ impl Graph {
     fn prune_and_find_live(&mut self) -> Vec<bool> {
         let mut live = EntitySet::with_capacity(self.values.len());
         live.extend(self.outputs.iter().map(|output| output.value));
+        // The symbols that are used, if any node here binds one.
+        let binds = self.nodes.iter().any(|node| !node.kind.binds().is_empty());
+        let mut used: FxHashSet<Symbol> = FxHashSet::default();
+        if binds {
+            let outputs = self.outputs.iter().flat_map(|output| self.values[output.value].sizes());
+            used.extend(outputs.chain(self.checked_sizes()).flat_map(Int::symbols));
+        }
         let mut kept = Vec::new();
         for mut node in std::mem::take(&mut self.nodes).into_iter().rev() {
-            if node.results.iter().any(|&result| live.contains(result)) || has_effect(&node) {
+            let binds_used = node.kind.binds().iter().any(|symbol| used.contains(symbol));
+            if binds_used || node.results.iter().any(|&result| live.contains(result)) || has_effect(&node) {
+                // The results that give an `if` its varying sizes stay.
+                let is_bound = |size: &Int| size.as_symbol().is_some_and(|symbol| node.kind.binds().contains(symbol));
+                live.extend(node.results.iter().copied().filter(|&it| self.type_of(it).shape.iter().any(is_bound)));
                 prune_inside(&mut node, &live);
+                if binds {
+                    let inner = node.kind.subgraphs().into_iter().flat_map(|graph| graph.walk());
+                    used.extend(self.sizes_in(&node).chain(inner.flat_map(Graph::all_sizes)).flat_map(Int::symbols));
+                }
                 live.extend(node.operands());
                 kept.push(node);
             }
@@ -27,6 +43,16 @@ impl Graph {
         let used = self.inputs.iter().map(|input| live.contains(input.value)).collect();
         self.renumber();
         used
+    }
+
+    pub(crate) fn checked_sizes(&self) -> impl Iterator<Item = &Int> {
+        self.sizes.local_checks.iter().flat_map(|check| [&check.left, &check.right])
+    }
+
+    /// The sizes that occur in this graph, but not those inside its subgraphs.
+    fn all_sizes(&self) -> impl Iterator<Item = &Int> {
+        let values = self.values.values().flat_map(|data| data.sizes());
+        values.chain(self.nodes.iter().flat_map(|node| self.sizes_in(node))).chain(self.checked_sizes())
     }
 
     fn renumber(&mut self) {
@@ -73,7 +99,7 @@ fn has_effect(node: &Node) -> bool {
 fn prune_inside(node: &mut Node, live: &EntitySet<Value>) {
     // The operands before the subgraphs' first input, and the inputs that must stay.
     let (skipped, fixed) = match &mut node.kind {
-        Kind::If { then, otherwise } => {
+        Kind::If { then, otherwise, .. } => {
             let needed: Vec<bool> = node.results.iter().map(|&result| live.contains(result)).collect();
             node.results.retain(|result| live.contains(*result));
             retain(&mut Arc::make_mut(then).outputs, &needed);
@@ -81,7 +107,12 @@ fn prune_inside(node: &mut Node, live: &EntitySet<Value>) {
             (1, 0)
         }
         Kind::While { .. } => (0, node.results.len()),
-        Kind::Op(_) | Kind::Host { .. } | Kind::Map { .. } | Kind::Custom { .. } | Kind::Adjoint { .. } => return,
+        Kind::Op(_)
+        | Kind::Bind { .. }
+        | Kind::Host { .. }
+        | Kind::Map { .. }
+        | Kind::Custom { .. }
+        | Kind::Adjoint { .. } => return,
     };
     let mut needed: Vec<bool> = (0..node.args.len()).map(|position| position < skipped + fixed).collect();
     for graph in node.kind.subgraphs_mut() {

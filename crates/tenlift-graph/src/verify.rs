@@ -2,11 +2,10 @@
 
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashSet;
-use tenlift_core::int::Atom;
 use tenlift_core::{Int, IntParts, Result, Symbol, bail, ensure};
 
 use crate::internal::*;
-use crate::{Arg, Builder, Definition, Graph, Kind, Replay, Substitution, Value};
+use crate::{Builder, Definition, Graph, Kind, Replay, Substitution, Value};
 
 /// Checking a graph.
 #[easy_ext::ext(Verify)]
@@ -21,44 +20,51 @@ impl Graph {
         self.walk().try_for_each(|graph| verify_types(&builder, graph))
     }
 
-    /// Checks that every symbol occurs in the shape of an input, or is the value of one.
+    /// Checks that every symbol occurs in the shape of an input, is the value of one, or is bound by an earlier node.
     pub fn verify_symbols(&self) -> Result<()> {
         let mut bound: FxHashSet<Symbol> = self.inputs.iter().filter_map(|input| input.binds.clone()).collect();
-        for size in self.inputs.iter().flat_map(|input| &self.type_of(input.value).shape) {
-            bound.extend(symbols(size));
-        }
+        bound.extend(self.inputs.iter().flat_map(|input| &self.type_of(input.value).shape).flat_map(Int::symbols));
         bound.extend(self.sizes.broadcasts.iter().map(|(symbol, _)| symbol.clone()));
-        let check = |size: &Int| match symbols(size).into_iter().find(|symbol| !bound.contains(symbol)) {
-            Some(symbol) => bail!(Graph, "no input gives the size {symbol} a value"),
-            None => Ok(()),
-        };
-        self.sizes.checks.iter().flat_map(|check| [&check.left, &check.right]).try_for_each(check)?;
-        for graph in self.walk() {
-            for data in graph.values.values() {
-                match &data.definition {
-                    Definition::Size(size) => check(size)?,
-                    _ => data.ty.shape.iter().try_for_each(check)?,
-                }
-            }
-            for item in graph.nodes.iter().flat_map(|node| &node.args).flat_map(Arg::items) {
-                if let Arg::Int(size) = item {
-                    check(size)?;
-                }
-            }
-        }
-        Ok(())
+        bound.retain(|symbol| !symbol.is_computed());
+        verify_bound(&bound, self.sizes.checks.iter().flat_map(|check| [&check.left, &check.right]))?;
+        verify_scopes(self, &mut bound)
     }
 }
 
-/// The symbols that occur in `size`.
-pub(crate) fn symbols(size: &Int) -> Vec<Symbol> {
-    let mut symbols = Vec::new();
-    size.visit(|atom| {
-        if let Atom::Symbol(symbol) = atom {
-            symbols.push(symbol.clone());
+fn verify_bound<'a>(bound: &FxHashSet<Symbol>, sizes: impl IntoIterator<Item = &'a Int>) -> Result<()> {
+    match sizes.into_iter().flat_map(Int::symbols).find(|symbol| !bound.contains(symbol)) {
+        Some(symbol) if symbol.is_computed() => {
+            bail!(Graph, "the size {symbol} is used outside the graph or subgraph that computes it")
         }
-    });
-    symbols
+        Some(symbol) => bail!(Graph, "no input gives the size {symbol} a value"),
+        None => Ok(()),
+    }
+}
+
+fn verify_scopes(graph: &Graph, bound: &mut FxHashSet<Symbol>) -> Result<()> {
+    verify_bound(bound, graph.inputs.iter().flat_map(|input| graph.values[input.value].sizes()))?;
+    for node in &graph.nodes {
+        verify_bound(bound, node.operands().into_iter().flat_map(|operand| graph.values[operand].sizes()))?;
+        // A loop's own sizes are known inside it, and those of an `if` only after it.
+        let (before, after) = match node.kind {
+            Kind::While { .. } => (node.kind.binds(), &[][..]),
+            _ => (&[][..], node.kind.binds()),
+        };
+        let bind = |bound: &mut FxHashSet<Symbol>, symbol: &Symbol| {
+            ensure!(bound.insert(symbol.clone()), Graph, "the size {symbol} is computed twice");
+            Ok(())
+        };
+        before.iter().try_for_each(|symbol| bind(bound, symbol))?;
+        node.kind.subgraphs().into_iter().try_for_each(|inner| verify_scopes(inner, bound))?;
+        after.iter().try_for_each(|symbol| bind(bound, symbol))?;
+        verify_bound(bound, graph.sizes_in(node))?;
+    }
+    verify_bound(
+        bound,
+        graph.outputs.iter().flat_map(|it| graph.values[it.value].sizes()).chain(graph.checked_sizes()),
+    )?;
+    graph.nodes.iter().flat_map(|node| node.kind.binds()).for_each(|symbol| _ = bound.remove(symbol));
+    Ok(())
 }
 
 fn verify_order(graph: &Graph) -> Result<()> {
@@ -92,8 +98,12 @@ fn verify_types(builder: &Builder, graph: &Graph) -> Result<()> {
             let promoted = !matches!(node.kind, Kind::Op(_)) || count() == before + 1;
             ensure!(promoted, Internal, "the operands of `{name}` were not promoted");
             for (&old, &new) in node.results.iter().zip(&results) {
-                let (stated, found) = (graph.type_of(old), builder.type_of(new));
-                ensure!(*stated == found, Internal, "`{name}` gives {found}, but {old} is {stated}");
+                let (stated, found) = (replay.type_of(old), builder.type_of(new));
+                // New names for computed sizes may change which of two equal spellings a rule picks.
+                let agree = |(a, b): (&Int, &Int)| a == b || a.is_computed() || b.is_computed();
+                let same = (stated.dtype, stated.rank()) == (found.dtype, found.rank())
+                    && stated.shape.iter().zip(&found.shape).all(agree);
+                ensure!(same, Internal, "`{name}` gives {found}, but {old} is {stated}");
             }
             Ok(results)
         })

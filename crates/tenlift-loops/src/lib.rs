@@ -3,6 +3,7 @@
 
 pub mod analysis;
 mod band;
+mod binding;
 mod build;
 mod expr;
 pub mod indices;
@@ -16,6 +17,7 @@ mod survey;
 mod tables;
 mod verify;
 
+pub use binding::{Binding, Check, Relation};
 pub use build::{Array, Builder, Operand, Value};
 pub use expr::{BinaryOp, Expr, ExprId, FaultId, Indices, UnaryOp};
 pub use interpret::{Evaluation, Interpreter, interpret};

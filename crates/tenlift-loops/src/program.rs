@@ -6,7 +6,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use tenlift_core::{Error, ErrorKind, Int, Symbol, Tensor, Var};
 
-use crate::{BufferId, ExprId, FaultId, ReduceOp, Stmt, Tables};
+use crate::{Binding, BufferId, ExprId, FaultId, ReduceOp, Stmt, Tables};
 
 /// An entry of [`Program::origins`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,6 +24,17 @@ pub struct Origin {
     pub source: String,
 }
 
+impl Origin {
+    /// `error`, with the op and its place in front.
+    pub fn locate(&self, error: Error) -> Error {
+        match (self.op.as_str(), self.source.as_str()) {
+            ("", _) => error,
+            (op, "") => error.context(op),
+            (op, source) => error.context(format_args!("{op} at {source}")),
+        }
+    }
+}
+
 /// An error that running code can raise.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -35,12 +46,7 @@ pub struct Fault {
 impl Fault {
     /// The error that the caller gets, which names the op and its place.
     pub fn error(&self, origin: &Origin) -> Error {
-        let error = Error::new(ErrorKind::Runtime, &self.message);
-        match (origin.op.as_str(), origin.source.as_str()) {
-            ("", _) => error,
-            (op, "") => error.context(op),
-            (op, source) => error.context(format_args!("{op} at {source}")),
-        }
+        origin.locate(Error::new(ErrorKind::Runtime, &self.message))
     }
 }
 
@@ -115,6 +121,8 @@ pub enum Step<Work> {
         condition: BufferId,
         body: Vec<Step<Work>>,
     },
+    /// Learns sizes from data, or tests what the steps after it need of sizes.
+    Bind(Binding),
 }
 
 impl<Work> Step<Work> {
@@ -125,9 +133,25 @@ impl<Work> Step<Work> {
             stack.pop().inspect(|step| match step {
                 Step::If { then, otherwise, .. } => stack.extend(then.iter().chain(otherwise).rev()),
                 Step::While { body, .. } => stack.extend(body.iter().rev()),
-                Step::Run(_) | Step::Copy { .. } => {}
+                Step::Run(_) | Step::Copy { .. } | Step::Bind(_) => {}
             })
         })
+    }
+
+    /// The buffer that this step itself reads, unless it is work.
+    pub fn operand(&self) -> Option<&BufferId> {
+        match self {
+            Step::Run(_) => None,
+            Step::Copy { from: read, .. } | Step::If { condition: read, .. } | Step::While { condition: read, .. } => {
+                Some(read)
+            }
+            Step::Bind(binding) => binding.from.as_ref(),
+        }
+    }
+
+    /// All the bindings in `steps` at any depth.
+    pub fn bindings(steps: &[Step<Work>]) -> impl Iterator<Item = &Binding> {
+        Step::walk(steps).filter_map(|step| if let Step::Bind(binding) = step { Some(binding) } else { None })
     }
 
     /// All the work in `steps` at any depth.

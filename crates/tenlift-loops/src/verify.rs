@@ -137,6 +137,14 @@ impl<'a> Verifier<'a> {
                     second.into_iter().filter(|id| first.contains(id)).for_each(|id| self.reveal(id));
                 }
                 Step::While { body, .. } => _ = self.scoped(|this| this.steps(program, body))?,
+                Step::Bind(binding) => {
+                    binding.from.into_iter().try_for_each(|from| self.read(from))?;
+                    let wanted = (DType::I64, &[binding.symbols.len().into()][..], &[Int::ONE][..]);
+                    let found =
+                        binding.from.map(|from| (tables[from].dtype, &*tables[from].shape, &*tables[from].strides));
+                    let fits = found.map_or(binding.symbols.is_empty(), |found| found == wanted);
+                    ensure!(fits, Internal, "the sizes {:?} are not bound by an i64 for each", binding.symbols);
+                }
             }
         }
         Ok(())

@@ -8,6 +8,8 @@ mod file;
 mod import;
 mod scan;
 
-pub use export::{Attribute, NewNode, Translation, Translations, Wire, Writer, export};
-pub use file::{Model, Port};
-pub use import::{Given, Imported, Importer, Importers, NEWEST_OPSET, Need, Node, coverage_table};
+pub use export::{Attribute, NewNode, Translation, Translations, Wire, Writer, export, export_with};
+pub use file::{Declared, Header, Model, Port};
+pub use import::{
+    DRAW, Given, Imported, Importer, Importers, NEWEST_OPSET, Need, Node, breaks_assumption, coverage_table,
+};

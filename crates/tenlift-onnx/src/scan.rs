@@ -6,7 +6,7 @@ use tenlift_graph::{Builder, Type, Value};
 use tenlift_ops::Ops;
 
 /// Refuses shapes that are not evidently the same, where the builder would leave a check for the call.
-pub fn same_types(found: &[Type], wanted: &[Type], what: &str) -> Result<()> {
+fn same_types(found: &[Type], wanted: &[Type], what: &str) -> Result<()> {
     let list = |types: &[Type]| types.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
     ensure!(
         found == wanted,

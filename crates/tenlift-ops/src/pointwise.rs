@@ -23,7 +23,8 @@ pub(crate) fn lower<'b>(
     element: impl FnOnce(&[Element<'b>]) -> Element<'b>,
 ) -> Array<'b> {
     loops.compute(call.name(), &result.shape, |index| {
-        let operands: Vec<_> = call.operands().into_iter().map(|x| x.at(broadcast_index(&x.shape(), index))).collect();
+        let operands: Vec<_> =
+            call.operands().into_iter().map(|x| x.at(broadcast_index(&x.shape(), &result.shape, index))).collect();
         element(&operands).cast(result.dtype)
     })
 }

@@ -1,6 +1,6 @@
 //! Small steps that rules of many families take. Those that add a view add none if it would change nothing.
 
-use tenlift_core::Element as Number;
+use tenlift_core::{Element as Number, IntParts};
 
 use crate::prelude::*;
 
@@ -128,10 +128,20 @@ pub(crate) fn positions_shape(b: &Builder, call: &mut Call) -> Result<Type> {
     Ok(Type { dtype: DType::I64, shape: b.shape(call.value("x")) })
 }
 
-/// The index into a tensor of `shape` for `index` into its broadcast.
-pub(crate) fn broadcast_index(shape: &[Int], index: &[Int]) -> Vec<Int> {
-    let aligned = shape.iter().zip(&index[index.len() - shape.len()..]);
-    aligned.map(|(size, index)| if size.is(1) { Int::ZERO } else { index.clone() }).collect()
+/// Whether an axis of `size` is broadcast to `onto` at some calls and not at others, by the same code.
+pub(crate) fn may_stretch(size: &Int, onto: &Int) -> bool {
+    size != onto && !size.is(1) && (size.is_computed() || onto.is_computed()) && size.may_be_one()
+}
+
+/// The index into a tensor of `shape` for `index` into the first axes of its broadcast, which has the shape `onto`.
+pub(crate) fn broadcast_index(shape: &[Int], onto: &[Int], index: &[Int]) -> Vec<Int> {
+    let aligned = shape.iter().zip(onto.iter().zip(index).skip(index.len() - shape.len()));
+    let each = |(size, (onto, index)): (&Int, (&Int, &Int))| match size.is(1) {
+        true => Int::ZERO,
+        false if may_stretch(size, onto) => index * (size - 1).minimum(1),
+        false => index.clone(),
+    };
+    aligned.map(each).collect()
 }
 
 /// `total` as `dtype`: the nest that rounds a half once it has been accumulated in `f32`.

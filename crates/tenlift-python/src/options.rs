@@ -38,6 +38,7 @@ fn set(options: Options, name: &str, value: &Bound<'_, PyAny>, held: &mut HostFu
         "target" => options.target(&value.extract::<String>()?),
         "winograd" => options.winograd(value.extract()?),
         "flush_subnormals" => options.flush_subnormals(value.extract()?),
+        "seed" => options.seed(value.extract()?),
         "hints" => {
             let hints: HashMap<String, usize> = value.extract()?;
             hints.into_iter().fold(options, |options, (size, value)| options.hint(&size, value))
@@ -61,7 +62,7 @@ fn set(options: Options, name: &str, value: &Bound<'_, PyAny>, held: &mut HostFu
         _ => {
             throw!(
                 Input,
-                "the options are threads, isa, target, flush_subnormals, winograd, hints, schedules and host_functions"
+                "the options are threads, isa, target, flush_subnormals, winograd, seed, hints, schedules and host_functions"
             )
         }
     })

@@ -1,6 +1,6 @@
 //! Models, and the programs that are compiled from them. The GIL is released around whatever may take long.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -85,7 +85,12 @@ pub(crate) struct Program {
     host_functions: HostFunctions,
     /// Whether the graph says all that the program does, as it does not for loops that were written by hand.
     has_graph: bool,
+    /// The programs in which optional inputs are fed, by the tuple of their names.
+    fed: Py<PyDict>,
 }
+
+/// The most sets of optional inputs that a program keeps code for.
+const MOST_FED: usize = 16;
 
 impl Program {
     pub fn new(
@@ -96,7 +101,15 @@ impl Program {
         let program = gil::release(py, || make(&options)).or_raise()?;
         let names = |ports: &[Port]| ports.iter().map(|port| PyString::intern(py, port.name()).unbind()).collect();
         let (input_names, output_names) = (names(program.inputs()), names(program.outputs()));
-        Ok(Program { program, input_names, output_names, keywords: keywords.unbind(), host_functions, has_graph: true })
+        Ok(Program {
+            program,
+            input_names,
+            output_names,
+            keywords: keywords.unbind(),
+            host_functions,
+            has_graph: true,
+            fed: PyDict::new(py).unbind(),
+        })
     }
 
     pub fn without_graph(self) -> Program {
@@ -121,6 +134,32 @@ impl Program {
 
     pub fn constant_bytes(&self) -> usize {
         self.program.constant_bytes()
+    }
+
+    /// Another program, if `given` names inputs that have initialisers, which are constants in this one.
+    #[inline]
+    fn feeding<'py>(&self, given: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, Program>>> {
+        let (py, model) = (given.py(), self.program.model());
+        let (Some(header), Ok(given)) = (model.onnx_header(), given.cast::<PyDict>()) else { return Ok(None) };
+        if given.len() <= self.input_names.len() {
+            return Ok(None);
+        }
+        let is_fed =
+            |name: &&str| given.contains(name).unwrap_or(false) && model.inputs().iter().all(|it| it.name() != *name);
+        let names: Vec<&str> = header.optional_inputs.iter().map(|input| &*input.name).filter(is_fed).collect();
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let (key, known) = (PyTuple::new(py, &names)?, self.fed.bind(py));
+        if let Some(program) = known.get_item(&key)? {
+            return Ok(Some(program.cast_into()?));
+        }
+        let make = |options: &Options| tenlift::Program::new(&model.with_inputs(&names)?, options);
+        let program = Bound::new(py, Program::new(self.keywords.bind(py).clone(), make)?)?;
+        if known.len() >= MOST_FED {
+            known.clear();
+        }
+        known.set_item(key, &program).map(|()| Some(program))
     }
 
     /// The inputs, from a mapping of their names or a sequence.
@@ -175,6 +214,9 @@ impl Program {
     /// Runs the program on a dict of arrays by name, or a list in order. Gives a dict of NumPy arrays, in the order of
     /// the graph's outputs. Inputs are not copied.
     fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        if let Some(other) = self.feeding(inputs)? {
+            return other.get().run(inputs);
+        }
         let (py, outputs) = (inputs.py(), PyDict::new(inputs.py()));
         for (name, tensor) in self.output_names.iter().zip(self.outputs_of(py, &self.inputs_in(inputs)?).or_raise()?) {
             outputs.set_item(name, to_ndarray(py, tensor)?)?;
@@ -196,6 +238,9 @@ impl Program {
     /// As `run`, into writable C-contiguous arrays of the caller's. One may be the very array of an input, which is
     /// then updated in place, and must otherwise overlap nothing.
     fn run_into(&self, inputs: &Bound<'_, PyAny>, outputs: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
+        if let Some(other) = self.feeding(inputs)? {
+            return other.get().run_into(inputs, outputs);
+        }
         let (py, inputs) = (inputs.py(), self.inputs_in(inputs)?);
         let outputs = outputs.iter().map(Borrowed::output).collect::<PyResult<Inputs<'_>>>()?;
         // SAFETY: each output is writable. As with NumPy's own functions, other threads are the caller's to keep away.
@@ -213,6 +258,33 @@ impl Program {
     #[getter]
     fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         Self::ports(py, self.program.outputs())
+    }
+
+    /// The `metadata_props` of an ONNX model.
+    #[getter]
+    fn metadata(&self) -> BTreeMap<String, String> {
+        self.program.model().metadata().clone()
+    }
+
+    /// Of an ONNX file: the fields of `ModelMetadata`, and the inputs, optional inputs and outputs that it declares.
+    #[getter]
+    fn _header<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let size = |size: &Option<tenlift::Int>| {
+            size.as_ref().map(|size| (size.as_constant(), size.as_symbol().map(|symbol| symbol.name().to_owned())))
+        };
+        let port = |port: &tenlift::onnx::Declared| {
+            let shape = port.shape.as_ref().map(|shape| shape.iter().map(size).collect::<Vec<_>>());
+            (port.name.clone(), port.dtype.map(|dtype| dtype.name()), shape)
+        };
+        let header = self.program.model().onnx_header().map(|it| {
+            let about =
+                (&it.producer_name, &it.graph_name, &it.domain, &it.description, &it.graph_description, it.version);
+            (
+                about,
+                [&it.inputs, &it.optional_inputs, &it.outputs].map(|ports| ports.iter().map(port).collect::<Vec<_>>()),
+            )
+        });
+        pyo3::IntoPyObjectExt::into_bound_py_any(header, py)
     }
 
     /// The number of threads that a call may use.
@@ -289,6 +361,7 @@ impl Program {
     /// A host function may lead back to the program. The function's own references then break the cycle.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.host_functions.iter().try_for_each(|function| visit.call(&**function))?;
+        visit.call(&self.fed)?;
         visit.call(&self.keywords)
     }
 

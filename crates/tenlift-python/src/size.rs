@@ -1,8 +1,10 @@
 //! Symbolic sizes. A constant is always a Python `int`.
 
+use std::collections::HashMap;
+
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use tenlift::{DType, Type};
+use tenlift::{DType, Symbol, Type};
 use tenlift_core::int::{Atom, IntParts, Operation, Ranges};
 use tenlift_graph::Sizes;
 
@@ -88,9 +90,22 @@ impl Int {
         to_python(py, &result).map(Some)
     }
 
-    /// Whether this is at least zero whatever the symbols are, given that none is less than `least`.
+    /// Whether this depends on a size that the program computes from data.
+    #[getter]
+    fn is_computed(&self) -> bool {
+        self.0.is_computed()
+    }
+
+    /// The text of this size, with `values` in place of the symbols that they name.
+    fn text_at(&self, values: HashMap<String, i64>) -> String {
+        let value = |symbol: &Symbol| values.get(symbol.name()).map(|&value| value.into());
+        self.0.substitute(&mut |atom| if let Atom::Symbol(symbol) = atom { value(symbol) } else { None }).to_string()
+    }
+
+    /// Whether this is at least zero whatever the symbols are, given that none that an input binds is less than `least`.
     fn is_non_negative(&self, least: i64) -> bool {
-        Ranges::default()
-            .non_negative(&self.0.substitute(&mut |symbol| Some(tenlift::Int::from(symbol.clone()) + least)))
+        let mut raised =
+            |atom: &Atom| Some(tenlift::Int::from(atom.clone())).filter(|it| !it.is_computed()).map(|it| it + least);
+        Ranges::default().non_negative(&self.0.substitute(&mut raised))
     }
 }

@@ -1,38 +1,22 @@
-//! One caller's state: the sizes of its last call, the arguments that follow from them, and its scratch memory.
+//! One caller's state: what its last call was bound to, and where that call's outputs go.
 //!
 //! Nothing here shrinks by itself, so once a context has met its largest sizes it never allocates again. The exception
 //! is one made by [`Context::borrowing`], which holds large scratch only during a call.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
-use tenlift_core::abi::{ALIGNMENT, OK};
-use tenlift_core::limits::MAX_TENSOR_BYTES;
+use tenlift_core::abi::ALIGNMENT;
 use tenlift_core::{DType, Error, IntParts, Result, Tensor, View, ViewMut, ensure, error};
 use tenlift_loops::BufferId;
 use tenlift_schedule::{Home, buffer_bytes};
 
-use crate::executable::{Argument, Executable, Instruction};
-use crate::memory::{Recycler, Region, Scratch};
-use crate::services::Call;
-use crate::signature::{Sizes, negative_size};
-
-/// Threads' scratch is kept this far apart, so that prefetching one's does not take lines from the next.
-const THREAD_GAP: u64 = 256;
-/// Scratch of this size is borrowed. A call that touches so much does not notice the two locks that it takes.
-const BORROWED_FROM: usize = 1 << 20;
-/// With less scratch than this, launches take about as long as asking the host whether to stop...
-const SHORT_LAUNCHES_BELOW: usize = 16 << 10;
-/// ...so it is asked after the first, and then only once in so many.
-const SHORT_LAUNCHES_PER_QUESTION: u32 = 16;
-
-/// What one kernel has cost.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct KernelCost {
-    pub launches: u64,
-    pub time: Duration,
-}
+use crate::executable::Executable;
+use crate::execute::{KernelCost, copy};
+use crate::frame::Frame;
+use crate::memory::Recycler;
+use crate::signature::Sizes;
 
 /// Runs executables, one call at a time.
 #[derive(Default)]
@@ -41,31 +25,22 @@ pub struct Context {
     bound: Option<Arc<Executable>>,
     /// All that binding read of the inputs.
     seen: Vec<usize>,
-    sizes: Sizes,
-    ints: Vec<i64>,
-    spans: Vec<(u64, u64)>,
-    arguments: Vec<u64>,
-    /// The sizes of all outputs, and each output's dtype and place among them.
+    frame: Frame,
+    outputs: Vec<Output>,
+    /// The sizes of all outputs.
     output_sizes: Vec<usize>,
-    outputs: Vec<(DType, std::ops::Range<usize>)>,
+    /// Where the launches write each output.
     output_addresses: Vec<u64>,
-    /// The address of the arena, which the kernels' shared scratch and then each thread's follow. It is in `memory`,
-    /// unless there are `borrowed_bytes`.
-    base: u64,
-    memory: Region,
-    lender: Option<Arc<Recycler>>,
-    borrowed_bytes: usize,
-    borrowed: Option<Scratch>,
-    launches_per_question: u32,
-    shared_scratch: usize,
-    thread_scratch: (usize, usize),
-    /// Where new state is written while the old is still being read.
-    staging: Region,
-    guarded: Vec<Region>,
-    /// The most bytes of scratch to take.
-    pub limit: Option<usize>,
     /// If present, each call adds to the cost of each of the module's kernels.
     pub profile: Option<Vec<KernelCost>>,
+}
+
+struct Output {
+    dtype: DType,
+    /// Its place in [`Context::output_sizes`].
+    sizes: Range<usize>,
+    /// Whether its shape is known only once the call has run. It is then written to an arena, and copied from there.
+    is_computed: bool,
 }
 
 /// A context with inputs that it has been made ready for.
@@ -75,9 +50,9 @@ pub struct Bound<'a> {
 }
 
 impl Bound<'_> {
-    /// The sizes of the output at `position`.
-    pub fn output_shape(&self, position: usize) -> &[usize] {
-        self.context.output_shape(position)
+    /// The sizes of the output at `position`, unless only running tells.
+    pub fn output_shape(&self, position: usize) -> Option<&[usize]> {
+        (!self.context.outputs[position].is_computed).then(|| self.context.output_shape(position))
     }
 
     /// Runs into new tensors.
@@ -108,13 +83,20 @@ fn describe(executable: &Executable, inputs: &[View<'_>], mut word: impl FnMut(u
 impl Context {
     /// A context that takes large scratch from what the process keeps for all programs, until [`Context::give_back`].
     pub fn borrowing(lender: &Arc<Recycler>) -> Context {
-        Context { lender: Some(Arc::clone(lender)), ..Context::default() }
+        let mut context = Context::default();
+        context.frame.lender = Some(Arc::clone(lender));
+        context
     }
 
     /// Gives back the scratch that the last call borrowed.
     #[inline]
     pub fn give_back(&mut self) {
-        self.borrowed = None;
+        self.frame.give_back();
+    }
+
+    /// Sets the most bytes of scratch to take.
+    pub fn set_limit(&mut self, bytes: Option<usize>) {
+        self.frame.limit = bytes;
     }
 
     /// Makes ready to run `executable` on `inputs`, which are checked.
@@ -133,8 +115,8 @@ impl Context {
     ) -> Result<Bound<'a>> {
         if !(may_reuse && self.fits(inputs)) {
             self.fill(&executable()?, inputs)?;
-        } else if self.borrowed_bytes > 0 {
-            self.borrow_again()?;
+        } else if let Some(bound) = self.bound.as_deref().filter(|_| self.frame.borrows()) {
+            self.frame.borrow_again(bound)?;
         }
         Ok(Bound { context: self, inputs })
     }
@@ -147,8 +129,7 @@ impl Context {
 
     fn fill(&mut self, executable: &Arc<Executable>, inputs: &[View<'_>]) -> Result<()> {
         self.bound = None;
-        let Executable { compiled, tape, .. } = &**executable;
-        compiled.signature.bind(inputs, &mut self.sizes)?;
+        self.frame.start(executable, inputs)?;
         self.seen.clear();
         // Room for strides too, which the next inputs may have where these have none.
         self.seen.reserve(inputs.iter().map(|input| 2 * input.shape().len() + 2).sum::<usize>() + 1);
@@ -156,100 +137,48 @@ impl Context {
             self.seen.push(word);
             true
         });
-        self.ints.clear();
-        for int in &tape.ints {
-            self.ints.push(compiled.signature.evaluate(int, &self.sizes)?);
-        }
-        if let Some(&extent) = tape.extents.iter().find(|&&extent| self.ints[extent] < 0) {
-            return Err(negative_size(&tape.ints[extent], self.ints[extent]));
-        }
 
+        let Executable { compiled, tape, .. } = &**executable;
         self.output_sizes.clear();
         self.outputs.clear();
         for (shape, &output) in tape.output_shapes.iter().zip(&compiled.module.outputs) {
             let (start, dtype) = (self.output_sizes.len(), compiled.module.buffers[output].dtype);
-            self.output_sizes.extend(shape.iter().map(|&size| self.ints[size] as usize));
+            self.output_sizes.extend(shape.iter().map(|&size| self.frame.ints[size] as usize));
             Tensor::byte_size(dtype, &self.output_sizes[start..])?;
-            self.outputs.push((dtype, start..self.output_sizes.len()));
+            let is_computed = matches!(compiled.plan.homes[output], Home::Arena(_));
+            self.outputs.push(Output { dtype, sizes: start..self.output_sizes.len(), is_computed });
         }
         self.output_addresses.resize(self.outputs.len(), 0);
 
-        self.lay_out(executable)?;
-        self.base = self.find_scratch()?;
-        self.fill_arguments(executable);
+        self.frame.place_first(executable)?;
         self.bound = Some(Arc::clone(executable));
         Ok(())
     }
 
-    /// The address of this call's scratch, which is borrowed if it has to be.
-    fn find_scratch(&mut self) -> Result<u64> {
-        self.borrowed = None;
-        let lender = self.lender.as_ref().filter(|_| self.borrowed_bytes > 0);
-        self.borrowed = lender.map(|lender| lender.scratch(self.borrowed_bytes)).transpose()?;
-        Ok(self.borrowed.as_ref().map_or(&self.memory, |borrowed| &borrowed.region).start() as u64)
-    }
-
-    /// Borrows scratch for a call like the last, which is usually given the same memory.
-    fn borrow_again(&mut self) -> Result<()> {
-        let base = self.find_scratch()?;
-        if std::mem::replace(&mut self.base, base) != base
-            && let Some(executable) = self.bound.clone()
-        {
-            self.fill_arguments(&executable);
-        }
-        Ok(())
-    }
-
-    fn fill_arguments(&mut self, Executable { tape, .. }: &Executable) {
-        self.arguments.clear();
-        self.arguments.extend(tape.arguments.iter().map(|&argument| match argument {
-            Argument::Fixed(value) => value,
-            Argument::Int(position) => self.ints[position] as u64,
-            Argument::Block(block) => match self.guarded.get(block) {
-                Some(region) => region.start() as u64,
-                None => self.base + self.spans[block].0,
-            },
-        }));
-    }
-
-    fn lay_out(&mut self, executable: &Executable) -> Result<()> {
-        let Executable { compiled, tape, environment, .. } = executable;
-        let bytes = |position: usize| (self.ints[position].max(0) as u64).min(MAX_TENSOR_BYTES + 1);
-        let aligned = |position: usize| bytes(position).next_multiple_of(ALIGNMENT as u64);
-        let arena = compiled.plan.stack(|block| bytes(tape.block_bytes[block]), &mut self.spans);
-        let shared = tape.scratch.iter().map(|&(shared, _)| aligned(shared)).max().unwrap_or(0);
-        let each = tape.scratch.iter().map(|&(_, each)| aligned(each)).max().unwrap_or(0);
-        let each = if each > 0 { each + THREAD_GAP } else { 0 };
-        let total = arena.saturating_add(shared + each * environment.threads.count() as u64);
-        ensure!(total <= MAX_TENSOR_BYTES, Limit, "the call needs over {MAX_TENSOR_BYTES} bytes of scratch memory");
-        self.guarded.clear();
-        if environment.guard_pages {
-            let regions = tape.block_bytes.iter().map(|&position| Region::guarded(bytes(position) as usize));
-            self.guarded = regions.collect::<Result<_>>()?;
-        }
-        (self.shared_scratch, self.thread_scratch) = (arena as usize, ((arena + shared) as usize, each as usize));
-        let total = total as usize;
-        self.launches_per_question = if total < SHORT_LAUNCHES_BELOW { SHORT_LAUNCHES_PER_QUESTION } else { 1 };
-        self.borrowed_bytes = if self.lender.is_some() && total >= BORROWED_FROM { total } else { 0 };
-        grow(&mut self.memory, total - self.borrowed_bytes, self.staging.len(), self.limit)
-    }
-
     #[inline]
     fn output_shape(&self, position: usize) -> &[usize] {
-        &self.output_sizes[self.outputs[position].1.clone()]
+        &self.output_sizes[self.outputs[position].sizes.clone()]
     }
 
-    /// The value of each symbol, for the inputs that were bound.
+    fn output_bytes(&self, position: usize) -> usize {
+        self.output_shape(position).iter().product::<usize>() * self.outputs[position].dtype.size()
+    }
+
+    /// The value of each symbol, for the inputs that were bound. A computed one has the value that it had last.
     pub fn sizes(&self) -> &Sizes {
-        &self.sizes
+        &self.frame.sizes
     }
 
     /// A copy of what an intermediate buffer holds. Only with guard pages does each keep its value to the end.
     pub fn inspect(&self, id: BufferId) -> Result<Option<Tensor>> {
         let Some(Executable { compiled, .. }) = self.bound.as_deref() else { return Ok(None) };
         let Home::Arena(block) = compiled.plan.homes[id] else { return Ok(None) };
-        let Some(region) = self.guarded.get(block) else { return Ok(None) };
-        let (buffer, value) = (&compiled.module.buffers[id], |int| compiled.signature.evaluate(int, &self.sizes));
+        let Some(region) = self.frame.guarded.get(block) else { return Ok(None) };
+        let (buffer, value) = (&compiled.module.buffers[id], |int| compiled.signature.evaluate(int, self.sizes()));
+        // One whose size has changed since, or was never known, no longer fits its region.
+        if value(&compiled.plan.blocks[block].bytes).ok() != Some(region.len() as i64) {
+            return Ok(None);
+        }
         let shape = buffer.shape.iter().map(|size| Ok(value(size)? as usize)).collect::<Result<Vec<_>>>()?;
         let strides = buffer.strides.iter().map(|stride| Ok(value(stride)? as isize)).collect::<Result<Vec<_>>>()?;
         // SAFETY: a buffer in the arena is dense, and its region has room for all its elements.
@@ -258,37 +187,41 @@ impl Context {
 
     /// The bytes of scratch memory that this context holds.
     pub fn scratch_bytes(&self) -> usize {
-        self.memory.len() + self.staging.len()
+        self.frame.held_bytes()
     }
 
     /// Frees the scratch memory.
     pub fn release(&mut self) {
-        *self = Context {
-            limit: self.limit,
-            profile: self.profile.take(),
-            lender: self.lender.take(),
-            ..Context::default()
-        };
+        let Context { frame, profile, .. } = std::mem::take(self);
+        (self.frame.limit, self.frame.lender, self.profile) = (frame.limit, frame.lender, profile);
     }
 
     /// Does now what a first call would: takes the page faults, and starts the threads. The first `state` outputs
     /// are to be staged.
     pub fn warm(&mut self, state: usize) -> Result<()> {
         self.stage(state)?;
-        self.memory.touch();
-        self.staging.touch();
+        self.frame.touch();
         self.bound.iter().for_each(|bound| bound.environment.threads.start());
         Ok(())
     }
 
     fn run(&mut self, inputs: &[View<'_>], recycler: &Arc<Recycler>) -> Result<Vec<Tensor>> {
-        let mut tensors = Vec::with_capacity(self.outputs.len());
-        for position in 0..self.outputs.len() {
-            let (tensor, address) = recycler.tensor(self.outputs[position].0, self.output_shape(position))?;
-            self.output_addresses[position] = address as u64;
-            tensors.push(tensor);
+        let (count, mut tensors) = (self.outputs.len(), Vec::with_capacity(self.outputs.len()));
+        for position in 0..count {
+            if !self.outputs[position].is_computed {
+                let (tensor, address) = recycler.tensor(self.outputs[position].dtype, self.output_shape(position))?;
+                self.output_addresses[position] = address as u64;
+                tensors.push(tensor);
+            }
         }
-        self.execute(inputs).map(|()| tensors)
+        self.execute(inputs)?;
+        for position in (0..count).filter(|&position| self.outputs[position].is_computed) {
+            let (tensor, address) = recycler.tensor(self.outputs[position].dtype, self.output_shape(position))?;
+            // SAFETY: the tensor is new, and of the output's type.
+            unsafe { self.copy_output(position, address) };
+            tensors.insert(position, tensor);
+        }
+        Ok(tensors)
     }
 
     #[inline]
@@ -296,44 +229,63 @@ impl Context {
         let (expected, given) = (self.outputs.len(), state + outputs.len());
         ensure!(expected == given, Input, "the program has {expected} outputs, but {given} buffers were given");
         ensure!(state <= inputs.len(), Input, "the program has {} inputs, not {state} of state", inputs.len());
-        for (position, input) in inputs[..state].iter().enumerate() {
+        for (position, input) in inputs[..state].iter().enumerate().filter(|it| !self.outputs[it.0].is_computed) {
             self.check_output(position, input)?;
         }
-        for (position, output) in (state..).zip(outputs) {
-            self.check_output(position, &output.view())?;
-            self.output_addresses[position] = output.as_mut_ptr() as u64;
+        for (position, output) in (state..).zip(&mut *outputs) {
+            if !self.outputs[position].is_computed {
+                self.check_output(position, &output.view())?;
+                self.output_addresses[position] = output.as_mut_ptr() as u64;
+            }
         }
         if state > 0 {
             self.stage(state)?;
         }
-        self.execute(inputs)
+        self.execute(inputs)?;
+        for position in (0..expected).filter(|&position| self.outputs[position].is_computed) {
+            let Some(output) = position.checked_sub(state).map(|position| &mut outputs[position]) else {
+                self.check_output(position, &inputs[position])?;
+                continue;
+            };
+            self.check_output(position, &output.view())?;
+            // SAFETY: the buffer is of the output's type.
+            unsafe { self.copy_output(position, output.as_mut_ptr()) };
+        }
+        Ok(())
     }
 
-    /// Copies the outputs that were staged to `state`.
-    pub fn commit(&self, state: &mut [ViewMut<'_>]) -> Result<()> {
-        let mut offset = 0;
-        for (position, into) in state.iter_mut().enumerate().take(self.outputs.len()) {
-            let (dtype, shape) = (self.outputs[position].0, self.output_shape(position));
-            let bytes = self.staged_bytes(position);
-            ensure!(offset + bytes <= self.staging.len(), Internal, "output {position} was not staged");
-            // SAFETY: these bytes are within the staging region, which nothing writes while `self` is borrowed.
-            into.copy_from(unsafe { View::from_raw(self.staging.start().add(offset), dtype, shape, None) })?;
-            offset += bytes;
+    /// # Safety
+    ///
+    /// The last call must have succeeded, and left this output in the context's own memory. `to` must have room for it.
+    unsafe fn copy_output(&self, position: usize, to: *mut u8) {
+        let from = self.output_addresses[position] as *const u8;
+        // SAFETY: the caller vouches for both.
+        unsafe { copy(from, to, self.output_bytes(position), self.outputs[position].dtype) };
+    }
+
+    /// Copies the first outputs to `state`.
+    ///
+    /// # Safety
+    ///
+    /// The last thing done with this context must be a [`Bound::run_into`] that succeeded with as much state.
+    pub unsafe fn commit(&self, state: &mut [ViewMut<'_>]) -> Result<()> {
+        for (position, into) in state.iter_mut().enumerate() {
+            self.check_output(position, &into.view())?;
+            // SAFETY: the output was staged or left in an arena, and the buffer is of its type.
+            unsafe { self.copy_output(position, into.as_mut_ptr()) };
         }
         Ok(())
     }
 
     fn staged_bytes(&self, position: usize) -> usize {
-        let elements: usize = self.output_shape(position).iter().product();
-        (elements * self.outputs[position].0.size()).next_multiple_of(ALIGNMENT)
+        if self.outputs[position].is_computed { 0 } else { self.output_bytes(position).next_multiple_of(ALIGNMENT) }
     }
 
     fn stage(&mut self, state: usize) -> Result<()> {
         let outputs = self.outputs.len();
         ensure!(state <= outputs, Input, "the program has {outputs} outputs, which cannot update {state} inputs");
-        let total = (0..state).map(|position| self.staged_bytes(position)).sum();
-        grow(&mut self.staging, total, self.memory.len(), self.limit)?;
-        let mut address = self.staging.start() as u64;
+        self.frame.reserve_staging((0..state).map(|position| self.staged_bytes(position)).sum())?;
+        let mut address = self.frame.staging.start() as u64;
         for position in 0..state {
             self.output_addresses[position] = address;
             address += self.staged_bytes(position) as u64;
@@ -343,69 +295,27 @@ impl Context {
 
     #[inline]
     fn check_output(&self, position: usize, buffer: &View<'_>) -> Result<()> {
-        let (dtype, shape) = (self.outputs[position].0, self.output_shape(position));
+        let (dtype, shape) = (self.outputs[position].dtype, self.output_shape(position));
         let fits = buffer.dtype() == dtype && buffer.shape().iter().eq(shape);
         if fits { Ok(()) } else { Err(self.wrong_output(position, buffer)) }
     }
 
     #[cold]
     fn wrong_output(&self, position: usize, buffer: &View<'_>) -> Error {
-        let (dtype, shape) = (self.outputs[position].0, self.output_shape(position));
+        let (dtype, shape) = (self.outputs[position].dtype, self.output_shape(position));
         let name = self.bound.as_ref().map_or("", |bound| &bound.signature().output_names()[position]);
         error!(Input, "output `{name}` is {dtype}{shape:?}, but its buffer is {buffer:?}")
     }
 
-    /// Every output's address has been set, to memory of its type that nothing else uses.
+    /// Runs the call, and then notes the shape and the place of each output for which that tells them.
     #[inline]
     fn execute(&mut self, inputs: &[View<'_>]) -> Result<()> {
-        let Executable { compiled, tape, environment, .. } = self.bound.as_deref().expect("a `Bound` is bound");
-        tape.input_slots.iter().for_each(|&(slot, input)| self.arguments[slot] = inputs[input].as_ptr() as u64);
-        tape.output_slots.iter().for_each(|&(slot, output)| self.arguments[slot] = self.output_addresses[output]);
-        let scratch = |offset| (self.base as *mut u8).wrapping_add(offset);
-        let threads = (scratch(self.thread_scratch.0), self.thread_scratch.1);
-        let call = Call::new(environment, &compiled.functions, scratch(self.shared_scratch), threads);
-
-        // The host is asked whether to stop between launches, and at each turn of a loop.
-        let (mut next, mut until_question) = (0, 1);
-        while let Some(&instruction) = tape.instructions.get(next) {
-            next += 1;
-            match instruction {
-                Instruction::Launch { entry, at, launch } => {
-                    if until_question == 0 {
-                        call.check_interrupt()?;
-                        until_question = self.launches_per_question;
-                    }
-                    until_question -= 1;
-                    let started = self.profile.is_some().then(Instant::now);
-                    // SAFETY: the inputs fit the signature, and every other buffer was sized from them.
-                    let status = unsafe { call.launch(entry, self.arguments.as_ptr().add(at)) };
-                    if status != OK {
-                        return Err(compiled.failure(&tape.launches[launch], status, &call));
-                    }
-                    if let (Some(started), Some(profile)) = (started, &mut self.profile) {
-                        let time = started.elapsed();
-                        profile.resize(compiled.kernels.len(), KernelCost::default());
-                        let cost = &mut profile[tape.launches[launch].kernel];
-                        (cost.launches, cost.time) = (cost.launches + 1, cost.time + time);
-                    }
-                }
-                Instruction::Copy { at, dtype } => {
-                    let [from, to, bytes] = [0, 1, 2].map(|each| self.arguments[at + each] as usize);
-                    // SAFETY: both buffers are row-major and of this size.
-                    unsafe { copy(from as *const u8, to as *mut u8, bytes, dtype) };
-                }
-                Instruction::JumpUnless { at, to } => {
-                    // SAFETY: a condition is a buffer of one byte.
-                    if unsafe { *(self.arguments[at] as *const u8) } == 0 {
-                        next = to;
-                    }
-                }
-                Instruction::Jump { to } => next = to,
-                Instruction::Repeat { to } => {
-                    call.check_interrupt()?;
-                    (next, until_question) = (to, self.launches_per_question);
-                }
-            }
+        let executable = self.bound.as_deref().expect("a `Bound` is bound");
+        self.frame.execute(executable, inputs, &self.output_addresses, &mut self.profile)?;
+        for &(position, slot) in &executable.tape.computed_outputs {
+            let sizes = self.outputs[position].sizes.clone().zip(&executable.tape.output_shapes[position]);
+            sizes.for_each(|(at, &size)| self.output_sizes[at] = self.frame.ints[size] as usize);
+            self.output_addresses[position] = self.frame.arguments[slot];
         }
         Ok(())
     }
@@ -418,31 +328,5 @@ impl Executable {
         let read: FxHashSet<BufferId> = self.tape.launches.iter().flat_map(|launch| launch.reads()).copied().collect();
         let stored = read.into_iter().filter(|&buffer| matches!(plan.homes[buffer], Home::Stored));
         stored.map(|buffer| buffer_bytes(&module.buffers[buffer]).offset() as usize).sum()
-    }
-}
-
-/// Makes `region` at least `needed` bytes, unless that and `others` would pass the limit.
-fn grow(region: &mut Region, needed: usize, others: usize, limit: Option<usize>) -> Result<()> {
-    if needed > region.len() {
-        let (total, limit) = (needed + others, limit.unwrap_or(usize::MAX));
-        ensure!(total <= limit, Limit, "the call needs {total} bytes of scratch memory, over the limit of {limit}");
-        *region = Region::default();
-        *region = Region::new(needed)?;
-    }
-    Ok(())
-}
-
-/// # Safety
-///
-/// `from` must be readable and `to` writable for `bytes`.
-unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize, dtype: DType) {
-    // SAFETY: the caller vouches for both.
-    unsafe {
-        if dtype == DType::Bool {
-            // The destination may be Rust's `bool`s, which are 0 or 1.
-            (0..bytes).for_each(|position| *to.add(position) = u8::from(*from.add(position) != 0));
-        } else {
-            from.copy_to(to, bytes);
-        }
     }
 }

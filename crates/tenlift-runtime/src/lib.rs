@@ -3,6 +3,8 @@
 
 mod context;
 mod executable;
+mod execute;
+mod frame;
 mod layout;
 mod memory;
 mod pool;
@@ -11,8 +13,9 @@ mod signature;
 mod store;
 mod threads;
 
-pub use context::{Bound, Context, KernelCost};
+pub use context::{Bound, Context};
 pub use executable::{Compiled, Executable, KernelCode};
+pub use execute::KernelCost;
 pub use layout::Layout;
 pub use memory::Recycler;
 pub use services::{Environment, HostFunction};

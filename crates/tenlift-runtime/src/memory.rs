@@ -163,14 +163,18 @@ impl Recycler {
         idle.owned_by(self).map(|position| idle.regions[position].0.len).sum()
     }
 
-    /// At least `len` bytes of unspecified contents, for the length of one call.
-    pub(crate) fn scratch(self: &Arc<Self>, len: usize) -> Result<Scratch> {
-        let found = SCRATCH.lock().take(|found| found >= len);
+    /// At least `len` bytes of unspecified contents, for the length of one call. A new region has `new_len`.
+    pub(crate) fn scratch(self: &Arc<Self>, len: usize, new_len: usize) -> Result<Scratch> {
+        // The smallest that will do, since a call whose sizes depend on data goes on to ask for more.
+        let mut idle = SCRATCH.lock();
+        let least = idle.regions.iter().map(|(region, _)| region.len).filter(|&found| found >= len).min();
+        let found = idle.take(|found| Some(found) == least);
+        drop(idle);
         let Some((region, owner)) = found else {
             // The new region will serve whichever calls a smaller one did.
             let outgrown = SCRATCH.lock().take(|_| true);
             drop(outgrown);
-            return Ok(Scratch { region: Region::new(len)?, owner: Arc::downgrade(self) });
+            return Ok(Scratch { region: Region::new(new_len)?, owner: Arc::downgrade(self) });
         };
         Ok(Scratch { region, owner })
     }

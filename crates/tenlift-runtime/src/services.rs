@@ -29,6 +29,9 @@ pub struct Environment {
     pub guard_pages: bool,
 }
 
+/// The kernels' shared scratch; and the first thread's, with the bytes from one thread's to the next.
+pub(crate) type ScratchAddresses = (*mut u8, (*mut u8, usize));
+
 /// The state of one call. Kernels see only its first field.
 #[repr(C)]
 pub(crate) struct Call<'a> {
@@ -52,6 +55,11 @@ impl<'a> Call<'a> {
         let services = Services { scratch: shared_scratch, parallel_for, call_host };
         let mode = Some(FloatMode::enter(environment.flush_subnormals)).into();
         Call { services, environment, functions, thread_scratch, failure: None.into(), mode }
+    }
+
+    /// Gives later launches other scratch.
+    pub(crate) fn move_scratch(&mut self, (shared, threads): ScratchAddresses) {
+        (self.services.scratch, self.thread_scratch) = (shared, threads);
     }
 
     /// # Safety

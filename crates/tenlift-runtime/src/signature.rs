@@ -7,7 +7,7 @@ use tenlift_core::int::Atom;
 use tenlift_core::limits::MAX_TENSOR_BYTES;
 use tenlift_core::{DType, Error, Int, IntParts, Result, Scalar, Symbol, Tensor, View, bail, ensure, error};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Graph, Kind, Lowering, Type};
+use tenlift_graph::{Graph, Kind, Lowering, Relation, Type};
 use tenlift_loops::{Definition, Program, Step};
 
 use crate::Layout;
@@ -55,35 +55,35 @@ pub struct Signature {
     inputs: Vec<Input>,
     output_names: Vec<String>,
     sources: Vec<Source>,
-    /// Each symbol's place in `sources`.
+    /// Each symbol's place in `sources`. Those that the program computes come after its end.
     symbols: FxHashMap<Symbol, usize>,
     /// The inputs whose values are sizes.
     value_inputs: Vec<(usize, Symbol)>,
     checks: tenlift_graph::Sizes,
     /// The symbolic shapes that loops run over, each once.
     shapes: Vec<Vec<Int>>,
+    /// Those of them that are not known until the program has computed a size.
+    pub(crate) computed_shapes: Vec<Vec<Int>>,
     /// Whether a user's loops are among them, for which no shape rule has shown that sizes are not negative.
     has_user_loops: bool,
-}
-
-/// The symbols in `value`, repeats and all.
-fn symbols_in(value: &Int) -> Vec<Symbol> {
-    let mut symbols = Vec::new();
-    value.visit(|atom| symbols.extend(if let Atom::Symbol(symbol) = atom { Some(symbol.clone()) } else { None }));
-    symbols
 }
 
 impl Signature {
     /// The signature of `graph` for inputs of these layouts. Those past the end of the list are row-major.
     pub fn new(graph: &Graph, layouts: &[Layout]) -> Signature {
+        // A broadcast in a branch may need the graph specialised, which only the start of a call can have done.
+        let local_checks = graph.walk().flat_map(|graph| &graph.sizes().local_checks);
+        let local_checks = local_checks.filter(|it| it.relation == Relation::Broadcast && !it.is_computed());
+        let local_checks = local_checks.cloned().collect();
         let mut signature = Signature {
             inputs: Vec::new(),
             output_names: graph.outputs().iter().map(|output| output.name.clone()).collect(),
             sources: Vec::new(),
             symbols: FxHashMap::default(),
             value_inputs: Vec::new(),
-            checks: tenlift_graph::Sizes { checks: graph.sizes().checks.clone(), ..Default::default() },
+            checks: tenlift_graph::Sizes { checks: graph.sizes().checks.clone(), local_checks, ..Default::default() },
             shapes: Vec::new(),
+            computed_shapes: Vec::new(),
             has_user_loops: graph.walk().flat_map(|graph| graph.nodes()).any(|node| {
                 matches!(node.kind, Kind::Op(op) if graph.registry()[op].lowering.as_ref().is_some_and(Lowering::is_guarded))
             }),
@@ -128,7 +128,7 @@ impl Signature {
 
     /// Binds the one unknown symbol of an axis's size, if it is linear in that. Returns whether none is left.
     fn solve(&mut self, input: usize, axis: usize, size: &Int) -> bool {
-        let unknown = |value: &Int| symbols_in(value).into_iter().find(|symbol| !self.symbols.contains_key(symbol));
+        let unknown = |value: &Int| value.symbols().into_iter().find(|symbol| !self.symbols.contains_key(symbol));
         let Some(symbol) = unknown(size) else { return true };
         let (scale, rest) = size.split_multiples(&symbol.clone().into());
         let linear = unknown(&scale).is_none() && unknown(&rest).is_none();
@@ -139,8 +139,12 @@ impl Signature {
     }
 
     /// Has each call check the shapes in `loops`. Index arithmetic overflows on a tensor past the limit, even one that
-    /// fusion never stores.
+    /// fusion never stores. This also makes room for the symbols that `loops` computes.
     pub fn limit_shapes(&mut self, loops: &Program) {
+        for symbol in Step::bindings(&loops.body).flat_map(|binding| &binding.symbols) {
+            let next = self.symbols.len();
+            self.symbols.entry(symbol.clone()).or_insert(next);
+        }
         let mut shapes: Vec<Vec<Int>> = loops.tables.buffers.values().map(|buffer| buffer.shape.clone()).collect();
         if self.has_user_loops {
             for step in Step::walk(&loops.body) {
@@ -156,10 +160,10 @@ impl Signature {
         let mut known: FxHashSet<Vec<Int>> = self.inputs.iter().map(|input| input.ty.shape.clone()).collect();
         let is_plain = |size: &Int| size.as_constant().is_some();
         shapes.retain(|shape| !shape.iter().all(is_plain) && known.insert(shape.clone()));
-        self.shapes = shapes;
+        (self.computed_shapes, self.shapes) = shapes.into_iter().partition(|shape| shape.iter().any(Int::is_computed));
     }
 
-    fn check_shape(&self, shape: &[Int], sizes: &Sizes) -> Result<()> {
+    pub(crate) fn check_shape(&self, shape: &[Int], sizes: &Sizes) -> Result<()> {
         let mut elements = 1u64;
         for size in shape {
             let value = self.evaluate(size, sizes)?;
@@ -182,7 +186,13 @@ impl Signature {
         &self.output_names
     }
 
-    /// The value of `symbol`, if the inputs gave it one.
+    /// Gives a value to a symbol that the program computes.
+    pub(crate) fn set(&self, symbol: &Symbol, value: i64, sizes: &mut Sizes) {
+        sizes.0.resize(self.symbols.len(), 0);
+        sizes.0[self.symbols[symbol]] = value;
+    }
+
+    /// The value of `symbol`, if the inputs or the program gave it one.
     pub fn size(&self, symbol: &Symbol, sizes: &Sizes) -> Option<i64> {
         sizes.0.get(*self.symbols.get(symbol)?).copied()
     }
@@ -196,7 +206,7 @@ impl Signature {
     pub fn evaluate(&self, value: &Int, sizes: &Sizes) -> Result<i64> {
         let mut lookup = |atom: &Atom| if let Atom::Symbol(symbol) = atom { self.size(symbol, sizes) } else { None };
         value.evaluate(&mut lookup).ok_or_else(|| {
-            match symbols_in(value).into_iter().find(|symbol| !self.symbols.contains_key(symbol)) {
+            match value.symbols().into_iter().find(|symbol| !self.symbols.contains_key(symbol)) {
                 Some(symbol) => error!(Input, "no input gives the size {symbol}"),
                 None => error!(Limit, "the size {value} overflows"),
             }
@@ -245,7 +255,7 @@ impl Signature {
                 if self.evaluate(size, sizes)? == actual as i64 {
                     continue;
                 }
-                let elsewhere = symbols_in(size).into_iter().filter(|symbol| {
+                let elsewhere = size.symbols().into_iter().filter(|symbol| {
                     let source = &self.sources[self.symbols[symbol]];
                     !matches!(*source, Source::Axis { input, axis: own, .. } if (input, own) == (position, axis))
                 });

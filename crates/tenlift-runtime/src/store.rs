@@ -82,16 +82,8 @@ impl Store {
     pub(crate) fn fill(compiled: &Compiled, environment: &Environment) -> Result<StoredBuffers> {
         let Compiled { module, plan, kernels, .. } = compiled;
         let mut used: FxHashSet<BufferId> = FxHashSet::default();
-        for step in Step::walk(&module.body) {
-            match step {
-                Step::Run(launch) => used.extend(launch.reads()),
-                Step::Copy { from: read, .. }
-                | Step::If { condition: read, .. }
-                | Step::While { condition: read, .. } => {
-                    used.insert(*read);
-                }
-            }
-        }
+        used.extend(Step::work(&module.body).flat_map(|launch| launch.reads()));
+        used.extend(Step::walk(&module.body).filter_map(Step::operand));
         let mut lock = STORE.lock();
         let store = lock.get_or_insert_default();
         store.entries.retain(|_, stored| stored.strong_count() > 0);

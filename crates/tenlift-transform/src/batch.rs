@@ -173,7 +173,7 @@ impl Mapper<'_> {
             let body = Arc::new(b.subgraph(&members(), add)?.graph);
             b.node(Kind::Map { body, batched: flags.to_vec() }, &operands, &[])
         };
-        let results = match (&node.kind, replay.call(node)?) {
+        let results = match (&*replay.kind(node)?, replay.call(node)?) {
             (_, Some(call)) => match (&call.definition().batching, &call.definition().decomposition) {
                 (Some(batching), _) => self.primitive(batching, &call, flags, graph, node)?,
                 (None, None) => bail!(Unsupported, "vmap: `{}` has no batching rule and no decomposition", call.name()),
@@ -196,8 +196,15 @@ impl Mapper<'_> {
                     });
                 }
             },
-            (Kind::If { then, otherwise }, _) => self.branches(nesting, [then, otherwise], &operands, flags)?,
-            (Kind::While { condition, body }, _) => return self.repeat(nesting, condition, body, &operands, flags),
+            (Kind::If { then, otherwise, varying }, _) if !varying.is_empty() && !flags[0] => {
+                let run = |graph: &Graph| self.all_batched(nesting, graph, &operands[1..], &flags[1..]);
+                b.if_else_varying(operands[0], || run(then), || run(otherwise))?
+            }
+            (kind, _) if !kind.binds().is_empty() => {
+                bail!(Unsupported, "vmap: a size is computed from the batch's data, and may differ between its members")
+            }
+            (Kind::If { then, otherwise, .. }, _) => self.branches(nesting, [then, otherwise], &operands, flags)?,
+            (Kind::While { condition, body, .. }, _) => return self.repeat(nesting, condition, body, &operands, flags),
             (Kind::Host { function }, _) => bail!(Unsupported, "vmap: the host function `{function}` cannot be mapped"),
             (kind, _) if self.keep_rules => keep(&|operands| b.node(kind.clone(), operands, &[]))?,
             (Kind::Custom { body, .. }, _) => return self.graph(nesting, body, &operands, flags),

@@ -2,10 +2,11 @@
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_core::int::Computed;
+use tenlift_core::{DType, Int, Result, Symbol, bail, ensure};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Definition, Graph, Kind, Node, Type, Value};
-use tenlift_loops::{Array, BufferId, Builder, Origin, Program, Step};
+use tenlift_graph::{Check, Definition, Graph, Kind, Node, Substitution, Type, Value, varying_sizes};
+use tenlift_loops::{Array, Binding, BufferId, Builder, Origin, Program, Step};
 
 /// The loops of `graph`. `strides` has those of each input; where it has `None`, or ends, the input is row-major.
 pub fn lower(graph: &Graph, strides: &[Option<Vec<Int>>]) -> Result<Program> {
@@ -20,6 +21,9 @@ pub fn lower_in_place(graph: &Graph, strides: &[Option<Vec<Int>>], in_place: &[(
         hints: graph.sizes().hints.clone(),
         ..Program::default()
     });
+    // An output whose shape is computed reaches the caller's memory only when all else is done.
+    let is_computed = |output: usize| graph.type_of(graph.outputs()[output].value).shape.iter().any(Int::is_computed);
+    let in_place: Vec<_> = in_place.iter().copied().filter(|pair| !is_computed(pair.1)).collect();
     let mut inputs = Vec::new();
     for (position, input) in graph.inputs().iter().enumerate() {
         let ty = graph.type_of(input.value);
@@ -75,16 +79,78 @@ impl<'b> Lowerer<'b> {
     fn graph(&mut self, graph: &Graph, inputs: &[Array<'b>]) -> Result<Vec<Array<'b>>> {
         let mut arrays: SecondaryMap<Value, Option<Array<'b>>> = SecondaryMap::with_capacity(graph.values().len());
         graph.inputs().iter().zip(inputs).for_each(|(input, &array)| arrays[input.value] = Some(array));
-        for node in graph.nodes() {
+        let checks = graph.checks_by_node();
+        self.check(&checks[0], false);
+        for (node, checks) in graph.nodes().iter().zip(&checks[1..]) {
             let operands = node.operands().into_iter().map(|operand| self.array(graph, &mut arrays, operand));
             let operands = operands.collect::<Result<Vec<_>>>()?;
+            if let Kind::Bind { symbols } = &node.kind {
+                self.builder.set_origin(origin(graph, node));
+                let (x, shape) = (operands[0], operands[0].shape());
+                let strides = tenlift_core::int::row_major_strides(&shape);
+                let at = |index: &Int| x.at(strides.iter().zip(&shape).map(|(stride, size)| index / stride % size));
+                let sizes = self.builder.compute("sizes", &[symbols.len().into()], |it| at(&it[0]).cast(DType::I64));
+                self.bind(symbols, Some(sizes), checks, origin(graph, node));
+                continue;
+            }
             let results = self.node(graph, node, &operands).map_err(|error| {
                 let Origin { op, source, .. } = origin(graph, node);
                 if source.is_empty() { error.context(op) } else { error.context(op).context(source) }
             })?;
             node.results.iter().zip(results).for_each(|(&result, array)| arrays[result] = Some(array));
+            self.check(checks, !node.kind.binds().is_empty());
         }
         graph.outputs().iter().map(|output| self.array(graph, &mut arrays, output.value)).collect()
+    }
+
+    fn bind(&self, symbols: &[Symbol], from: Option<Array<'b>>, checks: &[&Check], origin: Origin) {
+        let (checks, origin) = (checks.iter().copied().cloned().collect(), self.builder.set_origin(origin));
+        self.builder.push(Step::Bind(Binding { symbols: symbols.to_vec(), from: from.map(Array::id), checks, origin }));
+    }
+
+    /// A step that tests `checks`. Even with none, one is `needed` after a branch or a loop that decided sizes: the
+    /// runtime tests there that no later buffer has a negative size.
+    fn check(&self, checks: &[&Check], needed: bool) {
+        if needed || !checks.is_empty() {
+            self.bind(&[], None, checks, Origin::default());
+        }
+    }
+
+    /// Binds the `varying` symbols of `types` to the sizes that `values` have in their places.
+    fn bind_varying(&self, varying: &[Symbol], types: &[Type], values: &[Array<'b>], origin: Origin) {
+        let found: Vec<Type> = values.iter().map(|value| Type { dtype: value.dtype(), shape: value.shape() }).collect();
+        let (builder, sizes) = (self.builder, varying_sizes(&found, types, varying));
+        if !varying.is_empty() {
+            let from = builder.buffer("sizes", DType::I64, &[varying.len().into()]);
+            builder.opaque(&[from], &[], |_| {
+                varying
+                    .iter()
+                    .enumerate()
+                    .for_each(|(at, symbol)| from.store([at], sizes.apply(&symbol.clone().into())));
+            });
+            self.bind(varying, Some(from), &[], origin);
+        }
+    }
+
+    /// As [`Lowerer::assign`], for the values that a loop carries, which may change their `varying` sizes. Those sizes
+    /// cannot change while anything of the old sizes is needed, so the new values wait under other symbols.
+    fn carry(&mut self, values: &[Array<'b>], carried: &[Array<'b>], varying: &[Symbol], origin: Origin) {
+        if varying.is_empty() {
+            return self.assign(values, carried);
+        }
+        let types: Vec<Type> = carried.iter().map(|it| Type { dtype: it.dtype(), shape: it.shape() }).collect();
+        let next: Vec<Symbol> = varying.iter().map(|it| Symbol::computed(&format!("next {}", it.name()))).collect();
+        let mut renamed = Substitution::default();
+        varying.iter().zip(&next).for_each(|(old, new)| renamed.insert(old.clone(), new.clone().into()));
+        let waiting: Vec<Type> = types.iter().map(|ty| renamed.apply_to_type(ty)).collect();
+        self.bind_varying(&next, &waiting, values, origin.clone());
+        let mut copies = values.to_vec();
+        for (copy, ty) in copies.iter_mut().zip(&waiting).filter(|(value, ty)| value.shape() != ty.shape) {
+            *copy = self.copy_of(*copy, &ty.shape);
+            self.written.insert(copy.id());
+        }
+        self.bind_varying(varying, &types, &copies, origin);
+        self.assign(&copies, carried);
     }
 
     fn array(
@@ -135,12 +201,13 @@ impl<'b> Lowerer<'b> {
                 builder.opaque(&results, &[], |_| builder.call(number as u32, &inputs, &results));
                 results
             }
-            (Kind::If { then, otherwise }, _) => {
+            (Kind::If { then, otherwise, varying }, _) => {
                 let (condition, results) = (self.in_memory(operands[0]).id(), fresh());
                 let mut branch = |branch: &Graph| {
                     let (steps, outcome) = builder.capture(|| {
                         self.graph(branch, &operands[1..]).map(|values| {
                             here();
+                            self.bind_varying(varying, &types, &values, origin(graph, node));
                             self.assign(&values, &results);
                         })
                     });
@@ -149,13 +216,13 @@ impl<'b> Lowerer<'b> {
                 builder.push(Step::If { condition, then: branch(then)?, otherwise: branch(otherwise)? });
                 results
             }
-            (Kind::While { condition, body }, _) => {
+            (Kind::While { condition, body, varying }, _) => {
                 let carried: Vec<_> = fresh().into_iter().map(Array::replaceable).collect();
                 let going = builder.buffer("going", DType::Bool, &[]);
                 let inputs = [&carried, &operands[carried.len()..]].concat();
                 let advance = |lowerer: &mut Self, values: &[Array<'b>]| {
                     here();
-                    lowerer.assign(values, &carried);
+                    lowerer.carry(values, &carried, varying, origin(graph, node));
                     lowerer.graph(condition, &inputs).map(|truth| lowerer.assign(&truth, &[going]))
                 };
                 advance(self, &operands[..carried.len()])?;

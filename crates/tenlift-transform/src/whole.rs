@@ -2,7 +2,7 @@
 //! those that they belong to.
 
 use rustc_hash::FxHashSet;
-use tenlift_core::{Int, Result, bail, ensure, error};
+use tenlift_core::{Int, IntParts, Result, Symbol, bail, ensure, error};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Substitution, Value};
 
@@ -98,20 +98,25 @@ pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph
     let ((b, inputs), chosen) =
         (start(graph, &format!("vjp_{}", graph.name()))?, choose_inputs(graph, with_respect_to)?);
     let (mut names, mut cotangents) = (Names::of_inputs(graph), vec![None; graph.outputs().len()]);
+    let (outputs, pullback) = crate::vjp(&b, graph, &inputs, &chosen)?;
+    let own = |symbol: &Symbol| Int::symbol(&format!("{} in {}", symbol.name(), graph.name()));
     let mut shapes = Substitution::default();
     for (symbol, _) in &graph.sizes().broadcasts {
-        shapes.insert(symbol.clone(), Int::symbol(&format!("{} in {}", symbol.name(), graph.name())));
+        shapes.insert(symbol.clone(), own(symbol));
     }
     for position in choose(graph, "output", graph.outputs().iter().map(|output| (&output.name, output.value)), of)? {
         let (name, ty) = (&graph.outputs()[position].name, graph.type_of(graph.outputs()[position].value));
         ensure!(ty.dtype.is_float(), Graph, "output `{name}` is {ty}, but only floats can be differentiated");
         ensure!(cotangents[position].is_none(), Graph, "output `{name}` is named twice");
-        // An input cannot have a broadcast symbol in its type, so it gets a symbol of its own that must be equal.
+        // An input cannot have a broadcast or computed symbol in its type, so it gets one of its own that must be equal.
+        for symbol in ty.shape.iter().flat_map(Int::symbols).filter(Symbol::is_computed) {
+            shapes.insert(symbol.clone(), own(&symbol));
+        }
         let cotangent = b.input(&names.derive("cotangent", name), shapes.apply_to_type(ty))?;
-        b.require_same_shape(&ty.shape, &b.shape(cotangent))?;
-        cotangents[position] = Some(tenlift_ops::expanded(&b, cotangent, &ty.shape)?);
+        let shape = b.shape(outputs[position]);
+        b.require_same_shape(&shape, &b.shape(cotangent))?;
+        cotangents[position] = Some(tenlift_ops::expanded(&b, cotangent, &shape)?);
     }
-    let (_, pullback) = crate::vjp(&b, graph, &inputs, &chosen)?;
     let mut names = Names::of_outputs(&b, graph, &[])?;
     for (position, gradient) in chosen.into_iter().zip(pullback.apply_or_zeros(&b, &cotangents)?) {
         b.output(&names.derive("grad", &graph.inputs()[position].name), gradient)?;

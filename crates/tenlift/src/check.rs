@@ -83,12 +83,18 @@ impl Program {
     pub fn check(&self, inputs: &[View<'_>]) -> Result<Check> {
         let mut settings = self.shared.settings.clone();
         settings.environment.guard_pages = true;
+        // Compiled code and the interpreter each start from the same first draw.
+        let restart = |settings: &mut Settings| {
+            settings.functions.insert(tenlift_onnx::DRAW.into(), crate::random::draws(Some(0)))
+        };
+        restart(&mut settings);
         let mut run = Run { keeps_loops: true, ..Run::new(&settings, Dump::for_settings(&settings)) };
         let executable = Specialization::new(self.model(), Some(inputs), &mut run)?.executable;
         let loops = run.loops.ok_or_else(|| error!(Internal, "the loops were not kept"))?;
         let mut runner = Context::default();
         let outputs = runner.bind(&executable, inputs)?.run(&self.shared.recycler);
 
+        restart(&mut settings);
         let sizes = executable.signature().all_sizes(runner.sizes());
         let interpreter = sizes.fold(Interpreter::new(), |it, (symbol, value)| it.size(symbol.clone(), value));
         let names: Vec<&str> = executable.host_functions().collect();
@@ -104,6 +110,12 @@ impl Program {
             (Err(error), _) | (_, Err(error)) => return Err(error),
         };
 
+        let reshaped = evaluation.outputs().iter().zip(&outputs).position(|(a, b)| a.shape() != b.shape());
+        if let Some(position) = reshaped {
+            let (name, found, expected) =
+                (self.outputs()[position].name(), &outputs[position], &evaluation.outputs()[position]);
+            bail!(Runtime, "output `{name}` is {found:?}, but the interpreter gives {expected:?}");
+        }
         let comparisons: Vec<_> = evaluation.outputs().iter().zip(&outputs).map(|(a, b)| compare(a, b)).collect();
         let mut check = Check { errors: comparisons.iter().map(|(error, _)| *error).collect(), difference: None };
         if comparisons.iter().all(|(_, first)| first.is_none()) {
@@ -117,7 +129,7 @@ impl Program {
                     (launch.writes(), format!("{} ({})", module.kernels[launch.kernel].kernel.name, ops.join(", ")))
                 }
                 Step::Copy { to, .. } => (std::slice::from_ref(to), "a copy".into()),
-                Step::If { .. } | Step::While { .. } => continue,
+                Step::If { .. } | Step::While { .. } | Step::Bind(_) => continue,
             };
             for &buffer in written {
                 let (expected, found) = match module.outputs.iter().position(|&output| output == buffer) {

@@ -14,7 +14,8 @@ use crate::specialization::Specialization;
 /// The scratch memory of one caller of a program. A call through it takes no lock.
 ///
 /// After [`Context::prepare`], a [`Context::call_into`] at the same or smaller sizes never compiles, allocates or
-/// locks, the first included.
+/// locks, the first included. The exception is memory whose size the program computes from data: a call allocates
+/// that if it needs more than earlier calls did.
 ///
 /// ```
 /// use tenlift::{Model, Options, View, ViewMut};
@@ -154,10 +155,14 @@ impl Context {
         self.caller.prepare(&self.program.shared, &inputs.iter().map(view).collect::<Vec<_>>(), &in_place, 0)
     }
 
-    /// The shape of each output for these inputs.
+    /// The shape of each output for these inputs. If the data decides one, this runs the program to find out.
     pub fn output_shapes(&mut self, inputs: &[View<'_>]) -> Result<Vec<Vec<usize>>> {
-        let runner = self.caller.bind(&self.program.shared, inputs, &[])?;
-        Ok((0..self.program.outputs().len()).map(|position| runner.output_shape(position).to_vec()).collect())
+        let (shared, positions) = (&self.program.shared, 0..self.program.outputs().len());
+        let runner = self.caller.bind(shared, inputs, &[])?;
+        match positions.map(|position| runner.output_shape(position).map(<[usize]>::to_vec)).collect() {
+            Some(shapes) => Ok(shapes),
+            None => Ok(runner.run(&shared.recycler)?.iter().map(|output| output.shape().to_vec()).collect()),
+        }
     }
 
     /// As [`Program::call`].
@@ -191,7 +196,8 @@ impl Context {
         let runner = self.caller.bind(&self.program.shared, &joined, &[]);
         let result = runner.and_then(|runner| runner.run_into(count, outputs));
         self.caller.joined = recycled(joined);
-        result.and_then(|()| self.caller.runner.commit(state))
+        // SAFETY: the call with this state has just succeeded.
+        result.and_then(|()| unsafe { self.caller.runner.commit(state) })
     }
 
     /// The bytes of scratch memory that this context holds.
@@ -201,7 +207,7 @@ impl Context {
 
     /// Makes a call that needs more scratch memory than this fail with [`ErrorKind::Limit`](crate::ErrorKind::Limit).
     pub fn set_scratch_limit(&mut self, bytes: Option<usize>) {
-        self.caller.runner.limit = bytes;
+        self.caller.runner.set_limit(bytes);
         if bytes.is_some_and(|bytes| bytes < self.scratch_bytes()) {
             self.release();
         }

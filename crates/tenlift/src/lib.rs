@@ -36,10 +36,12 @@ mod files;
 mod in_place;
 pub mod loops;
 mod model;
+mod onnx_source;
 mod options;
 mod pipeline;
 mod profile;
 mod program;
+mod random;
 mod specialization;
 pub mod transform;
 
@@ -61,9 +63,9 @@ pub use tenlift_graph::{Batching, Call, Derivative, Lowering, OpDef, Param, Para
 pub use tenlift_ops::Ops;
 pub use tenlift_runtime::Executor;
 
-/// Ops of your own in ONNX files: see [`Loader::importers`] and [`Model::to_onnx`].
+/// What ONNX files say about themselves, and ops of your own in them: see [`Loader::importers`] and [`Model::to_onnx`].
 pub mod onnx {
-    pub use tenlift_onnx::{Attribute, Importers, NewNode, Node, Translations, Wire, Writer};
+    pub use tenlift_onnx::{Attribute, Declared, Header, Importers, NewNode, Node, Translations, Wire, Writer};
 }
 
 /// Starts a graph over the built-in ops. To use ops of your own as well, pass a [`Registry`] to [`Builder::new`].

@@ -1,14 +1,16 @@
 //! A program before it is compiled.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use tenlift_core::int::Atom;
 use tenlift_core::{DType, Int, IntParts, Result, Symbol, View, bail, ensure};
+use tenlift_graph::Graph;
 use tenlift_graph::internal::*;
-use tenlift_graph::{Graph, Registry};
-use tenlift_onnx::{Given, Imported, Importers, Need};
+use tenlift_onnx::{Given, Header, Need};
 
+use crate::onnx_source::OnnxSource;
 use crate::{Options, Program};
 
 /// An input or an output of a model.
@@ -59,26 +61,11 @@ impl fmt::Display for Port {
 /// ```
 #[derive(Clone)]
 pub struct Model {
-    pub(crate) source: Source,
+    /// It is absent if the graph of an ONNX model depends on the shapes or values of some inputs.
+    pub(crate) graph: Option<Arc<Graph>>,
+    pub(crate) onnx: Option<Arc<OnnxSource>>,
     inputs: Arc<[Port]>,
     outputs: Arc<[Port]>,
-}
-
-#[derive(Clone)]
-pub(crate) enum Source {
-    Graph(Arc<Graph>),
-    Deferred(Arc<Deferred>),
-}
-
-/// An ONNX model whose graph depends on the shapes or values of some inputs, and so is imported at each new call.
-#[derive(Clone)]
-pub(crate) struct Deferred {
-    pub onnx: tenlift_onnx::Model,
-    pub registry: Arc<Registry>,
-    pub importers: Importers,
-    /// The file's contents.
-    pub bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
-    pub sizes: Vec<(Symbol, Int)>,
 }
 
 impl From<Graph> for Model {
@@ -89,7 +76,7 @@ impl From<Graph> for Model {
         };
         let inputs = graph.inputs().iter().map(|input| port(&input.name, input.value)).collect();
         let outputs = graph.outputs().iter().map(|output| port(&output.name, output.value)).collect();
-        Model { source: Source::Graph(graph.into()), inputs, outputs }
+        Model { graph: Some(graph.into()), onnx: None, inputs, outputs }
     }
 }
 
@@ -104,20 +91,38 @@ impl Model {
         &self.outputs
     }
 
-    /// The graph. An ONNX model in which the values of inputs decide shapes has none until it is called.
+    /// The graph. An ONNX model in which inputs decide a rank or an axis has none until it is called.
     pub fn graph(&self) -> Result<Arc<Graph>> {
         Ok(self.graph_for(None)?.0)
     }
 
+    /// What an ONNX file says about its model.
+    pub fn onnx_header(&self) -> Option<&Header> {
+        self.onnx.as_ref().map(|source| source.onnx.header())
+    }
+
+    /// The `metadata_props` of an ONNX model. Any other model has none.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        self.onnx_header().map_or(&NONE, |header| &header.metadata)
+    }
+
+    /// The same model, with these of [its optional inputs](Header::optional_inputs) after the others. Until then their
+    /// initialisers are constants.
+    pub fn with_inputs(&self, names: &[&str]) -> Result<Model> {
+        let Some(source) = self.onnx.as_deref().filter(|_| !names.is_empty()) else {
+            ensure!(names.is_empty(), Input, "only an ONNX model has optional inputs");
+            return Ok(self.clone());
+        };
+        let fed = source.fed.iter().cloned().chain(names.iter().map(|&name| name.to_owned())).collect();
+        Model::from_onnx(OnnxSource { fed, ..source.clone() })
+    }
+
     /// The names of the symbolic sizes that the inputs bind.
     pub fn sizes(&self) -> Vec<String> {
-        let mut symbols = std::collections::BTreeSet::new();
-        for size in self.inputs.iter().flat_map(|input| input.shape().unwrap_or_default()) {
-            size.visit(|atom| {
-                symbols.extend(if let Atom::Symbol(symbol) = atom { Some(symbol.clone()) } else { None })
-            });
-        }
-        if let Source::Graph(graph) = &self.source {
+        let sizes = self.inputs.iter().flat_map(|input| input.shape().unwrap_or_default());
+        let mut symbols: std::collections::BTreeSet<Symbol> = sizes.flat_map(Int::symbols).collect();
+        if let Some(graph) = &self.graph {
             symbols.extend(graph.inputs().iter().filter_map(|input| input.binds.clone()));
         }
         symbols.iter().map(|symbol| symbol.name().to_owned()).collect()
@@ -131,13 +136,13 @@ impl Model {
             bail!(Input, "the model has no symbolic size `{name}`; it has {known}");
         }
         let sizes: Vec<_> = sizes.iter().map(|&(name, value)| (Symbol::new(name), Int::from(value))).collect();
-        match &self.source {
+        match &self.onnx {
             _ if sizes.is_empty() => Ok(self.clone()),
-            Source::Graph(graph) => Ok(tenlift_transform::specialize(graph, &sizes)?.into()),
-            Source::Deferred(deferred) => Model::from_onnx(Deferred {
-                sizes: [&deferred.sizes[..], &sizes].concat(),
-                ..Deferred::clone(deferred)
+            Some(source) => Model::from_onnx(OnnxSource {
+                sizes: [&source.sizes[..], &sizes].concat(),
+                ..OnnxSource::clone(source)
             }),
+            None => Ok(tenlift_transform::specialize(&*self.graph()?, &sizes)?.into()),
         }
     }
 
@@ -145,7 +150,7 @@ impl Model {
     /// compiled at its first call.
     pub fn compile(&self, options: &Options) -> Result<Program> {
         let program = Program::new(self, options)?;
-        if let Source::Graph(graph) = &self.source
+        if let Some(graph) = &self.graph
             && let Err(error) = program.shared.compile(None, &[])
             && !crate::pipeline::may_need_inputs(graph, &error)
         {
@@ -154,34 +159,48 @@ impl Model {
         Ok(program)
     }
 
-    pub(crate) fn from_onnx(deferred: Deferred) -> Result<Model> {
+    pub(crate) fn from_onnx(source: OnnxSource) -> Result<Model> {
         let fixed = |size: &Int| {
             size.substitute(&mut |atom| {
-                let given =
-                    deferred.sizes.iter().find(|(symbol, _)| matches!(atom, Atom::Symbol(own) if own == symbol));
+                let given = source.sizes.iter().find(|(symbol, _)| matches!(atom, Atom::Symbol(own) if own == symbol));
                 given.map(|(_, value)| value.clone())
             })
         };
-        let inputs = deferred.onnx.inputs().iter().map(|input| Port {
+        let inputs = source.onnx.inputs(&source.fed)?.into_iter().map(|input| Port {
             name: input.name.clone(),
             dtype: Some(input.dtype),
             shape: input.shape.as_ref().map(|shape| shape.iter().map(fixed).collect()),
         });
         let inputs: Arc<[Port]> = inputs.collect();
-        if let Ok((graph, _)) = deferred.import(&inputs, None)? {
-            return Ok(graph.into());
+        // With its sizes fixed, the graph need not cover any others, or compute those that follow from them.
+        let fixed = inputs.iter().filter(|_| !source.sizes.is_empty()).filter_map(|input| {
+            let shape = input.shape()?.iter().map(|size| size.as_constant()?.try_into().ok());
+            Some((input.name.clone(), shape.collect::<Option<_>>()?))
+        });
+        if let Ok((graph, _)) = source.import(&inputs, None, Given { shapes: fixed.collect(), ..Given::default() })? {
+            return Ok(Model { onnx: Some(source.into()), ..graph.into() });
         }
-        let outputs = deferred.onnx.output_names();
+        let outputs = source.onnx.output_names();
         let outputs = outputs.map(|name| Port { name: name.to_string(), dtype: None, shape: None }).collect();
-        Ok(Model { source: Source::Deferred(deferred.into()), inputs, outputs })
+        Ok(Model { graph: None, onnx: Some(source.into()), inputs, outputs })
     }
 
     /// The graph for a call, and what it takes for granted about the inputs.
     pub(crate) fn graph_for(&self, inputs: Option<&[View<'_>]>) -> Result<(Arc<Graph>, Given)> {
-        let deferred = match &self.source {
-            Source::Graph(graph) => return Ok((Arc::clone(graph), Given::default())),
-            Source::Deferred(deferred) => deferred,
-        };
+        match &self.graph {
+            Some(graph) => Ok((Arc::clone(graph), Given::default())),
+            None => self.import(inputs, Given::default()),
+        }
+    }
+
+    /// As [`Model::graph_for`], for just the shapes of `inputs`, if this is an ONNX model.
+    pub(crate) fn graph_for_shapes(&self, inputs: &[View<'_>]) -> Result<(Arc<Graph>, Given)> {
+        let shapes = self.inputs.iter().zip(inputs).map(|(port, input)| (port.name.clone(), input.shape().to_vec()));
+        self.import(Some(inputs), Given { shapes: shapes.collect(), ..Given::default() })
+    }
+
+    fn import(&self, inputs: Option<&[View<'_>]>, given: Given) -> Result<(Arc<Graph>, Given)> {
+        let Some(source) = &self.onnx else { bail!(Internal, "the model has no file to import") };
         if let Some(views) = inputs {
             let (expected, given) = (self.inputs.len(), views.len());
             ensure!(expected == given, Input, "the program takes {expected} inputs, but {given} were given");
@@ -195,40 +214,10 @@ impl Model {
                 ensure!(fits, Input, "input `{port}` cannot be {view:?}");
             }
         }
-        match deferred.import(&self.inputs, inputs)? {
+        match source.import(&self.inputs, inputs, given)? {
             Ok((graph, given)) => Ok((graph.into(), given)),
             Err(Need::Shape(name)) => bail!(Input, "the graph depends on the shape of input `{name}`"),
             Err(Need::Value(name)) => bail!(Input, "the graph depends on the values of input `{name}`"),
-        }
-    }
-}
-
-impl Deferred {
-    /// Imports the model, giving the importer what it asks for. The inner error is a request that cannot be met.
-    fn import(&self, ports: &[Port], views: Option<&[View<'_>]>) -> Result<Result<(Graph, Given), Need>> {
-        let mut given = Given::default();
-        loop {
-            let needs = match self.onnx.import_with(Arc::clone(&self.registry), &self.importers, &given)? {
-                Imported::Graph(graph) if self.sizes.is_empty() => return Ok(Ok((graph, given))),
-                Imported::Graph(graph) => return Ok(Ok((tenlift_transform::specialize(&graph, &self.sizes)?, given))),
-                Imported::Needs(needs) => needs,
-            };
-            let known = given.shapes.len() + given.values.len();
-            for need in needs {
-                let (Need::Shape(name) | Need::Value(name)) = &need;
-                let position = ports.iter().position(|port| port.name == *name);
-                let view = views.zip(position).map(|(views, position)| views[position]);
-                let declared = position.and_then(|position| {
-                    ports[position].shape()?.iter().map(|size| size.as_constant()?.try_into().ok()).collect()
-                });
-                match (&need, view, declared) {
-                    (Need::Shape(_), Some(view), _) => drop(given.shapes.insert(name.clone(), view.shape().to_vec())),
-                    (Need::Shape(_), None, Some(shape)) => drop(given.shapes.insert(name.clone(), shape)),
-                    (Need::Value(_), Some(view), _) => drop(given.values.insert(name.clone(), view.to_tensor()?)),
-                    _ => return Ok(Err(need)),
-                }
-            }
-            ensure!(given.shapes.len() + given.values.len() > known, Internal, "the importer asks for what it has");
         }
     }
 }

@@ -58,6 +58,7 @@ pub struct Options {
     functions: BTreeMap<String, HostFunction>,
     interrupt: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     flush_subnormals: bool,
+    seed: Option<u64>,
     winograd: Option<bool>,
     cache_capacity: Option<usize>,
     dump: Option<PathBuf>,
@@ -128,6 +129,12 @@ impl Options {
         Options { flush_subnormals, ..self }
     }
 
+    /// The seed of an ONNX model's random ops. Every call draws afresh, and programs with one seed draw the same numbers
+    /// in the same order. Without a seed, each program draws other numbers.
+    pub fn seed(self, seed: u64) -> Options {
+        Options { seed: Some(seed), ..self }
+    }
+
     /// Whether convolutions with constant weights may use Winograd's method, as they do by default. It needs fewer
     /// multiplications, but rounds differently.
     pub fn winograd(self, winograd: bool) -> Options {
@@ -184,7 +191,8 @@ fn or_variable<T: FromStr>(given: Option<T>, name: &str, expected: &str) -> Resu
 
 impl Settings {
     pub fn new(options: &Options) -> Result<Settings> {
-        let options = options.clone();
+        let mut options = options.clone();
+        options.functions.insert(tenlift_onnx::DRAW.into(), crate::random::draws(options.seed));
         let isa = or_variable(options.isa, "TENLIFT_ISA", "portable, avx2 or native")?.unwrap_or_default();
         let target = target(options.triple.as_deref(), isa)?;
         let threads = match options.executor {

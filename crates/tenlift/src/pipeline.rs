@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use tenlift_codegen::{CompiledKernel, Listings};
 use tenlift_core::fork::Lock;
+use tenlift_core::int::Computed;
 use tenlift_core::{Error, ErrorKind, Int, Result, Symbol, View, bail, ensure, error};
+use tenlift_graph::Graph;
 use tenlift_graph::internal::*;
-use tenlift_graph::{Graph, Relation};
 use tenlift_loops::Care;
 use tenlift_runtime::{Fit, Layout, Signature, Sizes, shielded};
 use tenlift_schedule::{Module, Plan};
@@ -116,6 +117,7 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
         }
     }
     loops.hints.extend(settings.hints.clone());
+    loops.hints.extend(settings.hints.iter().map(|(symbol, &value)| (Symbol::computed(symbol.name()), value)));
     if run.keeps_loops {
         run.loops = Some(loops.clone());
     }
@@ -204,7 +206,7 @@ fn optimize(original: &Graph, inputs: Option<&[View<'_>]>) -> Result<Optimized> 
 
 /// Whether compiling may have failed only for not knowing which of the sizes that are broadcast together is 1.
 pub(crate) fn may_need_inputs(graph: &Graph, error: &Error) -> bool {
-    error.kind() == ErrorKind::Graph && graph.sizes().checks.iter().any(|check| check.relation == Relation::Broadcast)
+    error.kind() == ErrorKind::Graph && graph.broadcasts_inputs()
 }
 
 fn schedule(mut module: Module, settings: &Settings, care: Care) -> Result<Module> {

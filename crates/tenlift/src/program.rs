@@ -14,7 +14,6 @@ use crate::Input;
 use crate::context::{Caller, Context};
 use crate::dump::Dump;
 use crate::in_place::InPlace;
-use crate::model::Source;
 use crate::options::Settings;
 use crate::pipeline::Run;
 use crate::specialization::Specialization;
@@ -32,7 +31,7 @@ const FEWEST_SPECIALIZATIONS: usize = 4;
 ///
 /// One compilation serves every value of the symbolic sizes. The program compiles again, and keeps the result, when
 /// inputs arrive with another pattern of strides or of updates in place, when a symbolic size turns out to be
-/// broadcast, and for new values of ONNX inputs that decide shapes. Its code, memory and threads are freed when the last clone is dropped.
+/// broadcast, and for new values of ONNX inputs that decide axes. Its code, memory and threads are freed when the last clone is dropped.
 #[derive(Clone)]
 pub struct Program {
     pub(crate) shared: Arc<Shared>,
@@ -86,7 +85,8 @@ impl Program {
         self.with_caller(|caller| caller.bind(&self.shared, inputs, &[])?.run(&self.shared.recycler))
     }
 
-    /// Runs the program into the caller's buffers. After an error their contents are unspecified.
+    /// Runs the program into the caller's buffers. After an error their contents are unspecified. Each must have just
+    /// its output's shape, so where [the data decides that](crate::Int::is_computed), use [`Program::call`].
     pub fn call_into(&self, inputs: &[View<'_>], outputs: &mut [ViewMut<'_>]) -> Result<()> {
         self.with_caller(|caller| caller.bind(&self.shared, inputs, &[])?.run_into(0, outputs))
     }
@@ -154,8 +154,7 @@ impl Program {
     /// The bytes of the program's constants, and of the packed forms that it has made of them.
     pub fn constant_bytes(&self) -> usize {
         let all = self.shared.specializations.lock().clone();
-        let graph = if let Source::Graph(graph) = &self.model().source { Some(graph) } else { None };
-        let values = graph.iter().flat_map(|graph| graph.walk()).flat_map(|graph| graph.values().values());
+        let values = self.model().graph.iter().flat_map(|graph| graph.walk()).flat_map(|graph| graph.values().values());
         let own = values.filter_map(|it| if let Definition::Constant(it) = &it.definition { Some(it) } else { None });
         // Specialisations share the weights that they pack alike.
         let packed = all.iter().map(|each| each.executable.packed_bytes()).max();

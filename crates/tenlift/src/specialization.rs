@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use tenlift_codegen::Image;
 use tenlift_core::{Result, Symbol, Tensor, View, ensure, error};
+use tenlift_graph::Graph;
+use tenlift_onnx::{Given, breaks_assumption};
 use tenlift_runtime::{Compiled, Executable, Fit, KernelCode, Layout, Signature, Sizes};
 
 use crate::Model;
@@ -30,9 +32,22 @@ pub(crate) struct Specialization {
 impl Specialization {
     /// Compiles `model` for calls like `inputs`, loads it and runs its `init` launches.
     pub fn new(model: &Model, inputs: Option<&[View<'_>]>, run: &mut Run<'_>) -> Result<Self> {
+        ensure!(run.settings.target.is_host, Unsupported, "a program for another target can be dumped, but not run");
+        match (Self::of_graph(model, model.graph_for(inputs)?, inputs, run), inputs) {
+            (Err(error), Some(views)) if model.onnx.is_some() && breaks_assumption(&error) => {
+                Self::of_graph(model, model.graph_for_shapes(views)?, inputs, run)
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn of_graph(
+        model: &Model,
+        (graph, given): (Arc<Graph>, Given),
+        inputs: Option<&[View<'_>]>,
+        run: &mut Run<'_>,
+    ) -> Result<Self> {
         let settings = run.settings;
-        ensure!(settings.target.is_host, Unsupported, "a program for another target can be dumped, but not run");
-        let (graph, given) = model.graph_for(inputs)?;
         let _span = tracing::info_span!("tenlift::compile", graph = graph.name()).entered();
         let original = Signature::new(&graph, &[]);
         if let Some(inputs) = inputs {
@@ -111,6 +126,9 @@ impl Specialization {
                 return Ok(false);
             }
         }
-        Ok(self.executable.signature().fit(inputs, sizes)? == Fit::Serves)
+        match self.executable.signature().fit(inputs, sizes) {
+            Err(error) if breaks_assumption(&error) => Ok(false),
+            fit => Ok(fit? == Fit::Serves),
+        }
     }
 }

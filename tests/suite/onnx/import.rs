@@ -38,45 +38,61 @@ fn shape_arithmetic_becomes_sizes_and_leaves_no_nodes() {
 }
 
 #[test]
-fn an_input_that_decides_a_shape_is_asked_for() {
-    let inputs = [input("x", FLOAT, "N"), input("shape", INT64, "2")];
-    let model = Model::from_bytes(model(&inputs, &[], &[node("s = Abs shape"), node("y = Reshape x s")])).unwrap();
-    assert_eq!(needs(&model, &Given::default()), [Need::Value("shape".into())]);
-    let given =
-        Given { values: [("shape".into(), Tensor::from_slice(&[2], &[-2i64, 3]).unwrap())].into(), ..Given::default() };
-    let graph = graph_with(&model, &Importers::default(), &given).unwrap();
-    assert_eq!((graph.inputs().len(), graph.output_types()[0].to_string()), (2, "f32[2, 3]".into()));
-}
-
-#[test]
-fn a_size_that_passes_through_floats_is_specialised_on() {
-    let cast = |text, to| node(text).bytes(5, int_attribute("to", to));
+fn only_the_sizes_that_depend_on_data_are_computed() {
+    let inputs = [input("x", FLOAT, "N 1 1"), input("count", INT64, "1")];
     let nodes = [
         node("s = Shape x"),
-        cast("f = Cast s", FLOAT),
-        node("r = Sqrt f"),
-        cast("i = Cast r", INT64),
-        node("y = Tile x i"),
+        node("n = Gather s zero"),
+        node("t = Concat n count five").bytes(5, int_attribute("axis", 0)),
+        node("a = ConstantOfShape t"),
+        node("b = Expand x t"),
+        node("y = Add a b"),
     ];
-    let model = Model::from_bytes(model(&[input("x", FLOAT, "N")], &[], &nodes)).unwrap();
-    assert_eq!(needs(&model, &Given::default()), [Need::Shape("x".into())]);
-    let given = Given { shapes: [("x".into(), vec![10])].into(), ..Given::default() };
-    assert_eq!(graph_with(&model, &Importers::default(), &given).unwrap().output_types()[0].to_string(), "f32[30]");
+    let graph = graph(model(&inputs, &[ints("zero", &[0]), ints("five", &[5])], &nodes)).unwrap();
+    assert_eq!(graph.output_types()[0].to_string(), "f32[N, computed, 5]");
 }
 
 #[test]
-fn a_shape_that_depends_on_the_data_is_refused() {
-    let error = graph(model(&[input("x", FLOAT, "B S")], &[], &[node("y = NonZero x")])).unwrap_err();
-    assert_eq!(error.message(), "NonZero `y`: a shape or an axis depends on the data, which is not supported");
+fn an_input_that_decides_an_axis_is_asked_for() {
+    let inputs = [input("x", FLOAT, "N"), input("axes", INT64, "2")];
+    let model = Model::from_bytes(model(&inputs, &[], &[node("s = Abs axes"), node("y = Unsqueeze x s")])).unwrap();
+    assert_eq!(needs(&model, &Given::default()), [Need::Value("axes".into())]);
+    let given =
+        Given { values: [("axes".into(), Tensor::from_slice(&[2], &[-2i64, 0]).unwrap())].into(), ..Given::default() };
+    let graph = graph_with(&model, &Importers::default(), &given).unwrap();
+    assert_eq!((graph.inputs().len(), graph.output_types()[0].to_string()), (2, "f32[1, N, 1]".into()));
+}
+
+#[test]
+fn a_size_that_passes_through_floats_is_computed_unless_it_decides_a_rank() {
+    let cast = |text, to| node(text).bytes(5, int_attribute("to", to));
+    let import = |last| {
+        let root = [node("s = Shape x"), cast("f = Cast s", FLOAT), node("r = Sqrt f"), cast("i = Cast r", INT64)];
+        let nodes = [&root[..], &[node("t = Tile x i"), node("c = ConstantOfShape i"), node(last)]].concat();
+        Model::from_bytes(model(&[input("x", FLOAT, "N")], &[], &nodes)).unwrap()
+    };
+    let tiled = graph_with(&import("y = Neg t"), &Importers::default(), &Given::default()).unwrap();
+    assert_eq!(run(&tiled, &[floats(&[1.0; 10])]), [-1.0; 30]);
+    assert_eq!(needs(&import("y = Squeeze c"), &Given::default()), [Need::Shape("x".into())]);
+}
+
+#[test]
+fn a_rank_that_depends_on_the_data_is_refused() {
+    let error =
+        graph(model(&[input("x", FLOAT, "B S")], &[], &[node("n = NonZero x"), node("y = Squeeze n")])).unwrap_err();
+    assert_eq!(
+        error.message(),
+        "Squeeze `y`: a rank, an axis or a setting depends on the data, which is not supported"
+    );
 }
 
 #[test]
 fn unsupported_ops_are_listed_together() {
-    let nodes = [node("a = Unique x"), node("b = acme:Warp a"), node("c = local:F b"), node("y = Unique c")];
+    let nodes = [node("a = StringSplit x"), node("b = acme:Warp a"), node("c = local:F b"), node("y = StringSplit c")];
     let file = model(&[input("x", FLOAT, "2")], &[], &nodes).bytes(25, function("F", &[node("b = Frobnicate a")]));
     assert_eq!(
         graph(file).unwrap_err().message(),
-        "the model uses unsupported ops: Frobnicate, Unique (a result shape that depends on the data), acme.Warp"
+        "the model uses unsupported ops: Frobnicate, StringSplit (strings), acme.Warp"
     );
 }
 
@@ -138,15 +154,15 @@ fn the_pieces_of_an_axis_add_up_to_it_wherever_it_is_cut() {
 }
 
 #[test]
-fn a_size_that_would_grow_without_bound_is_specialised_on() {
+fn a_size_that_would_grow_without_bound_is_computed() {
     let mut nodes = vec![node("y = Neg x40")];
     for step in 0..40 {
         nodes.push(node(&format!("s{step} = Shape x{step}")));
         nodes.push(node(&format!("cut{step} = Sub s{step} three")));
         nodes.push(node(&format!("x{} = Slice x{step} three cut{step}", step + 1)));
     }
-    let model = Model::from_bytes(model(&[input("x0", FLOAT, "N")], &[ints("three", &[3])], &nodes)).unwrap();
-    assert_eq!(needs(&model, &Given::default()), [Need::Shape("x0".into())]);
+    let graph = graph(model(&[input("x0", FLOAT, "N")], &[ints("three", &[3])], &nodes)).unwrap();
+    assert_eq!(run(&graph, &[floats(&Vec::from_iter((0..242).map(|at| at as f32)))]), [-120.0, -121.0]);
 }
 
 #[test]

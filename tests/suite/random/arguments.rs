@@ -49,6 +49,8 @@ impl Generator {
                 {
                     Arg::Value(slot)
                 }
+                // A case knows all its sizes. Those that are to depend on data are chosen when it is built.
+                None if param.name == "size" && param.default.is_some() => int(self.any_size(40)),
                 None if param.default.is_some() && self.chance(0.3) => continue,
                 None => match self.by_kind(param, &x) {
                     Some(argument) => argument,
@@ -255,6 +257,8 @@ impl Generator {
                 named.extend(["weight", "bias"].map(|name| (name, self.optional(dtype, channels))));
                 named
             }
+            "random_uniform" => vec![("shape", ints([self.any_size(3)]))],
+            "compress" => vec![("condition", self.tensor(DType::Bool, shape.get(..1)?)), ("axis", int(0))],
             "linear_recurrence" => vec![("b", self.tensor(dtype, shape))],
             "trunc_divide" | "floor_divide" | "fmod" | "remainder" if !dtype.is_float() => {
                 let (shape, divisors) = (self.reduced(shape), [1i64, -1, 2, 3, -7, 16, 101, i64::MAX]);

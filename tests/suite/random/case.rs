@@ -1,9 +1,11 @@
 //! A random graph with its inputs, in a form that is easy to cut down.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use tenlift::{Arg, Builder, Graph, Int, Ops, Result, Symbol, Tensor, Type, Value, Values};
+use tenlift::{Arg, Builder, DType, Graph, Int, Ops, Result, Symbol, Tensor, Type, Value, Values};
 use tenlift_core::int::{Atom, IntParts};
+use tenlift_graph::Substitution;
 use tenlift_graph::internal::*;
 
 /// An argument whose tensors are positions among the values of a case.
@@ -67,6 +69,9 @@ pub struct Case {
     pub transform: Transform,
     /// Whether symbolic sizes become constants.
     pub fixed: bool,
+    /// A set bit for each symbolic size, in order, that is to be the count of a mask. The inputs with such a size are
+    /// longer, and the graph compresses them.
+    pub computed: u64,
     /// What to tell the scheduler that every symbolic size is likely to be.
     pub hint: Option<usize>,
 }
@@ -74,6 +79,8 @@ pub struct Case {
 /// A case, ready to run.
 pub struct Built {
     pub graph: Graph,
+    /// The same, with constants for the sizes that are computed.
+    pub reference: Graph,
     pub inputs: Vec<(Tensor, Supply)>,
 }
 
@@ -143,23 +150,48 @@ impl Case {
     }
 
     pub fn build(&self) -> Result<Built> {
+        let (graph, inputs) = self.graph(true)?;
+        Ok(Built { reference: if self.computed == 0 { graph.clone() } else { self.graph(false)?.0 }, graph, inputs })
+    }
+
+    /// Unless the graph `counts` what its masks keep, it is told.
+    fn graph(&self, counts: bool) -> Result<(Graph, Vec<(Tensor, Supply)>)> {
         let b = tenlift::builder("random");
         let live: Vec<(usize, &Slot)> =
             self.slots.iter().enumerate().zip(self.live()).filter(|it| it.1).map(|it| it.0).collect();
         let given =
             live.iter().filter(|(_, slot)| matches!(slot.source, Source::Input(supply) if supply != Supply::Constant));
-        let bound: Vec<&Symbol> = given.flat_map(|(_, slot)| &slot.ty.shape).filter_map(Int::as_symbol).collect();
+        let bound: BTreeSet<&Symbol> = given.flat_map(|(_, slot)| &slot.ty.shape).filter_map(Int::as_symbol).collect();
+        let (mut values, mut inputs) = (vec![None; self.slots.len()], Vec::new());
+        let (mut kept, mut computed) = (BTreeMap::new(), Substitution::default());
+        for (_, &symbol) in (0..64).zip(&bound).filter(|(bit, _)| !self.fixed && self.computed >> bit & 1 == 1) {
+            let count = value_of(&symbol.clone().into()).unwrap() as usize;
+            let mask = Tensor::from_fn(DType::Bool, &[count + 2], |at| (1..=count).contains(&at).into())?;
+            let given = b.input(&format!("mask{}", symbol.name()), Type::of(&mask))?;
+            let positions = b.nonzero(given, (!counts).then_some(count))?[0];
+            inputs.push((mask, Supply::Dense));
+            kept.insert(symbol, positions);
+            computed.insert(symbol.clone(), b.shape(positions).remove(0));
+        }
         let size = |size: &Int| {
             let unbound = size.any(&mut |atom| matches!(atom, Atom::Symbol(symbol) if !bound.contains(&symbol)));
-            if self.fixed || unbound { fixed(size) } else { size.clone() }
+            if self.fixed || unbound { fixed(size) } else { computed.apply(size) }
         };
-        let (mut values, mut inputs) = (vec![None; self.slots.len()], Vec::new());
         for &(position, slot) in &live {
             values[position] = Some(match &slot.source {
                 Source::Input(Supply::Constant) => b.constant(slot.tensor.clone()),
                 Source::Input(supply) => {
-                    inputs.push((slot.tensor.clone(), *supply));
-                    b.input(&format!("x{position}"), Type::new(slot.ty.dtype, slot.ty.shape.iter().map(size)))?
+                    let axes = slot.ty.shape.iter().enumerate();
+                    let axes: Vec<_> =
+                        axes.filter_map(|(axis, it)| Some((axis, *kept.get(it.as_symbol()?)?))).collect();
+                    let (mut tensor, mut shape) = (slot.tensor.clone(), Vec::from_iter(slot.ty.shape.iter().map(size)));
+                    for &(axis, _) in &axes {
+                        tensor = with_margins(&tensor, axis)?;
+                        shape[axis] = tensor.shape()[axis].into();
+                    }
+                    inputs.push((tensor, *supply));
+                    let input = b.input(&format!("x{position}"), Type::new(slot.ty.dtype, shape))?;
+                    axes.into_iter().try_fold(input, |x, (axis, positions)| b.gather(x, positions, axis, 0))?
                 }
                 Source::Step(step) => step.apply(&b, &|operand| values[operand].unwrap(), &size)?,
             });
@@ -170,11 +202,12 @@ impl Case {
         let graph = b.finish()?;
         let graph = match self.transform {
             Transform::None => graph,
-            Transform::Map(..) if inputs.is_empty() => graph,
+            Transform::Map(..) if inputs.len() == kept.len() => graph,
             Transform::Gradient => gradient(&graph)?,
             Transform::Map(count, chosen) => {
-                let axes: Vec<_> =
-                    (0..inputs.len()).map(|position| (chosen >> (position % 64) & 1 == 1).then_some(0)).collect();
+                let is_mapped =
+                    |position: usize| position.checked_sub(kept.len()).is_some_and(|it| chosen >> (it % 64) & 1 == 1);
+                let axes: Vec<_> = (0..inputs.len()).map(|position| is_mapped(position).then_some(0)).collect();
                 for ((tensor, _), _) in inputs.iter_mut().zip(&axes).filter(|(_, axis)| axis.is_some()) {
                     // Rotated copies keep indices in range.
                     let elements: Vec<_> = tensor.scalars().collect();
@@ -187,8 +220,19 @@ impl Case {
                 tenlift_transform::whole::vmap(&graph, &axes, &[Some(0)], &batch)?
             }
         };
-        Ok(Built { graph, inputs })
+        Ok((graph, inputs))
     }
+}
+
+/// `tensor` with a slice of other numbers before the first on `axis`, and one after the last.
+fn with_margins(tensor: &Tensor, axis: usize) -> Result<Tensor> {
+    let (mut shape, elements) = (tensor.shape().to_vec(), Vec::from_iter(tensor.scalars()));
+    let (length, stride) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+    shape[axis] += 2;
+    Tensor::from_fn(tensor.dtype(), &shape, |at| match (at / stride / (length + 2), at / stride % (length + 2)) {
+        (outer, own) if (1..=length).contains(&own) => elements[(outer * length + own - 1) * stride + at % stride],
+        _ => 77.into(),
+    })
 }
 
 /// The gradient of half the sum of the squares of the float outputs.
@@ -208,7 +252,7 @@ fn gradient(graph: &Graph) -> Result<Graph> {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (Case { transform: Transform::None, ..self.clone() }).build() {
-            Ok(Built { graph, inputs }) => {
+            Ok(Built { graph, inputs, .. }) => {
                 writeln!(f, "{graph}\ntransform {:?}, hint {:?}", self.transform, self.hint)?;
                 for (input, (tensor, supply)) in graph.inputs().iter().zip(inputs) {
                     let elements: Vec<String> = tensor.scalars().take(12).map(|element| element.to_string()).collect();

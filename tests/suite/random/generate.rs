@@ -116,6 +116,7 @@ impl Generator {
         if self.chance(0.3) {
             self.spoil();
         }
+        self.case.computed = if self.chance(0.4) { self.random.random() } else { 0 };
         Ok(self.case)
     }
 

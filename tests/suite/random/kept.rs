@@ -68,7 +68,7 @@ fn is_allowed(text: &str, element: impl Fn(usize, usize) -> f64) {
         (Tensor::from_fn(ty.dtype, &shape, |at| element(input, at).into()).unwrap(), Supply::Dense)
     });
     let inputs = inputs.collect();
-    super::check_built(&Built { graph, inputs }, None).unwrap();
+    super::check_built(&Built { reference: graph.clone(), graph, inputs }, None).unwrap();
 }
 
 #[test]

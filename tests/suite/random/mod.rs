@@ -63,7 +63,7 @@ fn check(case: &Case) -> Result<bool, String> {
 
 fn check_built(built: &Built, hint: Option<usize>) -> Result<(), String> {
     let inputs = built.inputs.iter().map(|(tensor, _)| tensor.clone()).collect();
-    let mut oracle = Oracle::new(&built.graph, inputs).map_err(|error| format!("in the interpreter: {error}"))?;
+    let mut oracle = Oracle::new(&built.reference, inputs).map_err(|error| format!("in the interpreter: {error}"))?;
     let sizes = Model::from(built.graph.clone()).sizes();
     let options = sizes.iter().zip(hint.iter().cycle()).fold(Options::new(), |it, (size, &hint)| it.hint(size, hint));
     for isa in crate::support::tiers() {
@@ -108,6 +108,7 @@ fn simpler(case: &Case) -> Vec<Case> {
         }
     }
     cases.extend((!case.fixed).then(|| Case { fixed: true, ..case.clone() }));
+    cases.extend((case.computed != 0).then(|| Case { computed: 0, ..case.clone() }));
     cases.extend(case.hint.map(|_| Case { hint: None, ..case.clone() }));
     cases
 }
@@ -178,6 +179,12 @@ fn large_programs_reach_what_small_ones_do_not() {
     let counts = signs.map(|sign| (sign, schedules.iter().filter(|schedule| schedule.contains(sign)).count()));
     println!("{counts:?}");
     assert!(counts.iter().all(|&(_, count)| count >= 3), "{counts:?}");
+}
+
+#[test]
+fn many_programs_compute_sizes() {
+    let cases = (0..100).filter_map(|seed| Generator::new(seed).graph().unwrap().build().ok());
+    assert!(cases.filter(|built| built.graph.to_string().contains("size count")).count() >= 8);
 }
 
 #[test]

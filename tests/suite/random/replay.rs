@@ -59,10 +59,10 @@ impl Replay<'_> {
         for node in graph.nodes() {
             let mut operands: Vec<Held> = node.operands().into_iter().map(|value| get(&known, value)).collect();
             let results = match &node.kind {
-                Kind::If { then, otherwise } => {
+                Kind::If { then, otherwise, .. } => {
                     self.graph(if holds(&operands[0]) { then } else { otherwise }, &operands[1..])?
                 }
-                Kind::While { condition, body } => {
+                Kind::While { condition, body, .. } => {
                     while holds(&self.graph(condition, &operands)?[0]) {
                         let next = self.graph(body, &operands)?;
                         operands.splice(..next.len(), next);
@@ -84,7 +84,7 @@ impl Replay<'_> {
         let mut disturbed = operands.iter().any(|(_, disturbed)| *disturbed);
         let operands: Vec<Tensor> = operands.into_iter().map(|(operand, _)| operand).collect();
         // No index suits an empty axis, but only where the size is symbolic is an empty result worked on at all.
-        self.faulted |= graph.op_name(node) == "scatter" && operands[0].len() == 0 && operands[2].len() > 0;
+        self.faulted |= graph.op_name(node) == "scatter" && operands[0].is_empty() && !operands[2].is_empty();
         let (mut results, mended) = match interpret(program, &operands) {
             Err(error) if error.kind() == ErrorKind::Runtime => {
                 let mended = without_faults(program, self.stand_in);

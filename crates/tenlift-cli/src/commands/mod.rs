@@ -74,7 +74,16 @@ fn program(job: &Job, options: Options) -> Result<Program> {
         options = options.winograd(false);
     }
     let options = job.schedule.iter().fold(options, |options, (kernel, steps)| options.schedule(kernel, steps));
-    Program::new(&load(&job.source, job.symbolic)?, &options)
+    let model = load(&job.source, job.symbolic)?;
+    let optional = model
+        .onnx_header()
+        .iter()
+        .flat_map(|header| &header.optional_inputs)
+        .map(|input| &*input.name)
+        .collect::<Vec<_>>();
+    let is_fed =
+        |name: &&str| job.input.iter().any(|text| text.strip_prefix(name).is_some_and(|rest| rest.starts_with('=')));
+    Program::new(&model.with_inputs(&optional.into_iter().filter(is_fed).collect::<Vec<_>>())?, &options.seed(job.seed))
 }
 
 fn views(tensors: &[Tensor]) -> Vec<View<'_>> {

@@ -16,17 +16,34 @@ pub use ranges::Ranges;
 
 /// A named size that is bound at each call. It is never negative.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Symbol(Arc<str>);
+pub struct Symbol {
+    computed: bool,
+    name: Arc<str>,
+}
 
 impl Symbol {
     /// The symbol of this name. Symbols with one name are the same symbol.
     pub fn new(name: &str) -> Self {
-        Self(name.into())
+        Self { computed: false, name: name.into() }
     }
 
     /// The symbol's name.
     pub fn name(&self) -> &str {
-        &self.0
+        &self.name
+    }
+
+    /// Whether the program computes this size from data. Any other is given by the inputs.
+    pub fn is_computed(&self) -> bool {
+        self.computed
+    }
+}
+
+/// Making the symbols that a program computes. Users get theirs from a graph's builder, which keeps them distinct.
+#[easy_ext::ext(Computed)]
+impl Symbol {
+    /// The computed symbol of this name.
+    pub fn computed(name: &str) -> Symbol {
+        Symbol { computed: true, name: name.into() }
     }
 }
 
@@ -124,6 +141,11 @@ impl Int {
         if let Some(Atom::Symbol(symbol)) = self.as_atom() { Some(symbol) } else { None }
     }
 
+    /// Whether this depends on a size that the program computes from data, and so is not known before a call.
+    pub fn is_computed(&self) -> bool {
+        self.any(&mut |atom| matches!(atom, Atom::Symbol(symbol) if symbol.computed))
+    }
+
     /// Replaces the outermost atoms for which `replace` gives a value.
     fn map_factors(&self, replace: &mut dyn FnMut(&Atom) -> Option<Int>) -> Int {
         // Most indices are a lone variable.
@@ -218,6 +240,19 @@ impl Int {
             visit(atom);
             false
         });
+    }
+
+    /// The symbols that occur, repeats and all.
+    pub fn symbols(&self) -> Vec<Symbol> {
+        let mut symbols = Vec::new();
+        self.visit(|atom| symbols.extend(if let Atom::Symbol(symbol) = atom { Some(symbol.clone()) } else { None }));
+        symbols
+    }
+
+    /// False if this is evidently never 1: it is at least 2, or a multiple of a number that is.
+    pub fn may_be_one(&self) -> bool {
+        let factor = self.terms().iter().fold(self.offset, |factor, term| arithmetic::gcd(factor, term.coefficient));
+        factor.unsigned_abs() == 1 && !Ranges::default().at_most(&Int::constant(2), self)
     }
 
     /// Whether this is in terms of symbols alone.

@@ -1,5 +1,7 @@
 //! Applying an op: its arguments are checked, its operands promoted, and its results typed.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use tenlift_core::limits::MAX_NESTING;
 use tenlift_core::{DType, Error, Priority, Result, Scalar, bail, ensure, promote};
 
@@ -72,7 +74,10 @@ impl Builder {
         let rounded = self.promote(&mut call)?;
         let types = match call.definition.shape.clone() {
             Some(rule) => self.types_by_rule(&rule, &mut call)?,
-            None => self.types_by_decomposition(&call)?,
+            None => match self.types_by_decomposition(&call)? {
+                Continue(types) => types,
+                Break(results) => return Ok(results),
+            },
         };
         let results = self.push(Kind::Op(call.op), call.args, types)?;
         match rounded {
@@ -138,9 +143,25 @@ impl Builder {
         Ok(types)
     }
 
-    fn types_by_decomposition(&self, call: &Call) -> Result<Vec<Type>> {
+    /// A decomposition that computes a size stays in place of its op, since later nodes use that size. It then gives
+    /// the results themselves.
+    fn types_by_decomposition(&self, call: &Call) -> Result<ControlFlow<Values, Vec<Type>>> {
+        let key = || (call.op, call.args.clone());
+        let earlier =
+            |known: &super::Known| if known.calls.is_empty() { None } else { known.calls.get(&key()).cloned() };
+        if let Some(results) = self.state.borrow().known.iter().find_map(earlier) {
+            return Ok(Break(results));
+        }
         let (nodes, values) = self.inspect(|graph| (graph.nodes.len(), graph.values.len()));
-        let types = self.expand(call).map(|results| results.into_iter().map(|result| self.type_of(result)).collect());
+        let results = self.expand(call);
+        if self.inspect(|graph| graph.nodes[nodes..].iter().any(|node| !node.kind.binds().is_empty())) {
+            let (results, state) = (results?, &mut *self.state.borrow_mut());
+            let within: std::sync::Arc<str> = state.origin.within.clone().unwrap_or_else(|| call.name().into());
+            state.graph.nodes[nodes..].iter_mut().for_each(|node| node.origin.within = Some(within.clone()));
+            state.innermost().calls.insert(key(), results.clone());
+            return Ok(Break(results));
+        }
+        let types = results.map(|results| Continue(results.into_iter().map(|result| self.type_of(result)).collect()));
         let graph = &mut self.state.borrow_mut().graph;
         graph.nodes.truncate(nodes);
         let mut kept: Vec<_> = std::mem::take(&mut graph.values).into();

@@ -6,7 +6,7 @@ use tenlift_core::int::Ranges;
 use tenlift_core::{Int, IntParts, Result, Symbol, bail, ensure};
 
 use super::Builder;
-use crate::internal::*;
+use super::computed::stretched_size;
 use crate::{Check, Relation, Shape, Sizes, Substitution};
 
 /// Orders sizes that are known to be equal, so that the first is the best one to use.
@@ -50,7 +50,8 @@ impl Builder {
         Ok(())
     }
 
-    /// The size that `a` and `b` broadcast to. A lowering broadcasts just the axes whose size is the constant 1.
+    /// The size that `a` and `b` broadcast to. A lowering broadcasts the axes whose size is the constant 1, and where
+    /// a size is computed, those that turn out to be 1.
     pub fn broadcast_size(&self, a: &Int, b: &Int) -> Result<Int> {
         if a == b || b.is(1) {
             return Ok(a.clone());
@@ -58,6 +59,7 @@ impl Builder {
         match (a.as_constant(), b.as_constant()) {
             (Some(1), _) => return Ok(b.clone()),
             (Some(_), Some(_)) => bail!(Graph, "the sizes {a} and {b} do not broadcast"),
+            _ if a.is_computed() || b.is_computed() => return self.stretch(a, b),
             (Some(_), None) | (None, Some(_)) => {
                 let (constant, other) = if a.as_constant().is_some() { (a, b) } else { (b, a) };
                 self.defer(Relation::Broadcast, constant, other);
@@ -68,6 +70,31 @@ impl Builder {
         let members = self.members(&[a.clone(), b.clone()]);
         members[1..].iter().for_each(|member| self.defer(Relation::Broadcast, &members[0], member));
         Ok(self.declare_broadcast(&members))
+    }
+
+    /// As [`Builder::broadcast_size`], where one of the sizes is computed.
+    fn stretch(&self, a: &Int, b: &Int) -> Result<Int> {
+        let members = self.members(&[a.clone(), b.clone()]);
+        let size = match (a.may_be_one(), b.may_be_one()) {
+            (false, false) => self.require_equal(a, b)?,
+            (true, true) => {
+                let size = stretched_size(&members);
+                if members.iter().all(|member| *member != size) {
+                    self.state.borrow_mut().stretched.insert(size.clone(), members.clone());
+                }
+                size
+            }
+            (false, true) => a.clone(),
+            (true, false) => b.clone(),
+        };
+        if a.may_be_one() || b.may_be_one() {
+            self.defer(Relation::Broadcast, a, b);
+        }
+        // An operand whose size is not computed is broadcast to such a result only by compiling again.
+        for member in members.iter().filter(|member| !member.is_computed() && !size.is_computed() && **member != size) {
+            self.defer(Relation::Broadcast, &size, member);
+        }
+        Ok(size)
     }
 
     /// The size that `sizes` broadcast to, supposing that they do.
@@ -121,7 +148,7 @@ impl Builder {
         let members =
             sizes.iter().flat_map(|size| match size.as_symbol().and_then(|name| state.broadcasts.get(name)) {
                 Some(&position) => &state.graph.sizes.broadcasts[position].1,
-                None => std::slice::from_ref(size),
+                None => state.stretched.get(size).map_or(std::slice::from_ref(size), Vec::as_slice),
             });
         let mut members: Vec<Int> = members.filter(|member| !member.is(1)).cloned().collect();
         members.sort_by_cached_key(|member| (complexity(member), member.clone()));
@@ -131,14 +158,20 @@ impl Builder {
 
     fn defer(&self, relation: Relation, left: &Int, right: &Int) {
         let state = &mut *self.state.borrow_mut();
-        let mirrored = relation != Relation::AtMost && state.checked.contains(&(relation, right.clone(), left.clone()));
-        if mirrored || !state.checked.insert((relation, left.clone(), right.clone())) {
+        let (key, mirrored) = ((relation, left.clone(), right.clone()), (relation, right.clone(), left.clone()));
+        let has = |key| state.known.iter().any(|known| known.checked.contains(key));
+        if has(&key) || (relation != Relation::AtMost && has(&mirrored)) {
             return;
         }
+        state.innermost().checked.insert(key);
         let op = state.origin.within.as_deref().or(state.active.first().map(|&op| self.registry[op].name.as_str()));
         let parts: Vec<&str> = state.origin.source.as_deref().into_iter().chain(op).collect();
-        let reason = if parts.is_empty() { "the graph".into() } else { parts.join(": ").into() };
-        state.graph.sizes.checks.push(Check { relation, left: left.clone(), right: right.clone(), reason });
+        let own = || if parts.is_empty() { "the graph".into() } else { parts.join(": ").into() };
+        let reason = state.reason.clone().unwrap_or_else(own);
+        let (check, sizes) =
+            (Check { relation, left: left.clone(), right: right.clone(), reason }, &mut state.graph.sizes);
+        (if state.open.is_empty() && !check.is_computed() { &mut sizes.checks } else { &mut sizes.local_checks })
+            .push(check);
     }
 }
 
@@ -150,7 +183,7 @@ impl Builder {
         self.state.borrow_mut().graph.sizes.optimistic = true;
     }
 
-    /// Takes over what another graph assumes, under `substitution`, which is extended to its broadcast symbols.
+    /// Takes over what another graph assumes of a call, under `substitution`, which is extended to its broadcast symbols.
     pub fn adopt(&self, sizes: &Sizes, substitution: &mut Substitution) -> Result<()> {
         if sizes.optimistic {
             self.be_optimistic();
@@ -170,11 +203,13 @@ impl Builder {
     /// Adds a check from another graph, unless it can now be proved or refuted.
     pub fn require(&self, check: &Check) -> Result<()> {
         let Check { relation, left, right, reason } = check;
-        let known = self.inspect(|graph| graph.sizes.checks.len());
+        self.state.borrow_mut().reason = Some(reason.clone());
         let outcome = match relation {
             Relation::Equal => self.require_equal(left, right).map(drop),
             Relation::AtMost => self.require_at_most(left, right),
-            Relation::Broadcast if left == right || left.as_constant().or(right.as_constant()).is_some() => {
+            Relation::Broadcast
+                if left == right || left.as_constant().or(right.as_constant()).is_some() || check.is_computed() =>
+            {
                 self.broadcast_size(left, right).map(drop)
             }
             Relation::Broadcast => {
@@ -182,7 +217,7 @@ impl Builder {
                 Ok(())
             }
         };
-        self.state.borrow_mut().graph.sizes.checks[known..].iter_mut().for_each(|new| new.reason = reason.clone());
+        self.state.borrow_mut().reason = None;
         outcome.map_err(|error| error.context(reason))
     }
 }

@@ -7,16 +7,20 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenlift_core::limits::MAX_NESTING;
-use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_core::{Int, Result, Symbol, bail, ensure};
 
 use super::{Builder, check_type};
 use crate::internal::*;
 use crate::{Arg, Definition, Graph, Input, Kind, Mode, NodeId, Output, Type, Value, ValueData, Values};
 
+/// The name of a size that a branch or a loop decides.
+const VARYING: &str = "length";
+
 /// A subgraph that has been begun and not yet ended.
 pub(super) struct OpenSubgraph {
     first_node: usize,
     first_value: usize,
+    first_check: usize,
     parameters: Values,
 }
 
@@ -36,7 +40,8 @@ impl Closure {
 }
 
 impl Builder {
-    /// The results of `then` if `condition` holds, and else those of `otherwise`. Only one of them runs.
+    /// The results of `then` if `condition` holds, and else those of `otherwise`. Only one of them runs. Their shapes
+    /// must be the same, but for computed sizes.
     pub fn if_else(
         &self,
         condition: Value,
@@ -53,70 +58,62 @@ impl Builder {
         condition: impl FnOnce(&[Value]) -> Result<Value>,
         body: impl FnOnce(&[Value]) -> Result<Values>,
     ) -> Result<Values> {
-        let types = self.types_of(initial)?;
+        self.while_loop_varying(initial, &[], condition, body)
+    }
+
+    /// As [`Builder::if_else`], for results whose sizes may differ. Each size that does becomes a computed one.
+    pub fn if_else_varying(
+        &self,
+        condition: Value,
+        then: impl FnOnce() -> Result<Values>,
+        otherwise: impl FnOnce() -> Result<Values>,
+    ) -> Result<Values> {
+        self.join(condition, [self.subgraph(&[], |_| then())?, self.subgraph(&[], |_| otherwise())?], |_| true)
+    }
+
+    /// As [`Builder::while_loop`], where the body may change the sizes of some `axes`. Each is given as the position of
+    /// a carried value and an axis of it, and has a computed size in the loop and after it.
+    pub fn while_loop_varying(
+        &self,
+        initial: &[Value],
+        axes: &[(usize, usize)],
+        condition: impl FnOnce(&[Value]) -> Result<Value>,
+        body: impl FnOnce(&[Value]) -> Result<Values>,
+    ) -> Result<Values> {
+        let (mut types, mut varying) = (self.types_of(initial)?, Vec::new());
+        for &(position, axis) in axes {
+            let Some(size) = types.get_mut(position).and_then(|ty| ty.shape.get_mut(axis)) else {
+                bail!(Graph, "while: there is no axis {axis} of a carried value {position}");
+            };
+            varying.push(self.new_symbol(VARYING));
+            *size = varying[varying.len() - 1].clone().into();
+        }
         let condition = self.subgraph(&types, |carried| Ok([condition(carried)?].into_iter().collect()))?;
-        self.while_node(initial, condition, self.subgraph(&types, body)?)
+        self.varying_while_node(initial, condition, self.subgraph(&types, body)?, varying)
+    }
+
+    /// An `if` in which the sizes that differ between the branches vary, if `may_vary` accepts one of the two.
+    fn join(&self, condition: Value, branches: [Closure; 2], may_vary: fn(&Int) -> bool) -> Result<Values> {
+        let (mut types, others) = (branches[0].graph.output_types(), branches[1].graph.output_types());
+        let mut varying: Vec<([Int; 2], Symbol)> = Vec::new();
+        for (ty, other) in types.iter_mut().zip(others).filter(|(ty, other)| ty.rank() == other.rank()) {
+            for (size, other) in ty.shape.iter_mut().zip(other.shape) {
+                let both = [size.clone(), other];
+                if both[0] != both[1] && both.iter().any(may_vary) {
+                    let position = varying.iter().position(|known| known.0 == both).unwrap_or_else(|| {
+                        varying.push((both, self.new_symbol(VARYING)));
+                        varying.len() - 1
+                    });
+                    *size = varying[position].1.clone().into();
+                }
+            }
+        }
+        self.varying_if_node(condition, branches, varying.into_iter().map(|it| it.1).collect(), &types)
     }
 
     /// Calls the host's function of this name. It is dropped if it has results and none is used.
     pub fn host_call(&self, function: &str, operands: &[Value], results: &[Type]) -> Result<Values> {
         self.node(Kind::Host { function: function.into() }, operands, results)
-    }
-
-    fn node_types(&self, kind: &Kind, operands: &[Type], declared: &[Type]) -> Result<Vec<Type>> {
-        let truth = [Type::scalar(DType::Bool)];
-        Ok(match kind {
-            Kind::Op(op) => bail!(Internal, "`{}` must be applied as an op", self.registry[*op].name),
-            Kind::Host { .. } => declared.to_vec(),
-            Kind::If { then, otherwise } => {
-                let (condition, rest) = operands.split_at(operands.len().min(1));
-                self.agree("if: the condition", condition, &truth)?;
-                self.agree("if: the first branch's inputs", &then.input_types(), rest)?;
-                self.agree("if: the second branch's inputs", &otherwise.input_types(), rest)?;
-                self.agree("if: the second branch's results", &otherwise.output_types(), &then.output_types())?;
-                then.output_types()
-            }
-            Kind::While { condition, body } => {
-                let carried = &operands[..body.outputs.len().min(operands.len())];
-                self.agree("while: the condition's inputs", &condition.input_types(), operands)?;
-                self.agree("while: the condition", &condition.output_types(), &truth)?;
-                self.agree("while: the body's inputs", &body.input_types(), operands)?;
-                self.agree("while: the body's results", &body.output_types(), carried)?;
-                carried.to_vec()
-            }
-            Kind::Map { body, batched } => {
-                let first = operands.iter().zip(batched).find(|(_, batched)| **batched);
-                let size = first.and_then(|(ty, _)| ty.shape.first()).filter(|_| batched.len() == body.inputs.len());
-                let Some(size) = size else { bail!(Graph, "map: each input needs a flag, and one an axis to map") };
-                let lift = |ty: Type| Type::new(ty.dtype, [size].into_iter().chain(&ty.shape));
-                let inputs = body.input_types().into_iter().zip(batched);
-                let inputs: Vec<Type> = inputs.map(|(ty, &batched)| if batched { lift(ty) } else { ty }).collect();
-                self.agree("map: the operands", operands, &inputs)?;
-                body.output_types().into_iter().map(lift).collect()
-            }
-            Kind::Custom { body, rule, mode, explicit } => {
-                let (results, explicit) = (body.output_types(), &operands[..operands.len().min(*explicit)]);
-                let (from, to) = if *mode == Mode::Forward { (explicit, &*results) } else { (&*results, explicit) };
-                self.agree("the inputs of a function with a custom derivative", &body.input_types(), operands)?;
-                self.agree("a custom derivative's inputs", &rule.input_types(), &[operands, &results, from].concat())?;
-                self.agree("a custom derivative's results", &rule.output_types(), to)?;
-                results
-            }
-            Kind::Adjoint { body } => {
-                let (mut fixed, linear) = (body.input_types(), body.output_types());
-                let results = fixed.split_off(operands.len().saturating_sub(linear.len()).min(fixed.len()));
-                self.agree("adjoint: the operands", operands, &[fixed, linear].concat())?;
-                results
-            }
-        })
-    }
-
-    fn agree(&self, what: &str, found: &[Type], wanted: &[Type]) -> Result<()> {
-        let same = |(a, b): (&Type, &Type)| a.dtype == b.dtype && self.require_same_shape(&a.shape, &b.shape).is_ok();
-        let list = |types: &[Type]| types.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
-        let agree = found.len() == wanted.len() && found.iter().zip(wanted).all(same);
-        ensure!(agree, Graph, "{what} must be ({}), not ({})", list(wanted), list(found));
-        Ok(())
     }
 
     /// Makes both subgraphs take everything that either captures.
@@ -152,7 +149,10 @@ impl Builder {
         parameters.iter().try_for_each(check_type)?;
         let (first_node, first_value) = self.inspect(|graph| (graph.nodes.len(), graph.values.len()));
         let parameters: Values = parameters.iter().map(|ty| self.define(ty.clone(), Definition::Input)).collect();
-        self.state.borrow_mut().open.push(OpenSubgraph { first_node, first_value, parameters: parameters.clone() });
+        let state = &mut *self.state.borrow_mut();
+        let first_check = state.graph.sizes.local_checks.len();
+        state.open.push(OpenSubgraph { first_node, first_value, first_check, parameters: parameters.clone() });
+        state.known.push(Default::default());
         Ok(parameters)
     }
 
@@ -165,6 +165,8 @@ impl Builder {
         let outer = &mut state.graph;
         let mut nodes = outer.nodes.split_off(subgraph.first_node);
         let mut graph = Graph::empty("", self.registry.clone());
+        state.known.pop();
+        graph.sizes.local_checks = outer.sizes.local_checks.split_off(subgraph.first_check);
         let (mut moved, mut captures) = (FxHashMap::default(), Vec::new());
         let mut inner = |&value: &Value| {
             *moved.entry(value).or_insert_with(|| {
@@ -206,16 +208,38 @@ impl Builder {
 
     /// As [`Builder::if_else`], for finished subgraphs that have no parameters.
     pub fn if_node(&self, condition: Value, then: Closure, otherwise: Closure) -> Result<Values> {
-        let ([then, otherwise], captures) = self.share_captures([then, otherwise]);
-        self.node(Kind::If { then, otherwise }, &[&[condition], &captures[..]].concat(), &[])
+        self.join(condition, [then, otherwise], Int::is_computed)
+    }
+
+    /// An `if` whose results are of these types, in which the new symbols `varying` stand for the branch's sizes.
+    pub fn varying_if_node(
+        &self,
+        condition: Value,
+        branches: [Closure; 2],
+        varying: Vec<Symbol>,
+        types: &[Type],
+    ) -> Result<Values> {
+        let ([then, otherwise], captures) = self.share_captures(branches);
+        self.node(Kind::If { then, otherwise, varying }, &[&[condition], &captures[..]].concat(), types)
     }
 
     /// As [`Builder::while_loop`], for finished subgraphs whose parameters are the carried values.
     pub fn while_node(&self, initial: &[Value], condition: Closure, body: Closure) -> Result<Values> {
+        self.varying_while_node(initial, condition, body, Vec::new())
+    }
+
+    /// As [`Builder::while_node`], where the new symbols `varying` are sizes of the parameters.
+    pub fn varying_while_node(
+        &self,
+        initial: &[Value],
+        condition: Closure,
+        body: Closure,
+        varying: Vec<Symbol>,
+    ) -> Result<Values> {
         let (carried, given) = (initial.len(), body.graph.outputs.len());
         ensure!(carried == given, Graph, "while: {carried} values are carried, but the body gives {given}");
         let ([condition, body], captures) = self.share_captures([condition, body]);
-        self.node(Kind::While { condition, body }, &[initial, &captures].concat(), &[])
+        self.node(Kind::While { condition, body, varying }, &[initial, &captures].concat(), &[])
     }
 
     /// `body` on `operands`, with a derivative of its own. The parameters of `rule` are the operands, the results,
@@ -233,9 +257,9 @@ impl Builder {
         values.iter().map(|&value| self.check_usable(value).map(|()| self.type_of(value))).collect()
     }
 
-    /// Adds a node that is not an op's. `declared` gives the result types of a host call.
-    pub fn node(&self, kind: Kind, operands: &[Value], declared: &[Type]) -> Result<Values> {
-        let types = self.types_of(operands).and_then(|operands| self.node_types(&kind, &operands, declared));
+    /// Adds a node that is not an op's. `declared` gives the result types of a host call or an `if`.
+    pub fn node(&self, mut kind: Kind, operands: &[Value], declared: &[Type]) -> Result<Values> {
+        let types = self.types_of(operands).and_then(|operands| self.node_types(&mut kind, &operands, declared));
         let types = types.map_err(|error| self.locate(error))?;
         self.push(kind, operands.iter().map(Arg::from).collect(), types)
     }

@@ -4,8 +4,10 @@
 
 mod apply;
 mod bind;
+mod computed;
 mod constraints;
 mod control;
+mod typing;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -16,8 +18,10 @@ use tenlift_core::limits::{MAX_NODES, MAX_RANK};
 use tenlift_core::{DType, Int, IntParts, Result, Scalar, Symbol, Tensor, ensure};
 
 pub use apply::Apply;
+pub use computed::ComputedSizes;
 pub use constraints::Assume;
 pub use control::{Closure, Subgraphs};
+pub use typing::varying_sizes;
 
 use crate::internal::*;
 use crate::{
@@ -38,11 +42,34 @@ struct State {
     origin: Origin,
     /// The ops whose rules are running, outermost first.
     active: Vec<OpId>,
-    checked: FxHashSet<(Relation, Int, Int)>,
+    /// What holds in the outermost graph, and then in each open subgraph.
+    known: Vec<Known>,
+    /// The reason of a check from another graph, while it is being added.
+    reason: Option<Arc<str>>,
+    /// The name of each symbol so far, with the next suffix to try for another of that name.
+    symbol_names: FxHashMap<String, usize>,
+    /// For a size that computed sizes were broadcast to: those that went into it.
+    stretched: FxHashMap<Int, Vec<Int>>,
     /// The place of each symbol in the graph's broadcasts.
     broadcasts: FxHashMap<Symbol, usize>,
     input_names: FxHashSet<String>,
     output_names: FxHashSet<String>,
+}
+
+impl State {
+    fn innermost(&mut self) -> &mut Known {
+        self.known.last_mut().expect("the outermost graph is never closed")
+    }
+}
+
+/// What holds until the end of a graph or a subgraph.
+#[derive(Default)]
+struct Known {
+    checked: FxHashSet<(Relation, Int, Int)>,
+    /// The sizes that were read from each value.
+    sizes: FxHashMap<Value, Vec<Int>>,
+    /// The results of the calls that computed a size. The same call again must give the same size.
+    calls: FxHashMap<(OpId, Vec<Arg>), Values>,
 }
 
 impl Builder {
@@ -53,7 +80,10 @@ impl Builder {
             open: Vec::new(),
             origin: Origin::default(),
             active: Vec::new(),
-            checked: FxHashSet::default(),
+            known: vec![Known::default()],
+            reason: None,
+            symbol_names: FxHashMap::default(),
+            stretched: FxHashMap::default(),
             broadcasts: FxHashMap::default(),
             input_names: FxHashSet::default(),
             output_names: FxHashSet::default(),
@@ -186,6 +216,7 @@ impl Builder {
         ensure!(binds.is_none() || integer, Graph, "input `{name}` is {ty}, but a size is an integer with no axes");
         ensure!(self.state.borrow().open.is_empty(), Graph, "input `{name}` is added inside a subgraph");
         ensure!(self.state.borrow_mut().input_names.insert(name.into()), Graph, "two inputs are named `{name}`");
+        ty.shape.iter().flat_map(Int::symbols).chain(binds.clone()).try_for_each(|symbol| self.reserve(&symbol))?;
         let value = self.define(ty, Definition::Input);
         self.set_name(value, name);
         self.state.borrow_mut().graph.inputs.push(Input { name: name.into(), value, binds });

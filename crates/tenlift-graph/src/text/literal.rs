@@ -167,6 +167,9 @@ impl Parser<'_> {
                 if self.in_signature {
                     return Ok(self.symbols.entry(name).or_insert_with_key(|name| Symbol::new(name).into()).clone());
                 }
+                if let Some(declared) = self.declared.as_mut().filter(|_| !self.symbols.contains_key(&name)) {
+                    return Ok(declared.declare(name, position));
+                }
                 let unknown = || position.error(format_args!("`{name}` is not a size that the inputs give"));
                 self.symbols.get(&name).cloned().ok_or_else(unknown)
             }

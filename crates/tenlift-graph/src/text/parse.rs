@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tenlift_core::int::Computed;
 use tenlift_core::{Int, Result, Symbol, Tensor};
 
 use super::VERSION;
 use super::lex::{Lexer, Position, Token};
 use crate::internal::*;
-use crate::{Arg, Builder, Check, Closure, Graph, Kind, Mode, ParamKind, Registry, Relation, Type, Value, Values};
+use crate::{
+    Arg, Builder, Check, Closure, Graph, Kind, Mode, ParamKind, Registry, Relation, Substitution, Type, Value, Values,
+    varying_sizes,
+};
 
 /// Reads a graph. `load` is given the file and the key of each constant that the text refers to.
 pub fn parse(
@@ -31,18 +35,15 @@ pub fn parse(
     lexer.expect("graph")?;
     let name = if lexer.at("(") { "main".into() } else { lexer.name("the graph's name")? };
     let builder = Builder::new(&name, registry.clone());
-    let (values, symbols) = Default::default();
-    Parser { lexer, builder: &builder, load, values, defined: Vec::new(), symbols, in_signature: true, depth: 0 }
-        .graph()?;
+    Parser::new(lexer, &builder, load).graph()?;
     builder.finish()
 }
 
 /// Reads calls whose arguments are sizes, such as `split(i, 8), unroll(k, N // 2)`. Each name in those is a symbol.
 pub fn parse_calls(text: &str) -> Result<Vec<(String, Vec<Int>)>> {
-    let (lexer, builder, (values, symbols, defined)) =
-        (Lexer::new(text)?, &Builder::new("", Registry::empty().into()), Default::default());
+    let builder = &Builder::new("", Registry::empty().into());
     let load = &mut |_: &str, _: &str| unreachable!("a size holds no constant");
-    let mut parser = Parser { lexer, builder, load, values, defined, symbols, in_signature: true, depth: 0 };
+    let mut parser = Parser::new(Lexer::new(text)?, builder, load);
     let mut calls = Vec::new();
     while parser.lexer.token != Token::End {
         let name = parser.lexer.name("the name of a primitive")?;
@@ -63,7 +64,38 @@ pub(super) struct Parser<'a> {
     pub(super) symbols: FxHashMap<String, Int>,
     /// Whether a new name for a size declares it.
     pub(super) in_signature: bool,
+    /// In the types of results and of carried values, a new name for a size declares a computed one. These are they.
+    pub(super) declared: Option<Declared>,
+    /// The names of the computed sizes in scope, in order.
+    computed: Vec<String>,
     pub(super) depth: usize,
+}
+
+/// New names for sizes, each with a stand-in for the size that it turns out to name.
+#[derive(Default)]
+pub(super) struct Declared {
+    names: Vec<(String, Position)>,
+    stand_ins: Vec<Symbol>,
+}
+
+impl Declared {
+    pub(super) fn declare(&mut self, name: String, position: Position) -> Int {
+        // The space keeps it apart from the builder's symbols.
+        let stand_in = Symbol::computed(&format!("new {name}"));
+        if !self.stand_ins.contains(&stand_in) {
+            self.stand_ins.push(stand_in.clone());
+            self.names.push((name, position));
+        }
+        stand_in.into()
+    }
+
+    /// A new symbol of the builder's for each name, and what puts those in place of the stand-ins.
+    fn symbols(&self, builder: &Builder) -> (Vec<Symbol>, Substitution) {
+        let (symbols, mut sizes) =
+            (Vec::from_iter(self.names.iter().map(|(name, _)| builder.new_symbol(name))), Substitution::default());
+        self.stand_ins.iter().zip(&symbols).for_each(|(old, new)| sizes.insert(old.clone(), new.clone().into()));
+        (symbols, sizes)
+    }
 }
 
 /// A name that is being defined.
@@ -72,7 +104,42 @@ struct Binding {
     position: Position,
 }
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
+    fn new(lexer: Lexer<'a>, builder: &'a Builder, load: &'a mut dyn FnMut(&str, &str) -> Result<Tensor>) -> Self {
+        let (values, defined, symbols, declared, computed) = Default::default();
+        Parser { lexer, builder, load, values, defined, symbols, in_signature: true, declared, computed, depth: 0 }
+    }
+
+    /// A name with its type, if one is stated. New names for sizes in that are added to `declared`.
+    fn annotated(&mut self, declared: &mut Declared) -> Result<(Binding, Option<Type>)> {
+        let binding = self.binding()?;
+        self.declared = Some(std::mem::take(declared));
+        let ty = if self.lexer.eat(":")? { Some(self.ty()?) } else { None };
+        *declared = self.declared.take().unwrap_or_default();
+        Ok((binding, ty))
+    }
+
+    /// Gives `name` to a computed size, until the end of the block.
+    fn name_size(&mut self, name: String, size: Int, position: Position) -> Result<()> {
+        self.computed.push(name.clone());
+        match self.symbols.insert(name, size) {
+            Some(_) => Err(position.error("there is already a size of this name")),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives each declared name to the size that `sizes` has for its stand-in. A loop has named its own already.
+    fn name_sizes(&mut self, declared: &Declared, sizes: &Substitution) -> Result<()> {
+        for ((name, position), stand_in) in declared.names.iter().zip(&declared.stand_ins) {
+            let unknown = || position.error(format_args!("`{name}` is not a size that the inputs give"));
+            let size = sizes.get(stand_in).filter(|size| size.is_computed()).ok_or_else(unknown)?;
+            if self.symbols.get(name) != Some(size) {
+                self.name_size(name.clone(), size.clone(), *position)?;
+            }
+        }
+        Ok(())
+    }
+
     fn graph(mut self) -> Result<()> {
         self.lexer.expect("(")?;
         self.list(")", Self::input)?;
@@ -132,14 +199,12 @@ impl Parser<'_> {
         while !self.lexer.eat("return")? {
             match self.lexer.token {
                 Token::Word("size" | "check" | "hint" | "optimistic") => self.assumption()?,
-                Token::Word("host" | "if" | "while") => self.definition(Vec::new())?,
+                Token::Word("host" | "if" | "while") => self.definition(Vec::new(), &Declared::default())?,
                 Token::Value(_) => {
-                    let results = self.series(|parser| {
-                        let binding = parser.binding()?;
-                        Ok((binding, if parser.lexer.eat(":")? { Some(parser.ty()?) } else { None }))
-                    })?;
+                    let mut declared = Declared::default();
+                    let results = self.series(|parser| parser.annotated(&mut declared))?;
                     self.lexer.expect("=")?;
-                    self.definition(results)?;
+                    self.definition(results, &declared)?;
                 }
                 _ => return Err(self.lexer.unexpected("a definition or `return`")),
             }
@@ -151,12 +216,20 @@ impl Parser<'_> {
         let position = self.lexer.position;
         match self.lexer.advance()? {
             Token::Word("size") => {
-                let name = self.lexer.name("the name of a size")?;
-                ["=", "broadcast", "("].into_iter().try_for_each(|text| self.lexer.expect(text))?;
-                let size = self.builder.declare_broadcast(&self.list(")", Self::size)?);
-                if self.symbols.insert(name, size).is_some() {
-                    return Err(position.error("there is already a size of this name"));
-                }
+                let names = self.series(|parser| parser.lexer.name("the name of a size"))?;
+                self.lexer.expect("=")?;
+                self.builder.set_source(position.to_string());
+                let sizes = if names.len() == 1 && self.lexer.eat("broadcast")? {
+                    self.lexer.expect("(")?;
+                    let members = self.list(")", Self::size)?;
+                    if members.iter().any(Int::is_computed) {
+                        return Err(position.error("only sizes that the inputs give are broadcast by name"));
+                    }
+                    vec![self.builder.declare_broadcast(&members)]
+                } else {
+                    self.builder.sizes_from(&names.iter().map(String::as_str).collect::<Vec<_>>(), self.operand()?)?
+                };
+                names.into_iter().zip(sizes).try_for_each(|(name, size)| self.name_size(name, size, position))?;
             }
             Token::Word("check") => {
                 let left = self.size()?;
@@ -184,11 +257,12 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn definition(&mut self, names: Vec<(Binding, Option<Type>)>) -> Result<()> {
+    fn definition(&mut self, names: Vec<(Binding, Option<Type>)>, declared: &Declared) -> Result<()> {
         let position = self.lexer.position;
         self.builder.set_source(position.to_string());
+        let stated: Option<Vec<Type>> = names.iter().map(|(_, ty)| ty.clone()).collect();
         let results = self
-            .node(position)
+            .node(position, stated.filter(|_| !declared.names.is_empty()), declared)
             .map_err(|error| if error.message().starts_with("line ") { error } else { error.context(position) })?;
         if results.len() != names.len() {
             return Err(position.error(format_args!(
@@ -197,9 +271,14 @@ impl Parser<'_> {
                 names.len()
             )));
         }
+        let found = self.builder.types_of(&results)?;
+        let stated: Vec<Type> =
+            names.iter().zip(&found).map(|((_, ty), found)| ty.as_ref().unwrap_or(found).clone()).collect();
+        let sizes = varying_sizes(&found, &stated, &declared.stand_ins);
+        self.name_sizes(declared, &sizes)?;
         for ((binding, stated), value) in names.into_iter().zip(results) {
             let (name, found) = (&binding.name, self.builder.type_of(value));
-            if let Some(stated) = stated.filter(|stated| *stated != found) {
+            if let Some(stated) = stated.map(|ty| sizes.apply_to_type(&ty)).filter(|stated| *stated != found) {
                 return Err(binding.position.error(format_args!("`%{name}` is {found}, not {stated}")));
             }
             if self.shadow(&binding, value).is_some() {
@@ -209,7 +288,8 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn node(&mut self, position: Position) -> Result<Values> {
+    /// `stated` has the types of all the results, if they declare sizes.
+    fn node(&mut self, position: Position, stated: Option<Vec<Type>>, declared: &Declared) -> Result<Values> {
         let (builder, name) = (self.builder, self.lexer.name("an op")?);
         // The statements of a subgraph move the source on.
         let here = || builder.set_source(position.to_string());
@@ -220,22 +300,29 @@ impl Parser<'_> {
                 self.lexer.expect("else")?;
                 let otherwise = self.block(&[])?;
                 here();
-                builder.if_node(condition, then, otherwise)
+                let Some(stated) = stated else { return builder.if_node(condition, then, otherwise) };
+                let (varying, sizes) = declared.symbols(builder);
+                let types: Vec<Type> = stated.iter().map(|ty| sizes.apply_to_type(ty)).collect();
+                builder.varying_if_node(condition, [then, otherwise], varying, &types)
             }
             "while" => {
                 self.lexer.expect("(")?;
+                let mut declared = Declared::default();
                 let carried = self.list(")", |parser| {
-                    let binding = parser.binding()?;
+                    let (binding, ty) = parser.annotated(&mut declared)?;
                     parser.lexer.expect("=")?;
                     let value = parser.operand()?;
-                    Ok(((binding, builder.type_of(value)), value))
+                    Ok(((binding, ty.unwrap_or_else(|| builder.type_of(value))), value))
                 })?;
-                let (parameters, initial): (Vec<_>, Vec<_>) = carried.into_iter().unzip();
+                let (mut parameters, initial): (Vec<_>, Vec<_>) = carried.into_iter().unzip();
+                let (varying, sizes) = declared.symbols(builder);
+                parameters.iter_mut().for_each(|(_, ty)| *ty = sizes.apply_to_type(ty));
+                self.name_sizes(&declared, &sizes)?;
                 let condition = self.block(&parameters)?;
                 self.lexer.expect("do")?;
                 let body = self.block(&parameters)?;
                 here();
-                builder.while_node(&initial, condition, body)
+                builder.varying_while_node(&initial, condition, body, varying)
             }
             "host" => {
                 let (function, operands) = (self.lexer.name("the name of a host function")?, self.operands()?);
@@ -345,7 +432,7 @@ impl Parser<'_> {
     }
 
     fn block(&mut self, parameters: &[(Binding, Type)]) -> Result<Closure> {
-        let (builder, outer) = (self.builder, self.defined.len());
+        let (builder, outer, outer_sizes) = (self.builder, self.defined.len(), self.computed.len());
         let types: Vec<Type> = parameters.iter().map(|(_, ty)| ty.clone()).collect();
         self.lexer.expect("{")?;
         let closure = builder.subgraph(&types, |values| {
@@ -363,6 +450,7 @@ impl Parser<'_> {
                 None => self.values.remove(&name),
             };
         }
+        self.computed.drain(outer_sizes..).for_each(|name| _ = self.symbols.remove(&name));
         closure
     }
 }

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, ToText};
-use tenlift_core::{DType, Int, Scalar, Symbol, Tensor};
+use tenlift_core::{DType, Int, IntParts, Scalar, Symbol, Tensor};
 
 use super::VERSION;
 use super::lex::{is_name_character, is_word};
 use super::literal::RESERVED;
 use crate::internal::*;
 use crate::names::Names;
-use crate::verify::symbols;
-use crate::{Arg, Definition, Graph, Kind, Node, OpDef, Promotion, Type, Value};
+use crate::{Arg, Check, Definition, Graph, Kind, Node, OpDef, Promotion, Type, Value};
 
 /// The most elements of a constant that are written in the text itself.
 const MAX_INLINE_ELEMENTS: usize = 64;
@@ -45,7 +44,7 @@ pub(super) fn print_graph<'a>(graph: &Graph, file: &'a str, key: Key) -> Printer
     });
     printer.text = format!("graph {}({}) {{\n", word(&graph.name), join(inputs));
     printer.assumptions(graph);
-    graph.nodes.iter().for_each(|node| printer.node(&mut printed, node));
+    printer.nodes(&mut printed);
     let outputs = join(graph.outputs.iter().map(|output| {
         let value = printer.operand(&mut printed, output.value);
         if value == value_name(&output.name) { value } else { format!("{} = {value}", word(&output.name)) }
@@ -91,10 +90,10 @@ impl Printer<'_> {
 
     fn assumptions(&mut self, graph: &Graph) {
         let sizes = &graph.sizes;
-        if sizes.optimistic && sizes.checks.iter().any(|check| check.relation == crate::Relation::Broadcast) {
+        if sizes.optimistic && graph.broadcasts_inputs() {
             self.line("optimistic");
         }
-        let shapes = graph.inputs.iter().flat_map(|input| &graph.type_of(input.value).shape).flat_map(symbols);
+        let shapes = graph.inputs.iter().flat_map(|input| &graph.type_of(input.value).shape).flat_map(Int::symbols);
         let bound = shapes.chain(graph.inputs.iter().filter_map(|input| input.binds.clone()));
         let mut hints: Vec<_> = bound.filter_map(|symbol| sizes.hints.get_key_value(&symbol)).collect();
         hints.sort();
@@ -105,10 +104,12 @@ impl Printer<'_> {
         for (symbol, members) in &sizes.broadcasts {
             self.line(&format!("size {} = broadcast({})", symbol_name(symbol), join(members.iter().map(size_text))));
         }
-        for check in &sizes.checks {
-            let (left, right) = (size_text(&check.left), size_text(&check.right));
-            self.line(&format!("check {left} {} {right}, {:?}", check.relation, check.reason));
-        }
+        sizes.checks.iter().for_each(|check| self.check(check));
+    }
+
+    fn check(&mut self, check: &Check) {
+        let (left, right) = (size_text(&check.left), size_text(&check.right));
+        self.line(&format!("check {left} {} {right}, {:?}", check.relation, check.reason));
     }
 
     fn fresh(&mut self, graph: &Graph, value: Value) -> Arc<str> {
@@ -141,10 +142,16 @@ impl Printer<'_> {
         printed.texts[value].clone()
     }
 
-    fn node(&mut self, printed: &mut Printed<'_>, node: &Node) {
-        let outer = std::mem::replace(&mut self.source, node.origin.source.clone());
-        self.node_text(printed, node);
-        self.source = outer;
+    /// Prints the nodes, and each local check where it is tested.
+    fn nodes(&mut self, printed: &mut Printed<'_>) {
+        let graph = printed.graph;
+        for (position, checks) in graph.checks_by_node().into_iter().enumerate() {
+            checks.into_iter().for_each(|check| self.check(check));
+            let Some(node) = graph.nodes.get(position) else { break };
+            let outer = std::mem::replace(&mut self.source, node.origin.source.clone());
+            self.node_text(printed, node);
+            self.source = outer;
+        }
     }
 
     fn node_text(&mut self, printed: &mut Printed<'_>, node: &Node) {
@@ -171,15 +178,22 @@ impl Printer<'_> {
                 self.line(&format!("{head}host {}({}){arrow}{types}", word(function), operands.join(", ")));
                 return;
             }
-            Kind::If { then, otherwise } => {
+            Kind::Bind { symbols } => {
+                self.line(&format!("size {} = {}", join(symbols.iter().map(symbol_name)), operands[0]));
+                return;
+            }
+            Kind::If { then, otherwise, .. } => {
                 self.block(&format!("{head}if {}", operands[0]), then, &operands[1..]);
                 self.block("} else", otherwise, &operands[1..]);
             }
-            Kind::While { condition, body } => {
+            Kind::While { condition, body, varying } => {
                 let mut inputs = operands.clone();
                 let carried = join((0..node.results.len()).map(|position| {
                     inputs[position] = value_name(&self.fresh(body, body.inputs[position].value));
-                    format!("{} = {}", inputs[position], operands[position])
+                    let ty = body.type_of(body.inputs[position].value);
+                    let varies = ty.shape.iter().flat_map(Int::symbols).any(|symbol| varying.contains(&symbol));
+                    let ty = if varies { format!(": {}", type_text(ty)) } else { String::new() };
+                    format!("{}{ty} = {}", inputs[position], operands[position])
                 }));
                 self.block(&format!("{head}while ({carried})"), condition, &inputs);
                 self.block("} do", body, &inputs);
@@ -215,7 +229,7 @@ impl Printer<'_> {
         self.line(&format!("{head} {{"));
         self.depth += 1;
         let mut printed = Printed::new(graph, inputs.iter().cloned());
-        graph.nodes.iter().for_each(|node| self.node(&mut printed, node));
+        self.nodes(&mut printed);
         let outputs = join(graph.outputs.iter().map(|output| self.operand(&mut printed, output.value)));
         self.line(format!("return {outputs}").trim_end());
         self.depth -= 1;

@@ -15,7 +15,7 @@ use tenlift_core::{DType, Error, Int, IntParts, Result, Symbol, Tensor, ensure, 
 
 use self::machine::{Machine, Memory};
 use self::tape::{Code, Flattener};
-use crate::{Buffer, BufferId, FaultId, Kernel, Nest, Program, Step, Tables};
+use crate::{Binding, Buffer, BufferId, FaultId, Kernel, Nest, Program, Step, Tables};
 
 /// Takes the number of a host function, its arguments, and the dtype and shape of each result.
 type HostFunction<'h> = dyn FnMut(u32, &[Tensor], &[(DType, Vec<usize>)]) -> Result<Vec<Tensor>> + 'h;
@@ -194,6 +194,14 @@ impl<'h> Interpreter<'h> {
                     while self.holds(tables, *condition)? {
                         self.steps(program, body)?;
                     }
+                }
+                Step::Bind(Binding { symbols, from, checks, origin }) => {
+                    let values = from.map(|from| self.tensor(tables, from).map(Tensor::to_vec::<i64>)).transpose()?;
+                    for (symbol, value) in symbols.iter().zip(values.unwrap_or_default()) {
+                        Binding::admit(value).map_err(|error| program.origins[*origin].locate(error))?;
+                        self.sizes.0.insert(symbol.clone(), value);
+                    }
+                    checks.iter().try_for_each(|check| check.test(|symbol| self.sizes.of(symbol).ok()))?;
                 }
             }
         }

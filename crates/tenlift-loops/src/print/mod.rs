@@ -191,6 +191,9 @@ impl Printer {
                     let head = format!("while {}", self.buffer_names(buffers, &[*condition]));
                     self.braces(&head, |this| this.steps(buffers, body, work));
                 }
+                Step::Bind(binding) => {
+                    binding.lines(|from| self.buffer_names(buffers, &[from])).into_iter().for_each(|it| self.line(it));
+                }
             }
         }
     }

@@ -56,6 +56,11 @@ impl fmt::Debug for Translations {
 
 /// The bytes of an ONNX file that computes `graph`, with its symbolic sizes.
 pub fn export(graph: &Graph, translations: &Translations) -> Result<Vec<u8>> {
+    export_with(graph, translations, &BTreeMap::new())
+}
+
+/// As [`export`], with `metadata` for the file's `metadata_props`.
+pub fn export_with(graph: &Graph, translations: &Translations, metadata: &BTreeMap<String, String>) -> Result<Vec<u8>> {
     graph.verify_symbols()?;
     // A table may use an op's former name, and a name that matches nothing is a mistake worth hearing of.
     let mut present = Translations::default();
@@ -64,13 +69,16 @@ pub fn export(graph: &Graph, translations: &Translations) -> Result<Vec<u8>> {
     }
     let writer = Writer::new(present, graph.registry().clone());
     let (graph, opset_import) = writer.main(graph)?;
+    let property =
+        |(key, value): (&String, &String)| proto::Property { key: key.clone().into(), value: value.clone().into() };
     let model = proto::Model {
         ir_version: IR_VERSION,
         producer_name: "tenlift".into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
         graph: Some(graph),
         opset_import,
-        functions: Vec::new(),
+        metadata_props: metadata.iter().map(property).collect(),
+        ..Default::default()
     };
     let bytes = model.encoded_len();
     ensure!(bytes <= i32::MAX as usize, Limit, "the model would take {bytes} bytes, and an ONNX file holds 2 GiB");

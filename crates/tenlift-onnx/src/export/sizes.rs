@@ -1,11 +1,12 @@
 //! Symbolic sizes, as the nodes that compute them from the inputs' shapes.
 //!
-//! Each is computed once, in the outermost graph, where every subgraph can see it.
+//! Each is computed once, in the outermost graph, where every subgraph can see it. One that depends on data is
+//! computed where it is used.
 
 use tenlift_core::int::{Atom, Operation, Ranges};
-use tenlift_core::{DType, Int, IntParts, Result, bail};
-use tenlift_graph::Graph;
+use tenlift_core::{DType, Int, IntParts, Result, Symbol, bail};
 use tenlift_graph::internal::*;
+use tenlift_graph::{Graph, Type};
 
 use super::{Wire, Writer};
 
@@ -36,18 +37,30 @@ impl Writer {
         }
     }
 
+    /// Notes that each of the `varying` symbols is now the size of an axis of one of `wires`, which have these types.
+    pub(super) fn bind_varying(&self, varying: &[Symbol], wires: &[Wire], types: &[Type]) {
+        for (&wire, ty) in wires.iter().zip(types) {
+            let axes = ty.shape.iter().enumerate().filter_map(|(axis, size)| Some((axis, size.as_symbol()?)));
+            let bound = axes.filter(|(_, symbol)| varying.contains(symbol));
+            self.state.borrow_mut().bindings.extend(bound.map(|(axis, it)| (it.clone(), Binding::Axis(wire, axis))));
+        }
+    }
+
+    /// Notes that `symbols` are the elements of `sizes`.
+    pub(super) fn bind_elements(&self, symbols: &[Symbol], sizes: Wire) {
+        let vector = self.op("Reshape", [self.cast(sizes, self.type_of(sizes).dtype, DType::I64), self.ints(&[-1])]);
+        for (position, symbol) in (0i64..).zip(symbols) {
+            let element = self.typed(self.op("Gather", [vector, self.scalar(position)]), &Type::scalar(DType::I64));
+            self.state.borrow_mut().bindings.insert(symbol.clone(), Binding::Value(element));
+        }
+    }
+
     /// The `i64` vector of these sizes.
     pub fn sizes(&self, sizes: &[Int]) -> Result<Wire> {
         if let Some(numbers) = sizes.iter().map(Int::as_constant).collect::<Option<Vec<_>>>() {
             return Ok(self.ints(&numbers));
         }
-        let swap = || {
-            let state = &mut *self.state.borrow_mut();
-            state.outer.first_mut().into_iter().for_each(|outermost| std::mem::swap(outermost, &mut state.nodes));
-        };
-        swap();
         let parts: Result<Vec<Wire>> = sizes.iter().map(|size| self.compute(size)).collect();
-        swap();
         Ok(match parts?[..] {
             [only] => only,
             ref parts => self.node("Concat", parts.to_vec()).attribute("axis", 0).output(),
@@ -67,11 +80,26 @@ impl Writer {
         if let Some(&known) = self.state.borrow().sizes.get(size) {
             return Ok(known);
         }
+        if size.is_computed() {
+            return self.nodes_for(size);
+        }
+        let mut open = {
+            let state = &mut *self.state.borrow_mut();
+            state.outer.first_mut().into_iter().for_each(|outermost| std::mem::swap(outermost, &mut state.nodes));
+            std::mem::take(&mut state.outer)
+        };
+        let (wire, state) = (self.nodes_for(size), &mut *self.state.borrow_mut());
+        open.first_mut().into_iter().for_each(|inner| std::mem::swap(inner, &mut state.nodes));
+        state.outer = open;
+        wire.inspect(|&wire| _ = state.sizes.insert(size.clone(), wire))
+    }
+
+    fn nodes_for(&self, size: &Int) -> Result<Wire> {
         let combine = |op_type, parts: Vec<Int>| {
             let wires: Vec<Wire> = parts.iter().map(|part| self.compute(part)).collect::<Result<_>>()?;
             Ok(wires[1..].iter().fold(wires[0], |total, &next| self.op(op_type, [total, next])))
         };
-        let wire = match (size.as_atom(), size.terms()) {
+        match (size.as_atom(), size.terms()) {
             (Some(atom), _) => self.atom(atom),
             (None, []) => Ok(self.ints(&[size.offset()])),
             (None, [term]) if size.offset() == 0 => {
@@ -82,9 +110,7 @@ impl Writer {
                 let offset = (size.offset() != 0).then(|| size.offset().into());
                 combine("Add", terms.iter().cloned().map(Int::from).chain(offset).collect())
             }
-        }?;
-        self.state.borrow_mut().sizes.insert(size.clone(), wire);
-        Ok(wire)
+        }
     }
 
     fn atom(&self, atom: &Atom) -> Result<Wire> {

@@ -60,7 +60,7 @@ pub fn find(op: OpId) -> Option<Entry> {
         op::SUBTRACT => plain("Sub"),
         op::TAN => written(|w, call, ty| only_if(ty.dtype != DType::F64, || w.op("Tan", call.operands()))),
         op::TANH => plain("Tanh"),
-        op::WHERE => plain("Where"),
+        op::WHERE => written(choice),
         op::NEGATIVE => written(|w, call, ty| only_if(ty.dtype != DType::U64, || w.op("Neg", call.operands()))),
         op::FLOOR => written(|w, call, ty| Ok(rounded(w, "Floor", call, ty))),
         op::CEIL => written(|w, call, ty| Ok(rounded(w, "Ceil", call, ty))),
@@ -142,6 +142,13 @@ impl Entry {
         };
         Ok(vec![w.cast(result, ty.dtype, types[0].dtype)])
     }
+}
+
+/// ONNX Runtime cannot choose between `u64`s, and a cast keeps their bits.
+fn choice(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let dtype = if ty.dtype == DType::U64 { DType::I64 } else { ty.dtype };
+    let [a, b] = [1, 2].map(|position| w.cast(call.operand(position), ty.dtype, dtype));
+    Ok(w.cast(w.op("Where", [call.operand(0), a, b]), dtype, ty.dtype))
 }
 
 fn converted(w: &Writer, operand: Wire, dtype: DType) -> Wire {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::limits::MAX_NESTING;
-use tenlift_core::{DType, ErrorKind, Int, IntParts, Result, bail, ensure};
+use tenlift_core::{DType, ErrorKind, Int, IntParts, Result, Symbol, bail, ensure};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Arg, Builder, Call, Definition, Graph, Kind, Node, Type, Value};
 
@@ -117,13 +117,20 @@ impl Writer {
             let name = graph.op_name(node);
             let results = match (&node.kind, graph.call(node)) {
                 (_, Some(call)) => self.call(&call, &operands, &types, depth),
-                (Kind::If { then, otherwise }, _) => self.branch(then, otherwise, &operands, depth),
-                (Kind::While { condition, body }, _) => self.repeat(condition, body, &operands, depth),
+                (Kind::If { then, otherwise, .. }, _) => self.branch(then, otherwise, &operands, depth),
+                (Kind::While { condition, body, varying }, _) => {
+                    self.repeat(condition, body, varying, &operands, depth)
+                }
+                (Kind::Bind { symbols }, _) => {
+                    self.bind_elements(symbols, operands[0]);
+                    continue;
+                }
                 _ => Err(tenlift_core::error!(Unsupported, "ONNX has no form for it")),
             };
             let results = results.map_err(|error| error.context(format_args!("cannot export `{name}`")))?;
             let (given, needed) = (results.len(), types.len());
             ensure!(given == needed, Graph, "the translation of `{name}` gives {given} results, not {needed}");
+            self.bind_varying(node.kind.binds(), &results, &types);
             wires.extend(node.results.iter().copied().zip(results));
         }
         graph.outputs().iter().map(|output| wire(&mut wires, output.value)).collect()
@@ -188,13 +195,27 @@ impl Writer {
     }
 
     /// A `Loop` tests its condition after each round, so ours is written twice: before the loop, and at the body's end.
-    fn repeat(&self, condition: &Graph, body: &Graph, operands: &[Wire], depth: usize) -> Result<Vec<Wire>> {
+    fn repeat(
+        &self,
+        condition: &Graph,
+        body: &Graph,
+        varying: &[Symbol],
+        operands: &[Wire],
+        depth: usize,
+    ) -> Result<Vec<Wire>> {
         let (initial, captures) = operands.split_at(body.outputs().len());
-        let starts = self.inline(condition, operands, depth)?[0];
-        let types = [vec![Type::scalar(DType::I64), Type::scalar(DType::Bool)], body.output_types()].concat();
+        let carried = &body.input_types()[..initial.len()];
+        let run = |graph: &Graph, values: &[Wire]| {
+            self.bind_varying(varying, values, carried);
+            self.inline(graph, &[values, captures].concat(), depth)
+        };
+        let starts = run(condition, initial)?[0];
+        let types = [&[Type::scalar(DType::I64), Type::scalar(DType::Bool)], carried].concat();
         let round = self.subgraph(&types, |parameters| {
-            let next = self.inline(body, &[&parameters[2..], captures].concat(), depth)?;
-            Ok([self.inline(condition, &[&next, captures].concat(), depth)?, next].concat())
+            let next = run(body, &parameters[2..])?;
+            // The condition gives its inputs the types of the carried values, so it takes copies where those differ.
+            let copy = |&wire: &Wire| if varying.is_empty() { wire } else { self.op("Identity", [wire]) };
+            Ok([run(condition, &next.iter().map(copy).collect::<Vec<_>>())?, next].concat())
         })?;
         Ok(self
             .node("Loop", [&[self.absent(), starts], initial].concat())

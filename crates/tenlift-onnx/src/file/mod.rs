@@ -1,6 +1,7 @@
 //! An ONNX file, decoded and checked. Nothing here knows what any op means.
 
 pub(crate) mod external;
+mod header;
 pub(crate) mod order;
 pub(crate) mod proto;
 pub(crate) mod tensors;
@@ -16,6 +17,7 @@ use tenlift_core::limits::MAX_RANK;
 use tenlift_core::{DType, Int, Result, Tensor, bail, ensure, error};
 
 use external::External;
+pub use header::{Declared, Header};
 
 /// An input as the model declares it.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,7 +41,8 @@ pub(crate) struct Contents {
     pub weights: Vec<(String, Tensor)>,
     pub opsets: Vec<proto::OperatorSet>,
     pub functions: Vec<proto::Function>,
-    pub inputs: Vec<Port>,
+    inputs: Vec<Port>,
+    header: Header,
     pub external: External,
 }
 
@@ -63,9 +66,22 @@ impl Model {
         Self::decode(Bytes::from_owner(bytes), |_| Ok(External::in_memory(files)))
     }
 
-    /// The inputs that a call must give. One that has an initialiser is a constant, and is not among them.
-    pub fn inputs(&self) -> &[Port] {
-        &self.0.inputs
+    /// The inputs that a call must give: those that have no initialiser, and then those of the others that are `fed`.
+    pub fn inputs(&self, fed: &[String]) -> Result<Vec<Port>> {
+        let mut ports = self.0.inputs.clone();
+        for name in fed {
+            let input = self.0.graph.input.iter().find(|input| input.name == *name);
+            let Some(input) = input.filter(|_| ports.iter().all(|port| port.name != *name)) else {
+                bail!(Input, "`{name}` is not an input that has an initialiser and is not yet fed");
+            };
+            ports.push(port(input).map_err(|error| error.context(format_args!("input `{name}`")))?);
+        }
+        Ok(ports)
+    }
+
+    /// What the file says about the model.
+    pub fn header(&self) -> &Header {
+        &self.0.header
     }
 
     /// The names of the outputs, in order.
@@ -84,10 +100,13 @@ impl Model {
             Parse,
             "this is a Git LFS pointer, not the model itself"
         );
-        let model = proto::Model::decode(bytes)
+        let mut model = proto::Model::decode(bytes)
             .map_err(|cause| error!(Parse, "not an ONNX model, or a truncated one ({cause})"))?;
-        let proto::Model { graph, opset_import: opsets, mut functions, .. } = model;
-        let Some(mut graph) = graph else { bail!(Parse, "not an ONNX model, or a truncated one (it has no graph)") };
+        let Some(mut graph) = model.graph.take() else {
+            bail!(Parse, "not an ONNX model, or a truncated one (it has no graph)")
+        };
+        let header = Header::new(&model, &graph);
+        let proto::Model { opset_import: opsets, mut functions, .. } = model;
         ensure!(!opsets.is_empty(), Parse, "not an ONNX model, or a truncated one (it names no opset)");
         ensure!(!graph.output.is_empty(), Parse, "the model has no outputs");
         order::sort_main(&mut graph)?;
@@ -103,7 +122,7 @@ impl Model {
         let inputs = inputs
             .map(|input| port(input).map_err(|error| error.context(format_args!("input `{}`", input.name))))
             .collect::<Result<_>>()?;
-        Ok(Self(Arc::new(Contents { graph, weights, opsets, functions, inputs, external })))
+        Ok(Self(Arc::new(Contents { graph, weights, opsets, functions, inputs, header, external })))
     }
 }
 

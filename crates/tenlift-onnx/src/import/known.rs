@@ -2,17 +2,20 @@
 //!
 //! It reads the graph's own nodes, so no importer needs a second form for shapes. Integer ops have symbolic rules,
 //! composites are decomposed to reach them, and anything else on constants goes to the interpreter.
+//!
+//! An element that only a call can tell gets a stand-in, which ops may move but not compute with. So of a shape such as
+//! `[batch, predicted length, 64]`, two sizes stay known.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{LazyCell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tenlift_core::int::Atom;
-use tenlift_core::{DType, Int, IntParts, Result, Tensor};
+use tenlift_core::int::Computed;
+use tenlift_core::{DType, Int, IntParts, Result, Symbol, Tensor};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Arg, Builder, Call, Definition, Type, Value, Values};
+use tenlift_graph::{Arg, Builder, Call, Definition, Kind, Type, Value, Values};
 
 use super::Need;
 use super::symbolic::{self, Table};
@@ -20,7 +23,14 @@ use super::symbolic::{self, Table};
 /// The most elements in an input that a program is specialised on. Larger ones are data.
 const MAX_DECIDING_INPUT: usize = 1024;
 /// The most elements in a value that is computed on the way to a shape.
-const MAX_ELEMENTS: usize = 1 << 16;
+pub const MAX_ELEMENTS: usize = 1 << 16;
+/// The most elements in a value that may be partly known: enough for the padding of every axis.
+const MAX_STAND_INS: usize = 2 * tenlift_core::limits::MAX_RANK;
+
+/// Whether `element` stands in for one that only a call can tell.
+pub fn is_stand_in(element: &Int) -> bool {
+    element.as_symbol().is_some_and(|symbol| symbol.is_computed() && symbol.name().starts_with('?'))
+}
 
 #[derive(Clone)]
 pub enum Known {
@@ -87,15 +97,63 @@ pub struct Evaluator<'a> {
     outcomes: RefCell<FxHashMap<Value, Outcome>>,
     /// For a result of a composite: the value that its decomposition gave.
     decomposed: RefCell<FxHashMap<Value, Value>>,
+    /// Why each stand-in and each computed size is not a constant. One that is not listed depends on data.
+    causes: RefCell<FxHashMap<Symbol, Unknown>>,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(builder: &'a Builder) -> Self {
-        Self { builder, outcomes: RefCell::default(), decomposed: RefCell::default() }
+        Self { builder, outcomes: RefCell::default(), decomposed: RefCell::default(), causes: RefCell::default() }
     }
 
     /// The elements of `value`, or why they are not known. An error is a fault of the model: an index out of range.
     pub fn evaluate(&self, value: Value) -> Result<Outcome> {
+        Ok(self.partly(value)?.and_then(|known| self.wholly(known)))
+    }
+
+    /// The `count` integers in `value`, with stand-ins for those that are not known.
+    pub fn elements(&self, value: Value, count: usize) -> Result<Vec<Int>> {
+        Ok(match self.partly(value)? {
+            Ok(known) => known.elements().into_owned(),
+            Err(unknown) => (0..count).map(|_| self.stand_in(&unknown)).collect(),
+        })
+    }
+
+    /// Notes why the computed symbols in `size` are not constants, unless that has been noted.
+    pub fn explain(&self, size: &Int, cause: &Unknown) {
+        for symbol in size.symbols().into_iter().filter(Symbol::is_computed) {
+            self.causes.borrow_mut().entry(symbol).or_insert_with(|| cause.clone());
+        }
+    }
+
+    fn stand_in(&self, cause: &Unknown) -> Int {
+        let element = Symbol::computed(&format!("?{}", self.causes.borrow().len())).into();
+        self.explain(&element, cause);
+        element
+    }
+
+    fn wholly(&self, known: Known) -> Outcome {
+        match &known {
+            Known::Table(table) if table.elements.iter().any(is_stand_in) => Err(self.without_shapes(&table.elements)),
+            _ => Ok(known),
+        }
+    }
+
+    /// A table of stand-ins for `value`, if it may be on its way to a shape.
+    fn stand_ins(&self, value: Value, unknown: Unknown) -> Outcome {
+        let ty = self.builder.type_of(value);
+        match (ty.static_shape(), ty.elements().as_constant()) {
+            (Some(shape), Some(count)) if !ty.dtype.is_float() && count as usize <= MAX_STAND_INS => {
+                Ok(Known::Table(Rc::new(Table {
+                    shape,
+                    elements: (0..count).map(|_| self.stand_in(&unknown)).collect(),
+                })))
+            }
+            _ => Err(unknown),
+        }
+    }
+
+    fn partly(&self, value: Value) -> Result<Outcome> {
         self.builder.check_usable(value)?;
         let mut pending = vec![value];
         while let Some(&next) = pending.last() {
@@ -104,7 +162,10 @@ impl<'a> Evaluator<'a> {
                 continue;
             }
             match self.step(next)? {
-                Step::Done(outcome) => drop(self.outcomes.borrow_mut().insert(next, outcome)),
+                Step::Done(outcome) => {
+                    let outcome = outcome.or_else(|unknown| self.stand_ins(next, unknown));
+                    self.outcomes.borrow_mut().insert(next, outcome);
+                }
                 Step::First(operand) => pending.push(operand),
             }
         }
@@ -113,17 +174,21 @@ impl<'a> Evaluator<'a> {
 
     /// What would make constants of `sizes`.
     pub fn without_shapes<'s>(&self, sizes: impl IntoIterator<Item = &'s Int>) -> Unknown {
-        let mut symbols = BTreeSet::new();
-        for size in sizes {
-            size.visit(|atom| symbols.extend(matches!(atom, Atom::Symbol(_)).then(|| Int::from(atom.clone()))));
+        let (mut symbols, mut needs) = (BTreeSet::new(), BTreeSet::new());
+        for symbol in sizes.into_iter().flat_map(Int::symbols) {
+            match self.causes.borrow().get(&symbol) {
+                Some(Unknown::Needs(more)) => needs.extend(more.iter().cloned()),
+                _ if symbol.is_computed() => return Unknown::Data,
+                _ => drop(symbols.insert(Int::from(symbol))),
+            }
         }
-        let needs: BTreeSet<Need> = self.builder.inspect(|graph| {
+        self.builder.inspect(|graph| {
             let open = graph.inputs().iter().filter(|input| graph.type_of(input.value).static_shape().is_none());
             let binders =
                 symbols.iter().map(|it| open.clone().find(|input| graph.type_of(input.value).shape.contains(it)));
             // A symbol that no input binds stands for a broadcast, which any of them may have gone into.
             let inputs = binders.collect::<Option<Vec<_>>>().unwrap_or_else(|| open.collect());
-            inputs.into_iter().map(|input| Need::Shape(input.name.clone())).collect()
+            needs.extend(inputs.into_iter().map(|input| Need::Shape(input.name.clone())));
         });
         if needs.is_empty() { Unknown::Data } else { Unknown::Needs(needs.into_iter().collect()) }
     }
@@ -155,7 +220,13 @@ impl<'a> Evaluator<'a> {
             return Ok(outcome(same).map_or(Step::First(same), Step::Done));
         }
         let Some(call) = self.builder.inspect(|graph| graph.call(graph.producer(value)?)) else {
-            return Ok(Step::Done(Err(Unknown::Data)));
+            // The result of an `if` may become known once its condition is.
+            let branch = |node: &tenlift_graph::Node| matches!(node.kind, Kind::If { .. }).then(|| node.operands()[0]);
+            let Some(condition) = self.builder.inspect(|graph| branch(graph.producer(value)?)) else {
+                return Ok(Step::Done(Err(Unknown::Data)));
+            };
+            let cause = |outcome: Outcome| outcome.and_then(|known| self.wholly(known)).and(Err(Unknown::Data));
+            return Ok(outcome(condition).map(cause).map_or(Step::First(condition), Step::Done));
         };
         let (mut operands, mut needs) = (Vec::new(), BTreeSet::new());
         for operand in call.operands() {
@@ -173,8 +244,15 @@ impl<'a> Evaluator<'a> {
         let (results, call) = (Values::from(call.results()), call.with_results(Values::new()));
         let tables: Option<Vec<Rc<Table>>> = operands.iter().map(Known::to_table).collect();
         if let Some(tables) = tables.filter(|_| !ty.dtype.is_float()) {
-            if let Some(elements) = symbolic::apply(&call, &tables, ty.dtype, &shape) {
-                return Ok(Step::Done(Ok(Known::Table(Rc::new(Table { shape, elements })))));
+            let given = || tables.iter().flat_map(|table| &table.elements);
+            let cause = LazyCell::new(|| {
+                let is_small = shape.iter().product::<usize>() <= MAX_STAND_INS;
+                (is_small && given().any(|element| element.as_constant().is_none()))
+                    .then(|| self.without_shapes(given()))
+            });
+            let unknown = || (*cause).as_ref().map(|cause| self.stand_in(cause));
+            if let Some(elements) = symbolic::apply(&call, &tables, ty.dtype, &shape, &unknown) {
+                return Ok(Step::Done(Ok(Known::Table(Rc::new(Table { shape: shape.clone(), elements })))));
             }
             if call.definition().lowering.is_none() {
                 self.decomposed.borrow_mut().extend(results.into_iter().zip(self.builder.decompose(&call)?));

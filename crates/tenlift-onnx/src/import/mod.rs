@@ -1,12 +1,14 @@
 //! From a model to a graph.
 //!
 //! Every node becomes graph nodes, shape arithmetic included. Only when an op needs a number in order to be built
-//! does `known` work it out from those nodes. If the number depends on an input, the import stops and says which, and
-//! the caller imports again once it has that input.
+//! does `known` work it out from those nodes. A size that it cannot work out is left for the program to compute. If a
+//! rank or an axis depends on an input, the import stops and says which, and the caller imports again once it has that
+//! input.
 
 mod known;
 mod namespace;
 mod node;
+mod numbers;
 mod ops;
 mod registry;
 mod symbolic;
@@ -15,12 +17,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::{Int, Result, Tensor, bail, ensure};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Builder, Graph, Registry, Type};
+use tenlift_graph::{Builder, Graph, Registry, Type, Value};
 
 pub use node::Node;
+pub use numbers::breaks_assumption;
+pub use ops::DRAW;
 pub use registry::{Importer, Importers, NEWEST_OPSET, coverage_table};
 
 use crate::Model;
@@ -35,6 +39,8 @@ pub struct Given {
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// The values of inputs. The graph still takes these inputs, and ignores them.
     pub values: BTreeMap<String, Tensor>,
+    /// The inputs that have initialisers, and are to be fed all the same.
+    pub fed: Vec<String>,
 }
 
 /// Something about the named input without which the graph cannot be built.
@@ -42,7 +48,7 @@ pub struct Given {
 pub enum Need {
     /// Its shape.
     Shape(String),
-    /// Its elements, which decide a shape, an axis or a branch.
+    /// Its elements, which decide a rank, an axis or a setting.
     Value(String),
 }
 
@@ -67,6 +73,10 @@ struct Import<'a> {
     needs: RefCell<Vec<Need>>,
     /// The nodes met so far, counting those of a body each time that it is expanded.
     visited: Cell<usize>,
+    /// For each stand-in that has been made a size: the value that the size was read from, and the size.
+    bound: RefCell<FxHashMap<Int, (Value, Int)>>,
+    /// The sizes that `Shape` nodes have given.
+    extents: RefCell<FxHashSet<Int>>,
 }
 
 /// The model-local functions by domain, name and overload.
@@ -85,8 +95,9 @@ impl Model {
         let functions: Functions = functions.collect();
         importers.check_support(model, &functions)?;
 
-        let types = input_types(&model.inputs, given)?;
-        let unranked = model.inputs.iter().zip(&types).filter(|(_, ty)| ty.is_none());
+        let ports = self.inputs(&given.fed)?;
+        let types = input_types(&ports, given)?;
+        let unranked = ports.iter().zip(&types).filter(|(_, ty)| ty.is_none());
         let needs: Vec<Need> = unranked.map(|(port, _)| Need::Shape(port.name.clone())).collect();
         if !needs.is_empty() {
             return Ok(Imported::Needs(needs));
@@ -94,9 +105,10 @@ impl Model {
 
         let builder = Builder::new(if model.graph.name.is_empty() { "main" } else { &model.graph.name }, registry);
         let evaluator = Evaluator::new(&builder);
-        let (needs, visited) = Default::default();
-        let import = Import { model, importers, functions, builder: &builder, evaluator, needs, visited };
-        let outcome = import.main(types.into_iter().flatten(), given);
+        let (needs, visited, bound, extents) = Default::default();
+        let import =
+            Import { model, importers, functions, builder: &builder, evaluator, needs, visited, bound, extents };
+        let outcome = import.main(&ports, types.into_iter().flatten(), given);
         let needs = import.needs.take();
         drop(import);
         match outcome {
@@ -112,16 +124,16 @@ impl Model {
 }
 
 impl Import<'_> {
-    fn main(&self, types: impl Iterator<Item = Type>, given: &Given) -> Result<()> {
+    fn main(&self, ports: &[Port], types: impl Iterator<Item = Type>, given: &Given) -> Result<()> {
         let (model, builder) = (self.model, self.builder);
         let mut namespace = Namespace::outermost(self, &model.opsets);
-        for (port, ty) in model.inputs.iter().zip(types) {
+        for (name, tensor) in model.weights.iter().filter(|(name, _)| !given.fed.contains(name)) {
+            namespace.define(name, Item::Tensor(builder.constant(tensor.clone())));
+        }
+        for (port, ty) in ports.iter().zip(types) {
             let input = builder.input(&port.name, ty)?;
             let value = given.values.get(&port.name).map_or(input, |value| builder.constant(value.clone()));
             namespace.define(&port.name, Item::Tensor(value));
-        }
-        for (name, tensor) in &model.weights {
-            namespace.define(name, Item::Tensor(builder.constant(tensor.clone())));
         }
         namespace.run(&model.graph.node)?;
         for output in &model.graph.output {

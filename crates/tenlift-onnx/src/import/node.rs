@@ -8,14 +8,13 @@ use tenlift_core::{DType, Error, Int, Result, Tensor, bail, ensure, error};
 use tenlift_graph::{Builder, Value, Values};
 use tenlift_ops::Ops;
 
-use super::known::{Known, Unknown};
 use super::namespace::{Item, Namespace};
 use crate::file::{external::External, order, proto, tensors};
 
 /// A node that is being imported. It dereferences to the builder of the graph.
 ///
-/// The methods that give the numbers in a value fail if those depend on an input. An importer passes that error on,
-/// and runs again once the input is known.
+/// [`Node::sizes_of`] makes sizes of any integers. The methods that give plain numbers fail if those depend on an input.
+/// An importer passes that error on, and runs again once the input is known.
 pub struct Node<'a> {
     pub(super) namespace: &'a Namespace<'a>,
     pub(super) message: &'a proto::Node,
@@ -276,79 +275,6 @@ impl<'a> Node<'a> {
         self.set_as_source();
         results
     }
-
-    /// What is known of `value` as things stand.
-    pub(super) fn peek(&self, value: Value) -> Result<Result<Known, Unknown>> {
-        self.namespace.import.evaluator.evaluate(value)
-    }
-
-    /// The error that stops the import, to ask for what would make a value known or to refuse the model.
-    pub(super) fn demand(&self, unknown: Unknown) -> Error {
-        match unknown {
-            Unknown::Needs(needs) => {
-                *self.namespace.import.needs.borrow_mut() = needs.to_vec();
-                error!(Unsupported, "a shape depends on an input that is not yet known")
-            }
-            Unknown::Data => error!(Unsupported, "a shape or an axis depends on the data, which is not supported"),
-        }
-    }
-
-    /// Whether the error on its way up asks for an input, and so must not be caught.
-    pub(super) fn is_demanding(&self) -> bool {
-        !self.namespace.import.needs.borrow().is_empty()
-    }
-
-    /// The integers in `value`, which may be symbolic.
-    pub fn sizes_of(&self, value: Value) -> Result<Vec<Int>> {
-        Ok(self.peek(value)?.map_err(|unknown| self.demand(unknown))?.elements().into_owned())
-    }
-
-    /// The one integer in `value`, which may be symbolic.
-    pub fn size_of(&self, value: Value) -> Result<Int> {
-        only(self.sizes_of(value)?)
-    }
-
-    /// The integers in `value`.
-    pub fn ints_of(&self, value: Value) -> Result<Vec<i64>> {
-        self.sizes_of(value)?.iter().map(|size| self.fixed(size)).collect()
-    }
-
-    /// The one integer in `value`.
-    pub fn int_of(&self, value: Value) -> Result<i64> {
-        only(self.ints_of(value)?)
-    }
-
-    /// The elements of `value`.
-    pub fn tensor_of(&self, value: Value) -> Result<Tensor> {
-        let known = self.peek(value)?.map_err(|unknown| self.demand(unknown))?;
-        match known.to_tensor(self.dtype(value))? {
-            Some(tensor) => Ok(tensor),
-            None => Err(self.demand(self.namespace.import.evaluator.without_shapes(known.elements().iter()))),
-        }
-    }
-
-    /// The one number in `value`.
-    pub fn float_of(&self, value: Value) -> Result<f64> {
-        only(self.tensor_of(value)?.to_vec())
-    }
-
-    /// `size` as a number.
-    pub(super) fn fixed(&self, size: &Int) -> Result<i64> {
-        size.as_constant().ok_or_else(|| self.demand(self.namespace.import.evaluator.without_shapes([size])))
-    }
-
-    /// Integers that later opsets take as the input at `position`, and earlier ones as the attribute `name`.
-    pub(super) fn sizes_from(&self, position: usize, name: &str) -> Result<Option<Vec<Int>>> {
-        match self.optional(position)? {
-            Some(value) => self.sizes_of(value).map(Some),
-            None => Ok(self.ints(name)?.map(|ints| ints.iter().map(|&int| int.into()).collect())),
-        }
-    }
-
-    /// As [`Node::sizes_from`], for integers that cannot be symbolic.
-    pub(super) fn ints_from(&self, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
-        self.sizes_from(position, name)?.map(|sizes| sizes.iter().map(|size| self.fixed(size)).collect()).transpose()
-    }
 }
 
 /// The error for an attribute whose value picks something that no importer computes.
@@ -362,11 +288,6 @@ fn missing(name: &str) -> Error {
 
 fn text<'t>(name: &str, bytes: &'t [u8]) -> Result<&'t str> {
     std::str::from_utf8(bytes).map_err(|_| error!(Parse, "the attribute `{name}` is not UTF-8"))
-}
-
-fn only<T>(mut items: Vec<T>) -> Result<T> {
-    ensure!(items.len() == 1, Graph, "an input that must hold one number holds {}", items.len());
-    Ok(items.remove(0))
 }
 
 /// `axis`, which may count from the end, as one of `rank` axes.

@@ -98,6 +98,11 @@ impl Importers {
         self.custom.entry(domain_of(domain).into()).or_default().insert(op_type.into(), Arc::new(importer));
     }
 
+    /// Whether only the built-in importers are used.
+    pub fn is_default(&self) -> bool {
+        self.custom.is_empty()
+    }
+
     pub(super) fn custom(&self, domain: &str, op_type: &str) -> Option<&Importer> {
         self.custom.get(domain_of(domain))?.get(op_type)
     }
@@ -128,9 +133,9 @@ impl Importers {
         }
         if !missing.is_empty() {
             let name = |(domain, op_type): (&str, &str)| match REFUSED.iter().find(|(_, ops)| ops.contains(&op_type)) {
+                Some((reason, _)) if matches!(domain, "" | "ai.onnx.ml") => format!("{op_type} ({reason})"),
                 _ if !domain.is_empty() => format!("{domain}.{op_type}"),
-                Some((reason, _)) => format!("{op_type} ({reason})"),
-                None => op_type.to_owned(),
+                _ => op_type.to_owned(),
             };
             bail!(
                 Unsupported,

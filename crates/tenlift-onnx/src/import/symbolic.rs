@@ -1,6 +1,6 @@
 //! The ops of shape arithmetic, on small tensors of symbolic integers.
 //!
-//! A rule gives `None` for whatever it cannot do exactly, and the interpreter or a specialisation takes over.
+//! A rule gives `None` for whatever it cannot do exactly, which is then left to the interpreter or to the call.
 
 use std::rc::Rc;
 
@@ -10,6 +10,8 @@ use tenlift_core::{DType, Int, IntParts, Scalar};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Batching, Call, OpId};
 use tenlift_ops::op;
+
+use super::known::is_stand_in;
 
 /// A tensor of integers, with `bool`s as 0 and 1.
 pub struct Table {
@@ -40,8 +42,14 @@ fn tabulate(shape: &[usize], mut element: impl FnMut(Coordinates) -> Option<Int>
     (0..shape.iter().product()).map(|position| element(coordinates(position))).collect()
 }
 
-/// The elements of the result of `call`, which has this dtype and shape.
-pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize]) -> Option<Vec<Int>> {
+/// The elements of the result of `call`, which has this dtype and shape. `unknown` may give a stand-in for one.
+pub fn apply(
+    call: &Call,
+    operands: &[Rc<Table>],
+    dtype: DType,
+    shape: &[usize],
+    unknown: &dyn Fn() -> Option<Int>,
+) -> Option<Vec<Int>> {
     let id = call.op();
     if id == op::IOTA {
         return tabulate(shape, |at| Some(at[0].into()));
@@ -101,6 +109,7 @@ pub fn apply(call: &Call, operands: &[Rc<Table>], dtype: DType, shape: &[usize])
         }
         _ if is_pointwise => tabulate(shape, |at| {
             pointwise(id, &operands.iter().map(|operand| operand.at(&at)).collect::<SmallVec<[_; 3]>>(), dtype)
+                .or_else(unknown)
         })?,
         _ => return None,
     };
@@ -132,6 +141,9 @@ fn pointwise(id: OpId, operands: &[&Int], dtype: DType) -> Option<Int> {
     let natural = |value: &Int| less(value, &Int::ZERO) == Some(false);
     let divisible = |a: &Int, b: &Int| !b.is(0) && natural(b) && (natural(a) || a.exact_div(b).is_some());
     let value = match (id, operands) {
+        (op::WHERE, &[condition, a, b]) => return Some(if condition.as_constant()? != 0 { a } else { b }.clone()),
+        (op::ASTYPE, &[a]) if dtype == DType::I64 && is_stand_in(a) => return Some(a.clone()),
+        _ if operands.iter().copied().any(is_stand_in) => return None,
         (op::ASTYPE, &[a]) if dtype == DType::Bool => truth(!equal(a, &Int::ZERO)?),
         (op::ASTYPE, &[a]) => a.clone(),
         (op::NEGATIVE, &[a]) => -a,
@@ -152,7 +164,6 @@ fn pointwise(id: OpId, operands: &[&Int], dtype: DType) -> Option<Int> {
         (op::LESS_EQUAL, &[a, b]) => truth(!less(b, a)?),
         (op::BITWISE_AND, &[a, b]) => (a.as_constant()? & b.as_constant()?).into(),
         (op::BITWISE_OR, &[a, b]) => (a.as_constant()? | b.as_constant()?).into(),
-        (op::WHERE, &[condition, a, b]) => if condition.as_constant()? != 0 { a } else { b }.clone(),
         _ => return None,
     };
     match value.as_constant() {

@@ -35,7 +35,7 @@ pub(crate) fn matmul_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result:
     let total = loops.reduce(call.name(), &result.shape, ReduceOp::Add, &[depth], |index, summed| {
         let (batch, free) = index.split_at(left.rank().max(right.rank()).saturating_sub(2));
         let element = |x: Array<'b>, free: Option<&Int>, summed_last: bool| {
-            let mut source = broadcast_index(parts(&x.shape(), summed_last).0, batch);
+            let mut source = broadcast_index(parts(&x.shape(), summed_last).0, &result.shape, batch);
             let free = free.filter(|_| x.rank() > 1);
             let matrix = if summed_last { [free, summed.first()] } else { [summed.first(), free] };
             source.extend(matrix.into_iter().flatten().cloned());

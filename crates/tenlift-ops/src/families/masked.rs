@@ -30,8 +30,11 @@ pub(crate) fn band_mask_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, resu
         // Past the matrix's own diagonals a bound changes nothing, and arithmetic on it could overflow.
         let bound = |name| {
             let array: Array<'b> = call.optional(name)?;
-            let (bound, least, most) =
-                (array.at(broadcast_index(&array.shape(), batch)), -call.size("rows"), call.size("columns"));
+            let (bound, least, most) = (
+                array.at(broadcast_index(&array.shape(), &result.shape, batch)),
+                -call.size("rows"),
+                call.size("columns"),
+            );
             let index = bound.unchecked_index();
             Some(match index.as_constant() {
                 Some(bound) => bound.clamp(-BEYOND_ANY_SIZE, BEYOND_ANY_SIZE).into(),
@@ -75,8 +78,11 @@ pub(crate) fn masked_matmul_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, 
     let (left, last) = (call.value("a"), result.rank() - 1);
     let at = |name, index: &[Int], row: &Int, column: &Int| {
         let x: Array<'b> = call.value(name);
-        x.at([broadcast_index(&x.shape()[..x.rank() - 2], &index[..last - 1]), vec![row.clone(), column.clone()]]
-            .concat())
+        x.at([
+            broadcast_index(&x.shape()[..x.rank() - 2], &result.shape, &index[..last - 1]),
+            vec![row.clone(), column.clone()],
+        ]
+        .concat())
     };
     let masks_terms = call.string("masks") == "terms";
     let total =

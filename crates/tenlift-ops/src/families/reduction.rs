@@ -96,7 +96,15 @@ pub(crate) fn sum_to(b: &Builder, call: &Call) -> Result<Value> {
     let (x, shape) = (call.value("x"), call.sizes("shape"));
     let extra = b.rank(x) - shape.len();
     let axes: Vec<usize> = (0..b.rank(x)).filter(|&axis| axis < extra || shape[axis - extra].is(1)).collect();
-    let total = if axes.is_empty() { x } else { b.sum(x, axes, true)? };
+    let mut total = if axes.is_empty() { x } else { b.sum(x, axes, true)? };
+    // A computed size may be 1 at one call and not at the next.
+    for (axis, size) in (extra..).zip(&shape) {
+        let own = b.shape(total);
+        if may_stretch(size, &own[axis]) {
+            let zeros = expanded(b, like(b, total, 0), &replaced(&own, axis, size.clone()))?;
+            total = b.scatter(zeros, b.minimum(b.iota(&own[axis])?, size - 1)?, total, axis, 0, "add")?;
+        }
+    }
     reshaped(b, total, &shape)
 }
 

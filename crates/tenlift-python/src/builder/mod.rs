@@ -192,6 +192,11 @@ impl Builder {
         )
     }
 
+    /// The one integer in `value`, as a size.
+    fn size_from<'py>(&self, py: Python<'py>, name: &str, value: Value) -> PyResult<Bound<'py, PyAny>> {
+        size::to_python(py, &self.with(|b| b.size_from(name, value.value))?)
+    }
+
     fn apply(&self, name: &str, args: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<Value>> {
         let args: Vec<Arg<Value>> = args.iter().map(|arg| argument_from_python(arg, false)).collect::<PyResult<_>>()?;
         self.with(|b| apply(b, name, &args))

@@ -140,6 +140,7 @@ fn outline<Work>(steps: Vec<Step<Work>>, runs: &mut usize, take: &mut impl FnMut
                 result.push(Step::If { condition, then, otherwise });
             }
             Step::While { condition, body } => result.push(Step::While { condition, body: outline(body, runs, take) }),
+            Step::Bind(binding) => result.push(Step::Bind(binding)),
         }
     }
     result
@@ -156,6 +157,7 @@ fn expand<Old, New>(steps: Vec<Step<Old>>, replace: &mut impl FnMut(Old) -> Vec<
                 result.push(Step::If { condition, then: expand(then, replace), otherwise: expand(otherwise, replace) });
             }
             Step::While { condition, body } => result.push(Step::While { condition, body: expand(body, replace) }),
+            Step::Bind(binding) => result.push(Step::Bind(binding)),
         }
     }
     result

@@ -146,13 +146,8 @@ impl Network {
             constant,
             reasons,
         };
-        for step in Step::walk(outline) {
-            if let Step::Copy { from: buffer, .. }
-            | Step::If { condition: buffer, .. }
-            | Step::While { condition: buffer, .. } = step
-            {
-                network.pin(*buffer, "control flow uses it");
-            }
+        for &buffer in Step::walk(outline).filter_map(Step::operand) {
+            network.pin(buffer, "control flow uses it");
         }
         for output in network.program.outputs.clone() {
             network.pin(output, "it is an output");

@@ -1,16 +1,17 @@
-//! From which step to which each buffer must keep its contents.
+//! From which step to which each buffer must keep its contents, or each part of a plan its memory.
 
+use std::hash::Hash;
 use std::slice::from_ref;
 
-use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
 use tenlift_loops::{BufferId, Step};
 
 use crate::Launch;
 
-/// The first and last steps that need a buffer, counted in the order in which steps are written.
+/// The first and last steps that need something, counted in the order in which steps are written.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lifetime {
-    pub buffer: BufferId,
+pub(super) struct Lifetime<T = BufferId> {
+    pub of: T,
     pub first: usize,
     pub last: usize,
 }
@@ -20,50 +21,55 @@ pub(super) fn accesses(step: &Step<Launch>) -> (&[BufferId], &[BufferId]) {
     match step {
         Step::Run(launch) => (launch.reads(), launch.writes()),
         Step::Copy { from, to } => (from_ref(from), from_ref(to)),
-        Step::If { condition, .. } | Step::While { condition, .. } => (from_ref(condition), &[]),
+        _ => (step.operand().map_or(&[], from_ref), &[]),
     }
 }
 
-/// The lifetime of every buffer that `body` touches, in the order of their first steps.
-pub(super) fn lifetimes(body: &[Step<Launch>]) -> Vec<Lifetime> {
-    let mut walk = Walk::default();
+/// The lifetime of all that `needs` lists for the steps of `body`, in the order of their first steps. What is `kept`
+/// lives on after the last.
+pub(super) fn lifetimes<T: Copy + Eq + Hash>(
+    body: &[Step<Launch>],
+    needs: &dyn Fn(&Step<Launch>) -> Vec<T>,
+    kept: impl IntoIterator<Item = T>,
+) -> Vec<Lifetime<T>> {
+    let mut walk = Walk { needs, found: Vec::new(), positions: FxHashMap::default(), now: 0 };
     walk.steps(body);
-    walk.found.sort_by_key(|lifetime| lifetime.first);
+    walk.now += 1;
+    walk.touch(kept, usize::MAX);
     walk.found
 }
 
-#[derive(Default)]
-struct Walk {
-    found: Vec<Lifetime>,
-    positions: SecondaryMap<BufferId, Option<usize>>,
+struct Walk<'a, T> {
+    needs: &'a dyn Fn(&Step<Launch>) -> Vec<T>,
+    found: Vec<Lifetime<T>>,
+    positions: FxHashMap<T, usize>,
     now: usize,
 }
 
-impl Walk {
+impl<T: Copy + Eq + Hash> Walk<'_, T> {
     fn steps(&mut self, steps: &[Step<Launch>]) {
         for step in steps {
             self.now += 1;
             let start = self.now;
-            self.touch(step, usize::MAX);
+            self.touch((self.needs)(step), usize::MAX);
             match step {
                 Step::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|branch| self.steps(branch)),
                 Step::While { body, .. } => {
                     self.steps(body);
                     // The next iteration needs again whatever was there before the loop.
                     self.now += 1;
-                    Step::walk(from_ref(step)).for_each(|inner| self.touch(inner, start));
+                    self.touch(Step::walk(from_ref(step)).flat_map(self.needs), start);
                 }
-                Step::Run(_) | Step::Copy { .. } => {}
+                Step::Run(_) | Step::Copy { .. } | Step::Bind(_) => {}
             }
         }
     }
 
-    /// Keeps alive until now those of a step's buffers that were first touched no later than `born_by`.
-    fn touch(&mut self, step: &Step<Launch>, born_by: usize) {
-        let (reads, writes) = accesses(step);
-        for &buffer in reads.iter().chain(writes) {
-            let position = *self.positions[buffer].get_or_insert_with(|| {
-                self.found.push(Lifetime { buffer, first: self.now, last: self.now });
+    /// Keeps alive until now those of `needed` that were first touched no later than `born_by`.
+    fn touch(&mut self, needed: impl IntoIterator<Item = T>, born_by: usize) {
+        for of in needed {
+            let position = *self.positions.entry(of).or_insert_with(|| {
+                self.found.push(Lifetime { of, first: self.now, last: self.now });
                 self.found.len() - 1
             });
             if self.found[position].first <= born_by {

@@ -21,7 +21,10 @@ impl Plan {
                 Home::Output(position) => format!("output {position}"),
                 Home::Constant(_) => "a constant".into(),
                 Home::Stored => "the store".into(),
-                Home::Arena(block) => format!("the arena at {}..{}", spans[block].0, spans[block].1),
+                Home::Arena(block) => match self.parts[self.part_of(&self.blocks[block].bytes)].arena {
+                    0 => format!("the arena at {}..{}", spans[block].0, spans[block].1),
+                    arena => format!("arena {arena} at {}..{}", spans[block].0, spans[block].1),
+                },
             };
             let declaration = writer.printer.declaration(id, buffer);
             writer.line(1, format!("{declaration} in {home}"));
@@ -74,6 +77,9 @@ impl<'a> Writer<'a> {
                     self.line(depth, "} else {".into());
                     self.steps(depth + 1, otherwise);
                     self.line(depth, "}".into());
+                }
+                Step::Bind(binding) => {
+                    binding.lines(|from| self.names(&[from])).into_iter().for_each(|line| self.line(depth, line));
                 }
                 Step::While { condition, body } => {
                     let head = format!("while {} {{", self.names(&[*condition]));

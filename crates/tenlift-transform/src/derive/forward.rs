@@ -125,12 +125,26 @@ impl Forward<'_> {
         floats: &[bool],
     ) -> Result<Dual> {
         let (b, operands, count) = (self.b, replay.operands(node), floats.len());
-        let (mut joint, present) = match &node.kind {
-            Kind::If { then, otherwise } => {
+        let (mut joint, present) = match &*replay.kind(node)? {
+            // The tangents must have the very sizes that the results have, so those come first, from an `if` of their own.
+            Kind::If { then, otherwise, varying } if !varying.is_empty() => {
+                let results = replay.copy(node)?;
+                let branch = |graph: &Graph| {
+                    let joint = self.joint(nesting, graph, &operands[1..], &given[1..], floats)?;
+                    let tangents = joint[count..].iter().zip(chosen(floats, &results));
+                    tangents.map(|(&tangent, result)| expanded(b, tangent, &b.shape(result))).collect()
+                };
+                let tangents = b.if_else(operands[0], || branch(then), || branch(otherwise))?;
+                return Ok((results, spread(floats, tangents)));
+            }
+            Kind::If { then, otherwise, .. } => {
                 let branch = |graph: &Graph| self.joint(nesting, graph, &operands[1..], &given[1..], floats);
                 (b.if_else(operands[0], || branch(then), || branch(otherwise))?, floats.to_vec())
             }
-            Kind::While { condition, body } => self.repeat(nesting, condition, body, &operands, given)?,
+            Kind::While { varying, .. } if !varying.is_empty() => {
+                bail!(Unsupported, "a `while` whose values change their sizes has no derivative")
+            }
+            Kind::While { condition, body, .. } => self.repeat(nesting, condition, body, &operands, given)?,
             Kind::Map { body, batched } => return self.map(nesting, body, batched, &operands, given),
             Kind::Custom { rule, mode, explicit, .. } => {
                 let captured = given[*explicit..].iter().any(Option::is_some);
@@ -159,7 +173,7 @@ impl Forward<'_> {
                     "the host function `{function}` has no derivative: give it one, or stop the gradient before it"
                 )
             }
-            Kind::Op(_) | Kind::Adjoint { .. } => {
+            Kind::Op(_) | Kind::Bind { .. } | Kind::Adjoint { .. } => {
                 bail!(Unsupported, "a function with a reverse-mode rule has no forward derivative")
             }
         };

@@ -53,7 +53,7 @@ impl Tape {
             if !linear.contains(&true) {
                 return replay.copy(node);
             }
-            match (replay.call(node)?, &node.kind) {
+            match (replay.call(node)?, &*replay.kind(node)?) {
                 (Some(call), _)
                     if call.definition().transpose.is_none() && call.definition().decomposition.is_some() =>
                 {
@@ -68,7 +68,7 @@ impl Tape {
                 (_, Kind::Custom { body, .. }) => self.record(b, nesting, body, &operands),
                 (call, kind) => {
                     let results: Values =
-                        node.results.iter().map(|&result| self.variable(b, graph.type_of(result).clone())).collect();
+                        node.results.iter().map(|&result| self.variable(b, replay.type_of(result))).collect();
                     self.entries.push(Entry {
                         kind: kind.clone(),
                         call,
@@ -132,7 +132,7 @@ fn transpose(b: &Builder, entry: &Entry, linear: &[bool], cotangents: &[Option<V
         };
     }
     match &entry.kind {
-        Kind::If { then, otherwise } => {
+        Kind::If { then, otherwise, .. } => {
             ensure!(!linear[0], Unsupported, "a derivative rule branches on a tangent");
             let branch = |graph: &Graph| {
                 let terms = transpose_graph(

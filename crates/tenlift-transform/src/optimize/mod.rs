@@ -39,7 +39,7 @@ pub fn optimize(graph: &Graph, registry: &Arc<Registry>) -> Result<Graph> {
     Ok(optimized)
 }
 
-/// The graph in terms of `if`, `while`, host calls and the ops whose nodes `keep` accepts.
+/// The graph in terms of `if`, `while`, computed sizes, host calls and the ops whose nodes `keep` accepts.
 pub fn decompose(graph: &Graph, keep: &dyn Fn(&Graph, &Node) -> bool) -> Result<Graph> {
     let (b, inputs) = crate::whole::start(graph, graph.name())?;
     let walk = Walk { b: &b, keep, simplifier: None, substitution: Substitution::default() };
@@ -89,19 +89,32 @@ impl Walk<'_> {
             };
         }
         let operands = replay.operands(node);
-        match &node.kind {
-            Kind::Op(_) | Kind::Host { .. } => replay.copy(node),
-            Kind::If { then, otherwise } => {
+        // The branch that is not taken may make no sense at the sizes that are now known.
+        if let Kind::If { then, otherwise, .. } = &node.kind
+            && let Some(condition) = b.as_scalar(operands[0])
+        {
+            return self.graph(
+                nesting,
+                &replay.subgraph(if condition.to() { then } else { otherwise })?,
+                &operands[1..],
+            );
+        }
+        match &*replay.kind(node)? {
+            Kind::Op(_) | Kind::Bind { .. } | Kind::Host { .. } => replay.copy(node),
+            Kind::If { then, otherwise, varying } => {
                 let branch = |graph: &Graph| self.graph(nesting, graph, &operands[1..]);
-                match b.as_scalar(operands[0]) {
-                    Some(condition) => branch(if condition.to() { then } else { otherwise }),
-                    None => b.if_else(operands[0], || branch(then), || branch(otherwise)),
-                }
+                let if_else = if varying.is_empty() { Builder::if_else } else { Builder::if_else_varying };
+                if_else(b, operands[0], || branch(then), || branch(otherwise))
             }
-            Kind::While { condition, body } => {
+            Kind::While { condition, body, varying } => {
                 let (initial, captures) = operands.split_at(node.results.len());
-                let run = |graph: &Graph, carried: &[Value]| self.graph(nesting, graph, &[carried, captures].concat());
-                b.while_loop(initial, |carried| Ok(run(condition, carried)?[0]), |carried| run(body, carried))
+                let types = if varying.is_empty() { b.types_of(initial)? } else { body.input_types() };
+                let closure = |graph: &Graph| {
+                    b.subgraph(&types[..initial.len()], |carried| {
+                        self.graph(nesting, graph, &[carried, captures].concat())
+                    })
+                };
+                b.varying_while_node(initial, closure(condition)?, closure(body)?, varying.clone())
             }
             Kind::Custom { body, .. } => self.graph(nesting, body, &operands),
             Kind::Map { body, batched } => {

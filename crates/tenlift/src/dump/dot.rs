@@ -63,7 +63,7 @@ impl Dataflow {
                     }
                 }
                 &Step::Copy { from, to } => link(Item::Buffer(to), from),
-                Step::If { .. } | Step::While { .. } => {}
+                Step::If { .. } | Step::While { .. } | Step::Bind(_) => {}
             }
         }
         program.outputs.iter().for_each(|&output| link(Item::Buffer(output), output));

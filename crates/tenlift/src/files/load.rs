@@ -14,7 +14,7 @@ use super::foreign::foreign_format;
 use super::weights::{self, Bytes, Weights};
 use super::{GRAPH_KEY, has_extension, is_text_path, pair};
 use crate::Model;
-use crate::model::Deferred;
+use crate::onnx_source::OnnxSource;
 
 /// Loads models that use ops of your own, or weights that you hold. [`Model::load`] and its kin use the default one.
 #[derive(Clone)]
@@ -97,12 +97,13 @@ impl Loader {
                         external.into_iter().map(|(name, contents)| (name, weights::Part::whole(&contents))),
                     )?,
                 };
-                Model::from_onnx(Deferred {
+                Model::from_onnx(OnnxSource {
                     onnx,
                     registry,
                     importers,
                     bytes: Arc::clone(&contents),
                     sizes: Vec::new(),
+                    fed: Vec::new(),
                 })
             });
         }

@@ -11,7 +11,6 @@ use tenlift_runtime::shielded;
 
 use super::{GRAPH_KEY, has_extension, is_text_path, pair, weights};
 use crate::Model;
-use crate::model::Source;
 
 impl Model {
     /// Saves the model as `.onnx` or `.tl`, by the extension of `path`. The large constants of `name.tl` go to
@@ -29,24 +28,23 @@ impl Model {
 
     /// The model as an ONNX file. Ops that neither `translations` nor tenlift can translate are decomposed.
     pub fn to_onnx(&self, translations: &Translations) -> Result<Vec<u8>> {
-        shielded(|| tenlift_onnx::export(&*self.graph()?, translations))
+        shielded(|| tenlift_onnx::export_with(&*self.graph()?, translations, self.metadata()))
     }
 
     /// The graph and its constants in one piece, for sending to another process.
     ///
-    /// An ONNX model that has no [`Model::graph`] gives its own file, so it is refused if it has external data or if
-    /// sizes were fixed.
+    /// An ONNX model gives its own file if that says all: if it has no external data, and was not changed by sizes, inputs
+    /// or importers. Otherwise it needs a [`Model::graph`], and is sent without its metadata and optional inputs.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        if let Source::Deferred(deferred) = &self.source
-            && deferred.sizes.is_empty()
-        {
+        if let Some(source) = self.onnx.as_ref().filter(|source| source.sizes.is_empty() && source.fed.is_empty()) {
+            if !source.onnx.has_external_data() && (source.importers.is_default() || self.graph.is_none()) {
+                return collect(|bytes| bytes.write_all((*source.bytes).as_ref()));
+            }
             ensure!(
-                !deferred.onnx.has_external_data(),
+                self.graph.is_some(),
                 Unsupported,
                 "the model has external data and no graph until it is called: send its path instead"
             );
-            let file = (*deferred.bytes).as_ref();
-            return collect(|bytes| bytes.write_all(file));
         }
         let (text, tensors) = text::print(&*self.graph()?, "weights", |name, _| name.into());
         collect(|bytes| weights::write(bytes, &tensors, Some((GRAPH_KEY, &text))))

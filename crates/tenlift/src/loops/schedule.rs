@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tenlift_core::{Int, Result, Symbol, Tensor, Var};
+use tenlift_core::int::Atom;
+use tenlift_core::{Int, IntParts, Result, Symbol, Tensor, Var};
 use tenlift_loops::{BufferId, Interpreter};
 
 use super::{Array, Function, HandScheduled, Tail};
@@ -46,7 +47,15 @@ fn number(count: usize) -> i64 {
 /// Applies each step of `text`, as [`Schedule::apply`] does.
 pub(crate) fn apply(schedule: &mut tenlift_loops::Schedule, text: &str) -> Result<()> {
     let steps = tenlift_graph::text::parse_calls(text)?;
-    steps.iter().try_for_each(|(primitive, arguments)| schedule.apply(primitive, arguments))
+    // The text does not say which sizes are computed.
+    let sizes = schedule.kernel().sizes();
+    let mut own = |atom: &Atom| {
+        let is_named = |size: &&Symbol| matches!(atom, Atom::Symbol(named) if named.name() == size.name());
+        sizes.iter().find(is_named).cloned().map(Int::from)
+    };
+    steps.iter().try_for_each(|(primitive, arguments)| {
+        schedule.apply(primitive, &arguments.iter().map(|argument| argument.substitute(&mut own)).collect::<Vec<_>>())
+    })
 }
 
 impl Schedule {

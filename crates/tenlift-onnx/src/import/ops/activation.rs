@@ -1,7 +1,7 @@
-//! Activations, softmax and dropout.
+//! Activations and softmax.
 
-use tenlift_core::{DType, Int, Result, ensure};
-use tenlift_graph::{Value, Values};
+use tenlift_core::{Int, Result, bail};
+use tenlift_graph::Value;
 use tenlift_ops::{Ops, op};
 
 use super::{along, cast_like, positions, rounded_once, widen};
@@ -10,7 +10,6 @@ use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
     Entry::new("Celu", One(|n| n.celu(n.input(0)?, n.float("alpha", 1.0)?))),
-    Entry::new("Dropout", Many(dropout)).ignoring(&["seed"]).but("Refused in training mode, unless the ratio is 0."),
     Entry::new("Elu", One(|n| n.elu(n.input(0)?, n.float("alpha", 1.0)?, 1.0, 1.0))),
     Entry::new("GeGLU", One(|n| gated(n, gelu))),
     Entry::new("Gelu", One(|n| gelu(n, n.input(0)?))),
@@ -57,8 +56,11 @@ fn prelu(n: &Node) -> Result<Value> {
     n.prelu(x, if n.opset() < 7 && n.rank(slope) == 1 { along(n, slope, 1, n.rank(x))? } else { slope })
 }
 
+/// The `alpha` and `gamma` of `Selu`.
+const SELU: [f64; 2] = [1.673_263_192_176_818_8, 1.050_701_022_148_132_3];
+
 fn selu(n: &Node) -> Result<Value> {
-    n.elu(n.input(0)?, n.float("alpha", 1.673_263_192_176_818_8)?, n.float("gamma", 1.050_701_022_148_132_3)?, 1.0)
+    n.elu(n.input(0)?, n.float("alpha", SELU[0])?, n.float("gamma", SELU[1])?, 1.0)
 }
 
 fn shrink(n: &Node) -> Result<Value> {
@@ -86,16 +88,49 @@ fn hardmax(n: &Node, x: Value, axis: usize) -> Result<Value> {
     cast_like(n, n.equal(places, n.min(n.where_(greatest, places, i64::MAX)?, [axis], true, true)?)?, x)
 }
 
-fn dropout(n: &Node) -> Result<Values> {
-    let (x, ratio, default) = (n.input(0)?, n.optional(1)?, n.float("ratio", 0.5)?);
-    let trains = match n.optional(2)? {
-        Some(training) => n.int_of(training)? != 0,
-        None => n.opset() < 7 && !n.flag("is_test", false)?,
-    };
-    if trains {
-        let ratio = ratio.map_or(Ok(default), |ratio| n.float_of(ratio))?;
-        ensure!(ratio == 0.0, Unsupported, "training mode needs random numbers, which are not supported");
+/// An activation that another op names in an attribute, with the two numbers that some take.
+pub struct Named {
+    name: String,
+    alpha: f64,
+    beta: f64,
+}
+
+impl Named {
+    /// `next` is asked for the first number and then the second, but only if the activation has a use for them.
+    pub fn new(name: &str, mut next: impl FnMut(usize) -> Option<f64>) -> Named {
+        let name = name.to_lowercase();
+        let defaults: &[f64] = match name.as_str() {
+            "affine" => &[1.0, 0.0],
+            "scaledtanh" => &[1.0, 1.0],
+            "hardsigmoid" => &[0.2, 0.5],
+            "clip" => &[f64::NEG_INFINITY, f64::INFINITY],
+            "selu" => &SELU,
+            "leakyrelu" => &[0.01],
+            "thresholdedrelu" | "elu" => &[1.0],
+            _ => &[],
+        };
+        let mut number = |which: usize| defaults.get(which).map_or(0.0, |&default| next(which).unwrap_or(default));
+        Named { alpha: number(0), beta: number(1), name }
     }
-    let mask = n.wants(1).then(|| n.full(n.shape(x), 1, if n.opset() < 10 { n.dtype(x) } else { DType::Bool }));
-    Ok([x].into_iter().chain(mask.transpose()?).collect())
+
+    pub fn apply(&self, n: &Node, x: Value) -> Result<Value> {
+        let &Named { ref name, alpha, beta } = self;
+        match name.as_str() {
+            "sigmoid" => n.sigmoid(x),
+            "tanh" => n.tanh(x),
+            "relu" => n.relu(x),
+            "affine" => n.add(n.multiply(x, alpha)?, beta),
+            "clip" => n.clip(x, alpha, beta),
+            "leakyrelu" => n.leaky_relu(x, alpha),
+            "thresholdedrelu" => n.where_(n.less(x, alpha)?, 0, x),
+            "scaledtanh" => n.multiply(n.tanh(n.multiply(x, beta)?)?, alpha),
+            "hardsigmoid" => n.hardsigmoid(x, alpha, beta),
+            "hardswish" => n.hardswish(x),
+            "elu" => n.elu(x, alpha, 1.0, 1.0),
+            "selu" => n.elu(x, alpha, beta, 1.0),
+            "softsign" => n.softsign(x),
+            "softplus" => n.logaddexp(x, 0.0),
+            _ => bail!(Unsupported, "the activation `{name}` is not supported"),
+        }
+    }
 }

@@ -1,30 +1,31 @@
 //! `If`, `Loop` and `Scan`.
 //!
-//! Our control flow keeps shapes fixed. Where a model's does not, the branch is chosen or the loop unrolled during the
-//! import, which may mean specialising on an input.
+//! Sizes may differ between branches and between rounds, but ranks and the lengths of sequences may not. Where those do,
+//! the branch is chosen or the loop unrolled during the import, which may mean specialising on an input.
 
-use tenlift_core::{DType, Int, Result, bail, ensure};
+use tenlift_core::{DType, Int, IntParts, Result, Symbol, bail, ensure};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Definition, Type, Value, Values};
+use tenlift_graph::{Type, Value, Values};
 use tenlift_ops::Ops;
 
-use super::as_scalar;
-use super::sized::is_sum_of_products;
+use super::{as_scalar, narrow};
 use crate::import::Node;
 use crate::import::known::Unknown;
 use crate::import::namespace::Item;
 use crate::import::node::{unknown_value, wrap_axis};
 use crate::import::registry::{Entry, Rule::*};
-use crate::scan::{self, scan};
+use crate::scan::scan;
 
 pub const OPS: &[Entry] = &[
-    Entry::new("If", Items(branch)).but("If the data decides the branch, both must give the same shapes."),
-    Entry::new("Loop", Items(repeat)).but("If the data ends the loop, it has no scan outputs and keeps its shapes."),
+    Entry::new("If", Items(branch)).but("If the data decides the branch, both must give the same ranks."),
+    Entry::new("Loop", Items(repeat)).but("If the data ends the loop, it keeps its ranks and carries no sequence."),
     Entry::new("Scan", Many(scan_node)).but("In opset 8, `sequence_lens` must be absent."),
 ];
 
 /// The most rounds of a loop that are unrolled.
 const MAX_UNROLLED: i64 = 4096;
+/// The rounds that the scan outputs of a loop have room for at first, if nothing says how many it will take.
+const FIRST_ROOM: i64 = 4;
 
 fn tensors(items: &[Item]) -> Result<Values> {
     let tensor = |item: &Item| match item {
@@ -36,21 +37,6 @@ fn tensors(items: &[Item]) -> Result<Values> {
 
 fn items(values: &[Value]) -> Vec<Item> {
     values.iter().copied().map(Item::Tensor).collect()
-}
-
-/// Whether `a` and `b` differ whenever no symbol is 0, as a size does from what it grows to.
-fn plainly_differ((a, b): (&Int, &Int)) -> bool {
-    is_sum_of_products(&(a - b)) || is_sum_of_products(&(b - a))
-}
-
-/// Refuses types that differ. Where their sizes may be equal at a call, it asks for the sizes instead.
-fn same_types(n: &Node, found: &[Type], wanted: &[Type], what: &str) -> Result<()> {
-    let sizes = |types| <[Type]>::iter(types).flat_map(|ty| &ty.shape);
-    let differing = sizes(found).zip(sizes(wanted)).filter(|(found, wanted)| found != wanted);
-    if found.iter().map(Type::rank).eq(wanted.iter().map(Type::rank)) && !differing.clone().any(plainly_differ) {
-        differing.flat_map(|(a, b)| [a, b]).try_for_each(|size| n.fixed(size).map(drop))?;
-    }
-    scan::same_types(found, wanted, what)
 }
 
 /// Whether the `bool` in `condition` holds, if that is known.
@@ -65,24 +51,12 @@ fn branch(n: &Node) -> Result<Vec<Item>> {
         Ok(holds) => return n.inline(if holds { "then_branch" } else { "else_branch" }, &[]),
         Err(unknown) => unknown,
     };
-    let can_specialise = matches!(unknown, Unknown::Needs(_));
-    // A flag among the inputs picks one of two programs, such as a decoder with or without its cache.
-    if can_specialise && matches!(n.definition(n.input(0)?), Definition::Input) {
-        return Err(n.demand(unknown));
+    let run = |name| tensors(&n.inline(name, &[])?);
+    match n.if_else_varying(condition, || run("then_branch"), || run("else_branch")) {
+        Ok(results) => results.iter().try_for_each(|&result| n.sized_by(result, condition)).map(|()| items(&results)),
+        Err(_) if matches!(unknown, Unknown::Needs(_)) && !n.is_demanding() => Err(n.demand(unknown)),
+        Err(error) => Err(error),
     }
-    let checks = || n.inspect(|graph| graph.sizes().checks.len());
-    let checks_before = checks();
-    let closure = |name| n.subgraph(&[], |_| tensors(&n.inline(name, &[])?));
-    let results = closure("then_branch").and_then(|then| {
-        let otherwise = closure("else_branch")?;
-        same_types(n, &otherwise.graph.output_types(), &then.graph.output_types(), "the results of the branches")?;
-        n.if_node(condition, then, otherwise)
-    });
-    // What a branch requires of sizes would be required of calls that take the other one too.
-    if can_specialise && !n.is_demanding() && (results.is_err() || checks() > checks_before) {
-        return Err(n.demand(unknown));
-    }
-    Ok(items(&results?))
 }
 
 fn repeat(n: &Node) -> Result<Vec<Item>> {
@@ -93,11 +67,7 @@ fn repeat(n: &Node) -> Result<Vec<Item>> {
         .map(|position| n.item(position).cloned().map_or_else(|| n.input(position).map(Item::Tensor), Ok));
     let initial: Vec<Item> = initial.collect::<Result<_>>()?;
     ensure!(n.graph("body")?.output.len() > initial.len(), Parse, "the body gives fewer values than the loop carries");
-    let looped = tensors(&initial).and_then(|initial| match n.graph("body")?.output.len() - 1 - initial.len() {
-        0 => conditional_loop(n, limit, condition, &initial),
-        _ => counted_loop(n, limit, condition, &initial),
-    });
-    match looped {
+    match tensors(&initial).and_then(|initial| Loop::new(n, limit, condition, &initial)?.results(&initial)) {
         Ok(results) => Ok(items(&results)),
         Err(error) if n.is_demanding() => Err(error),
         Err(error) => unrolled(n, limit, condition, initial)?.ok_or(error),
@@ -111,34 +81,138 @@ fn round(n: &Node, step: Value, carried: &[Item]) -> Result<(Value, Vec<Item>)> 
     Ok((as_scalar(n, tensors(&results)?[0])?, rest))
 }
 
-fn conditional_loop(n: &Node, limit: Option<Value>, condition: Option<Value>, initial: &[Value]) -> Result<Vec<Value>> {
-    let state = [&[n.scalar(0i64), condition.unwrap_or_else(|| n.scalar(true))], initial].concat();
-    let goes_on =
-        |state: &[Value]| limit.map_or(Ok(state[1]), |limit| n.logical_and(state[1], n.less(state[0], limit)?));
-    let last = n.while_loop(&state, goes_on, |state| {
-        let (again, next) = round(n, state[0], &items(&state[2..]))?;
-        let next = tensors(&next)?;
-        same_types(n, &n.types_of(&next)?, &n.types_of(initial)?, "the values that a loop carries")?;
-        Ok([n.add(state[0], 1)?, if condition.is_some() { again } else { state[1] }].into_iter().chain(next).collect())
-    })?;
-    Ok(last[2..].to_vec())
+/// A `Loop` whose values keep their ranks. Its state is the number of rounds so far, whether to go on, the values that
+/// it carries, and a stack for each scan output.
+struct Loop<'a> {
+    n: &'a Node<'a>,
+    limit: Option<Value>,
+    condition: Option<Value>,
+    carried: usize,
+    /// The axes of carried values that change their sizes, each with its value's position in the state.
+    varying: Vec<(usize, usize)>,
+    /// The type of what a round adds to each stack.
+    slices: Vec<Type>,
+    /// The sizes in those types that only a round can tell.
+    inner: Vec<Symbol>,
+    /// Whether the body may end the loop.
+    may_break: bool,
 }
 
-/// A loop with scan outputs, whose length must be known before it starts.
-fn counted_loop(n: &Node, limit: Option<Value>, condition: Option<Value>, initial: &[Value]) -> Result<Vec<Value>> {
-    const OPEN_ENDED: &str = "the length of a scan output depends on the data, which is not supported";
-    let Some(limit) = limit else { bail!(Unsupported, "{OPEN_ENDED}") };
-    let starts = condition.map_or(Ok(1), |condition| n.int_of(condition))? != 0;
-    let length = if starts { n.size_of(limit)?.maximum(0) } else { Int::ZERO };
-    let (carried, stacks) = scan(n, &length, initial, false, |step, carried| {
-        let (again, results) = round(n, step, &items(carried))?;
-        ensure!(condition.is_none() || matches!(decided(n, again)?, Ok(true)), Unsupported, "{OPEN_ENDED}");
-        let mut next = tensors(&results)?.into_vec();
-        let slices = next.split_off(initial.len());
-        same_types(n, &n.types_of(&next)?, &n.types_of(initial)?, "the values that a loop carries")?;
-        Ok((next, slices))
-    })?;
-    Ok([carried, stacks].concat())
+impl<'a> Loop<'a> {
+    /// Tries the body until no more axes turn out to change their sizes.
+    fn new(n: &'a Node<'a>, limit: Option<Value>, condition: Option<Value>, initial: &[Value]) -> Result<Loop<'a>> {
+        let (mut types, carried) = ([vec![Type::scalar(DType::I64)], n.types_of(initial)?].concat(), initial.len());
+        let (mut varying, mut inner, mut may_break) = (Vec::new(), Vec::new(), false);
+        loop {
+            let trial = n.subgraph(&types, |given| {
+                let (again, results) = round(n, given[0], &items(&given[1..]))?;
+                may_break = condition.is_some() && !matches!(decided(n, again)?, Ok(true));
+                tensors(&results)
+            })?;
+            let (mut next, known) = (trial.graph.output_types(), varying.len());
+            let slices = next.split_off(carried);
+            for ((position, ty), next) in (2..).zip(&mut types[1..]).zip(next) {
+                ensure!(ty.rank() == next.rank(), Unsupported, "a carried value changes its rank, from {ty} to {next}");
+                for (axis, (size, next)) in ty.shape.iter_mut().zip(next.shape).enumerate() {
+                    if *size != next && !varying.contains(&(position, axis)) {
+                        varying.push((position, axis));
+                        inner.push(n.new_symbol("trial"));
+                        *size = inner[inner.len() - 1].clone().into();
+                    }
+                }
+            }
+            if varying.len() == known {
+                inner.extend(trial.graph.nodes().iter().flat_map(|node| node.kind.binds()).cloned());
+                return Ok(Loop { n, limit, condition, carried, varying, slices, inner, may_break });
+            }
+        }
+    }
+
+    fn is_inner(&self, size: &Int) -> bool {
+        size.symbols().iter().any(|symbol| self.inner.contains(symbol))
+    }
+
+    /// The last carried values, and the scan outputs.
+    fn results(&self, initial: &[Value]) -> Result<Vec<Value>> {
+        let n = self.n;
+        let starts = self.condition.unwrap_or_else(|| n.scalar(true));
+        let mut state = [&[n.scalar(0i64), starts], initial].concat();
+        if self.slices.is_empty() {
+            return Ok(self.rounds(&state, None)?[2..].to_vec());
+        }
+        let is_sized = !self.slices.iter().flat_map(|ty| &ty.shape).any(|size| self.is_inner(size));
+        let length = match self.limit.filter(|_| is_sized && !self.may_break) {
+            Some(limit) => Some(n.size_of(n.where_(starts, n.maximum(limit, 0)?, 0)?)?),
+            None => None,
+        };
+        let mut axes = self.varying.clone();
+        for slice in &self.slices {
+            let mut shape = [&[length.clone().unwrap_or_default()], &slice.shape[..]].concat();
+            for (axis, size) in shape.iter_mut().enumerate().filter(|(axis, size)| *axis == 0 || self.is_inner(size)) {
+                axes.push((state.len(), axis));
+                *size = if axis == 0 { size.clone() } else { Int::ZERO };
+            }
+            state.push(n.full(shape, 0, slice.dtype)?);
+        }
+        if length.is_some() {
+            return Ok(self.rounds(&state, None)?[2..].to_vec());
+        }
+        // An outer loop doubles the stacks, and an inner one fills them, so each slice is copied only a few times.
+        let last = n.while_loop_varying(
+            &state,
+            &axes,
+            |state| self.goes_on(state),
+            |state| {
+                let state = self.with_more_room(state)?;
+                self.rounds(&state, Some(&n.shape(state[2 + self.carried])[0]))
+            },
+        )?;
+        let (length, (carried, stacks)) = (n.size_of(last[0])?, last[2..].split_at(self.carried));
+        carried.iter().copied().map(Ok).chain(stacks.iter().map(|&stack| narrow(n, stack, 0, 0, &length))).collect()
+    }
+
+    fn goes_on(&self, state: &[Value]) -> Result<Value> {
+        self.limit.map_or(Ok(state[1]), |limit| self.n.logical_and(state[1], self.n.less(state[0], limit)?))
+    }
+
+    /// Whether the body would go on, and its other results.
+    fn body(&self, state: &[Value]) -> Result<(Value, Values)> {
+        let (again, results) = round(self.n, state[0], &items(&state[2..][..self.carried]))?;
+        Ok((if self.may_break { again } else { state[1] }, tensors(&results)?))
+    }
+
+    /// The state once the loop has ended, or has taken as many rounds in all as there is `room` for.
+    fn rounds(&self, state: &[Value], room: Option<&Int>) -> Result<Values> {
+        let n = self.n;
+        let goes_on = |state: &[Value]| {
+            let wanted = self.goes_on(state)?;
+            room.map_or(Ok(wanted), |room| n.logical_and(wanted, n.less(state[0], room)?))
+        };
+        n.while_loop_varying(state, &self.varying, goes_on, |state| {
+            let (again, mut results) = self.body(state)?;
+            for (result, stack) in results.iter_mut().zip(&state[2..]).skip(self.carried) {
+                *result = n.scatter(stack, state[0], *result, 0, 0, "replace")?;
+            }
+            Ok([n.add(state[0], 1)?, again].into_iter().chain(results).collect())
+        })
+    }
+
+    /// The state with longer stacks. Of the next round, only what decides the shapes of its slices is computed here.
+    fn with_more_room(&self, state: &[Value]) -> Result<Vec<Value>> {
+        let (n, mut longer) = (self.n, state.to_vec());
+        for (stack, slice) in longer[2..].iter_mut().zip(self.body(state)?.1).skip(self.carried) {
+            let (old, slice) = (n.shape(*stack), n.shape(slice));
+            old[1..]
+                .iter()
+                .zip(&slice)
+                .try_for_each(|(a, b)| n.require_equal(&(a * &old[0]), &(b * &old[0])).map(drop))?;
+            let (before, mut after) = (vec![Int::ZERO; old.len()], vec![Int::ZERO; old.len()]);
+            after[0] = &old[0] + FIRST_ROOM;
+            *stack =
+                n.pad(n.reshape(*stack, [&old[..1], &slice].concat())?, None::<Value>, before, after, "constant")?;
+        }
+        Ok(longer)
+    }
 }
 
 /// The loop written out, unless the data decides its length or that is too great.

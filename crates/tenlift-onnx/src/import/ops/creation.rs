@@ -1,9 +1,11 @@
 //! Constants, ranges and casts.
 
-use tenlift_core::{DType, Int, Result, Tensor, bail, ensure};
+use tenlift_core::{DType, Result, Tensor, bail};
 use tenlift_graph::Value;
-use tenlift_ops::Ops;
+use tenlift_graph::internal::*;
+use tenlift_ops::{Ops, op};
 
+use super::sized::steps_between;
 use super::{as_scalar, cast_like, positions, widen};
 use crate::file::tensors;
 use crate::import::Node;
@@ -76,19 +78,39 @@ fn one_hot(n: &Node) -> Result<Value> {
 }
 
 fn range(n: &Node) -> Result<Value> {
-    let (start, limit, delta) = (n.input(0)?, n.input(1)?, n.input(2)?);
-    let count = if n.dtype(start).is_float() {
-        let number = |value| n.float_of(value);
-        let count = ((number(limit)? - number(start)?) / number(delta)?).ceil();
-        ensure!(count.is_finite(), Graph, "the range has no end");
-        Int::from(count as i64)
-    } else {
-        let step = n.int_of(delta)?;
-        ensure!(step != 0, Graph, "the range has a step of 0");
-        ((n.size_of(limit)? - n.size_of(start)?) * step.signum()).ceil_div(step.saturating_abs())
+    let operand = |position| widen(n, as_scalar(n, n.input(position)?)?);
+    let given = [operand(0)?, operand(1)?, operand(2)?];
+    let count = match [whole(n, given[0])?, whole(n, given[1])?, whole(n, given[2])?] {
+        [Some(start), Some(limit), Some(delta)] => steps_between(n, start, limit, delta)?,
+        _ => {
+            let wide = |position: usize| n.convert(given[position], DType::F64);
+            let count = n.ceil(n.divide(n.subtract(wide(1)?, wide(0)?)?, wide(2)?)?)?;
+            // A range with no end gets a size that passes every limit.
+            n.convert(n.where_(n.isfinite(count)?, n.maximum(count, 0)?, f64::INFINITY)?, DType::I64)?
+        }
     };
-    let operand = |value| widen(n, as_scalar(n, value)?);
-    cast_like(n, n.arange(operand(start)?, operand(delta)?, count.maximum(0))?, start)
+    cast_like(n, n.arange(given[0], given[2], n.size_of(count)?)?, n.input(0)?)
+}
+
+/// An `f32` holds every whole number up to this.
+const EXACT_FLOATS: i64 = 1 << 24;
+
+/// `x`, which has no axes, as an `i64`, if it is evidently whole. Exporters cast a size to count up to it in floats.
+fn whole(n: &Node, x: Value) -> Result<Option<Value>> {
+    if !n.dtype(x).is_float() {
+        return n.convert(x, DType::I64).map(Some);
+    }
+    if let Ok(known) = n.peek(x)? {
+        let number = known.to_tensor(n.dtype(x))?.map_or(f64::NAN, |tensor| tensor.to_vec::<f64>()[0]);
+        return Ok((number.fract() == 0.0 && number.abs() <= EXACT_FLOATS as f64).then(|| n.scalar(number as i64)));
+    }
+    let cast = n.inspect(|graph| graph.call(graph.producer(x)?)).filter(|call| call.op() == op::ASTYPE);
+    let Some(source) = cast.map(|cast| cast.operand(0)).filter(|&source| n.dtype(source).is_integer()) else {
+        return Ok(None);
+    };
+    let Some(size) = n.known_in(source)?.remove(0).filter(|size| !size.is_computed()) else { return Ok(None) };
+    n.assume_at_most(size.maximum(-&size), EXACT_FLOATS.into(), format_args!("a float holds a size exactly"))?;
+    Ok(Some(n.size_value(size)))
 }
 
 /// The diagonal stays an operand, so that no program is specialised on it.

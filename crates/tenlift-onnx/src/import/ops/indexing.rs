@@ -1,6 +1,6 @@
 //! Ops that read or write at positions which a tensor gives.
 
-use tenlift_core::{DType, Result, Tensor, ensure};
+use tenlift_core::{DType, Result, ensure};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
@@ -10,11 +10,9 @@ use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
-    Entry::new("Compress", One(compress)).but("The condition is a constant or a small input."),
     Entry::new("Gather", One(gather)),
     Entry::new("GatherElements", One(gather_elements)),
     Entry::new("GatherND", One(|n| n.gather_nd(n.input(0)?, coordinates(n)?, n.int("batch_dims", 0)?))),
-    Entry::new("NonZero", One(non_zero)).but("The operand comes from constants, shapes or small inputs."),
     Entry::new("ReverseSequence", One(reverse_sequence)),
     Entry::new("Scatter", One(scatter_elements)),
     Entry::new("ScatterElements", One(scatter_elements)),
@@ -100,28 +98,4 @@ fn reverse_sequence(n: &Node) -> Result<Value> {
     let times = positions(n, &shape[time_axis], time_axis, shape.len())?;
     let mirrored = n.subtract(n.subtract(lengths, 1)?, times)?;
     n.take_along_axis(x, n.where_(n.less(times, lengths)?, mirrored, times)?, time_axis)
-}
-
-/// The row-major positions of the elements of `x` that are not zero.
-fn chosen(n: &Node, x: Value) -> Result<Vec<i64>> {
-    let flags = n.tensor_of(n.convert(x, DType::Bool)?)?.to_vec::<bool>();
-    Ok((0..).zip(flags).filter(|&(_, flag)| flag).map(|(position, _)| position).collect())
-}
-
-fn compress(n: &Node) -> Result<Value> {
-    let kept = chosen(n, n.input(1)?)?;
-    let axis = n.has("axis").then(|| n.int("axis", None)).transpose()?;
-    n.take(n.input(0)?, n.constant(Tensor::from_slice(&[kept.len()], &kept)?), axis)
-}
-
-fn non_zero(n: &Node) -> Result<Value> {
-    let (x, shape) = n.at_least(0, 0)?;
-    let found = chosen(n, x)?;
-    let strides = tenlift_core::int::row_major_strides(&shape);
-    let mut coordinates = Vec::new();
-    for (size, stride) in shape.iter().zip(&strides) {
-        let (size, stride) = (n.fixed(size)?, n.fixed(stride)?);
-        coordinates.extend(found.iter().map(|position| position / stride % size));
-    }
-    Ok(n.constant(Tensor::from_slice(&[shape.len(), found.len()], &coordinates)?))
 }

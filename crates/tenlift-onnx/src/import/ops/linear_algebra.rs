@@ -16,7 +16,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("MatMul", One(|n| n.matmul(n.input(0)?, n.input(1)?, false, false))),
 ];
 
-fn gemm(n: &Node) -> Result<Value> {
+pub fn gemm(n: &Node) -> Result<Value> {
     let (a, b, alpha, beta) = (n.input(0)?, n.ranked::<2>(1)?.0, n.float("alpha", 1.0)?, n.float("beta", 1.0)?);
     let scaled = |x: Value, factor: f64| match factor {
         1.0 => Ok(x),

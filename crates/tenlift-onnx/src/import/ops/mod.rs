@@ -5,16 +5,20 @@ mod arithmetic;
 mod attention;
 mod control;
 mod creation;
+mod gguf;
 mod indexing;
 mod linear_algebra;
 mod loss;
 mod microsoft;
+mod ml;
 mod normalization;
 mod packing;
 mod quantization;
+mod random;
 mod recurrent;
 mod reduction;
 mod sampling;
+mod selection;
 mod sequence;
 mod shape;
 mod signal;
@@ -26,6 +30,7 @@ use tenlift_graph::{Builder, Value};
 use tenlift_ops::Ops;
 
 use super::registry::{Entry, Family};
+pub use random::DRAW;
 
 const fn standard(title: &'static str, entries: &'static [Entry]) -> Family {
     Family { title, domain: "", entries }
@@ -41,6 +46,8 @@ pub const FAMILIES: &[Family] = &[
     standard("Constants and casts", creation::OPS),
     standard("Shapes", shape::OPS),
     standard("Indexing", indexing::OPS),
+    standard("Selection by data", selection::OPS),
+    standard("Random numbers", random::OPS),
     standard("Reductions", reduction::OPS),
     standard("Linear algebra", linear_algebra::OPS),
     standard("Convolution and pooling", window::OPS),
@@ -54,20 +61,20 @@ pub const FAMILIES: &[Family] = &[
     standard("Quantisation", quantization::OPS),
     standard("Bit packing", packing::OPS),
     standard("Signals", signal::OPS),
-    vendor("`com.microsoft`: norms and activations", microsoft::fused::OPS),
+    standard("Counting", ml::ngrams::OPS),
+    Family { title: "`ai.onnx.ml`: features", domain: "ai.onnx.ml", entries: ml::features::OPS },
+    Family { title: "`ai.onnx.ml`: models", domain: "ai.onnx.ml", entries: ml::models::OPS },
+    vendor("`com.microsoft`: norms and fused ops", microsoft::fused::OPS),
     vendor("`com.microsoft`: attention", microsoft::attention::OPS),
     vendor("`com.microsoft`: quantisation", microsoft::quantized::OPS),
 ];
 
-/// The rest of the default domain, by the reason for which it is refused.
+/// The rest of the default domain and of `ai.onnx.ml`, by the reason for which it is refused.
 pub const REFUSED: &[(&str, &[&str])] = &[
-    ("a result shape that depends on the data", &["ImageDecoder", "NonMaxSuppression", "Unique"]),
-    ("text processing", &["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"]),
-    (
-        "random numbers",
-        &["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
-    ),
-    ("no importer", &["DequantizePacked", "MaxRoiPool"]),
+    ("image decoding", &["ImageDecoder"]),
+    ("strings", &["CategoryMapper", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"]),
+    ("maps; skl2onnx writes none with `zipmap` off", &["CastMap", "DictVectorizer", "ZipMap"]),
+    ("no importer", &["MaxRoiPool", "SVMClassifier"]),
 ];
 
 /// `x` in the dtype that arithmetic on it is done in. An op of several steps starts so, and rounds once at its end.

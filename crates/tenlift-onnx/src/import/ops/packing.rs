@@ -8,7 +8,17 @@ use super::narrow;
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
-pub const OPS: &[Entry] = &[Entry::new("Pack", One(pack)), Entry::new("Unpack", One(unpack))];
+pub const OPS: &[Entry] = &[
+    Entry::new("DequantizePacked", One(super::gguf::dequantize_packed))
+        .but("Only the formats whose blocks have 32 elements, and `q2_k`."),
+    Entry::new("Pack", One(pack)),
+    Entry::new("Unpack", One(unpack)),
+];
+
+/// The low and the high half of each byte.
+pub fn nibbles(n: &Node, bytes: Value) -> Result<[Value; 2]> {
+    Ok([n.bitwise_and(bytes, 15)?, n.bitwise_right_shift(bytes, 4)?])
+}
 
 /// Groups of `count` codes below `radix`, each of which takes `width` bits.
 struct Layout {

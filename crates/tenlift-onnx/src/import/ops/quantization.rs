@@ -13,7 +13,7 @@ use crate::import::registry::{Entry, Rule::*};
 pub const OPS: &[Entry] = &[
     Entry::new("ConvInteger", One(|n| convolution(n, [0, 2, 1, 3], None))),
     Entry::new("DequantizeLinear", One(dequantize_linear)),
-    Entry::new("DynamicQuantizeLinear", Many(dynamic_quantize_linear)),
+    Entry::new("DynamicQuantizeLinear", Many(|n| Ok(Values::from_slice(&dynamically_quantized(n, n.input(0)?)?)))),
     Entry::new("MatMulInteger", One(|n| product(n, [0, 2, 1, 3]))),
     Entry::new("QLinearConv", One(q_linear_conv)),
     Entry::new("QLinearMatMul", One(q_linear_mat_mul)),
@@ -74,14 +74,13 @@ pub fn dequantize_linear(n: &Node) -> Result<Value> {
     n.convert(n.multiply(steps, n.convert(scale, DType::F32)?)?, n.element_type("output_dtype", n.dtype(scale))?)
 }
 
-/// The quantised input 0, its scale and its zero point.
-pub fn dynamic_quantize_linear(n: &Node) -> Result<Values> {
-    let x = n.input(0)?;
+/// `x` in bytes that span its range, their scale and their zero point.
+pub fn dynamically_quantized(n: &Node, x: Value) -> Result<[Value; 3]> {
     let (least, greatest) =
         (n.minimum(n.min(x, None::<i64>, false, true)?, 0)?, n.maximum(n.max(x, None::<i64>, false, true)?, 0)?);
     let scale = n.where_(n.equal(least, greatest)?, 1, n.divide(n.subtract(greatest, least)?, 255)?)?;
     let zero = quantize(n, n.negative(n.divide(least, scale)?)?, None, DType::U8)?;
-    Ok([quantize(n, n.divide(x, scale)?, Some(zero), DType::U8)?, scale, zero].into_iter().collect())
+    Ok([quantize(n, n.divide(x, scale)?, Some(zero), DType::U8)?, scale, zero])
 }
 
 /// The input at `position`, less the zero point at `zero`, which has `trailing` axes after its own.

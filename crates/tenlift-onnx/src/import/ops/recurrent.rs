@@ -4,9 +4,10 @@ use tenlift_core::{DType, Int, Result, ensure};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
+use super::activation::Named;
+use super::quantization::{centered, dynamically_quantized};
 use super::{along, cast_like, narrow, plus, widen, zeros};
 use crate::import::Node;
-use crate::import::node::unknown_value;
 use crate::import::registry::{Entry, Rule::*};
 use crate::scan::scan;
 
@@ -14,25 +15,48 @@ use crate::scan::scan;
 const OUTPUT_HINT: &[&str] = &["output_sequence"];
 
 pub const OPS: &[Entry] = &[
-    Entry::new("GRU", Many(|n| layer(n, 3, 1, &["Sigmoid", "Tanh"], gru))).ignoring(OUTPUT_HINT),
-    Entry::new("LSTM", Many(|n| layer(n, 4, 2, &["Sigmoid", "Tanh", "Tanh"], lstm))).ignoring(OUTPUT_HINT),
-    Entry::new("RNN", Many(|n| layer(n, 1, 1, &["Tanh"], rnn))).ignoring(OUTPUT_HINT),
+    Entry::new("GRU", Many(|n| layer(n, 3, 1, &["Sigmoid", "Tanh"], gru, floats))).ignoring(OUTPUT_HINT),
+    Entry::new("LSTM", Many(|n| lstm_layer(n, floats))).ignoring(OUTPUT_HINT),
+    Entry::new("RNN", Many(|n| layer(n, 1, 1, &["Tanh"], rnn, floats))).ignoring(OUTPUT_HINT),
 ];
 
-struct Activation {
-    name: String,
-    alpha: f64,
-    beta: f64,
+/// The weights of one direction, with a row for each output.
+#[derive(Clone, Copy)]
+pub struct Weights {
+    pub matrix: Value,
+    /// If the matrix holds integers: their scale, for all rows or for each.
+    pub scale: Option<Value>,
+}
+
+impl Weights {
+    /// With integer weights, `x` is quantised too.
+    fn times(self, n: &Node, x: Value) -> Result<Value> {
+        let Some(scale) = self.scale else { return n.matmul(x, self.matrix, false, true) };
+        let [steps, own, zero] = dynamically_quantized(n, x)?;
+        let sums = n.matmul(centered(n, steps, Some(zero))?, self.matrix, false, true)?;
+        n.multiply(n.convert(sums, DType::F32)?, n.multiply(own, scale)?)
+    }
+}
+
+/// Gives the weights in the input at a position, for a direction.
+type Read = fn(&Node, usize, usize) -> Result<Weights>;
+
+fn floats(n: &Node, position: usize, direction: usize) -> Result<Weights> {
+    Ok(Weights { matrix: widen(n, n.select(n.ranked::<3>(position)?.0, 0, direction)?)?, scale: None })
+}
+
+pub fn lstm_layer(n: &Node, read: Read) -> Result<Values> {
+    layer(n, 4, 2, &["Sigmoid", "Tanh", "Tanh"], lstm, read)
 }
 
 /// One direction of a layer.
 struct Cell<'a> {
     n: &'a Node<'a>,
     hidden: &'a Int,
-    recurrence: Value,
+    recurrence: Weights,
     recurrence_bias: Option<Value>,
     peepholes: Option<Value>,
-    activations: &'a [Activation],
+    activations: &'a [Named],
 }
 
 /// The next states, from the projected input of a step and the present ones. The first is the output.
@@ -47,7 +71,8 @@ impl Cell<'_> {
     /// What `state` adds to those gates.
     fn feedback(&self, state: Value, first: usize, count: usize) -> Result<Value> {
         let bias = self.recurrence_bias.map(|bias| self.gates(bias, 0, first, count)).transpose()?;
-        plus(self.n, self.n.matmul(state, self.gates(self.recurrence, 0, first, count)?, false, true)?, bias)
+        let weights = Weights { matrix: self.gates(self.recurrence.matrix, 0, first, count)?, ..self.recurrence };
+        plus(self.n, weights.times(self.n, state)?, bias)
     }
 
     fn clipped(&self, x: Value) -> Result<Value> {
@@ -56,21 +81,7 @@ impl Cell<'_> {
     }
 
     fn activate(&self, which: usize, x: Value) -> Result<Value> {
-        let (n, &Activation { ref name, alpha, beta }) = (self.n, &self.activations[which]);
-        match name.as_str() {
-            "sigmoid" => n.sigmoid(x),
-            "tanh" => n.tanh(x),
-            "relu" => n.relu(x),
-            "affine" => n.add(n.multiply(x, alpha)?, beta),
-            "leakyrelu" => n.leaky_relu(x, alpha),
-            "thresholdedrelu" => n.where_(n.less(x, alpha)?, 0, x),
-            "scaledtanh" => n.multiply(n.tanh(n.multiply(x, beta)?)?, alpha),
-            "hardsigmoid" => n.hardsigmoid(x, alpha, beta),
-            "elu" => n.elu(x, alpha, 1.0, 1.0),
-            "softsign" => n.softsign(x),
-            "softplus" => n.logaddexp(x, 0.0),
-            _ => Err(unknown_value("activations", name)),
-        }
+        self.activations[which].apply(self.n, x)
     }
 }
 
@@ -106,7 +117,7 @@ fn lstm(cell: &Cell, input: Value, states: &[Value]) -> Result<Vec<Value>> {
 }
 
 /// The activations of all directions. Each takes the next alpha and beta only if it has a use for them.
-fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
+fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Named>> {
     let names = n.strings("activations")?.unwrap_or_else(|| defaults.repeat(directions));
     let needed = defaults.len() * directions;
     ensure!(names.len() >= needed, Graph, "`activations` needs {needed} names, not {}", names.len());
@@ -114,29 +125,15 @@ fn activations(n: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Act
         n.floats("activation_alpha")?.unwrap_or_default().iter(),
         n.floats("activation_beta")?.unwrap_or_default().iter(),
     );
-    let activation = |name: &str| {
-        let name = name.to_lowercase();
-        let (alpha, beta) = match name.as_str() {
-            "affine" => (Some(1.0), Some(0.0)),
-            "scaledtanh" => (Some(1.0), Some(1.0)),
-            "hardsigmoid" => (Some(0.2), Some(0.5)),
-            "leakyrelu" => (Some(0.01), None),
-            "thresholdedrelu" | "elu" => (Some(1.0), None),
-            _ => (None, None),
-        };
-        let next = |given: &mut std::slice::Iter<f32>, default: Option<f64>| {
-            default.map_or(0.0, |default| given.next().map_or(default, |&value| value.into()))
-        };
-        Activation { name, alpha: next(&mut alphas, alpha), beta: next(&mut betas, beta) }
-    };
-    Ok(names.into_iter().map(activation).collect())
+    let mut next = |which| if which == 0 { alphas.next() } else { betas.next() }.map(|&number| f64::from(number));
+    Ok(names.into_iter().map(|name| Named::new(name, &mut next)).collect())
 }
 
-fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], step: Step) -> Result<Values> {
+fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], step: Step, read: Read) -> Result<Values> {
     let (input, batch_first) = (n.ranked::<3>(0)?.0, n.switch("layout", false)?);
     let swapped = |x| if batch_first { n.permute_dims(x, [1, 0, 2]) } else { Ok(x) };
     let x = widen(n, swapped(input)?)?;
-    let (shape, (_, [_, _, hidden])) = (n.shape(x), n.ranked(2)?);
+    let (shape, hidden) = (n.shape(x), n.shape(read(n, 2, 0)?.matrix).swap_remove(1));
     if n.has("hidden_size") {
         n.require_equal(&hidden, &n.int("hidden_size", None)?.into())?;
     }
@@ -153,7 +150,7 @@ fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], ste
     let mut results = vec![Vec::new(); 1 + state_count];
     for (direction, &backwards) in directions.iter().enumerate() {
         let own = |x: Option<Value>| x.map(|x| widen(n, n.select(x, 0, direction)?)).transpose();
-        let weights = |position| widen(n, n.select(n.ranked::<3>(position)?.0, 0, direction)?);
+        let weights = |position| read(n, position, direction);
         let (biases, width) = (own(n.optional(3)?)?, &hidden * gate_count);
         let bias = |half: usize| biases.map(|both| narrow(n, both, 0, &width * half, &width)).transpose();
         let cell = Cell {
@@ -164,7 +161,7 @@ fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], ste
             peepholes: own(peepholes)?,
             activations: &activations[direction * defaults.len()..],
         };
-        let projected = plus(n, n.matmul(x, weights(1)?, false, true)?, bias(0)?)?;
+        let projected = plus(n, weights(1)?.times(n, x)?, bias(0)?)?;
         let state_shape = [shape[1].clone(), hidden.clone()];
         let initial =
             (5..5 + state_count).map(|position| match own(n.optional(position)?.map(swapped).transpose()?)? {

@@ -1,6 +1,6 @@
 //! Resizing, and sampling images at coordinates that a tensor gives.
 
-use tenlift_core::{Int, Result, bail, ensure};
+use tenlift_core::{DType, Int, Result, bail, ensure};
 use tenlift_graph::Value;
 use tenlift_ops::Ops;
 use tenlift_ops::sampling::{Tap, Taps, confine, taps, total, weighted_pixels};
@@ -16,7 +16,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("DeformConv", One(deform_conv)),
     Entry::new("GridSample", One(grid_sample)).but("At most 3 spatial axes."),
     Entry::new("Resize", One(resize)),
-    Entry::new("RoiAlign", One(roi_align)).but("`sampling_ratio` must be positive."),
+    Entry::new("RoiAlign", One(roi_align)),
     Entry::new("Upsample", One(resize)),
 ];
 
@@ -56,7 +56,7 @@ fn resized(n: &Node, old: &[&Int]) -> Result<(Vec<Int>, Option<Vec<f64>>)> {
     // rounded when it was stored: 0.7 is a little less. Exporters rely on the product being rounded to `f32` too.
     let size = |(&old, &scale): (&&Int, &f64)| match scale * 256.0 {
         steps if steps.fract() == 0.0 => Ok(old * steps as i64 / 256),
-        _ => Ok(((n.fixed(old)? as f32 * scale as f32) as i64).into()),
+        _ => n.size_of(n.convert(n.multiply(n.convert(n.size_value(old), DType::F32)?, scale)?, DType::I64)?),
     };
     Ok((old.iter().zip(&scales).map(size).collect::<Result<_>>()?, Some(scales)))
 }
@@ -164,9 +164,7 @@ fn grid_sample(n: &Node) -> Result<Value> {
 
 fn roi_align(n: &Node) -> Result<Value> {
     let ((x, shape), (regions, _)) = (n.ranked::<4>(0)?, n.ranked::<2>(1)?);
-    let samples @ 1.. = n.int("sampling_ratio", 0)? else {
-        bail!(Unsupported, "a `sampling_ratio` of 0 makes the number of samples depend on the data");
-    };
+    let ratio = n.int("sampling_ratio", 0)?;
     let modes = if n.opset() < 16 { ["output_half_pixel", "half_pixel"] } else { ["half_pixel", "output_half_pixel"] };
     let centred = n.choice("coordinate_transformation_mode", &modes)? == "half_pixel";
     let regions = n.multiply(widen(n, regions)?, n.float("spatial_scale", 1.0)?)?;
@@ -176,23 +174,37 @@ fn roi_align(n: &Node) -> Result<Value> {
         let edge = |column: usize| along(n, n.select(regions, 1, column)?, 0, 5);
         let (start, extent) = (edge(1 - axis)?, n.subtract(edge(3 - axis)?, edge(1 - axis)?)?);
         let (start, extent) = if centred { (n.subtract(start, 0.5)?, extent) } else { (start, n.maximum(extent, 1)?) };
-        let steps = n.add(
-            n.multiply(positions(n, &bins, 1 + 2 * axis, 5)?, samples)?,
-            positions(n, &samples.into(), 2 + 2 * axis, 5)?,
-        )?;
-        let place =
-            n.add(start, n.multiply(n.add(cast_like(n, steps, start)?, 0.5)?, n.divide(extent, bins * samples)?)?)?;
-        let inside = n.equal(n.clip(place, -1, size)?, place)?;
+        // With no ratio, a bin has a sample for each pixel. Every region has room for as many as the largest needs.
+        let bin = n.divide(extent, &bins)?;
+        let samples = if ratio > 0 { cast_like(n, n.scalar(ratio), bin)? } else { n.maximum(n.ceil(bin)?, 0)? };
+        let most = n.size_of(n.maximum(n.convert(n.max(samples, None::<i64>, false, true)?, DType::I64)?, 1)?)?;
+        let sample = cast_like(n, positions(n, &most, 2 + 2 * axis, 5)?, bin)?;
+        let (is_used, samples) = (n.less(sample, samples)?, n.maximum(samples, 1)?);
+        let within = n.divide(n.multiply(n.add(sample, 0.5)?, bin)?, samples)?;
+        let place = n.add(n.add(start, n.multiply(positions(n, &bins, 1 + 2 * axis, 5)?, bin)?)?, within)?;
+        let inside = n.logical_and(is_used, n.equal(n.clip(place, -1, size)?, place)?)?;
         let taps = confine(n, taps(n, n.clip(place, 0, size - 1)?, "linear")?, size, false)?;
-        Ok::<Taps, tenlift_core::Error>(taps.into_iter().map(|tap| Tap { inside: Some(inside), ..tap }).collect())
+        let taps: Taps = taps.into_iter().map(|tap| Tap { inside: Some(inside), ..tap }).collect();
+        Ok::<_, tenlift_core::Error>((taps, samples, n.logical_or(is_used, n.equal(sample, 0)?)?))
     };
     let images = widen(n, n.gather(x, n.ranked::<1>(2)?.0, 0, 0)?)?;
-    let terms = weighted_pixels(n, images, 1, &[axis_taps(0, "output_height")?, axis_taps(1, "output_width")?])?;
+    let (down, across) = (axis_taps(0, "output_height")?, axis_taps(1, "output_width")?);
+    let terms = weighted_pixels(n, images, 1, &[down.0, across.0])?;
+    // The counts and flags of samples have no axis for the channels.
+    let per_channel = |x| if n.rank(x) == 5 { n.expand_dims(x, [1]) } else { Ok(x) };
     let pooled = match n.choice("mode", &["avg", "max"])? {
-        "avg" => n.mean(total(n, &terms)?, [3, 5], false)?,
-        _ => n.max(terms[1..].iter().try_fold(terms[0], |peak, term| n.maximum(peak, term))?, [3, 5], false, false)?,
+        "avg" => n.divide(n.sum(total(n, &terms)?, [3, 5], true)?, per_channel(n.multiply(down.1, across.1)?)?)?,
+        _ => {
+            let peaks = terms[1..].iter().try_fold(terms[0], |peak, term| n.maximum(peak, term))?;
+            n.max(
+                n.where_(per_channel(n.logical_and(down.2, across.2)?)?, peaks, f64::NEG_INFINITY)?,
+                [3, 5],
+                true,
+                true,
+            )?
+        }
     };
-    cast_like(n, pooled, x)
+    cast_like(n, n.squeeze(pooled, [3, 5])?, x)
 }
 
 fn deform_conv(n: &Node) -> Result<Value> {

@@ -2,7 +2,7 @@
 
 use tenlift_core::{DType, Int, Result, Tensor, ensure};
 use tenlift_graph::{Value, Values};
-use tenlift_ops::Ops;
+use tenlift_ops::{Ops, expanded};
 
 use super::as_scalar;
 use super::sized::{reshape, slice};
@@ -47,6 +47,7 @@ fn shape(n: &Node) -> Result<Value> {
     let rank = shape.len() as i64;
     let bound = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
     let sizes = shape.get(bound(n.int("start", 0)?)..bound(n.int("end", rank)?)).unwrap_or_default();
+    n.namespace.import.extents.borrow_mut().extend(sizes.iter().cloned());
     match sizes.iter().map(Int::as_constant).collect::<Option<Vec<i64>>>() {
         Some(sizes) => Ok(n.constant(Tensor::from_slice(&[sizes.len()], &sizes)?)),
         None => n.stack(sizes.iter().map(|size| n.size_value(size)).collect::<Values>(), 0),
@@ -77,14 +78,14 @@ fn transpose(n: &Node) -> Result<Value> {
 
 fn expand(n: &Node) -> Result<Value> {
     let (x, shape) = n.at_least(0, 0)?;
-    n.broadcast_to(x, n.broadcast_shapes(&shape, &n.sizes_of(n.input(1)?)?)?)
+    expanded(n, x, &n.broadcast_shapes(&shape, &n.sizes_of(n.input(1)?)?)?)
 }
 
 fn split(n: &Node) -> Result<Values> {
     let (x, shape) = n.at_least(0, 1)?;
     let (axis, count) = (n.axis("axis", 0, shape.len())?, n.output_count());
     n.only("num_outputs", count as i64)?;
-    let sizes = match n.sizes_from(1, "split")?.filter(|sizes| !sizes.is_empty()) {
+    let sizes = match n.listed(1, "split", Node::sizes_of)?.filter(|sizes| !sizes.is_empty()) {
         Some(sizes) => sizes,
         None if n.has("num_outputs") => {
             let piece = shape[axis].ceil_div(count);
@@ -101,7 +102,7 @@ fn split(n: &Node) -> Result<Values> {
 
 fn pad(n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (pads, rank) = (required(n.sizes_from(1, "pads")?, "pads")?, n.rank(x));
+    let (pads, rank) = (required(n.listed(1, "pads", Node::signed_sizes_of)?, "pads")?, n.rank(x));
     let listed = n.ints_from(3, "axes")?;
     let count = listed.as_ref().map_or(rank, Vec::len);
     ensure!(pads.len() == 2 * count, Graph, "{} amounts are given for {count} axes", pads.len());

@@ -128,6 +128,7 @@ fn rewrite(tables: &mut Tables, steps: &mut Vec<Step<Draft>>, memory: &Memory) {
                 *condition = memory.of(*condition);
                 rewrite(tables, body, memory);
             }
+            Step::Bind(binding) => binding.from = binding.from.map(|from| memory.of(from)),
         }
     }
 }

@@ -61,6 +61,7 @@ impl Walk<'_> {
                     self.step(all.filter(|buffer| !draft.outputs.contains(buffer)), &draft.outputs);
                 }
                 Step::Copy { from, to } => self.step([*from], &[*to]),
+                Step::Bind(binding) => self.step(binding.from, &[]),
                 Step::If { condition, then, otherwise } => {
                     let after: Vec<BufferId> = self.needed.keys().copied().collect();
                     self.steps(otherwise);

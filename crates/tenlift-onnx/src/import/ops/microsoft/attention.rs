@@ -4,42 +4,39 @@ use tenlift_core::{DType, Int, Result, bail, ensure};
 use tenlift_graph::{Arg, Value, Values};
 use tenlift_ops::Ops;
 
+use super::grouped::{FOR_ABSENT_INPUTS, group_query_attention};
 use crate::import::Node;
 use crate::import::ops::attention::{merge_heads, rotate, split_heads, with_heads};
-use crate::import::ops::sized::FAR;
 use crate::import::ops::{along, as_scalar, cast_like, narrow, plus, positions};
 use crate::import::registry::{Entry, Rule::*};
-
-/// These go with inputs, outputs or modes of `GroupQueryAttention` that are refused.
-const FOR_REFUSED_FORMS: &[&str] =
-    &["q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon", "kv_cache_bit_width", "qk_output"];
 
 const NONE: Arg = Arg::None;
 
 pub const OPS: &[Entry] = &[
-    Entry::new("Attention", One(attention))
-        .ignoring(&["rotary_embedding_dim", "past_present_share_buffer"])
-        .but("No cache, rotary embedding or mask of 4 axes."),
+    Entry::new("Attention", Many(attention)).ignoring(&["rotary_embedding_dim"]),
     Entry::new("GroupQueryAttention", Many(group_query_attention))
-        .ignoring(FOR_REFUSED_FORMS)
-        .but("No sink, norms, `query_seqlens`, or quantised or windowed cache."),
-    Entry::new("MultiHeadAttention", Many(multi_head_attention)).but("No packed inputs or shared cache buffer."),
-    // ONNX Runtime accepts a `scale`, and does nothing with it.
-    Entry::new("RotaryEmbedding", One(rotary_embedding))
-        .ignoring(&["scale"])
-        .but("No packed batches, or tables wider than `rotary_embedding_dim` needs."),
+        .ignoring(FOR_ABSENT_INPUTS)
+        .but("No cache of 8-bit floats, and no `output_qk`."),
+    Entry::new("MultiHeadAttention", Many(multi_head_attention)),
+    // ONNX Runtime accepts a `scale`, and does nothing with it. Packed batches only lift its limit on the length.
+    Entry::new("RotaryEmbedding", One(rotary_embedding)).ignoring(&["scale", "is_packed_batching"]),
 ];
 
-fn scale(n: &Node) -> Result<Option<f64>> {
+/// The base of the angles of the rotary embedding in `Attention`.
+const ROTARY_BASE: f64 = 10000.0;
+
+pub fn scale(n: &Node) -> Result<Option<f64>> {
     Ok(Some(n.float("scale", 0.0)?).filter(|&scale| scale != 0.0))
 }
 
 /// Which of the `keys` a mask shows, to broadcast with the scores.
-fn shown(n: &Node, mask: Value, batch: &Int, keys: &Int) -> Result<Value> {
+fn shown(n: &Node, mask: Value, [batch, past, queries, keys]: [&Int; 4]) -> Result<Value> {
     let count = match &n.shape(mask)[..] {
         [count] => count.clone(),
         [_, _] => return n.less(0, n.expand_dims(mask, [1, 2])?),
         [_, _, _] => return n.less(0, n.expand_dims(mask, [1])?),
+        // This one is for the longest text that the model takes.
+        [_, _, _, _] => return n.less(0, narrow(n, narrow(n, mask, 2, past, queries)?, 3, 0, keys)?),
         shape => bail!(Unsupported, "a mask of the shape {shape:?} is not supported"),
     };
     // A vector holds the end of each item's keys. Their starts follow if it is twice as long as the batch, and
@@ -56,14 +53,14 @@ fn shown(n: &Node, mask: Value, batch: &Int, keys: &Int) -> Result<Value> {
     n.logical_and(before_end, n.less_equal(starts, key)?)
 }
 
-/// Attention over split heads, with the merged result. The input `mask` says which keys each item has, and the input
-/// `bias` is added to the scores. The first `past` keys come before the first query.
-fn masked(n: &Node, [query, key, value]: [Value; 3], past: &Int, mask: usize, bias: usize) -> Result<Value> {
+/// Attention over split heads: the merged result, and the scores. The input `mask` says which keys each item has, and the
+/// input `bias` is added to the scores. The first `past` keys come before the first query.
+fn masked(n: &Node, [query, key, value]: [Value; 3], past: &Int, mask: usize, bias: usize) -> Result<[Value; 2]> {
     let (shape, keys) = (n.shape(query), n.shape(key).swap_remove(2));
     let hidden = cast_like(n, n.scalar(n.float("mask_filter_value", -10000.0)?), query)?;
     let mut bias = n.optional(bias)?;
     if let Some(mask) = n.optional(mask)? {
-        bias = Some(plus(n, n.where_(shown(n, mask, &shape[0], &keys)?, 0, hidden)?, bias)?);
+        bias = Some(plus(n, n.where_(shown(n, mask, [&shape[0], past, &shape[2], &keys])?, 0, hidden)?, bias)?);
     }
     let mut band = n.switch("unidirectional", false)?.then(|| n.size_value(past));
     if band.take_if(|_| keys != past + &shape[2]).is_some() {
@@ -73,50 +70,104 @@ fn masked(n: &Node, [query, key, value]: [Value; 3], past: &Int, mask: usize, bi
         let never = cast_like(n, n.scalar(f64::NEG_INFINITY), query)?;
         bias = Some(plus(n, n.where_(n.less_equal(n.iota(&keys)?, last)?, 0, never)?, bias)?);
     }
-    merge_heads(n, n.banded_attention(query, key, value, bias, NONE, band, NONE, scale(n)?, NONE)?[0])
+    let output = merge_heads(n, n.banded_attention(query, key, value, bias, NONE, band, NONE, scale(n)?, NONE)?[0])?;
+    Ok([output, cast_like(n, n.attention_scores(query, key, bias, NONE, band, NONE, scale(n)?, NONE)?, query)?])
 }
 
-fn attention(n: &Node) -> Result<Value> {
-    n.only("do_rotary", 0)?;
-    ensure!(n.item(4).is_none(), Unsupported, "input 4, a cache, is not supported");
+/// How many rows of a cache are filled, if the input at `position` says. Otherwise all are.
+fn filled(n: &Node, position: usize) -> Result<Option<Int>> {
+    n.optional(position)?.map(|count| n.size_of(count)).transpose()
+}
+
+/// The past rows and then the `new` ones; and the next cache, which keeps its length if only some rows are `filled`.
+fn appended(n: &Node, past: Option<Value>, filled: Option<&Int>, new: Value) -> Result<[Value; 2]> {
+    let (Some(past), Some(filled)) = (past, filled) else {
+        return Ok([past.map_or(Ok(new), |past| n.concat([past, new], 2))?; 2]);
+    };
+    let cache = n.update_slice(past, new, [&Int::ZERO, &Int::ZERO, filled, &Int::ZERO], [1; 4])?;
+    Ok([narrow(n, cache, 2, 0, filled + &n.shape(new)[2])?, cache])
+}
+
+/// `x` turned as in GPT-NeoX, for tokens that come after `past` others.
+fn rotate_from(n: &Node, x: Value, past: &Int) -> Result<Value> {
+    let (shape, given) = (n.shape(x), n.int("rotary_embedding_dim", 0)?);
+    let rotated = if given > 0 { given.into() } else { shape[3].clone() };
+    let exponents = n.divide(n.multiply(n.convert(n.iota(&rotated / 2)?, DType::F64)?, -2)?, &rotated)?;
+    let angles = n.multiply(n.add(positions(n, &shape[2], 0, 2)?, past)?, n.pow(ROTARY_BASE, exponents)?)?;
+    let table = |wave| n.convert(wave, n.dtype(x).computed_as());
+    rotate(n, x, [table(n.cos(angles)?)?, table(n.sin(angles)?)?], &rotated, false)
+}
+
+fn attention(n: &Node) -> Result<Values> {
     let (x, (weight, [_, width])) = (n.ranked::<3>(0)?.0, n.ranked(1)?);
     let listed = n.ints("qkv_hidden_sizes")?.map(|widths| widths.iter().map(|&width| width.into()).collect());
     let widths: Vec<Int> = listed.unwrap_or_else(|| vec![&width / 3; 3]);
     ensure!(widths.len() == 3, Graph, "`qkv_hidden_sizes` needs 3 values");
     let parts = n.split(plus(n, n.matmul(x, weight, false, false)?, n.optional(2)?)?, widths, 2)?;
-    let part = |position: usize| split_heads(n, parts[position], n.positive("num_heads", None)?);
-    masked(n, [part(0)?, part(1)?, part(2)?], &Int::ZERO, 3, 5)
+    let cache = n.item(4).map(|_| n.ranked::<5>(4)).transpose()?;
+    let filled =
+        if n.flag("past_present_share_buffer", false)? { filled(n, 6)? } else { n.optional(6).map(|_| None)? };
+    let past = cache.as_ref().map_or(Int::ZERO, |(_, shape)| filled.as_ref().unwrap_or(&shape[3]).clone());
+    let part = |position: usize| {
+        let part = split_heads(n, parts[position], n.positive("num_heads", None)?)?;
+        if n.flag("do_rotary", false)? && position < 2 { rotate_from(n, part, &past) } else { Ok(part) }
+    };
+    let cached = |position: usize| {
+        let own = cache.as_ref().map(|(cache, _)| n.select(*cache, 0, position - 1)).transpose()?;
+        appended(n, own, filled.as_ref(), part(position)?)
+    };
+    let ([key, keys], [value, values]) = (cached(1)?, cached(2)?);
+    let output = masked(n, [part(0)?, key, value], &past, 3, 5)?[0];
+    Ok([output].into_iter().chain(n.wants(1).then(|| n.stack([keys, values], 0)).transpose()?).collect())
 }
 
 fn multi_head_attention(n: &Node) -> Result<Values> {
-    let packed = n.item(2).is_none() || n.rank(n.input(0)?) == 5;
-    ensure!(!packed, Unsupported, "packed inputs are not supported");
-    ensure!(n.item(8).is_none(), Unsupported, "input 8, the length of a shared cache buffer, is not supported");
-    let (heads, width) = (n.positive("num_heads", None)?, n.ranked::<3>(0)?.1[2].clone());
+    // The last inputs may be packed into the one before them, as `[batch, length, heads, parts, size]`.
+    let packed = (0..2).find(|&position| n.optional(position).is_ok_and(|x| x.is_some_and(|x| n.rank(x) == 5)));
+    let given = |position: usize| match packed.filter(|&packed| packed <= position) {
+        Some(packed) => n.flatten(n.select(n.input(packed)?, 3, position - packed)?, 2, 3),
+        None => n.input(position),
+    };
+    let (heads, query) = (n.positive("num_heads", None)?, n.shape(given(0)?));
+    ensure!(query.len() == 3, Graph, "the query {query:?} must have 3 or 5 axes");
     // A key or value that comes with its heads split has had its bias added.
-    let part = |position: usize| match (n.input(position)?, n.optional(3)?) {
-        (x, Some(biases)) if n.rank(x) == 3 => {
-            split_heads(n, n.add(x, narrow(n, biases, 0, &width * position, &n.shape(x)[2])?)?, heads)
+    let part = |position: usize| match (given(position)?, n.optional(3)?) {
+        (x, biases) if n.rank(x) == 3 => {
+            let bias = biases.map(|biases| narrow(n, biases, 0, &query[2] * position, &n.shape(x)[2])).transpose()?;
+            split_heads(n, plus(n, x, bias)?, heads)
         }
         _ => with_heads(n, position, "num_heads"),
     };
-    let cached = |position| {
-        n.optional(position + 5)?.map_or_else(|| part(position), |past| n.concat([past, part(position)?], 2))
+    let (filled, room) = (filled(n, 8)?, n.item(6).map(|_| n.ranked::<4>(6)).transpose()?);
+    let past = room.map_or(Int::ZERO, |(_, shape)| filled.as_ref().unwrap_or(&shape[2]).clone());
+    let cached = |position: usize| {
+        let [rows, cache] = appended(n, n.optional(position + 5)?, filled.as_ref(), part(position)?)?;
+        Ok::<_, tenlift_core::Error>([if n.item(9).is_some() { of_beams(n, rows, &past)? } else { rows }, cache])
     };
-    let (key, value) = (cached(1)?, cached(2)?);
-    let past = if n.item(6).is_some() { n.ranked::<4>(6)?.1[2].clone() } else { Int::ZERO };
-    Ok([masked(n, [part(0)?, key, value], &past, 4, 5)?, key, value].into_iter().collect())
+    let ([key, keys], [value, values]) = (cached(1)?, cached(2)?);
+    let [output, scores] = masked(n, [part(0)?, key, value], &past, 4, 5)?;
+    Ok([output, keys, values, scores].into())
 }
 
-/// `x` turned by the rows at `places` of the cosines in the input `cosines` and the sines in the next.
-fn rotate_at(n: &Node, x: Value, places: Value, cosines: usize, interleaved: bool) -> Result<Value> {
-    let rows = |position| n.gather(n.ranked::<2>(position)?.0, places, 0, 0);
-    let rotated = &n.ranked::<2>(cosines)?.1[1] * 2;
-    rotate(n, x, [rows(cosines)?, rows(cosines + 1)?], &rotated, interleaved)
+/// In a beam search, input 9 says which beam of its item holds each of a beam's `past` rows.
+fn of_beams(n: &Node, rows: Value, past: &Int) -> Result<Value> {
+    let ((sources, [items, beams, _]), shape) = (n.ranked(9)?, n.shape(rows));
+    let sources = n.add(narrow(n, sources, 2, 0, past)?, n.multiply(positions(n, &items, 0, 3)?, beams)?)?;
+    let sources = n.reshape(sources, [&shape[0], &Int::ONE, past, &Int::ONE])?;
+    n.concat(
+        [n.take_along_axis(narrow(n, rows, 2, 0, past)?, sources, 0)?, narrow(n, rows, 2, past, &shape[2] - past)?],
+        2,
+    )
+}
+
+/// `x` with the first `rotated` elements of each head turned by the rows at `places` of the cosines in the input `cosines`
+/// and the sines in the next.
+pub fn rotate_at(n: &Node, x: Value, places: Value, cosines: usize, rotated: &Int, interleaved: bool) -> Result<Value> {
+    let rows = |position| n.gather(narrow(n, n.ranked::<2>(position)?.0, 1, 0, rotated / 2)?, places, 0, 0);
+    rotate(n, x, [rows(cosines)?, rows(cosines + 1)?], rotated, interleaved)
 }
 
 fn rotary_embedding(n: &Node) -> Result<Value> {
-    n.only("is_packed_batching", 0)?;
     let ((input, shape), covered) = (n.at_least(0, 3)?, &n.ranked::<2>(2)?.1[1] * 2);
     let x = match n.int("num_heads", 0)? {
         0 if shape.len() == 3 => split_heads(n, input, n.fixed(&(&shape[2] / &covered))?.max(1))?,
@@ -126,85 +177,9 @@ fn rotary_embedding(n: &Node) -> Result<Value> {
         0 => n.shape(x).swap_remove(3),
         rotated => rotated.into(),
     };
-    let agrees = n.require_equal(&rotated, &covered).is_ok();
-    ensure!(agrees, Unsupported, "`rotary_embedding_dim` turns {rotated} elements, but the tables are for {covered}");
     // A single position is that of the first token.
     let places = n.input(1)?;
     let places = if n.rank(places) < 2 { n.add(as_scalar(n, places)?, n.iota(&n.shape(x)[2])?)? } else { places };
-    let y = rotate_at(n, x, places, 2, n.switch("interleaved", false)?)?;
+    let y = rotate_at(n, x, places, 2, &rotated, n.switch("interleaved", false)?)?;
     if shape.len() == 3 { merge_heads(n, y) } else { Ok(y) }
-}
-
-/// The query, key and value of `GroupQueryAttention`, which may be packed in its first input.
-fn grouped_heads(n: &Node) -> Result<[Value; 3]> {
-    let (heads, shared) = (n.positive("num_heads", None)?, n.positive("kv_num_heads", None)?);
-    if let Some(key) = n.optional(1)? {
-        return Ok([
-            split_heads(n, n.input(0)?, heads)?,
-            split_heads(n, key, shared)?,
-            split_heads(n, n.input(2)?, shared)?,
-        ]);
-    }
-    let packed = split_heads(n, n.input(0)?, heads.saturating_add(shared.saturating_mul(2)))?;
-    let parts = n.split(packed, [heads, shared, shared], 1)?;
-    Ok([parts[0], parts[1], parts[2]])
-}
-
-/// Each item's new keys and values go after its own past ones, in a cache that grows if it has no room.
-fn group_query_attention(n: &Node) -> Result<Values> {
-    ensure!(n.int("smooth_softmax", 0)? != 1, Unsupported, "`smooth_softmax` is not supported");
-    n.only("sliding_window_cache", 0)?;
-    n.choice("k_quant_type", &["NONE"]).and(n.choice("v_quant_type", &["NONE"]))?;
-    let [mut query, mut key, value] = grouped_heads(n)?;
-    // There is a new key for each query, or none if the cache is another layer's.
-    let (length, new) = (n.shape(query).swap_remove(2), n.shape(key).swap_remove(2));
-    n.require_equal(&(&new * (&length - &new)), &Int::ZERO)?;
-    let (total, used) = (n.size_of(n.input(6)?)?, n.add(along(n, n.convert(n.input(5)?, DType::I64)?, 0, 2)?, 1)?);
-    // The shorter items of a first prompt are padded, so they have more tokens than they use.
-    let before = |count: &Int| n.maximum(n.subtract(used, count)?, 0);
-    let places = n.add(before(&length)?, n.iota(&length)?)?;
-
-    // Without `do_rotary` the tables and the positions have no effect.
-    let (given, interleaved) =
-        (n.optional(7).and(n.optional(8)).and(n.optional(9))?, n.switch("rotary_interleaved", false)?);
-    if n.switch("do_rotary", false)? {
-        let angles = given.map_or(Ok(places), |given| given_places(n, given, &length, &total))?;
-        query = rotate_at(n, query, angles, 7, interleaved)?;
-        key = rotate_at(n, key, narrow(n, angles, 1, 0, &new)?, 7, interleaved)?;
-    }
-
-    let cached = |rows, position| {
-        if n.item(position).is_none() {
-            return n.require_equal(&total, &new).map(|_| rows);
-        }
-        let (past, [_, _, room, _]) = n.ranked(position)?;
-        let grown = n.pad(past, None::<Value>, [0, 0], [total.maximum(&room) - room, Int::ZERO], "constant")?;
-        let is_filled = n.less(positions(n, &n.shape(grown)[2], 2, 4)?, along(n, before(&new)?, 0, 4)?)?;
-        n.scatter(n.where_(is_filled, grown, 0)?, narrow(n, places, 1, 0, &new)?, rows, 2, 1, "replace")
-    };
-    let (key, value) = (cached(key, 3)?, cached(value, 4)?);
-
-    let (window, is_causal) = (n.int("local_window_size", -1)?, n.switch("causal", true)?);
-    if !is_causal {
-        n.only("local_window_size", -1)?;
-    }
-    let last = is_causal.then(|| before(&length)).transpose()?;
-    let first = last.filter(|_| window >= 0).map(|last| n.subtract(last, window.min(FAR) - 1)).transpose()?;
-    let mut bias = None;
-    if n.item(10).is_some() {
-        // The bias ends at the last key that is used, and the cache may go on.
-        let (given, [_, _, _, covered]) = n.ranked(10)?;
-        n.require_at_most(&total, &covered)?;
-        bias = Some(n.pad(given, NONE, [0], [&n.shape(key)[2] - covered], "constant")?);
-    }
-    let cap = Some(n.float("softcap", 0.0)?).filter(|&cap| cap > 0.0);
-    let [output, _] = n.banded_attention(query, key, value, bias, first, last, used, scale(n)?, cap)?;
-    Ok([merge_heads(n, output)?, key, value].into_iter().collect())
-}
-
-/// The position of each token, from `position_ids`. A first prompt counts up from the very first of them.
-fn given_places(n: &Node, given: Value, length: &Int, total: &Int) -> Result<Value> {
-    ensure!(n.rank(given) == 2, Graph, "`position_ids` must have 2 axes");
-    let counted = n.add(narrow(n, narrow(n, given, 0, 0, 1)?, 1, 0, 1)?, n.iota(length)?)?;
-    n.where_(n.equal(n.size_value(length), total)?, counted, narrow(n, given, 1, 0, length)?)
 }

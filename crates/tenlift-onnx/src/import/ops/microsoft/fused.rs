@@ -1,10 +1,13 @@
-//! The norms, activations and products that ONNX Runtime's transformer optimiser writes into a model.
+//! The norms, activations and products that ONNX Runtime's optimisers write into a model.
 
 use tenlift_core::{DType, Result};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::{Ops, op};
 
 use crate::import::Node;
+use crate::import::ops::activation::Named;
+use crate::import::ops::linear_algebra::gemm;
+use crate::import::ops::window::convolve;
 use crate::import::ops::{cast_like, plus, rounded_once, widen, zeros};
 use crate::import::registry::{Entry, Rule::*};
 
@@ -12,7 +15,9 @@ pub const OPS: &[Entry] = &[
     Entry::new("BiasGelu", One(|n| biased_gelu(n, "none"))),
     Entry::new("EmbedLayerNormalization", Many(embed_layer_normalization)).ignoring(&["mask_index_type"]),
     Entry::new("FastGelu", One(|n| biased_gelu(n, "tanh"))),
-    Entry::new("FusedMatMul", One(fused_mat_mul)).but("No `transBatchA` or `transBatchB`."),
+    Entry::new("FusedConv", One(fused_conv)),
+    Entry::new("FusedGemm", One(fused_gemm)).ignoring(&["broadcast"]),
+    Entry::new("FusedMatMul", One(fused_mat_mul)),
     Entry::new("Gelu", Unary(op::GELU)),
     Entry::new("QuickGelu", One(quick_gelu)),
     Entry::new("SkipLayerNormalization", Many(skip_layer_normalization)),
@@ -31,10 +36,33 @@ fn quick_gelu(n: &Node) -> Result<Value> {
     rounded_once(n, n.input(0)?, |x| n.multiply(x, n.sigmoid(n.multiply(x, n.float("alpha", 1.702)?)?)?))
 }
 
+/// `x` after the activation that the node names, if it names one.
+fn activated(n: &Node, x: Value, numbers: impl FnMut(usize) -> Option<f64>) -> Result<Value> {
+    match n.string("activation", "")? {
+        "" => Ok(x),
+        name => Named::new(name, numbers).apply(n, x),
+    }
+}
+
+fn fused_conv(n: &Node) -> Result<Value> {
+    let sum = plus(n, convolve(n, n.input(0)?, n.input(1)?, n.optional(2)?)?, n.optional(3)?)?;
+    let numbers = n.floats("activation_params")?.unwrap_or_default();
+    activated(n, sum, |which| numbers.get(which).map(|&number| number.into()))
+}
+
+fn fused_gemm(n: &Node) -> Result<Value> {
+    let number = |name| n.has(name).then(|| n.float(name, None)).transpose();
+    let numbers = [number("activation_alpha")?, number("activation_beta")?.or(number("activation_gamma")?)];
+    activated(n, gemm(n)?, |which| numbers[which])
+}
+
 fn fused_mat_mul(n: &Node) -> Result<Value> {
-    n.only("transBatchA", 0).and(n.only("transBatchB", 0))?;
-    rounded_once(n, n.input(0)?, |a| {
-        let product = n.matmul(a, widen(n, n.input(1)?)?, n.flag("transA", false)?, n.flag("transB", false)?)?;
+    // With its flag, an operand has its rows on the first axis.
+    let operand =
+        |position, flag| if n.flag(flag, false)? { n.moveaxis(n.input(position)?, 0, -2) } else { n.input(position) };
+    rounded_once(n, operand(0, "transBatchA")?, |a| {
+        let product =
+            n.matmul(a, widen(n, operand(1, "transBatchB")?)?, n.flag("transA", false)?, n.flag("transB", false)?)?;
         n.multiply(product, n.float("alpha", 1.0)?)
     })
 }

@@ -2,4 +2,5 @@
 
 pub mod attention;
 pub mod fused;
+mod grouped;
 pub mod quantized;

@@ -1,20 +1,24 @@
 //! Quantised ops that the standard lacks. Most dequantise, compute in `f32`, and quantise again.
 
-use tenlift_core::{DType, Int, Result, ensure};
+use tenlift_core::{DType, Int, Result, Tensor, ensure};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
 use crate::import::Node;
+use crate::import::ops::packing::nibbles;
 use crate::import::ops::quantization::{
-    centered, dequantize_linear, dynamic_quantize_linear, operand, per_slice, product, quantize, quantize_linear,
+    centered, dequantize_linear, dynamically_quantized, operand, per_slice, product, quantize, quantize_linear,
 };
+use crate::import::ops::recurrent::{Weights, lstm_layer};
 use crate::import::ops::window::{average_pool, spatial_axes};
 use crate::import::ops::{cast_like, narrow, plus, widen};
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
     Entry::new("DequantizeLinear", One(dequantize_linear)),
+    Entry::new("DynamicQuantizeLSTM", Many(|n| lstm_layer(n, lstm_weights))),
     Entry::new("DynamicQuantizeMatMul", One(dynamic_quantize_mat_mul)),
+    Entry::new("MatMulBnb4", One(mat_mul_bnb4)).ignoring(&["training_mode"]).but("The weights are expanded to floats."),
     Entry::new("MatMulIntegerToFloat", One(|n| scaled(n, product(n, [0, 4, 1, 5])?, n.input(2)?, 3, 6))),
     Entry::new("MatMulNBits", One(mat_mul_n_bits))
         .ignoring(&["accuracy_level"])
@@ -60,7 +64,7 @@ fn scaled(n: &Node, sums: Value, first: Value, second: usize, bias: usize) -> Re
 }
 
 fn dynamic_quantize_mat_mul(n: &Node) -> Result<Value> {
-    let quantized = dynamic_quantize_linear(n)?;
+    let quantized = dynamically_quantized(n, n.input(0)?)?;
     let sums = n.matmul(centered(n, quantized[0], Some(quantized[2]))?, operand(n, 1, 3, 0)?, false, false)?;
     scaled(n, sums, quantized[1], 2, 4)
 }
@@ -93,4 +97,33 @@ fn mat_mul_n_bits(n: &Node) -> Result<Value> {
     let steps = n.subtract(n.reshape(codes(n.input(1)?)?, [&rows, &blocks, &block.into()])?, zero)?;
     let weights = narrow(n, n.flatten(n.multiply(steps, per_block(n.input(2)?)?)?, 1, 2)?, 1, 0, depth)?;
     cast_like(n, plus(n, n.matmul(widen(n, n.input(0)?)?, weights, false, true)?, n.optional(5)?)?, n.input(0)?)
+}
+
+/// The weights have a column for each output. Inputs 8 and 9 are the scales and zero points of input 1, and the next two
+/// those of input 2.
+fn lstm_weights(n: &Node, position: usize, direction: usize) -> Result<Weights> {
+    let own = |position| n.select(n.at_least(position, 1)?.0, 0, direction);
+    let steps = centered(n, n.select(n.ranked::<3>(position)?.0, 0, direction)?, Some(own(7 + 2 * position)?))?;
+    Ok(Weights { matrix: n.matrix_transpose(steps)?, scale: Some(own(6 + 2 * position)?) })
+}
+
+/// What the codes of the `bitsandbytes` library stand for: the first eight of its 4-bit floats, which the others negate.
+const FP4: [f32; 8] = [0.0, 0.0625 / 12.0, 8.0 / 12.0, 1.0, 4.0 / 12.0, 0.5, 2.0 / 12.0, 0.25];
+/// Its quantiles of the normal distribution.
+#[rustfmt::skip]
+const NF4: [f32; 16] = [
+    -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
+    0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
+];
+
+/// The whole matrix is cut into blocks, which each have a scale. The high half of a byte comes first.
+fn mat_mul_bnb4(n: &Node) -> Result<Value> {
+    let (rows, depth) = (Int::from(n.positive("N", None)?), Int::from(n.positive("K", None)?));
+    let table = if n.option("quant_type", 2)? == 0 { [FP4, FP4.map(|it| -it)].concat() } else { NF4.into() };
+    let (x, count, [low, high]) = (n.input(0)?, &rows * &depth, nibbles(n, n.flatten(n.input(1)?, 0, -1)?)?);
+    let codes = narrow(n, n.flatten(n.stack([high, low], 1)?, 0, 1)?, 0, 0, &count)?;
+    let scales =
+        narrow(n, n.repeat(widen(n, n.input(2)?)?, n.positive("block_size", None)?, None::<i64>)?, 0, 0, count)?;
+    let weights = n.multiply(n.gather(n.constant(Tensor::from_slice(&[16], &table)?), codes, 0, 0)?, scales)?;
+    cast_like(n, n.matmul(widen(n, x)?, n.reshape(weights, [rows, depth])?, false, n.flag("transB", true)?)?, x)
 }

@@ -1,0 +1,4 @@
+graph threefry(%key: i32[3, 1], %counter: i32[N]) {
+  %y = threefry(%key, %counter)
+  return %y
+}
