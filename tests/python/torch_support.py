@@ -41,7 +41,7 @@ def record_programs(monkeypatch):
 
     def recording(program, *arguments):
         seen.extend([] if program in seen else [program])
-        run(program, *arguments)
+        return run(program, *arguments)
 
     monkeypatch.setattr(tenlift.torch._call, "_run", recording)
     return seen

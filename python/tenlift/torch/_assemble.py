@@ -1,5 +1,6 @@
 """The function that stands for a graph: PyTorch's nodes, allocations and calls of programs, as generated Python."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.fx.node import map_arg
 
 from ._call import caller
 from ._checks import number_check
+from ._computed import adopt
 from ._layout import is_dense, laid_out, stride_order, writes
 from ._mutation import changed_inputs, copy_into, overlap_check
 from ._partition import Contract, Partition, Stage
@@ -52,7 +54,7 @@ def assemble(module: GraphModule, allow_fallback: bool, contract: Contract) -> C
                 for view in (each for each in returned_views if each < node):
                     assembly.value(view)
             assembly.copy(node)
-        if stage.results or stage.updates:
+        if stage.results or stage.updates or stage.sizes:
             assembly.call(caller(module, partition, stage, translation, parameters), translation.inputs, stage)
     outputs: Any = module.graph.output_node().args[0]
     assembly.graph.output(
@@ -106,13 +108,15 @@ class _Assembly:
         layout = layout_operand(node)
         self._values[node] = self.graph.node_copy(node, lambda it: self._empty(it) if it is layout else self.value(it))
 
-    def call(self, program: Callable[..., None], inputs: list[Any], stage: Stage) -> None:
+    def call(self, program: Callable[..., Any], inputs: list[Any], stage: Stage) -> None:
         for check, numbers in filter(None, map(number_check, stage.compiled)):
             self.graph.call_function(check, tuple(map(self.value, numbers)))
         updated = {node: self._in_memory_order(self.value(node), node) for node in stage.updates}
         arguments = [
             updated.get(it) or self.elements(it) if isinstance(it, Node) else self._number(it) for it in inputs
         ]
+        if stage.allocates:
+            return self._adopt(self.graph.call_function(program, (arguments, [])), stage)
         outputs = []
         for node in stage.results:
             like, order = value_of(node), stride_order(value_of(node))
@@ -122,7 +126,26 @@ class _Assembly:
                 shape = self._numbers(like.shape)
                 output = self._dense[node] = self.graph.call_function(_allocate_in_order, (shape, order, like.dtype))
             outputs.append(self._in_memory_order(output, node))
-        self.graph.call_function(program, (arguments, [*outputs, *updated.values()]))
+        sizes = [self.graph.call_function(_allocate, ((len(stage.sizes),), (1,), torch.int64))] if stage.sizes else []
+        self.graph.call_function(program, (arguments, [*outputs, *updated.values(), *sizes]))
+        for vector in sizes:
+            self._read_sizes(vector, stage)
+
+    def _adopt(self, arrays: Node, stage: Stage) -> None:
+        """Takes the outputs that a program allocated."""
+        self._read_sizes(self.graph.call_function(operator.getitem, (arrays, -1)), stage)
+        for position, node in enumerate([*stage.results, *stage.updates]):
+            like = value_of(node)
+            output = self.graph.call_function(adopt, (arrays, position, like.dtype, stride_order(like)))
+            if position < len(stage.results):
+                self._dense[node] = output
+            else:
+                self.graph.call_function(copy_into, (self.value(node), output))
+
+    def _read_sizes(self, vector: Node, stage: Stage) -> None:
+        sizes = self.graph.call_method("tolist", (vector,))
+        for position, symbol in enumerate(stage.sizes):
+            self._values[symbol] = self.graph.call_function(operator.getitem, (sizes, position))
 
     def _in_memory_order(self, tensor: Node, like: Node) -> Node:
         order = stride_order(value_of(like))

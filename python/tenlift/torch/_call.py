@@ -18,7 +18,7 @@ from ._sizes import symbols_in, value_of
 from ._translate import Translation
 from ._watch import Watch, picker
 
-Caller = Callable[[Sequence[Any], Sequence[torch.Tensor]], None]
+Caller = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]
 
 # Compiling costs about as much as this many calls, so a frozen program that serves fewer was not worth making.
 _FEW_CALLS = 8
@@ -32,14 +32,15 @@ class RunIndexError(RunError, IndexError):
     """An index was out of range. Eager raises an `IndexError` in some ops, and a `RuntimeError` in others."""
 
 
-def _run(program: Program, inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> None:
+def _run(program: Program, inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
+    """Fills `outputs`. If there are none, the program allocates them, and they are returned."""
     # A tensor with the negative bit holds the negations of its elements, which DLPack cannot say.
     borrowed = [
         to_dlpack(each.resolve_neg() if each.is_neg() else each) if isinstance(each, torch.Tensor) else each
         for each in inputs
     ]
     try:
-        program.run_into(borrowed, list(map(to_dlpack, outputs)))
+        return program.run_into(borrowed, list(map(to_dlpack, outputs))) if outputs else program(*borrowed)
     except Error as error:
         readable = _readable(inputs, outputs) if error.kind == "input" else inputs
         if any(map(operator.is_not, readable, inputs)):
@@ -75,9 +76,9 @@ def caller(
             programs[threads] = plain.compile(threads)
         return programs[threads]
 
-    def call(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> None:
+    def call(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
         threads = torch.get_num_threads()
-        _run(programs.get(threads) or plain_program(threads), inputs, outputs)
+        return _run(programs.get(threads) or plain_program(threads), inputs, outputs)
 
     fixed = [at for at, node in enumerate(nodes) if node in parameters and not symbols_in(value_of(node))]
     if not fixed:
@@ -96,13 +97,13 @@ def caller(
     instances: dict[tuple[int, ...], tuple[_Instance, list[Any]]] = {}
     parameters_of = picker(fixed)
 
-    def call_frozen(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> None:
+    def call_frozen(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
         entry = instances.get(identity := tuple(map(id, parameters_of(inputs))))
         if entry is None:
             references = [weakref.ref(each, lambda _: instances.pop(identity, None)) for each in parameters_of(inputs)]
             entry = instances.setdefault(identity, (_Instance(fixed, freeze), references))
         frozen = entry[0].current(inputs)
-        _run(frozen.program, frozen.pick(inputs), outputs)
+        return _run(frozen.program, frozen.pick(inputs), outputs)
 
     return call_frozen
 

@@ -19,6 +19,7 @@ from torch.fx.node import map_arg
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from ._checks import objection
+from ._computed import size_computed_by
 from ._decompose import is_decomposed
 from ._layout import (
     COPIES_STORAGE,
@@ -107,13 +108,20 @@ def _asserted_numbers(graph: Graph) -> set[Node]:
 class Stage:
     """The nodes that PyTorch runs, then those that one program computes, and which of those are needed outside it.
 
-    `updates` has the new value of each input that the program changes in place.
+    `updates` has the new value of each input that the program changes in place. `sizes` has the node that computes each
+    size that depends on data.
     """
 
     eager: list[Node] = field(default_factory=list)
     compiled: list[Node] = field(default_factory=list)
     results: list[Node] = field(default_factory=list)
     updates: dict[Node, Node] = field(default_factory=dict)
+    sizes: dict[Any, Node] = field(default_factory=dict)
+
+    @property
+    def allocates(self) -> bool:
+        """Whether the size of a result is known only after the call."""
+        return bool(self.sizes and self.sizes.keys() & symbols_in([value_of(node) for node in self.results]))
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,8 @@ class Partition:
         self.fallbacks: list[Fallback] = []
         # Where each symbolic expression can be read.
         self.sources: dict[Any, Source] = {}
+        # The node that computes each symbol that comes from a program.
+        self._computed: dict[Any, Node] = {}
         self._stage: dict[Node, int] = {}
         self._compiled: set[Node] = set()
         # Fallbacks and random ops keep their order, since they may have effects.
@@ -163,12 +173,13 @@ class Partition:
 
     def is_number(self, node: Node) -> bool:
         """Whether a node is arithmetic on sizes, which is computed from its expression wherever it is used."""
-        return node not in self._stage
+        return node not in self._stage or (node in self._compiled and isinstance(value_of(node), torch.SymInt))
 
     def _needs(self, node: Node) -> Iterator[Node]:
         """The nodes whose values `node` cannot run without."""
         for each in [node, *node.all_input_nodes]:
-            yield from (self.sources[symbol][0] for symbol in symbols_in(value_of(each)) if symbol in self.sources)
+            symbols = symbols_in(value_of(each)) - self._computed.keys()
+            yield from (self.sources[symbol][0] for symbol in symbols if symbol in self.sources)
             if each is not node and not self.is_number(each) and each is not layout_operand(node):
                 yield each
 
@@ -177,17 +188,20 @@ class Partition:
         is_number = isinstance(value, (*SYMBOLIC, int, float))
         reads_data = isinstance(node.target, OpOverload) and not _aten_name(node).startswith("sym_")
         is_item = node.target is operator.getitem
-        is_kept = node in self._kept
+        size = None if refusal else size_computed_by(node, self.sources)
+        is_computed = size is not None or (_aten_name(node) == "sym_size" and symbols_in(value) & self._computed.keys())
+        is_kept = node in self._kept and not is_computed
         if is_call and is_number and not reads_data and not is_kept and symbols_in(value) <= self.sources.keys():
             return
-        needs = list(self._needs(node))
+        symbols = symbols_in([value_of(each) for each in [node, *node.all_input_nodes]]) if self._computed else set()
+        needs = [*self._needs(node), *(self._computed[symbol] for symbol in symbols & self._computed.keys())]
         stage = max((self._stage[each] for each in needs), default=0)
         if is_item:
             whole = node.all_input_nodes[0]
             is_alias, is_eager = whole in self.views, whole not in self.views and whole not in self._compiled
         else:
-            reason = refusal or obstacle(node) if is_call and not (is_kept and is_number) else None
-            if reason is None and is_call and not is_number and self._has_new_size(value):
+            reason = refusal or obstacle(node) if is_call and not ((is_kept or is_computed) and is_number) else None
+            if reason is None and is_call and not is_number and size is None and self._has_new_size(value):
                 reason = "the size of its result depends on data"
             is_eager = reason is not None or not is_call or is_kept
             is_alias = not is_eager and is_view(node)
@@ -212,6 +226,9 @@ class Partition:
         else:
             self._compiled.add(node)
             self.stages[stage].compiled.append(node)
+            if size is not None:
+                self._computed[size] = self.stages[stage].sizes[size] = node
+                self.sources[size] = (node, int)
 
     def _update(self, copy: Node, contract: Contract) -> bool:
         """Has the program that computes what `copy` copies write it into the input, if nothing needs the old value."""

@@ -92,6 +92,14 @@ class Sizes:
             self._known[expr] = self._trace._wrap(value)
         return self._known[expr]
 
+    def learn(self, symbol: Any, size: Any) -> None:
+        """Notes that the program computes `symbol`, as `size`."""
+        self._known[symbol] = size
+
+    def computed(self, symbol: Any) -> Any:
+        """What was learnt of `symbol`, or 0 if its node was refused."""
+        return self._known.get(symbol, 0)
+
     def _size(self, expr: Any, environment: Any) -> Any:
         if expr.is_Integer:
             return int(expr)

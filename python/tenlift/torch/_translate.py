@@ -16,6 +16,7 @@ from .._native import Program
 from .._registry import apply
 from .._tracer import Tracer
 from .._tracing import Trace
+from . import _computed
 from ._checks import number_check
 from ._layout import stride_order
 from ._partition import Partition, Stage, is_ignored, obstacle, source_of
@@ -40,12 +41,17 @@ class Translation:
         self._module, self._partition, self._constants = module, partition, constants
         self._values: dict[Node, Any] = {}
         self._source, self._updates = "", stage.updates
+        self._symbols = {node: symbol for symbol, node in stage.sizes.items()}
         with Trace("torch") as self._trace:
             self._size = Sizes(self._trace, partition.sources, self.inputs.append)
             for node in stage.compiled:
                 self._compute(node)
             results = {node.name: self._in_memory_order(node, node) for node in stage.results}
             results |= {f"new_{old.name}": self._in_memory_order(new, old) for old, new in stage.updates.items()}
+            if stage.sizes:
+                results = _computed.outputs(results, list(map(self._size.computed, stage.sizes)), stage.allocates)
+                for symbol in stage.sizes.keys() & _computed.needed_early(stage.compiled, self.inputs):
+                    self.refused.setdefault(stage.sizes[symbol], "Python needs the size of its result")
         self._model = self._trace._finish(results)
 
     def compile(self, threads: int) -> Program:
@@ -113,6 +119,8 @@ class Translation:
             args = [*args, *(keywords.get(each.name, each.default_value) for each in parameters[len(args) :])]
             if node.target.namespace in ("aten", "prims"):
                 args = [arg for arg, each in zip(args, parameters, strict=True) if each.name not in _OPTIONS]
+        if node in self._symbols:
+            return _computed.compute(node, args, self._symbols[node], self._trace, self._size)
         expected = self._expected(value_of(node))
         results = TRANSLATIONS[node.target](expected, *args)
         if not isinstance(expected, list):

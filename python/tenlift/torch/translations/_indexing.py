@@ -93,12 +93,25 @@ def scatter_add(result: Result, x: Any, axis: int, indices: Any, updates: Any) -
     return scatter(result, x, axis, indices, updates, "add")
 
 
+def _without_masks(x: Any, indices: list[Any]) -> list[Any]:
+    """`indices`, with the coordinates that each mask selects in its place."""
+    plain: list[Any] = []
+    for index in indices:
+        if index is None or index._dtype not in ("bool", "u8"):
+            plain.append(index)
+        elif index.ndim:
+            require_shape(index, x.shape[len(plain) : len(plain) + index.ndim])
+            plain += tl.nonzero(index)
+        else:
+            refuse("a mask has no axes")
+    return plain
+
+
 def _addressed(x: Any, indices: list[Any]) -> tuple[Any, Any, int, list[int]]:
     """`x` with the axes that are indexed merged into one, the positions on that axis, the axis, and the order that the
     axes of `x` were put in. As in NumPy, indexed axes that are not neighbours move to the front."""
+    indices = _without_masks(x, indices)
     axes = [axis for axis, index in enumerate(indices) if index is not None]
-    if any(indices[axis]._dtype in ("bool", "u8") for axis in axes):
-        refuse("the number of elements that a mask selects depends on data")
     others = [axis for axis in range(x.ndim) if axis not in axes]
     first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
     order = [*others[:first], *axes, *others[first:]]
@@ -133,11 +146,12 @@ def _crossed(indices: list[Any]) -> dict[int, Any]:
 
 
 @translates(aten.index.Tensor, aten._unsafe_index.Tensor)
-def index(_: Result, x: Any, indices: list[Any]) -> Any:
+def index(result: Result | None, x: Any, indices: list[Any]) -> Any:
     if crossed := _crossed(indices):
         return functools.reduce(lambda x, axis: tl.take(x, crossed[axis], axis), reversed(crossed), x)
     merged, positions, axis, _order = _addressed(x, indices)
-    return tl.gather(merged, positions, axis)
+    found = tl.gather(merged, positions, axis)
+    return reshaped(found, result.shape) if result else found
 
 
 @translates(aten.index_put.default, aten._unsafe_index_put.default)
