@@ -97,3 +97,23 @@ fn scales_leave_a_sum_if_they_are_the_same_for_all_its_terms() {
     // So many terms could overflow an `i32`.
     assert!(!check(&dequantised(17_000, "8, 1, 1, 1"), &[("N", 1)]));
 }
+
+#[test]
+fn scales_leave_a_sum_only_where_its_value_stays() {
+    for (left, right, leaves) in [("1e35", "1e-35", false), ("inf", "1.0", false), ("-0.5", "2.0", true)] {
+        let text = format!(
+            "graph(%p: i8[40, 2], %q: i8[2, 40]) {{
+              %p_steps = astype(%p, dtype=f32)
+              %q_steps = astype(%q, dtype=f32)
+              %a = multiply(%p_steps, {left})
+              %b = multiply(%q_steps, {right})
+              %y = matmul(%a, %b)
+              %inverse = divide(1.0, %y)
+              return %y, %inverse
+            }}"
+        );
+        let model = model(&text);
+        assert_matches_interpreter(&model, &views(&random_inputs(&model, &[])));
+        assert_eq!(stage(&model, Stage::Fused).contains("dot_pairs"), leaves, "{left}");
+    }
+}

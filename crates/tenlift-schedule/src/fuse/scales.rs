@@ -8,7 +8,7 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use tenlift_core::{DType, Int, IntParts, Var};
+use tenlift_core::{DType, Int, Var};
 use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, Nest, ReduceOp};
 
 use super::network::{INIT, Network, count};
@@ -17,6 +17,9 @@ use super::product::Product;
 
 /// The most nests that are looked through for an integer: views, padding, a cast and the scaling itself.
 const MAX_DEPTH: usize = 16;
+
+/// Scales with which nothing overflows or becomes subnormal, inside the sum or outside it.
+const MODERATE_SCALES: std::ops::RangeInclusive<f64> = 1e-14..=1e14;
 
 /// A float as an `i32` times a scale.
 #[derive(Clone, Copy)]
@@ -50,13 +53,10 @@ impl Factoring {
         let Definition::Reduce { output, over, .. } = nest.definition.clone() else { return None };
         let mut factor = |side: usize| {
             let scaled = self.factor(network, (run, before), product.operands[side].value, MAX_DEPTH)?;
-            // Data could be infinite, and would then give other results outside the sum.
-            let tables = network.tables();
-            let is_steady = |id: ExprId| {
-                tables[id].loaded().is_none_or(|buffer| network.constant.contains(&buffer))
-                    && tables[id].ints().iter().all(|index| product.terms.iter().all(|axis| !index.uses(axis.var)))
-            };
-            tables.reachable(scaled.scale).into_iter().all(is_steady).then_some(scaled)
+            let is_steady = |scale| product.terms.iter().all(|axis| !network.tables().uses(scale, axis.var));
+            let is_moderate = |number: f64| number == 0.0 || MODERATE_SCALES.contains(&number.abs());
+            let suits = |scale| is_steady(scale) && self.is_always(network, before, scale, &is_moderate);
+            scaled.scale.is_none_or(suits).then_some(scaled)
         };
         let (a, b) = (factor(0)?, factor(1)?);
         let tables = &mut network.program.tables;
@@ -78,6 +78,9 @@ impl Factoring {
         let total = tables.intern(Expr::Cast(product.dtype, total));
         let scales = [a.scale, b.scale].into_iter().flatten();
         let value = scales.fold(total, |value, scale| tables.intern(Expr::Binary(BinaryOp::Mul, value, scale)));
+        // A sum starts from +0, so it is never -0.
+        let zero = tables.constant(0f32);
+        let value = tables.intern(Expr::Binary(BinaryOp::Add, value, zero));
         // A term axis with one element may still stand in the indices of a scale.
         let Definition::Reduce { over, .. } = &nest.definition else { return None };
         let value = network.instance(value, &over.iter().map(|axis| (axis.var, Int::ZERO)).collect::<Vec<_>>());
@@ -103,7 +106,7 @@ impl Factoring {
                 inner.scale.is_none().then_some(Scaled { scale: Some(scale), ..inner })
             }),
             Expr::Branch(inside, element, fill) => {
-                let is_zero = |id| self.constant(network, nests, id).is_some_and(|number| number == 0.0);
+                let is_zero = |id| self.is_always(network, nests, id, &|number| number == 0.0);
                 let inner = is_zero(fill).then(|| self.factor(network, (run, nests), element, depth))??;
                 let tables = &mut network.program.tables;
                 // In the padding, the indices of a scale would be out of range.
@@ -133,15 +136,29 @@ impl Factoring {
         }
     }
 
-    /// The number that `value` is, seen through views.
-    fn constant(&self, network: &Network, nests: &[(usize, Nest)], mut value: ExprId) -> Option<f64> {
-        while let Expr::Load(buffer, _) = network.tables()[value] {
-            let Definition::Compute { value: inner, .. } = nests[*self.producers.get(&buffer)?].1.definition else {
-                return None;
+    /// Whether `value`, seen through views, is a constant whose every element passes `test`.
+    fn is_always(
+        &self,
+        network: &Network,
+        nests: &[(usize, Nest)],
+        mut value: ExprId,
+        test: &dyn Fn(f64) -> bool,
+    ) -> bool {
+        let tables = network.tables();
+        loop {
+            value = match tables[value] {
+                Expr::Constant(number) => return test(number.to()),
+                Expr::Cast(DType::F32, source) => source,
+                Expr::Load(buffer, _) => match self.producers.get(&buffer).map(|&at| &nests[at].1.definition) {
+                    Some(Definition::Compute { value, .. }) => *value,
+                    _ => {
+                        let constant = network.program.constants.iter().find(|it| it.0 == buffer);
+                        return constant.is_some_and(|(_, tensor)| tensor.scalars().all(|number| test(number.to())));
+                    }
+                },
+                _ => return false,
             };
-            value = inner;
         }
-        network.tables().as_constant(value).map(|number| number.to())
     }
 }
 
