@@ -4,7 +4,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift::{DType, Options, Scalar, Tensor};
 
-use crate::support::{model, tiers};
+use crate::support::{assert_matches_interpreter, model, tiers};
 
 /// `body` on `x`, compiled for its own length and for a symbolic one.
 fn results(body: &str, x: &Tensor) -> Vec<Tensor> {
@@ -46,7 +46,7 @@ fn sorts_are_stable_at_every_length() {
     for (number, dtype) in [F32, I64, F64, U32, BF16, U64, I8, Bool].into_iter().enumerate() {
         for (case, shape) in cases.iter().enumerate().filter(|(case, _)| number < 2 || (case + number) % 3 == 0) {
             let (x, descending) = (keys(dtype, shape, (number + case) % 2 == 0), (number / 2 + case) % 3 == 0);
-            let count = [shape[1], shape[1], shape[1].min(5), shape[1] / 2][(number + case / 2) % 4];
+            let count = [shape[1], shape[1] / 50, shape[1].min(5), shape[1] / 2][(number + case) / 2 % 4];
             let (values, mut expected): (Vec<Scalar>, _) = (x.scalars().collect(), Vec::new());
             for line in values.chunks(shape[1].max(1)) {
                 let mut order: Vec<usize> = (0..line.len()).collect();
@@ -81,5 +81,14 @@ fn running_sums_carry_across_blocks() {
                 assert!(found.to_vec::<i64>() == expected, "{dtype}{shape:?}, {exclusive}, {reverse}");
             }
         }
+    }
+}
+
+#[test]
+fn the_interpreter_follows_every_route_of_a_sort() {
+    let x = keys(DType::F32, &[1, 5000], true);
+    for (length, limit) in [("N", ""), ("N", ", count=100"), ("5000", ", count=100"), ("5000", ", count=2")] {
+        let model = model(&format!("graph(%x: f32[1, {length}]) {{ %y = argsort(%x{limit}) return %y }}"));
+        assert_matches_interpreter(&model, &[x.view()]);
     }
 }

@@ -1,5 +1,6 @@
 //! Sorting. Only positions are sorted, and values are gathered by them, which gives the derivatives too. Every dtype is
-//! first mapped to an integer key. Short lines are then ranked, long ones sorted by digits, and a few leaders inserted.
+//! first mapped to an integer key. Short lines are then ranked, and long ones sorted by digits. Where only the first
+//! positions are wanted, those are inserted one by one, or selected by a threshold.
 
 mod radix;
 
@@ -7,8 +8,10 @@ use crate::prelude::*;
 
 /// The most positions that are found by insertion. Each insertion visits them all, but once the list is full few
 /// elements get in, unless they come in the worst order.
-const MOST_INSERTED: i64 = 64;
-/// Elements that insertion passes over together if the best of them, which vector code finds, does not get in.
+const MOST_INSERTED: i64 = 8;
+/// The line from which selecting a few positions is quicker than inserting them.
+const LEAST_SELECTED_FROM: i64 = 4096;
+/// The most elements that selection passes over together if the best of them, which vector code finds, is too far back.
 const SKIPPED_BLOCK: i64 = 64;
 /// The longest line for which comparing all pairs in vectors is quicker than sorting by digits.
 const MOST_RANKED: i64 = 128;
@@ -50,10 +53,8 @@ pub(crate) fn argsort_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result
     let (x, axis) = (call.value("x"), call.axis("axis"));
     let length = x.shape().get(axis).cloned().unwrap_or(Int::ONE);
     let key = |index: &[Int]| key_of(x.at(index), call.flag("descending"));
-    let count = result.shape.get(axis).filter(|&count| *count != length).and_then(Int::as_constant);
-    let is_short = length.as_constant().is_some_and(|length| length <= MOST_INSERTED);
-    let few = count.filter(|&count| count <= MOST_INSERTED && !is_short);
-    if few.is_none() && has_few_long_lines(&x.shape(), axis) {
+    let method = Method::choose(&length, result.shape.get(axis).unwrap_or(&length));
+    if method == Method::Whole && has_few_long_lines(&x.shape(), axis) {
         let lines = removed(&x.shape(), axis);
         let keys = loops.compute("keys", &inserted(&lines, lines.len(), length), |index| {
             key(&inserted(&index[..lines.len()], axis, index[lines.len()].clone()))
@@ -61,18 +62,18 @@ pub(crate) fn argsort_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result
         let output = loops.buffer(call.name(), result.dtype, &result.shape);
         return radix::in_buckets(keys, output, axis);
     }
-    let blocks = length.as_constant().map(|length| length / SKIPPED_BLOCK);
-    let best = blocks.filter(|&blocks| few.is_some_and(|count| blocks > 2 * count)).map(|blocks| {
-        let shape = replaced(&x.shape(), axis, blocks.into());
-        loops.reduce("best", &shape, ReduceOp::Min, &[SKIPPED_BLOCK.into()], |index, k| {
-            key(&replaced(index, axis, &index[axis] * SKIPPED_BLOCK + &k[0]))
-        })
+    let block = if let Method::Select { block } = method { Some(block) } else { None };
+    let best = block.map(|block| {
+        let shape = replaced(&x.shape(), axis, &length / block);
+        let term = |index: &[Int], k: &[Int]| key(&replaced(index, axis, &index[axis] * block + &k[0]));
+        loops.reduce("best", &shape, ReduceOp::Min, &[block.into()], term)
     });
     each_line(loops, call, result, |output, count, at| {
         let line = Line { loops, key: &|k| key(&at(k)), length: &length, count };
         let emit = |k: &Int, position: Element<'b>| output.store(at(k), position);
-        match (few, length.as_constant()) {
-            (Some(_), _) => line.insert_leaders(best.map(|best| move |block: &Int| best.at(at(block))), emit),
+        match (block.zip(best), length.as_constant()) {
+            (Some((block, best)), _) => line.select(block, |block| best.at(at(block)), emit),
+            _ if method == Method::Insert => line.insert_leaders(emit),
             (_, Some(..=MOST_RANKED)) => line.rank(emit),
             (_, Some(_)) => line.by_digits(emit),
             _ => loops.either(loops.at_most(&length, MOST_RANKED), || line.rank(emit), || line.by_digits(emit)),
@@ -80,7 +81,32 @@ pub(crate) fn argsort_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result
     })
 }
 
+/// How the first positions of a line are found.
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Whole,
+    Insert,
+    Select { block: i64 },
+}
+
+impl Method {
+    fn choose(length: &Int, count: &Int) -> Method {
+        match (length.as_constant(), count.as_constant()) {
+            _ if count == length => Method::Whole,
+            (Some(length), _) if length <= MOST_RANKED / 2 => Method::Whole,
+            (Some(..LEAST_SELECTED_FROM) | None, Some(..=MOST_INSERTED)) => Method::Insert,
+            // With four blocks for each position, most blocks are passed over. Short blocks would save nothing.
+            (Some(length), Some(count)) => match length / count.max(1) / 4 {
+                ..4 => Method::Whole,
+                most => Method::Select { block: SKIPPED_BLOCK.min(1 << most.ilog2()) },
+            },
+            _ => Method::Select { block: SKIPPED_BLOCK },
+        }
+    }
+}
+
 /// One line of the operand along the sorted axis. Each way to sort it gives `emit` the first `count` positions.
+#[derive(Clone, Copy)]
 struct Line<'a, 'b> {
     loops: &'b Loops,
     key: &'a dyn Fn(&Int) -> Element<'b>,
@@ -89,13 +115,13 @@ struct Line<'a, 'b> {
 }
 
 impl<'b> Line<'_, 'b> {
-    /// Keeps the first `count` elements so far in order. `best` gives the least key of each whole block.
-    fn insert_leaders(&self, best: Option<impl Fn(&Int) -> Element<'b>>, emit: impl Fn(&Int, Element<'b>)) {
+    /// Keeps the first `count` elements so far in order.
+    fn insert_leaders(&self, emit: impl Fn(&Int, Element<'b>)) {
         let Line { loops, key, length, count } = *self;
         let keys = loops.local("keys", key(&Int::ZERO).dtype(), std::slice::from_ref(count));
         let order = loops.local("order", DType::I64, std::slice::from_ref(count));
         loops.for_range("k", 0, count, |k| keys.store([k], 0));
-        let insert = |k: &Int| {
+        loops.for_range("k", 0, length, |k| {
             let key = loops.bind("key", key(k));
             loops.when(loops.less(k, count) | key.lt(keys.at([count - 1])), || {
                 let free = loops.variable_holding("free", loops.index(k.minimum(count - 1)));
@@ -110,19 +136,7 @@ impl<'b> Line<'_, 'b> {
                 keys.store([free.get().unchecked_index()], key);
                 order.store([free.get().unchecked_index()], k);
             });
-        };
-        let mut rest = Int::ZERO;
-        if let Some(best) = best {
-            let blocks = length / SKIPPED_BLOCK;
-            loops.for_range("block", 0, &blocks, |block| {
-                let first = block * SKIPPED_BLOCK;
-                loops.when(loops.less(&first, count) | best(block).lt(keys.at([count - 1])), || {
-                    loops.for_range("k", 0, SKIPPED_BLOCK, |k| insert(&(&first + k)));
-                });
-            });
-            rest = blocks * SKIPPED_BLOCK;
-        }
-        loops.for_range("k", rest, length, insert);
+        });
         loops.for_range("k", 0, count, |k| emit(k, order.at([k])));
     }
 
@@ -150,12 +164,45 @@ impl<'b> Line<'_, 'b> {
         loops.for_range("k", 0, count, |k| emit(k, order.at([k]).cast(DType::I64)));
     }
 
+    /// The keys and positions that [`radix::sort`] works in.
+    fn workspace(&self) -> [Array<'b>; 2] {
+        let dtypes =
+            [("keys", (self.key)(&Int::ZERO).dtype()), ("order", index_dtype(std::slice::from_ref(self.length)))];
+        [0, 1].map(|at| self.loops.local(dtypes[at].0, dtypes[at].1, &[radix::ROWS[at].into(), self.length.clone()]))
+    }
+
     fn by_digits(&self, emit: impl Fn(&Int, Element<'b>)) {
+        let (Line { loops, key, length, count }, start) = (*self, Int::ZERO);
+        let sorted = radix::sort(self.workspace(), &[], (&start, length), |k| [key(k), loops.index(k)]);
+        loops.for_range("k", 0, count, |k| emit(k, sorted(k)));
+    }
+
+    /// `best` gives the least key of each whole block. If `count` of those are within some threshold, so is every key
+    /// that is wanted. Only the keys within it are sorted.
+    fn select(&self, size: i64, best: impl Fn(&Int) -> Element<'b>, emit: impl Fn(&Int, Element<'b>)) {
         let Line { loops, key, length, count } = *self;
-        let dtypes = [("keys", key(&Int::ZERO).dtype()), ("order", index_dtype(std::slice::from_ref(length)))];
-        let work = dtypes.map(|(name, dtype)| loops.local(name, dtype, &[radix::ROWS.into(), length.clone()]));
-        let start = Int::ZERO;
-        let sorted = radix::sort(work, &[], (&start, length), |k| [key(k), loops.index(k)]);
+        let (work, start, blocks) = (self.workspace(), Int::ZERO, length / size);
+        let threshold = loops.variable_holding("threshold", loops.constant(Scalar::highest(work[0].dtype())));
+        loops.when(loops.within(count - 1, &blocks), || {
+            let sorted = radix::sort(work, &[], (&start, &blocks), |block| [best(block), loops.index(block)]);
+            threshold.set(best(&sorted(&(count - 1)).unchecked_index()));
+        });
+        let found = loops.variable_holding("found", loops.index(0));
+        let candidates = found.get().unchecked_index();
+        let keep = |k: &Int| {
+            let key = loops.bind("key", key(k));
+            loops.when(key.le(threshold.get()), || {
+                work[0].store([&Int::ONE, &candidates], key);
+                work[1].store([&Int::ONE, &candidates], loops.index(k).cast(work[1].dtype()));
+                found.set(found.get() + 1);
+            });
+        };
+        loops.for_range("block", 0, &blocks, |block| {
+            loops
+                .when(best(block).le(threshold.get()), || loops.for_range("k", 0, size, |k| keep(&(block * size + k))));
+        });
+        loops.for_range("k", &blocks * size, length, keep);
+        let sorted = radix::sort(work, &[], (&start, &candidates), |k| work.map(|it| it.at([&Int::ONE, k])));
         loops.for_range("k", 0, count, |k| emit(k, sorted(k)));
     }
 }

@@ -6,13 +6,11 @@ use crate::prelude::*;
 const DIGIT_BITS: i64 = 8;
 /// The elements that a bucket should get: enough for the fixed cost of a pass, and few enough for the same cache.
 const BUCKET_SIZE: i64 = 1024;
-/// The largest bucket that is sorted in memory of the thread's own, which is in cache already.
-const MOST_SORTED_LOCALLY: i64 = 4 * BUCKET_SIZE;
 /// Buckets that can be filled at once with the end of each in cache.
 const MOST_BUCKETS: i64 = 2048;
 
-/// The rows of the arrays that [`sort`] works in.
-pub(super) const ROWS: i64 = 3;
+/// The rows of the keys and of the positions that [`sort`] works in.
+pub(super) const ROWS: [i64; 2] = [2, 3];
 
 /// Adds one to `counts` at `index`, and gives what was there before.
 fn take_next<'b>(counts: Array<'b>, index: &[Int]) -> Element<'b> {
@@ -134,25 +132,20 @@ pub(super) fn in_buckets<'b>(keys: Array<'b>, output: Array<'b>, axis: usize) ->
         });
     });
 
-    let (work, count) = (pair(shape(&[&ROWS.into(), &length])), output.shape().swap_remove(axis));
+    let work =
+        [0, 1].map(|at| loops.buffer(&dealt[at].name(), dealt[at].dtype(), &shape(&[&ROWS[at].into(), &length])));
     loops.opaque(&[output, work[0], work[1]], &shape(&[&buckets]), |index| {
         let [start, end] = [0, 1].map(|next| loops.bind("edge", starts.at(at(index, &[&(&index[rank] + next)]))));
-        loops.when(start.lt(end.min(&count)), || {
-            let [first, length, wanted] = [start, end - start, end.min(&count) - start].map(Element::unchecked_index);
-            let sort_in = |work, line: &[Int], start: &Int| {
-                let sorted = sort(work, line, (start, &length), |k| dealt.map(|it| it.at(at(index, &[&(&first + k)]))));
-                loops.for_range("k", 0, &wanted, |k| {
-                    output.store(inserted(&index[..rank], axis, &first + k), sorted(k))
-                });
-            };
-            let local =
-                |like: Array<'b>| loops.local(&like.name(), like.dtype(), &[ROWS.into(), MOST_SORTED_LOCALLY.into()]);
-            loops.either(
-                (end - start).le(MOST_SORTED_LOCALLY),
-                || sort_in(work.map(local), &[], &Int::ZERO),
-                || sort_in(work, &index[..rank], &first),
-            );
+        let wanted = end.min(&output.shape()[axis]) - start;
+        let [first, length, wanted] = [start, end - start, wanted].map(Element::unchecked_index);
+        // A nest has to fill its outputs, and the rows are then in cache before they are written out of order.
+        loops.for_range("k", 0, &length, |k| {
+            let spare = (0..2).flat_map(|side| (1..ROWS[side]).map(move |row| (work[side], Int::from(row))));
+            spare.for_each(|(array, row)| array.store(at(index, &[&row, &(&first + k)]), 0));
         });
+        let sorted =
+            sort(work, &index[..rank], (&first, &length), |k| dealt.map(|it| it.at(at(index, &[&(&first + k)]))));
+        loops.for_range("k", 0, wanted, |k| output.store(inserted(&index[..rank], axis, &first + k), sorted(k)));
     });
     output
 }
