@@ -194,6 +194,10 @@ def test_grid_sample_and_its_gradients(padding):
         return [torch.nn.functional.grid_sample(x, grid, mode, padding, False) for mode in ("bilinear", "bicubic")]
 
     check_gradients(function, torch.randn(2, 5, 4, 6), torch.randn(2, 3, 9, 2))
+    # These are the very centres of the outer pixels of four.
+    check_gradients(
+        function, torch.randn(2, 5, 4, 4), torch.tensor([-0.75, 0.75, 0.75, 0.1]).repeat(2, 1, 1).view(2, 1, 2, 2)
+    )
 
 
 def test_a_symbolic_index_may_have_either_sign():

@@ -95,13 +95,16 @@ pub(crate) fn grid_sample(b: &Builder, call: &Call) -> Result<Value> {
             let folded = b.fmod(b.abs(b.subtract(place, start)?)?, &period)?;
             b.add(b.minimum(folded, b.subtract(&period, folded)?)?, start)
         };
-        match padding {
-            "reflection" => place = reflect(place)?,
-            "border" if mode != "cubic" => place = b.clip(place, 0, size - 1)?,
-            _ => {}
+        if padding == "reflection" {
+            place = reflect(place)?;
+        }
+        if padding != "zeros" && mode != "cubic" {
+            // Unlike `clip`, this has no slope at the very centre of an outer pixel, as in PyTorch.
+            let last = b.convert(b.size_value(&(size - 1)), b.dtype(place))?;
+            place = b.where_(b.less_equal(place, 0)?, 0, b.where_(b.less_equal(last, place)?, last, place)?)?;
         }
         let mut taps = taps(b, place, mode)?;
-        for Tap { position, .. } in taps.iter_mut().filter(|_| padding == "reflection") {
+        for Tap { position, .. } in taps.iter_mut().filter(|_| padding == "reflection" && mode == "cubic") {
             *position = reflect(*position)?;
         }
         confine(b, taps, size, padding == "zeros")

@@ -159,7 +159,7 @@ fn affine_grid(n: &Node) -> Result<Value> {
 fn grid_sample(n: &Node) -> Result<Value> {
     let mode = n.choice("mode", &["linear", "nearest", "cubic", "bilinear", "bicubic"])?.trim_start_matches("bi");
     let (x, padding) = (n.input(0)?, n.choice("padding_mode", &["zeros", "border", "reflection"])?);
-    cast_like(n, n.grid_sample(x, n.input(1)?, mode, padding, n.flag("align_corners", false)?)?, x)
+    cast_like(n, n.grid_sample(x, widen(n, n.input(1)?)?, mode, padding, n.flag("align_corners", false)?)?, x)
 }
 
 fn roi_align(n: &Node) -> Result<Value> {
