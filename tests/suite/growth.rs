@@ -201,6 +201,23 @@ fn a_band_may_miss_the_matrix() {
 }
 
 #[test]
+fn a_band_may_have_two_symbolic_lengths() {
+    for band in ["first=1, last=5", "first=-16, last=0"] {
+        let model = crate::support::model(&format!(
+            "graph(%q: f32[S, 8], %k: f32[T, 8], %v: f32[T, 8]) {{
+              %y, %sums = banded_attention(%q, %k, %v, {band})
+              %total = sum(%y)
+              return %total
+            }}"
+        ));
+        let inputs = random_inputs(&model, &[("S", 100), ("T", 37)]);
+        let gradient = tenlift::transform::grad(&model.graph().unwrap(), &["q", "k", "v"]).unwrap();
+        crate::support::assert_matches_interpreter(&model, &views(&inputs));
+        crate::support::assert_matches_interpreter(&gradient.into(), &views(&inputs));
+    }
+}
+
+#[test]
 fn blocks_of_terms_may_be_uneven() {
     let text = "graph(%a: f32[5000, 400], %b: f32[5000, 400]) { %y = matmul(%a, %b, transpose_a=true) return %y }";
     let model = crate::support::model(text);

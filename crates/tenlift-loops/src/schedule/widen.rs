@@ -43,7 +43,7 @@ impl Schedule {
         }
         // What does not depend on the variable is then safe, because a real iteration does it too.
         ensure!(around.proves(&(old.extent() - 1)), Schedule, "`{name}` may not run at all");
-        let body = &self.get(var)?.body;
+        let (body, width) = (&self.get(var)?.body, self.get(var)?.extent());
         let decides =
             |id| matches!(tables[id], Expr::Checked(..) | Expr::NonZero(..) | Expr::Branch(..)) && tables.uses(id, var);
         let is_plain = |stmt: &Stmt| match stmt {
@@ -59,9 +59,15 @@ impl Schedule {
             let indices = site.indices.iter().flatten().map(|index| ranges.simplify(index));
             let axes = indices.zip(&tables[site.buffer].shape).enumerate();
             let moving: Vec<_> = axes.filter(|(_, (index, _))| index.reads_data() || index.uses(var)).collect();
-            let in_bounds = moving
-                .iter()
-                .all(|(_, (index, size))| extra.scope.proves(index) && extra.scope.proves(&(*size - index - 1)));
+            // A block that starts inside an axis of whole blocks ends inside it, however its bounds are written.
+            let is_whole_block = |index: &Int, size: &Int| {
+                let is_multiple = |it: &Int| (it % &width).is(0);
+                let start = index.linear_in(var).filter(|(step, _)| step.is(1) && !index.reads_data());
+                is_multiple(size) && start.is_some_and(|(_, rest)| is_multiple(&(rest + &old.begin)))
+            };
+            let in_bounds = moving.iter().all(|(_, (index, size))| {
+                is_whole_block(index, size) || extra.scope.proves(index) && extra.scope.proves(&(*size - index - 1))
+            });
             ensure!(in_bounds, Schedule, "the extra iterations would leave `{buffer}`");
             let is_read = |other: &Site| other.reads() && Pair::new(tables, &extra, other, site.declared).may_occur();
             let is_padding = self.padded.contains(&site.buffer)
