@@ -221,6 +221,7 @@ pub fn resident_bytes(target: &Target) -> i64 {
 /// The columns of a register tile, and so of a packed panel.
 pub fn panel_width(target: &Target, dtype: DType, rows: &Int, columns: &Int) -> i64 {
     let lanes = target.lanes(dtype) as i64;
+    // Of 16 registers, 2 across and 6 down leave the most totals with room for their operands; of 32, 4 across do.
     let usual = target.vector_registers() as i64 / 8;
     let needed = columns.as_constant().map_or(i64::MAX, |columns| (columns + lanes - 1) / lanes).max(1);
     let registers = match rows.as_constant() {

@@ -56,7 +56,6 @@ fn load(source: &Source, symbolic: bool) -> Result<Model> {
     Ok(if symbolic { model } else { fixed })
 }
 
-/// The job's program. Nothing is compiled yet.
 /// `options`, with the threads and the instructions that `job` asks for.
 fn machine(job: &Job, mut options: Options) -> Options {
     if let Some(threads) = job.threads {
@@ -68,6 +67,7 @@ fn machine(job: &Job, mut options: Options) -> Options {
     options
 }
 
+/// The job's program. Nothing is compiled yet.
 fn program(job: &Job, options: Options) -> Result<Program> {
     let mut options = machine(job, options);
     if job.no_winograd {

@@ -14,7 +14,7 @@
 
 use tenlift_core::{Int, IntParts, Result, Var};
 use tenlift_loops::indices::accesses;
-use tenlift_loops::{Loop, Stmt};
+use tenlift_loops::{Loop, LoopKind, Stmt};
 
 use super::tile::Tile;
 use super::{Band, Place, Scheduler, round_up};
@@ -119,7 +119,13 @@ impl Scheduler<'_> {
             let loops = self.step().simplify(other)?;
             self.each_of(loops, Place::Inner)?;
         }
-        if place == Place::Outermost && !outer.is_empty() { self.in_parallel(&outer) } else { Ok(()) }
+        if place == Place::Inner || outer.is_empty() {
+            return Ok(());
+        }
+        // Panels that share no local are pieces too. A thread takes neighbours, so it still finds their rows in cache.
+        let nest = self.band(outer[outer.len() - 1]).into_iter().skip(1);
+        outer.extend(nest.take_while(|&var| self.get(var).kind == LoopKind::Serial));
+        self.in_parallel(&outer)
     }
 
     fn block_sizes(&self, batch: &[Var], rows: &Int, tiles: &[Tile], alone: bool, place: Place) -> Blocks {
