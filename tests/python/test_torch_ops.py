@@ -68,7 +68,9 @@ def test_bags_of_embeddings(mode):
             F.embedding_bag(ids.view(2, 4), table, mode=mode),
         )
 
-    check(function, torch.randn(6, 3), torch.tensor([1, 5, 2, 2, 0, 3, 2, 4]), torch.tensor([0, 2, 2, 4, 8]))
+    table = torch.randn(6, 3)
+    table[1, 0] = table[3, 1] = math.nan
+    check(function, table, torch.tensor([1, 5, 2, 2, 0, 3, 2, 4]), torch.tensor([0, 2, 2, 4, 8]))
 
 
 @pytest.mark.filterwarnings("ignore:tenlift runs")
@@ -87,6 +89,19 @@ def test_lstm(bias):
     layer = nn.LSTM(3, 5, 2, bias, batch_first=True, bidirectional=True).eval()
     with torch.no_grad(), torch._dynamo.config.patch(allow_rnn=True):
         check(lambda x, h, c: layer(x, (h, c)), torch.randn(2, 6, 3), torch.randn(4, 2, 5), torch.randn(4, 2, 5))
+
+
+@pytest.mark.parametrize(("bias", "dynamic"), [(False, False), (True, True)])
+def test_the_gradient_of_an_lstm(bias, dynamic):
+    layer, x = nn.LSTM(3, 4, 2, bias, bidirectional=True), torch.randn(5, 2, 3)
+    first = [torch.randn(4, 2, 4, requires_grad=True) for _ in range(2)]
+
+    def gradients(run):
+        outputs, (_, cell) = run(x, first)
+        return torch.autograd.grad(outputs.sin().sum() + cell.sum(), [*layer.parameters(), *first])
+
+    with torch._dynamo.config.patch(allow_rnn=True):
+        assert_same(gradients(compiled(layer, dynamic)), gradients(layer))
 
 
 def test_a_running_logsumexp_over_a_wide_range():
@@ -128,9 +143,19 @@ def test_upsampling_with_symbolic_sizes():
 
 def test_copies_of_parts():
     def function(x, y):
-        return x.as_strided_scatter(y, (2, 3), (7, 2), 1), x.narrow_copy(1, -3, 2), torch.cat([y[0, :0]] * 2, 1)
+        return (x * 2).as_strided_scatter(y, (2, 3), (7, 2), 1), x.narrow_copy(1, -3, 2), torch.cat([y[0, :0]] * 2, 1)
 
     check(function, torch.randn(5, 4).t(), torch.randn(2, 3))
+
+
+@pytest.mark.filterwarnings("ignore:tenlift runs")
+def test_a_strided_scatter_counts_from_the_start_of_an_inputs_storage():
+    def function(x):
+        return x.as_strided_scatter(torch.zeros(2), (2,), (2,), 3)
+
+    run = compiled(function, fallback=True)
+    for x in (torch.arange(1.0, 7), torch.arange(1.0, 9)[2:]):
+        assert_same(run(x), function(x))
 
 
 def test_a_replacement_for_nan_may_overflow():

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
 from ._checks import guard_numbers, objection
 from ._foreach import foreach_decompositions
-from ._layout import fills_storage, stride_order
+from ._layout import base_of, fills_storage, stride_order
 from ._random import draws, dropout
 from ._table import TRANSLATIONS, aten, prims
 
@@ -55,9 +56,19 @@ def _index_fill(rule: Callable[..., Any]) -> Callable[..., Any]:
     return decompose
 
 
+def _is_computed(x: torch.Tensor) -> bool:
+    """Whether a tensor that is being traced is known to lie in a storage that the graph makes."""
+    mode = get_proxy_mode()
+    traced = mode and get_proxy_slot(x, mode.tracer, None)
+    return bool(traced and base_of(traced.proxy.node).op == "call_function")
+
+
 def _as_strided_scatter(x: torch.Tensor, update: torch.Tensor, shape: Any, strides: Any, offset: Any = None) -> Any:
     """Where `x` is all of its storage, a place in the storage is a place among its elements."""
     if not fills_storage(x) or update.shape != tuple(shape) or not all(stride > 0 for stride in strides):
+        return NotImplemented
+    # An offset counts from the start of the storage, and an input may lie elsewhere in its storage at the next call.
+    if offset is not None and not _is_computed(x):
         return NotImplemented
     places = torch.full((), offset or 0, device=x.device)
     for size, stride in zip(shape, strides, strict=True):

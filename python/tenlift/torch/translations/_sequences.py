@@ -1,14 +1,13 @@
-"""Searching sorted sequences, bags of embeddings, and recurrent layers."""
+"""Searching sorted sequences, and bags of embeddings."""
 
 from typing import Any
 
 import tenlift as tl
 
 from .._table import Result, aten, translates
-from ._support import cast, filled, is_constant, is_float, is_number, ops, refuse, reshaped, widened
+from ._support import cast, filled, is_constant, is_float, is_number, ops, refuse, widened
 
 _SUM, _MEAN, _MAX = range(3)
-_LSTM = 2
 
 
 def _insertion_points(sequence: Any, values: Any, right: bool) -> Any:
@@ -63,6 +62,10 @@ def embedding_bag(results: list[Result], weight: Any, indices: Any, offsets: Any
     if factors is not None:
         rows = rows * tl.expand_dims(widened(factors), 1)
     if mode == _MAX:
+        # Eager passes over a NaN, unless it is the first of its bag.
+        firsts = tl.scatter(filled(Result("i64", (count + 1,)), total), places, tl.iota(total), 0, 0, "min")
+        is_later = tl.expand_dims(tl.gather(firsts, places, 0) != tl.iota(total), 1)
+        rows = tl.where(tl.isnan(rows) & is_later, float("-inf"), rows)
         output = tl.where(tl.expand_dims(sizes, 1) == 0, 0, gathered(rows, float("-inf"), "max"))
     else:
         output = gathered(rows, 0, "add")
@@ -72,27 +75,3 @@ def embedding_bag(results: list[Result], weight: Any, indices: Any, offsets: Any
     bags = 0 if is_constant(results[1].shape[0], 0) else bags
     sizes = 0 if mode == _SUM else sizes if repr(results[2].shape) == repr((count,)) else None
     return output, bags, sizes, None if mode == _MAX else sizes
-
-
-@translates(aten.mkldnn_rnn_layer.default)
-def lstm_layer(results: list[Result], x: Any, *rest: Any) -> Any:
-    """One direction of one layer, over `[length, batch, size]`. The last result serves only PyTorch's gradient."""
-    input_weight, state_weight, input_bias, state_bias, hidden, cell = map(widened, rest[:6])
-    reverse, batch_sizes, mode, size, _layers, has_biases = rest[6:12]
-    if mode != _LSTM or batch_sizes:
-        refuse("it is not an LSTM over sequences of one length")
-    length, shape = x.shape[0], (x.shape[1], size)
-    driven = tl.linear(widened(x), input_weight, input_bias + state_bias if has_biases else None)
-
-    def step(count: Any, state: Any) -> Any:
-        hidden, cell, outputs = state
-        time = cast(length - 1, "i64") - count if reverse else count
-        gates = tl.gather(driven, time, 0) + tl.linear(hidden, state_weight)
-        admit, keep, candidate, emit = (tl.strided_slice(gates, [0, at * size], shape, [1, 1]) for at in range(4))
-        cell = tl.sigmoid(keep) * cell + tl.sigmoid(admit) * tl.tanh(candidate)
-        hidden = tl.sigmoid(emit) * tl.tanh(cell)
-        return hidden, cell, tl.scatter(outputs, time, hidden, 0)
-
-    first = reshaped(hidden, shape), reshaped(cell, shape), filled(Result(hidden._dtype, (length, *shape)), 0)
-    hidden, cell, outputs = tl.fori_loop(0, length, step, first)
-    return outputs, reshaped(hidden, results[1].shape), reshaped(cell, results[2].shape), None
