@@ -53,7 +53,7 @@ def backend(
         fw_compiler=functools.partial(forward, saves=True),
         bw_compiler=lambda graph, _: assemble(graph, chosen["fallback"], Contract()),
         inference_compiler=functools.partial(forward, saves=False),
-        decompositions=decompositions(),
+        decompositions=decompositions(module),
         partition_fn=_passes,
         keep_inference_input_mutations=True,
     )

@@ -34,13 +34,17 @@ class RunIndexError(RunError, IndexError):
 
 def _run(program: Program, inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
     """Fills `outputs`. If there are none, the program allocates them, and they are returned."""
+    written = list(map(to_dlpack, outputs))
+    # An input that is updated in place is exported once. An optimiser has hundreds.
+    exported = dict(zip(map(id, outputs), written, strict=True)).get
     # A tensor with the negative bit holds the negations of its elements, which DLPack cannot say.
     borrowed = [
-        to_dlpack(each.resolve_neg() if each.is_neg() else each) if isinstance(each, torch.Tensor) else each
+        exported(id(each))
+        or (to_dlpack(each.resolve_neg() if each.is_neg() else each) if isinstance(each, torch.Tensor) else each)
         for each in inputs
     ]
     try:
-        return program.run_into(borrowed, list(map(to_dlpack, outputs))) if outputs else program(*borrowed)
+        return program.run_into(borrowed, written) if outputs else program(*borrowed)
     except Error as error:
         readable = _readable(inputs, outputs) if error.kind == "input" else inputs
         if any(map(operator.is_not, readable, inputs)):

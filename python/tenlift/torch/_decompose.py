@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
 from ._checks import guard_numbers, objection
@@ -67,9 +68,6 @@ def _as_strided_scatter(x: torch.Tensor, update: torch.Tensor, shape: Any, strid
     """Where `x` is all of its storage, a place in the storage is a place among its elements."""
     if not fills_storage(x) or update.shape != tuple(shape) or not all(stride > 0 for stride in strides):
         return NotImplemented
-    # An offset counts from the start of the storage, and an input may lie elsewhere in its storage at the next call.
-    if offset is not None and not _is_computed(x):
-        return NotImplemented
     places = torch.full((), offset or 0, device=x.device)
     for size, stride in zip(shape, strides, strict=True):
         places = places.unsqueeze(-1) + torch.arange(size, device=x.device) * stride
@@ -77,6 +75,15 @@ def _as_strided_scatter(x: torch.Tensor, update: torch.Tensor, shape: Any, strid
     stored = x.permute(order)
     changed = stored.reshape(-1).index_put((places,), update.to(x.dtype)).view(stored.shape)
     return changed.permute([order.index(axis) for axis in range(x.dim())])
+
+
+def _unless_on_input(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """An offset counts from the start of the storage, and an input may lie elsewhere in that at the next call."""
+
+    def decompose(x: torch.Tensor, update: torch.Tensor, shape: Any, strides: Any, offset: Any = None) -> Any:
+        return rule(x, update, shape, strides, offset) if offset is None or _is_computed(x) else NotImplemented
+
+    return decompose
 
 
 def _narrow_copy(x: torch.Tensor, axis: int, start: Any, length: Any) -> torch.Tensor:
@@ -113,9 +120,15 @@ def _rules() -> dict[Any, Callable[..., Any]]:
     return {**kept, **foreach_decompositions(), aten.native_dropout.default: dropout}
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """The decompositions of the ops that have no translation. Random ops stay whole, to match eager."""
+def decompositions(module: GraphModule) -> dict[Any, Callable[..., Any]]:
+    """The decompositions of the ops that have no translation, for Dynamo's graph `module`.
+
+    Random ops stay whole, to match eager.
+    """
     rules = _rules() | _quantization()
+    # Without such an op in the user's code, the scatters are AOTAutograd's, into the base of inputs that alias.
+    if any("as_strided" in str(node.target) for node in module.graph.nodes):
+        rules[aten.as_strided_scatter.default] = _unless_on_input(rules[aten.as_strided_scatter.default])
     # Dynamo defines this op when it first rewrites `addcmul_` or the like.
     if hasattr(prims, "fma"):
         rules[prims.fma.default] = lambda a, b, c: a * b + c

@@ -4,6 +4,7 @@ AOTAutograd computes each new value out of place, and ends the graph with `input
 takes the input as that output instead, and updates it in place. AOTAutograd raises the input's version either way.
 """
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -86,8 +87,12 @@ def overlap_check(graph: Graph, changed: Collection[Node]) -> tuple[Callable[...
         return not (is_clone and torch._C._is_cow_tensor(tensors[a]))
 
     def check(*tensors: torch.Tensor) -> None:
+        starts, lengths = list(map(address, tensors)), fixed or list(map(_span, tensors))
+        # Most often each tensor ends before the next starts, which can be seen with no loop in Python.
+        if all(map(operator.le, sorted(map(operator.add, starts, lengths)), sorted(starts)[1:])):
+            return
         reach, earlier = 0, []
-        for start, length, at in sorted(zip(map(address, tensors), fixed or map(_span, tensors), range(len(nodes)))):  # noqa: B905
+        for start, length, at in sorted(zip(starts, lengths, range(len(nodes)), strict=True)):
             if start >= reach:
                 reach, earlier = start + length, [(start + length, at)]
             elif length:
