@@ -218,6 +218,20 @@ fn a_band_may_have_two_symbolic_lengths() {
 }
 
 #[test]
+fn a_symbolic_batch_may_share_constant_values() {
+    let values: Vec<String> = (0..2 * 24 * 4).map(|at| format!("{}.0", at % 7)).collect();
+    let model = crate::support::model(&format!(
+        "graph(%q: f32[B, 2, 1, 8], %k: f32[B, 2, 24, 8]) {{
+          %v = constant f32[2, 24, 4] [{}]
+          %y = attention(%q, %k, %v, causal=true)
+          return %y
+        }}",
+        values.join(", ")
+    ));
+    crate::support::assert_matches_interpreter(&model, &views(&random_inputs(&model, &[("B", 300)])));
+}
+
+#[test]
 fn blocks_of_terms_may_be_uneven() {
     let text = "graph(%a: f32[5000, 400], %b: f32[5000, 400]) { %y = matmul(%a, %b, transpose_a=true) return %y }";
     let model = crate::support::model(text);

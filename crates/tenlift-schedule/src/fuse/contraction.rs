@@ -170,7 +170,9 @@ fn pack(network: &mut Network, node: &Node, roles: &Roles, width: i64, copies: &
         let zero = tables.constant(ReduceOp::Add.identity(tables.dtype(roles.vector.narrow)));
         value = tables.intern(Expr::Branch(inside, value, zero));
     }
-    let axes: Vec<Axis> = roles.batch.iter().chain([&panel]).chain(&node.over).chain([&lane]).cloned().collect();
+    // The batch of a strip may have axes that this operand lacks, and those need not even be constant.
+    let batch = roles.batch.iter().filter(|axis| roles.vector.uses(axis));
+    let axes: Vec<Axis> = batch.chain([&panel]).chain(&node.over).chain([&lane]).cloned().collect();
     let packed = copies.get(network, node, roles.vector.buffer, &axes, value);
     let index = |axis: &Axis| match axis {
         _ if *axis == panel => Int::from(column.var) / width,

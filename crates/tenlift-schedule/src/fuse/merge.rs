@@ -10,6 +10,7 @@
 //! The second node enters the loop over `i`. It cannot enter that over `j`, where `m[i]` is not yet complete.
 
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::substitute;
@@ -55,6 +56,8 @@ pub(super) struct Tree {
     pub nodes: Vec<Placed>,
     pub producers: SecondaryMap<BufferId, Option<usize>>,
     last_readers: SecondaryMap<BufferId, Option<usize>>,
+    /// The kernel of each strip.
+    strips: FxHashMap<usize, usize>,
 }
 
 /// An access of an earlier node to a buffer that the new one loads.
@@ -78,6 +81,10 @@ impl Tree {
             self.kernels.push(self.levels.len() - 1);
             (self.levels.len() - 1, Vec::new())
         });
+        if let Some(shares) = node.strip {
+            // Its locals have room for one row, so a second kernel would write past them.
+            assert_eq!(*self.strips.entry(shares.strip).or_insert(kernel), kernel, "a strip was torn apart");
+        }
         let renamed = self.renaming(&shared);
         if !renamed.is_empty() {
             substitute(&mut network.program.tables, &mut node.body, &renamed);
