@@ -62,7 +62,8 @@ def load(
     """Compiles an `.onnx` model or a `.tl` text graph, from its path or its bytes.
 
     One compilation serves every value of the symbolic sizes. `sizes` fixes some, and `hints` gives likely values to
-    tune for. `isa` is portable, avx2 or native. A program for another `target` can be dumped, but not run.
+    tune for. `isa` is portable, avx2, avx512, neon or native. A program for another `target`, or for an `isa` that the
+    processor lacks, can be dumped, but not run.
     `seed` makes the model's random ops repeat their numbers from one load to the next.
     `schedules` gives kernels, by name, the steps to take in place of those that a dump shows for them.
     `host_functions` serve the graph's host calls: each takes NumPy arrays, and gives one or a tuple.

@@ -7,22 +7,13 @@ use tenlift::{DType, ErrorKind, Format, Model, Options, Program, Stage, Tensor};
 
 use crate::support::{
     assert_matches_interpreter, assert_steps_replay, compile, model, random, random_inputs, repository, stage,
-    steps_in, views,
+    steps_in, views, with_weights,
 };
 
 struct Case {
     name: String,
     text: String,
     model: Model,
-}
-
-fn with_weights(text: &str) -> String {
-    let line = |(line, seed): (&str, u64)| {
-        let Some((name, shape)) = line.split_once("weight f32") else { return line.to_owned() };
-        let sizes: Vec<usize> = shape.trim_matches(['[', ']']).split(", ").map(|size| size.parse().unwrap()).collect();
-        format!("{name}constant f32{shape} {:?}", random(DType::F32, &sizes, seed).to_vec::<f32>())
-    };
-    text.lines().zip(100..).map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn cases() -> impl Iterator<Item = Case> {

@@ -23,4 +23,5 @@ mod safety;
 mod scheduling;
 mod support;
 mod tensor_expressions;
+mod tiers;
 mod transforms;

@@ -5,16 +5,32 @@ use std::path::{Path, PathBuf};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift::{DType, Format, Isa, Model, Options, Program, Stage, Tensor, View};
-use tenlift_core::Tier;
+use tenlift_core::{Target, Tier};
 
 /// A path from the root of the repository.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-/// The tiers that this processor runs.
+/// The tiers that this processor runs or does not, or of those just the one that `TENLIFT_ISA` names.
+fn tiers_that(run: bool) -> Vec<Isa> {
+    let chosen = std::env::var("TENLIFT_ISA").map_or(Isa::Native, |name| name.parse().unwrap());
+    let all = [Tier::Portable, Tier::Neon, Tier::Avx2, Tier::Avx512].into_iter();
+    let tiers =
+        all.filter(|&tier| (Target::host(tier).tier == tier) == run).map(|tier| tier.to_string().parse().unwrap());
+    tiers.filter(|&isa| chosen == Isa::Native || isa == chosen).collect()
+}
+
+/// The tiers to run.
 pub fn tiers() -> Vec<Isa> {
-    if Tier::native() == Tier::Portable { vec![Isa::Portable] } else { vec![Isa::Portable, Isa::Avx2] }
+    let tiers = tiers_that(true);
+    assert!(!tiers.is_empty(), "this processor cannot run the tier that TENLIFT_ISA names");
+    tiers
+}
+
+/// The tiers that can only be compiled for.
+pub fn foreign_tiers() -> Vec<Isa> {
+    tiers_that(false)
 }
 
 /// The model of a text graph.
@@ -96,4 +112,14 @@ pub fn assert_steps_replay(model: &Model) -> String {
         automatic
     );
     automatic
+}
+
+/// A text graph with a constant of random elements in place of each `weight f32[..]`.
+pub fn with_weights(text: &str) -> String {
+    let line = |(line, seed): (&str, u64)| {
+        let Some((name, shape)) = line.split_once("weight f32") else { return line.to_owned() };
+        let sizes: Vec<usize> = shape.trim_matches(['[', ']']).split(", ").map(|size| size.parse().unwrap()).collect();
+        format!("{name}constant f32{shape} {:?}", random(DType::F32, &sizes, seed).to_vec::<f32>())
+    };
+    text.lines().zip(100..).map(line).collect::<Vec<_>>().join("\n")
 }

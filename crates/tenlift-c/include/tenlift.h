@@ -248,7 +248,7 @@ enum TenliftStatus tenlift_options_new(struct TenliftOptions **out);
 // Sets the number of threads, the caller among them. With 1 none is started, and 0 is one for each core.
 enum TenliftStatus tenlift_options_set_threads(struct TenliftOptions *options, size_t threads);
 
-// Sets the widest instructions to use: "portable", "avx2" or "native".
+// Sets the widest instructions to use: "portable", "avx2", "avx512", "neon" or "native".
 enum TenliftStatus tenlift_options_set_isa(struct TenliftOptions *options, const char *isa);
 
 // Sets whether subnormal numbers are treated as zero. The caller's floating-point mode is restored after each call.

@@ -98,7 +98,7 @@ pub unsafe extern "C" fn tenlift_options_set_threads(options: *mut TenliftOption
     unsafe { change(options, |options| Ok(options.threads(threads))) }
 }
 
-/// Sets the widest instructions to use: "portable", "avx2" or "native".
+/// Sets the widest instructions to use: "portable", "avx2", "avx512", "neon" or "native".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenlift_options_set_isa(options: *mut TenliftOptions, isa: *const c_char) -> TenliftStatus {
     // SAFETY: the crate's contract.

@@ -142,7 +142,7 @@ fn stage_names() -> PossibleValuesParser {
 }
 
 fn isa_names() -> impl TypedValueParser<Value = Isa> {
-    PossibleValuesParser::new(["portable", "avx2", "native"]).try_map(|name| name.parse::<Isa>())
+    PossibleValuesParser::new(["portable", "avx2", "avx512", "neon", "native"]).try_map(|name| name.parse::<Isa>())
 }
 
 fn dimension(text: &str) -> Result<(String, usize), String> {

@@ -1,16 +1,16 @@
 //! Native code generation for tenlift. Nothing here knows of ops or graphs, or decides how a loop is scheduled.
 //!
 //! [`compile`] lowers a kernel to functions of the [vector IR](ir), and gives each to a back end: `portable`, which is
-//! Cranelift, or `wide`, our own emitter. It shares no state, so kernels compile in parallel. [`define`] then hands
+//! Cranelift, or our own `emitter`. It shares no state, so kernels compile in parallel. [`define`] then hands
 //! the code to a Cranelift module, and [`Image`] is such a module loaded into this process.
 
+mod emitter;
 mod image;
 pub mod ir;
 mod lower;
 pub mod math;
 mod module;
 mod portable;
-mod wide;
 
 use tenlift_core::{Int, Result, Target, Tier, Var};
 use tenlift_loops::Kernel;
@@ -22,7 +22,7 @@ pub use module::{MachineCode, Relocation, define};
 /// Which texts to keep beside the machine code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Listings {
-    /// What each back end was given: Cranelift's IR, or the vector IR for the wide emitter.
+    /// What each back end was given: Cranelift's IR, or the vector IR for the emitter.
     pub clif: bool,
     pub asm: bool,
 }
@@ -80,9 +80,9 @@ impl CompiledKernel {
         if cfg!(debug_assertions) {
             function.verify()?;
         }
-        let (code, clif, asm) = match wide::tables(function.target.tier).filter(|_| preferred) {
-            Some(tables) => wide::compile(function, tables, listings)?,
-            None => portable::compile(function, listings)?,
+        let (code, clif, asm) = match preferred && function.target.tier != Tier::Portable {
+            true => emitter::compile(function, listings)?,
+            false => portable::compile(function, listings)?,
         };
         for (listing, text) in [(&mut self.clif, clif), (&mut self.asm, asm)] {
             listing.extend(text.map(|text| format!("; {} ({})\n{}\n\n", code.name, code.tier, text.trim_end())));

@@ -1,6 +1,6 @@
 //! What the scheduler and the back ends need to know about a processor.
 //!
-//! Each tier is described once, in [`Target::ALL`]. Everything else reads widths, registers and features from there.
+//! Each kind of processor is described once, in [`Target::ALL`]. Everything else reads widths, registers and features from there.
 
 use std::fmt;
 use std::sync::OnceLock;
@@ -16,19 +16,23 @@ pub enum Architecture {
     AArch64,
 }
 
-/// A set of instructions that generated code may use. Later ones are wider.
+/// A set of instructions that generated code may use. Within an architecture, later ones are faster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Tier {
     /// What Cranelift can generate, on any processor.
     Portable,
+    /// NEON, on AArch64, with its dot products of bytes where the processor has them.
+    Neon,
     /// AVX2, on x86-64.
     Avx2,
+    /// AVX-512, on x86-64, with VNNI where the processor has it.
+    Avx512,
 }
 
 impl Tier {
     /// The tier that rules out no other.
-    pub const WIDEST: Tier = Tier::Avx2;
+    pub const WIDEST: Tier = Tier::Avx512;
 
     /// The widest tier that this processor runs.
     pub fn native() -> Tier {
@@ -40,7 +44,9 @@ impl fmt::Display for Tier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Tier::Portable => "portable",
+            Tier::Neon => "neon",
             Tier::Avx2 => "avx2",
+            Tier::Avx512 => "avx512",
         })
     }
 }
@@ -107,6 +113,8 @@ pub struct Target {
     pub is_host: bool,
 }
 
+const HOST: Architecture = if cfg!(target_arch = "x86_64") { Architecture::X86_64 } else { Architecture::AArch64 };
+
 const SSE2: Target = Target {
     architecture: Architecture::X86_64,
     tier: Tier::Portable,
@@ -130,25 +138,65 @@ const AVX2: Target = Target {
     ..SSE2
 };
 
-const NEON: Target = Target { architecture: Architecture::AArch64, vector_registers: 32, fma: true, ..SSE2 };
+const AVX512_VNNI: Target = Target {
+    tier: Tier::Avx512,
+    features: &[
+        "avx",
+        "avx2",
+        "bmi1",
+        "bmi2",
+        "f16c",
+        "fma",
+        "avx512f",
+        "avx512bw",
+        "avx512dq",
+        "avx512vl",
+        "avx512vnni",
+    ],
+    vector_bytes: 64,
+    vector_registers: 32,
+    masked_sizes: &[1, 2, 4, 8],
+    dot_product: DotProduct::Quads,
+    ..AVX2
+};
+
+const AVX512: Target = Target { dot_product: DotProduct::SmallQuads, ..AVX512_VNNI.without_last_feature() };
+
+const ARM: Target = Target { architecture: Architecture::AArch64, vector_registers: 32, fma: true, ..SSE2 };
+
+/// `dotprod` multiplies bytes of one kind, and `i8mm` unsigned ones by signed ones.
+const NEON_I8MM: Target =
+    Target { tier: Tier::Neon, features: &["neon", "dotprod", "i8mm"], dot_product: DotProduct::Quads, ..ARM };
+
+const NEON_DOTPROD: Target = NEON_I8MM.without_last_feature();
+
+const NEON: Target = Target { dot_product: DotProduct::Pairs, ..NEON_DOTPROD.without_last_feature() };
 
 impl Target {
-    /// A typical processor for each tier of each architecture, the narrower tiers first.
-    pub const ALL: &[Target] = &[SSE2, AVX2, NEON];
+    /// Each kind of processor, within an architecture those with the fewest features first.
+    pub const ALL: &[Target] = &[SSE2, AVX2, AVX512, AVX512_VNNI, ARM, NEON, NEON_DOTPROD, NEON_I8MM];
+
+    const fn without_last_feature(self) -> Target {
+        Target { features: self.features.split_at(self.features.len() - 1).0, ..self }
+    }
 
     /// This processor, in the widest tier up to `limit` that it has every feature of.
     pub fn host(limit: Tier) -> Target {
         static CACHES: OnceLock<Caches> = OnceLock::new();
-        let architecture = if cfg!(target_arch = "x86_64") { Architecture::X86_64 } else { Architecture::AArch64 };
-        // The wide emitter knows the System V calling convention alone.
-        let limit = if cfg!(windows) { Tier::Portable } else { limit };
-        let runs = |target: &Target| target.features.iter().all(|feature| host_has(feature));
-        let target = Target::widest(architecture, |target| target.tier <= limit && runs(target));
+        let target = Target::widest(HOST, |target| target.tier <= limit && target.runs_here());
         let (fma, caches) = (target.fma || host_has("fma"), *CACHES.get_or_init(Caches::native));
         Target { fma, caches, is_host: true, ..target }
     }
 
-    /// A typical processor of its kind, in its widest tier up to `limit`. The code is the same on every machine.
+    /// Whether this processor can run code for the target.
+    pub fn runs_here(&self) -> bool {
+        // The emitter does not know the calling conventions of Windows.
+        self.architecture == HOST
+            && (self.tier == Tier::Portable || !cfg!(windows))
+            && self.features.iter().all(|feature| host_has(feature))
+    }
+
+    /// A recent processor of its kind, in its widest tier up to `limit`. The code is the same on every machine.
     pub fn generic(architecture: Architecture, limit: Tier) -> Target {
         Target::widest(architecture, |target| target.tier <= limit)
     }
@@ -163,6 +211,12 @@ impl Target {
         self.vector_registers
     }
 
+    /// The most registers that the sums of a tile should take. On x86-64, Cranelift's multiply-add overwrites a factor
+    /// and not the sum, so sums move from register to register, and it spills them unless there is room to spare.
+    pub fn most_sums(&self) -> usize {
+        if (self.architecture, self.tier) == (Architecture::X86_64, Tier::Portable) { 9 } else { self.vector_registers }
+    }
+
     /// How many values of `dtype` a register holds while they are computed on. Narrow ones take 32 bits each.
     pub fn lanes(&self, dtype: DType) -> usize {
         self.vector_bytes / dtype.size().max(4)
@@ -170,21 +224,19 @@ impl Target {
 }
 
 /// Whether this processor has `feature`.
-#[cfg(target_arch = "x86_64")]
 fn host_has(feature: &str) -> bool {
     // The standard library's test takes only a literal, so every name that a target uses is listed again here.
     macro_rules! one_of {
-        ($($name:tt)+) => {
+        ($detected:ident: $($name:tt)+) => {
             match feature {
-                $($name => std::arch::is_x86_feature_detected!($name),)+
+                $($name => std::arch::$detected!($name),)+
                 _ => unreachable!("there is no test for the feature `{feature}`"),
             }
         };
     }
-    one_of!("avx" "avx2" "bmi1" "bmi2" "f16c" "fma")
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn host_has(_feature: &str) -> bool {
-    false
+    #[cfg(target_arch = "x86_64")]
+    return one_of!(is_x86_feature_detected: "avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "avx512f" "avx512bw" "avx512dq"
+        "avx512vl" "avx512vnni");
+    #[cfg(target_arch = "aarch64")]
+    return one_of!(is_aarch64_feature_detected: "neon" "dotprod" "i8mm");
 }

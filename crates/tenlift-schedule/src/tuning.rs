@@ -236,7 +236,7 @@ pub fn panel_width(target: &Target, dtype: DType, rows: &Int, columns: &Int) -> 
 pub fn tile_rows(target: &Target, dtype: DType, registers: i64, rows: &Int) -> i64 {
     // One register holds the broadcast value, and without FMA another holds the product.
     let free = target.vector_registers() as i64 - registers - if target.fma && dtype.is_float() { 1 } else { 2 };
-    let most = (free / registers).clamp(1, MAX_TILE_ROWS);
+    let most = (free.min(target.most_sums() as i64) / registers).clamp(1, MAX_TILE_ROWS);
     let Some(rows) = rows.as_constant() else { return most };
     let busy = (BUSY_ACCUMULATORS + registers - 1) / registers;
     // A tile takes at least the time of `busy` rows, and a little more than its rows to start and finish.

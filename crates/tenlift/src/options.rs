@@ -24,6 +24,10 @@ pub enum Isa {
     Portable,
     /// AVX2 with FMA, F16C, BMI1 and BMI2, on x86-64.
     Avx2,
+    /// AVX-512 F, BW, DQ and VL beside those, and VNNI where the processor has it.
+    Avx512,
+    /// NEON on AArch64, and its dot products of bytes where the processor has them.
+    Neon,
 }
 
 impl FromStr for Isa {
@@ -34,7 +38,11 @@ impl FromStr for Isa {
             "native" => Ok(Isa::Native),
             "portable" => Ok(Isa::Portable),
             "avx2" => Ok(Isa::Avx2),
-            _ => Err(error!(Parse, "unknown instruction set `{name}`: expected portable, avx2 or native")),
+            "avx512" => Ok(Isa::Avx512),
+            "neon" => Ok(Isa::Neon),
+            _ => {
+                Err(error!(Parse, "unknown instruction set `{name}`: expected portable, avx2, avx512, neon or native"))
+            }
         }
     }
 }
@@ -166,6 +174,8 @@ impl Options {
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub target: Target,
+    /// Whether the user named a target. If not, and it is not the host, the host lacks the tier that was chosen.
+    names_target: bool,
     pub convolutions: Convolutions,
     pub environment: Environment,
     pub hints: BTreeMap<Symbol, i64>,
@@ -193,7 +203,8 @@ impl Settings {
     pub fn new(options: &Options) -> Result<Settings> {
         let mut options = options.clone();
         options.functions.insert(tenlift_onnx::DRAW.into(), crate::random::draws(options.seed));
-        let isa = or_variable(options.isa, "TENLIFT_ISA", "portable, avx2 or native")?.unwrap_or_default();
+        let isa =
+            or_variable(options.isa, "TENLIFT_ISA", "portable, avx2, avx512, neon or native")?.unwrap_or_default();
         let target = target(options.triple.as_deref(), isa)?;
         let threads = match options.executor {
             Some(executor) => Threads::host(executor),
@@ -207,6 +218,7 @@ impl Settings {
         let Options { flush_subnormals, interrupt, guard_pages, .. } = options;
         Ok(Settings {
             target,
+            names_target: options.triple.is_some(),
             convolutions: if winograd { Convolutions::Winograd } else { Convolutions::Direct },
             environment: Environment { threads, flush_subnormals, interrupt, guard_pages },
             hints: options.hints,
@@ -218,27 +230,51 @@ impl Settings {
         })
     }
 
+    /// Refuses a target whose code can only be dumped.
+    pub fn ensure_runs_here(&self) -> Result<()> {
+        ensure!(!self.names_target, Unsupported, "a program for another target can be dumped, but not run");
+        if self.target.is_host { Ok(()) } else { Err(lacks("this processor", self.target.tier)) }
+    }
+
     /// Whether each stage is verified.
     pub fn verifies(&self) -> bool {
         cfg!(debug_assertions) || self.environment.guard_pages
     }
 }
 
+/// The target with the fewest features that has `tier`.
+fn least_with(tier: Tier) -> &'static Target {
+    Target::ALL.iter().find(|target| target.tier == tier).expect("every tier has a target")
+}
+
+fn lacks(processor: &str, tier: Tier) -> Error {
+    error!(
+        Unsupported,
+        "{processor} cannot run the `{tier}` tier, which needs {}",
+        least_with(tier).features.join(", ")
+    )
+}
+
 fn target(triple: Option<&str>, isa: Isa) -> Result<Target> {
     let tier = match isa {
+        // Many x86-64 processors lack AVX-512, so code for another one has it only if that is asked for.
+        Isa::Native if triple.is_some() => Tier::Avx2,
         Isa::Native => Tier::WIDEST,
         Isa::Portable => Tier::Portable,
         Isa::Avx2 => Tier::Avx2,
+        Isa::Avx512 => Tier::Avx512,
+        Isa::Neon => Tier::Neon,
     };
-    let target = match triple.map(|triple| (triple, triple.split('-').next())) {
-        None => Target::host(tier),
-        Some((_, Some("x86_64"))) => Target::generic(Architecture::X86_64, tier),
-        Some((_, Some("aarch64" | "arm64"))) => Target::generic(Architecture::AArch64, tier),
-        Some((triple, _)) => bail!(Unsupported, "unknown target `{triple}`: it must start with x86_64 or aarch64"),
+    let serves = |target: &Target| isa == Isa::Native || target.tier == tier;
+    let Some(triple) = triple else {
+        return Ok(Some(Target::host(tier))
+            .filter(serves)
+            .unwrap_or(Target::generic(least_with(tier).architecture, tier)));
     };
-    if isa != Isa::Native && target.tier != tier {
-        let needed = Target::ALL.iter().find(|it| it.tier == tier).map_or(String::new(), |it| it.features.join(", "));
-        bail!(Unsupported, "{} cannot run the `{tier}` tier, which needs {needed}", triple.unwrap_or("this processor"));
-    }
-    Ok(target)
+    let architecture = match triple.split('-').next() {
+        Some("x86_64") => Architecture::X86_64,
+        Some("aarch64" | "arm64") => Architecture::AArch64,
+        _ => bail!(Unsupported, "unknown target `{triple}`: it must start with x86_64 or aarch64"),
+    };
+    Some(Target::generic(architecture, tier)).filter(serves).ok_or_else(|| lacks(triple, tier))
 }

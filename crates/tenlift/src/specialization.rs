@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenlift_codegen::Image;
-use tenlift_core::{Result, Symbol, Tensor, View, ensure, error};
+use tenlift_core::{Result, Symbol, Tensor, View, error};
 use tenlift_graph::Graph;
 use tenlift_onnx::{Given, breaks_assumption};
 use tenlift_runtime::{Compiled, Executable, Fit, KernelCode, Layout, Signature, Sizes};
@@ -32,7 +32,7 @@ pub(crate) struct Specialization {
 impl Specialization {
     /// Compiles `model` for calls like `inputs`, loads it and runs its `init` launches.
     pub fn new(model: &Model, inputs: Option<&[View<'_>]>, run: &mut Run<'_>) -> Result<Self> {
-        ensure!(run.settings.target.is_host, Unsupported, "a program for another target can be dumped, but not run");
+        run.settings.ensure_runs_here()?;
         match (Self::of_graph(model, model.graph_for(inputs)?, inputs, run), inputs) {
             (Err(error), Some(views)) if model.onnx.is_some() && breaks_assumption(&error) => {
                 Self::of_graph(model, model.graph_for_shapes(views)?, inputs, run)

@@ -87,9 +87,11 @@ fn compare(dtypes: &[DType]) {
                     Some(format!("{} on {dtype}, N = {size}, {isa:?}: {}", case.op, difference(expected, &found)?))
                 }));
             }
-            let elsewhere = Program::new(&model, &Options::new().threads(1).target("aarch64-unknown-linux-gnu"))
-                .and_then(|program| program.dump(&[Stage::Asm], Format::Text, None));
-            failures.extend(elsewhere.err().map(|error| format!("{} on {dtype}, for AArch64: {error}", case.op)));
+            for isa in crate::support::foreign_tiers() {
+                let elsewhere = Program::new(&model, &Options::new().threads(1).isa(isa))
+                    .and_then(|program| program.dump(&[Stage::Asm], Format::Text, None));
+                failures.extend(elsewhere.err().map(|error| format!("{} on {dtype}, for {isa:?}: {error}", case.op)));
+            }
         }
     }
     assert!(failures.is_empty(), "{} failures:\n{}", failures.len(), failures.join("\n"));

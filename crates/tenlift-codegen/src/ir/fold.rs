@@ -172,6 +172,6 @@ fn evaluate(op: BinaryOp, lane: Lane, x: i64, y: i64) -> Option<i64> {
         Shl => x << count,
         Shr => x >> count,
         ShrUnsigned => (left >> count) as i64,
-        DotPairs | DotQuads | DotSmallQuads => return None,
+        MinOrNan | MaxOrNan | DotPairs | DotQuads | DotSmallQuads | DotSignedQuads => return None,
     })
 }

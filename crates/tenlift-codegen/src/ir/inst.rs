@@ -42,6 +42,10 @@ pub enum BinaryOp {
     Min,
     /// `if a > b { a } else { b }`, so `b` if either is NaN.
     Max,
+    /// For floats on AArch64: the lesser, or a NaN if either is one.
+    MinOrNan,
+    /// For floats on AArch64: the greater, or a NaN if either is one.
+    MaxOrNan,
     MinUnsigned,
     MaxUnsigned,
     /// The bit operations take floats too.
@@ -61,6 +65,8 @@ pub enum BinaryOp {
     DotQuads,
     /// The same if it has `DotProduct::SmallQuads`. It gives some value if two neighbouring products pass an `i16`.
     DotSmallQuads,
+    /// `DotQuads` with signed bytes on both sides, in which it is rewritten for an Arm processor that has only this.
+    DotSignedQuads,
 }
 
 impl BinaryOp {

@@ -7,6 +7,7 @@
 mod builder;
 mod compose;
 mod dead;
+mod expand;
 mod fold;
 mod inst;
 mod print;

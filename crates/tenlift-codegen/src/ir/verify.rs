@@ -160,7 +160,8 @@ impl BinaryOp {
             DivUnsigned | Rem | RemUnsigned => !ty.is_float() && !ty.is_vector(),
             MulHighUnsigned => ty == Type::I64,
             MinUnsigned | MaxUnsigned | Shl | Shr | ShrUnsigned => !ty.is_float(),
-            DotPairs | DotQuads | DotSmallQuads => ty.is_vector() && ty.lane == Lane::I32,
+            MinOrNan | MaxOrNan => ty.is_float(),
+            DotPairs | DotQuads | DotSmallQuads | DotSignedQuads => ty.is_vector() && ty.lane == Lane::I32,
         }
     }
 }

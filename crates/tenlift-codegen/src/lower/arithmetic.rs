@@ -1,7 +1,7 @@
 //! The operations of the loop IR on every dtype, in the vector IR's 32-bit and 64-bit lanes. So `a + b` on `u8`
 //! becomes `(a + b) & 255` on `i32`, and `a * b` on `bool` becomes `a & b` on masks.
 
-use tenlift_core::{Category, DType, DotProduct, Scalar};
+use tenlift_core::{Architecture, Category, DType, DotProduct, Scalar};
 use tenlift_loops::{BinaryOp, Expr, ExprId, ReduceOp, UnaryOp};
 
 use super::Lowerer;
@@ -166,8 +166,12 @@ fn float(builder: &mut Builder, op: BinaryOp, a: Value, b: Value) -> Value {
     }
 }
 
-/// The minimum or maximum that is NaN if either operand is. The instruction sees to that only for its second one.
+/// The minimum or maximum that is NaN if either operand is. x86's instruction sees to that only for its second one.
 fn extreme(builder: &mut Builder, op: ir::BinaryOp, a: Value, b: Value) -> Value {
+    if builder.target().architecture == Architecture::AArch64 {
+        let op = if op == ir::BinaryOp::Min { ir::BinaryOp::MinOrNan } else { ir::BinaryOp::MaxOrNan };
+        return builder.binary(op, a, b);
+    }
     let lane = builder.ty(a).lane;
     let is_number = |value| match builder.function().constant(value) {
         Some(bits) if lane == Lane::F32 => !f32::from_bits(bits as u32).is_nan(),

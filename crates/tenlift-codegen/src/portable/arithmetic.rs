@@ -128,6 +128,8 @@ impl Translator<'_> {
             BinaryOp::Sub => self.builder.ins().fsub(a, b),
             BinaryOp::Mul => self.builder.ins().fmul(a, b),
             BinaryOp::Div => self.builder.ins().fdiv(a, b),
+            BinaryOp::MinOrNan => self.builder.ins().fmin(a, b),
+            BinaryOp::MaxOrNan => self.builder.ins().fmax(a, b),
             BinaryOp::Min | BinaryOp::Max => {
                 let (low, high) = if op == BinaryOp::Min { (a, b) } else { (b, a) };
                 let ordered = self.builder.ins().fcmp(FloatCC::LessThan, low, high);
@@ -164,7 +166,10 @@ impl Translator<'_> {
             BinaryOp::Shl => ins.ishl(a, b),
             BinaryOp::Shr => ins.sshr(a, b),
             BinaryOp::ShrUnsigned => ins.ushr(a, b),
-            BinaryOp::DotQuads | BinaryOp::DotSmallQuads => unreachable!("no portable target has {op:?}"),
+            BinaryOp::MinOrNan | BinaryOp::MaxOrNan => unreachable!("{op:?} is for floats"),
+            BinaryOp::DotQuads | BinaryOp::DotSmallQuads | BinaryOp::DotSignedQuads => {
+                unreachable!("no portable target has {op:?}")
+            }
             BinaryOp::DotPairs => {
                 let halves = [a, b].map(|value| self.cast(types::I16X8, value));
                 let low = halves.map(|value| self.builder.ins().swiden_low(value));

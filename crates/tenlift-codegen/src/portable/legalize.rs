@@ -1,6 +1,6 @@
 //! Rewrites the instructions that Cranelift lacks, or would make into calls, in terms of those that it has.
 //! ```text
-//! load [p] first n   ->  if n >= 4 { load [p] } else { four scalar loads, of which those past n read the stack }
+//! c = reduce add a   ->  b = add a, (shuffle a, [1, 0]);  c = extract b, 0
 //! ```
 
 use std::borrow::Cow;
@@ -8,9 +8,7 @@ use std::borrow::Cow;
 use cranelift_codegen::isa::TargetIsa;
 use tenlift_core::Architecture;
 
-use crate::ir::{
-    Address, BinaryOp, Builder, Condition, Conversion, Extent, Function, Inst, Lane, Storage, Type, UnaryOp, Value,
-};
+use crate::ir::{BinaryOp, Builder, Condition, Conversion, Extent, Function, Inst, Lane, Type, UnaryOp, Value};
 
 /// `function` with legal instructions only.
 pub(super) fn legalize<'a>(function: &'a Function, isa: &dyn TargetIsa) -> Cow<'a, Function> {
@@ -32,6 +30,11 @@ fn is_legal(function: &Function, inst: &Inst, ty: Type, isa: &dyn TargetIsa) -> 
     match *inst {
         Inst::Unary(Floor | Ceil | Trunc | Nearest, _) => isa.has_round(),
         Inst::Binary(Shl | Shr | ShrUnsigned, _, count) => is_uniform(function, count),
+        // Cranelift's optimiser would see to these, but it does not run on every function.
+        Inst::Binary(Mul, _, factor) => ty.is_float() || !function.constant(factor).is_some_and(u64::is_power_of_two),
+        Inst::Binary(Div | Rem | DivUnsigned | RemUnsigned, _, divisor) => {
+            ty.is_float() || function.integer(divisor).is_none_or(|divisor| divisor <= 0)
+        }
         Inst::Convert(HalfToFloat | FloatToHalf, _) | Inst::Reduce(..) | Inst::Gather { .. } => false,
         Inst::Convert(FloatToInt | FloatToUnsigned | FloatToIntInRange, _) => {
             !(function.target.architecture == Architecture::X86_64 && ty.is_vector() && ty.lane == Lane::I64)
@@ -44,35 +47,16 @@ fn is_legal(function: &Function, inst: &Inst, ty: Type, isa: &dyn TargetIsa) -> 
 fn expand(b: &mut Builder, inst: Inst, ty: Type) -> Value {
     match inst {
         Inst::Unary(op, a) => round(b, op, a),
+        Inst::Binary(op, x, y) if let Some(constant) = b.function().constant(y) => match op {
+            BinaryOp::Mul => b.multiply_by_constant(x, constant),
+            _ => b.divide_by_constant(op, x, constant),
+        },
         Inst::Binary(op, x, y) => b.map_lanes(ty, &[x, y], |b, lanes| b.binary(op, lanes[0], lanes[1])),
         Inst::Convert(Conversion::HalfToFloat, a) => half_to_float(b, a),
         Inst::Convert(Conversion::FloatToHalf, a) => float_to_half(b, a),
         Inst::Convert(conversion, a) => b.map_lanes(ty, &[a], |b, lanes| b.convert(conversion, ty.lane, lanes[0])),
         Inst::Reduce(op, vector) => b.reduce_by_shuffles(vector, |b, x, y| b.binary(op, x, y)),
-        Inst::Gather { address, mask } => load_lanes(b, ty, address, Storage::Lane, mask),
-        Inst::Load { address, storage, extent, .. } => partially(
-            b,
-            ty,
-            extent,
-            |b| Some(b.load(ty, address, storage, Extent::All)),
-            |b, mask| Some(load_lanes(b, ty, address, storage, Some(mask))),
-        ),
-        Inst::Store { address, storage, extent, value } => {
-            let ty = b.ty(value);
-            let whole = |b: &mut Builder| {
-                b.store(value, address, storage, Extent::All);
-                None
-            };
-            partially(b, ty, extent, whole, |b, mask| {
-                for lane in 0..ty.lanes {
-                    let (place, element) =
-                        (lane_address(b, ty, address, storage, Some(mask), lane), b.extract(value, lane));
-                    b.store(element, place, storage, Extent::All);
-                }
-                None
-            })
-        }
-        _ => unreachable!("{inst:?} is legal"),
+        _ => b.access_by_lanes(inst, ty),
     }
 }
 
@@ -155,78 +139,4 @@ fn float_to_half(b: &mut Builder, a: Value) -> Value {
     let sign = b.binary_with(BinaryOp::And, sign, 0x8000);
     let half = b.or(half, quiet);
     b.or(half, sign)
-}
-
-/// Runs `whole` if `extent` covers every lane, as it does but at an edge, and else `by_lane` with the mask.
-fn partially(
-    b: &mut Builder,
-    ty: Type,
-    extent: Extent,
-    whole: impl FnOnce(&mut Builder) -> Option<Value>,
-    by_lane: impl FnOnce(&mut Builder, Value) -> Option<Value>,
-) -> Value {
-    let is_whole = match extent {
-        Extent::First(count) => {
-            let lanes = b.index(ty.lanes.into());
-            b.less_or_equal(lanes, count)
-        }
-        Extent::Masked(mask) => {
-            let (set, all) = (b.any(mask), b.integer(Type::I32, (1 << ty.lanes) - 1));
-            b.equal(set, all)
-        }
-        Extent::All | Extent::Broadcast => unreachable!("{extent:?} is legal"),
-    };
-    let partial = |b: &mut Builder| match extent {
-        Extent::First(count) => {
-            let mask = b.first_lanes(ty, count);
-            by_lane(b, mask)
-        }
-        Extent::Masked(mask) => by_lane(b, mask),
-        Extent::All | Extent::Broadcast => None,
-    };
-    let result = if b.function().constant(is_whole) == Some(0) {
-        partial(b)
-    } else {
-        b.begin_if(is_whole, false);
-        let result = whole(b);
-        b.begin_else(result.as_slice());
-        let result = partial(b);
-        b.end_if(result.as_slice()).first().copied()
-    };
-    // A store has no value, and nothing reads what stands for it.
-    result.unwrap_or(is_whole)
-}
-
-fn load_lanes(b: &mut Builder, ty: Type, address: Address, storage: Storage, mask: Option<Value>) -> Value {
-    let load = |lane| {
-        let place = lane_address(b, ty, address, storage, mask, lane);
-        b.load(ty.element(), place, storage, Extent::All)
-    };
-    let elements: Vec<Value> = (0..ty.lanes).map(load).collect();
-    let vector = b.assemble(&elements);
-    let Some(mask) = mask else { return vector };
-    let mask = b.bitcast(ty.lane, mask);
-    b.and(vector, mask)
-}
-
-/// The address of one lane. One that is masked off is sent to the stack, which takes no branch.
-fn lane_address(
-    b: &mut Builder,
-    ty: Type,
-    address: Address,
-    storage: Storage,
-    mask: Option<Value>,
-    lane: u8,
-) -> Address {
-    let place = match address.index {
-        Some(indices) if b.ty(indices).is_vector() => {
-            let index = b.extract(indices, lane);
-            let index = if ty.lane.bytes() == 4 { b.convert(Conversion::SignExtend, Lane::I64, index) } else { index };
-            Address { index: Some(index), ..address }
-        }
-        _ => Address { offset: address.offset + i32::from(lane) * storage.bytes(ty.lane) as i32, ..address },
-    };
-    let Some(mask) = mask else { return place };
-    let (wanted, elsewhere, pointer) = (b.extract(mask, lane), b.transient_slot(), b.pointer(place));
-    Address::at(b.select(wanted, pointer, elsewhere), 0)
 }

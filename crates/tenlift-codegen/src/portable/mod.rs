@@ -19,8 +19,10 @@ use crate::{BackEndOutput, Listings, MachineCode, Relocation};
 
 /// Compiles `function` by itself. `Module::define_function` would do that too, but for one function at a time.
 pub(crate) fn compile(function: &Function, listings: Listings) -> Result<BackEndOutput> {
-    // Code that runs once, such as the entry of a parallel kernel, is not worth the optimiser's time.
-    let isa = isa::for_target(&function.target, function.any(|value| matches!(function[value], Inst::Loop { .. })))?;
+    // Code that runs once, such as the entry of a parallel kernel, is not worth the optimiser's time. Vector code is
+    // harmed by it: it moves all arithmetic down to where its result is needed, past the loads, which then spill.
+    let optimize = !function.uses_vectors() && function.any(|value| matches!(function[value], Inst::Loop { .. }));
+    let isa = isa::for_target(&function.target, optimize)?;
     let (translated, globals) = translate::translate(&legalize::legalize(function, &*isa), &*isa);
     let clif = listings.clif.then(|| translated.display().to_string());
     let mut context = Context::for_function(translated);

@@ -26,6 +26,8 @@ pub(super) struct Translator<'a> {
     pub builder: FunctionBuilder<'a>,
     values: SecondaryMap<Value, PackedOption<clif::Value>>,
     globals: Vec<Global>,
+    /// The last instruction that reads each value.
+    last_readers: SecondaryMap<Value, PackedOption<Value>>,
 }
 
 /// The function in Cranelift's IR, and what each of its external names stands for.
@@ -35,7 +37,9 @@ pub(super) fn translate(source: &Function, isa: &dyn TargetIsa) -> (clif::Functi
     let mut function = clif::Function::with_name_signature(clif::UserFuncName::testcase(&source.name), signature);
     let (mut context, values) = (FunctionBuilderContext::new(), SecondaryMap::with_capacity(source.nodes.len()));
     let builder = FunctionBuilder::new(&mut function, &mut context);
-    let mut translator = Translator { source, isa, builder, values, globals: Vec::new() };
+    let mut last_readers = SecondaryMap::with_capacity(source.nodes.len());
+    source.walk(Function::BODY, &mut |value| source[value].for_each_operand(|read| last_readers[read] = value.into()));
+    let mut translator = Translator { source, isa, builder, values, globals: Vec::new(), last_readers };
     let entry = translator.new_block(parameters);
     for &bytes in source.slots.values() {
         translator.builder.create_sized_stack_slot(clif::StackSlotData::new(
@@ -192,6 +196,10 @@ impl Translator<'_> {
                 Inst::Store { address, storage, value, .. } => self.store(value, address, storage),
                 // Cranelift has no such hint.
                 Inst::Prefetch(_) => {}
+                // On x86-64 the first factor is overwritten, so it needs no copy if this is its last use.
+                Inst::MulAdd(a, b, c) if self.last_readers[b] == value.into() && !source[b].is_constant() => {
+                    self.values[value] = self.compute(&Inst::MulAdd(b, a, c), source.ty(value)).into()
+                }
                 ref inst => self.values[value] = self.compute(inst, source.ty(value)).into(),
             }
         }

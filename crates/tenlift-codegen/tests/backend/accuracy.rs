@@ -6,11 +6,11 @@
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift_codegen::ir::{Address, Builder, Extent, Lane, Storage, Type, Value, Values};
-use tenlift_codegen::{Listings, compile_functions, math};
-use tenlift_core::{Architecture, Element, Scalar, Target, Tier};
+use tenlift_codegen::math;
+use tenlift_core::{Element, Scalar};
 use tenlift_loops::{BinaryOp, UnaryOp};
 
-use crate::harness::{Compiled, build, runnable_targets};
+use crate::harness::{Compiled, build, compile_elsewhere, runnable_targets};
 
 const LIMIT: f64 = 4.0;
 const BATCH: usize = 1 << 14;
@@ -84,7 +84,7 @@ fn map(b: &mut Builder, lane: Lane, vector: bool, emit: impl Fn(&mut Builder, &[
 }
 
 fn apply<T: Element>(compiled: &Compiled, x: &[T], y: &[T]) -> Vec<T> {
-    assert!(x.len().is_multiple_of(16) && x.len() == y.len());
+    assert!(x.len().is_multiple_of(32) && x.len() == y.len());
     let mut output = x.to_vec();
     // SAFETY: the three arrays have this length, which is a whole number of steps.
     unsafe { compiled.call([x.as_ptr() as usize, y.as_ptr() as usize, output.as_mut_ptr() as usize, x.len()]) };
@@ -147,7 +147,7 @@ fn edges<T: Float>() -> [Vec<T>; 2] {
         [87.0, 88.7, 88.73, 89.4, 103.0, 128.0, 149.0, 709.7, 710.4, 745.0, 1024.0, 1e5, 16777215.0, 1e18, 1e30];
     let extreme = [f32::MAX.into(), 9007199254740991.0, f64::MAX, f64::INFINITY, f64::NAN];
     let values: Vec<T> = small.iter().chain(&large).chain(&extreme).flat_map(|&x| [x, -x].map(T::nearest)).collect();
-    let count = values.len().pow(2).next_multiple_of(16);
+    let count = values.len().pow(2).next_multiple_of(32);
     [1, values.len()].map(|period| (0..count).map(|at| values[at / period % values.len()]).collect())
 }
 
@@ -176,8 +176,7 @@ fn measure<T: Float>() {
         .filter(|each| chosen.as_ref().is_none_or(|list| list.split(',').any(|name| name == each.name())))
     {
         let body = |vector| move |b: &mut Builder| map(b, T::LANE, vector, |b, x, y| function.emit(b, x, y));
-        let arm = Target::generic(Architecture::AArch64, Tier::Portable);
-        compile_functions(vec![build(&arm, body(false)), build(&arm, body(true))], Listings::default()).unwrap();
+        [false, true].into_iter().for_each(|vector| compile_elsewhere(body(vector)));
 
         let targets = runnable_targets();
         let compile = |vector| targets.iter().map(move |(_, target)| Compiled::new(vec![build(target, body(vector))]));
@@ -264,7 +263,7 @@ fn exact_cases<T: Float>() {
         for (function, rows) in &cases {
             let compiled =
                 Compiled::new(vec![build(&target, |b| map(b, T::LANE, true, |b, x, y| function.emit(b, x, y)))]);
-            let padded = || rows.iter().cycle().take(rows.len().next_multiple_of(16));
+            let padded = || rows.iter().cycle().take(rows.len().next_multiple_of(32));
             let [x, y] = [0, 1].map(|column| padded().map(|row| T::nearest(row[column])).collect::<Vec<T>>());
             for (got, row) in apply(&compiled, &x, &y).into_iter().zip(rows) {
                 assert_eq!(got.into(), row[2], "{}{:?} in {} on {name}", function.name(), &row[..2], T::DTYPE);

@@ -119,13 +119,22 @@ impl Case {
 
     /// Checks that each target raises the interpreter's fault, or gives outputs that `agree` with its own.
     pub fn check_on(&self, runs: &[(Sizes, Vec<Tensor>)], agree: &dyn Fn(Scalar, Scalar) -> bool) {
+        self.check_targets(runnable_targets(), runs, agree);
+    }
+
+    pub fn check_targets(
+        &self,
+        targets: Vec<(String, Target)>,
+        runs: &[(Sizes, Vec<Tensor>)],
+        agree: &dyn Fn(Scalar, Scalar) -> bool,
+    ) {
         let kernel = &self.kernel;
         let interpret = |(sizes, inputs): &(Sizes, Vec<Tensor>)| {
             let bind = |interpreter: Interpreter<'static>, &(name, value)| interpreter.size(Symbol::new(name), value);
             sizes.iter().fold(Interpreter::new().host(|_, inputs, _| Ok(inputs.to_vec())), bind).kernel(kernel, inputs)
         };
         let expected: Vec<_> = runs.iter().map(interpret).collect();
-        for (name, target) in runnable_targets() {
+        for (name, target) in targets {
             let compiled = self.compile(&target);
             let image = load(&target, &compiled);
             for ((sizes, inputs), expected) in runs.iter().zip(&expected) {

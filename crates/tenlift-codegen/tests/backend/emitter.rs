@@ -1,12 +1,10 @@
-//! The shape of the wide emitter's code, and the cases that only it treats specially.
+//! The shape of the emitter's code with AVX2.
 
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
 use tenlift_codegen::ir::{Address, BinaryOp, Builder, Extent, Global, Lane, Storage, Type, Value};
 use tenlift_codegen::{Listings, compile_functions};
 use tenlift_core::{Architecture, Target, Tier};
 
-use crate::harness::{Compiled, build};
+use crate::harness::build;
 
 /// The lines of assembly for `body`.
 fn assembly(body: impl FnOnce(&mut Builder)) -> Vec<String> {
@@ -28,11 +26,6 @@ fn inner_loop(lines: &[String]) -> Vec<&str> {
 
 fn count(lines: &[&str], text: &str) -> usize {
     lines.iter().filter(|line| line.contains(text)).count()
-}
-
-/// The host, if it runs the wide tier.
-fn wide_host() -> Option<Target> {
-    Some(Target::host(Tier::Avx2)).filter(|target| target.tier == Tier::Avx2)
 }
 
 fn load(b: &mut Builder, address: Address, extent: Extent) -> Value {
@@ -134,76 +127,4 @@ fn a_rare_call_costs_the_loop_nothing() {
     assert_eq!(["rsp", "call", "vmovaps"].map(|text| count(&inner, text)), [0, 0, 0], "{inner:#?}");
     let position = |text: &str| lines.iter().position(|line| line.contains(text)).unwrap();
     assert!(position("ret") < position("[rare]") && lines[position("call") - 1] == "vzeroupper", "{lines:#?}");
-}
-
-#[test]
-fn division_by_a_constant_is_exact() {
-    let Some(target) = wide_host() else { return };
-    let mut random = SmallRng::seed_from_u64(2);
-    let drawn: Vec<i64> = (0..40).map(|_| (random.random::<i64>() >> random.random_range(0..62)) | 1).collect();
-    for divisor in [2, 3, 7, 10, 64, 641, 1 << 62, (1 << 62) + 1, i64::MAX, -2, i64::MIN].into_iter().chain(drawn) {
-        let ops = [BinaryOp::Div, BinaryOp::Rem, BinaryOp::DivUnsigned, BinaryOp::RemUnsigned];
-        let function = build(&target, |b| {
-            for (position, op) in (0..).zip(ops) {
-                let result = b.binary_with(op, b.parameter(1), divisor);
-                let lanes = b.splat(result);
-                b.store(lanes, Address::at(b.parameter(0), 32 * position), Storage::Lane, Extent::All);
-            }
-        });
-        let compiled = Compiled::new(vec![function]);
-        let multiples =
-            [0, 1, -1, i64::MAX / divisor, (u64::MAX / divisor as u64) as i64].map(|n| n.wrapping_mul(divisor));
-        let near = multiples
-            .into_iter()
-            .chain([i64::MIN, random.random()])
-            .flat_map(|x| [-1, 0, 1].map(|by| x.wrapping_add(by)));
-        for x in near {
-            let mut results = [[0i64; 4]; 4];
-            // SAFETY: the function writes four vectors.
-            unsafe { compiled.call([results.as_mut_ptr() as usize, x as usize, 0, 0]) };
-            let (unsigned, by) = (x as u64, divisor as u64);
-            let expected =
-                [x.wrapping_div(divisor), x.wrapping_rem(divisor), (unsigned / by) as i64, (unsigned % by) as i64];
-            assert_eq!(results.map(|lanes| lanes[0]), expected, "{x} by {divisor}");
-        }
-    }
-}
-
-#[test]
-fn every_kind_of_shuffle_moves_the_right_lanes() {
-    let Some(target) = wide_host() else { return };
-    let mut random = SmallRng::seed_from_u64(3);
-    // Every shuffle of 64-bit lanes, then those of 32-bit lanes that have the regularities that instructions do.
-    let mut patterns: Vec<Vec<u8>> =
-        (0..1 << 12).map(|all| [0, 3, 6, 9].map(|at| (all >> at & 7) as u8).into()).collect();
-    for low in (0..1 << 12).map(|all| [0, 3, 6, 9].map(|at| (all >> at & 3 | (all >> at & 4) << 1) as u8)) {
-        let alike: Vec<u8> = low.into_iter().chain(low.map(|source| source + 4)).collect();
-        if random.random_ratio(1, 8) {
-            patterns.push([0, 1, 4, 5, 2, 3, 6, 7].map(|lane| alike[lane]).into());
-        }
-        patterns.push(alike);
-    }
-    for (free, kept) in [(15, 0), (7, 0), (3, 4), (8, 7), (0, 0), (11, 4)] {
-        patterns.extend((0..200).map(|_| (0..8).map(|lane| random.random::<u8>() & free | lane & kept).collect()));
-    }
-    let function = build(&target, |b| {
-        for (position, pattern) in (0..).zip(&patterns) {
-            let ty = b.vector_type(if pattern.len() == 8 { Lane::I32 } else { Lane::I64 });
-            let [x, y] =
-                [0, 32].map(|at| b.load_readonly(ty, Address::at(b.parameter(0), at), Storage::Lane, Extent::All));
-            let shuffled = b.shuffle(x, y, pattern);
-            b.store(shuffled, Address::at(b.parameter(1), 32 * position), Storage::Lane, Extent::All);
-        }
-    });
-    let (input, mut output) = ((0..16).collect::<Vec<u32>>(), vec![[0u32; 8]; patterns.len()]);
-    // SAFETY: the function reads two vectors, and writes one for each pattern.
-    unsafe { Compiled::new(vec![function]).call([input.as_ptr() as usize, output.as_mut_ptr() as usize, 0, 0]) };
-    for (pattern, lanes) in patterns.iter().zip(output) {
-        let expected: Vec<u32> = pattern
-            .iter()
-            .flat_map(|&source| input.chunks(8 / pattern.len()).nth(source.into()).unwrap())
-            .copied()
-            .collect();
-        assert_eq!(lanes[..], expected, "{pattern:?}");
-    }
 }

@@ -1,5 +1,5 @@
-//! The wide emitter against Cranelift on random functions with nested loops, branches, calls and more values than
-//! registers. Lanes never mix here, so one run at 256 bits must equal two at 128, one for each half.
+//! The emitter against Cranelift on random functions with nested loops, branches, calls and more values than
+//! registers. Lanes never mix here, so one run with wide vectors must equal one for each 128 bits of them.
 //!
 //! `TENLIFT_EMITTER_CASES` sets the number of functions.
 
@@ -11,11 +11,11 @@ use tenlift_codegen::ir::{
 };
 use tenlift_core::{Target, Tier};
 
-use crate::harness::{Compiled, build};
+use crate::harness::{Compiled, build, compile_elsewhere, emitter_targets};
 
 const LANES: [Lane; 4] = [Lane::I32, Lane::I64, Lane::F32, Lane::F64];
 /// Memory is in rows as wide as the widest vector.
-const ROW_BYTES: i32 = 32;
+const ROW_BYTES: i32 = 64;
 const ROWS: i32 = 64;
 /// Rows of `i32`, then of `i64`, `f32` and `f64`.
 const INPUT_ROWS: i32 = 4 * ROWS;
@@ -28,7 +28,7 @@ extern "C" fn mix_floats(a: f32, b: i64, c: f64, d: f32) -> f64 {
     f64::from(a) - 2.0 * c + f64::from(d).abs() + (b % 8) as f64
 }
 
-/// Writes a function of the input, the vector output, the scalar output, and which half of each row it works on.
+/// Writes a function of the input, the vector output, the scalar output, and which part of each row it works on.
 struct Generator<'a> {
     b: &'a mut Builder,
     random: SmallRng,
@@ -74,14 +74,14 @@ impl Generator<'_> {
     }
 
     fn first_lane(&mut self, ty: Type) -> Value {
-        self.b.binary_with(BinaryOp::Mul, self.b.parameter(3), 16 / ty.lane.bytes() as i64)
+        self.b.binary_with(BinaryOp::Mul, self.b.parameter(3), ty.lanes.into())
     }
 
     fn extent(&mut self, ty: Type) -> Extent {
         match self.random.random_range(0..8) {
             0 if ty.is_vector() => Extent::Masked(self.mask(ty)),
             1 if ty.is_vector() => {
-                let (count, first) = (self.small(15), self.first_lane(ty));
+                let (count, first) = (self.small(31), self.first_lane(ty));
                 Extent::First(self.b.sub(count, first))
             }
             _ => Extent::All,
@@ -224,7 +224,7 @@ impl Generator<'_> {
     fn output(&mut self, value: Value) {
         let bits = self.bits(value);
         let ty = self.b.ty(bits);
-        // A row has one layout, or the two halves would overlap.
+        // A row has one layout, or its parts would overlap.
         let storage = self.storage(ty);
         let row = 4 * self.random.random_range(0..ROWS / 4) + storage.bytes(ty.lane).ilog2() as i32;
         let address = self.address(self.b.parameter(if ty.is_vector() { 1 } else { 2 }), row, ty, storage);
@@ -312,7 +312,7 @@ pub fn generate(b: &mut Builder, seed: u64) {
     let mut random = SmallRng::seed_from_u64(seed);
     let all: Vec<Type> = LANES.into_iter().flat_map(|lane| [Type::scalar(lane), b.vector_type(lane)]).collect();
     let kinds = (0..random.random_range(1..6)).map(|_| *all.choose(&mut random).unwrap()).collect();
-    let slot = b.slot(if random.random_ratio(1, 8) { 20_000 } else { 32 });
+    let slot = b.slot(if random.random_ratio(1, 8) { 20_000 } else { 64 });
     let mut generator = Generator { b, random, values: Vec::new(), budget: 80, kinds, slot };
     while generator.budget > 0 {
         generator.statement();
@@ -328,11 +328,11 @@ pub fn generate(b: &mut Builder, seed: u64) {
 fn run(target: Target, seed: u64, input: &[u64]) -> (u32, Vec<u8>, Vec<u8>) {
     let compiled = Compiled::new(vec![build(&target, |b| generate(b, seed))]);
     let (mut status, mut vectors, mut scalars) = (0, vec![0u8; (ROWS * ROW_BYTES) as usize], Vec::new());
-    for half in 0..ROW_BYTES as usize / target.vector_bytes {
+    for part in 0..ROW_BYTES as usize / target.vector_bytes {
         scalars = vec![0u8; vectors.len()];
         // SAFETY: the function stays within the rows of its three buffers.
         status = unsafe {
-            compiled.call([input.as_ptr() as usize, vectors.as_mut_ptr() as usize, scalars.as_mut_ptr() as usize, half])
+            compiled.call([input.as_ptr() as usize, vectors.as_mut_ptr() as usize, scalars.as_mut_ptr() as usize, part])
         };
     }
     (status, vectors, scalars)
@@ -340,9 +340,6 @@ fn run(target: Target, seed: u64, input: &[u64]) -> (u32, Vec<u8>, Vec<u8>) {
 
 #[test]
 fn random_functions_agree_with_cranelift() {
-    if Tier::native() < Tier::Avx2 {
-        return;
-    }
     let mut random = SmallRng::seed_from_u64(0);
     let input: Vec<u64> = (0..INPUT_ROWS * ROW_BYTES / 8)
         .map(|word| match LANES[(word * 8 / ROW_BYTES / ROWS) as usize] {
@@ -356,10 +353,19 @@ fn random_functions_agree_with_cranelift() {
     let cases = std::env::var("TENLIFT_EMITTER_CASES").map_or(300, |text| text.parse().unwrap());
     for seed in 0..cases {
         let expected = run(Target::host(Tier::Portable), seed, &input);
-        // Half the registers must do too: the emitter takes their number from the target.
-        let target = Target { vector_registers: if seed % 4 == 3 { 8 } else { 16 }, ..Target::host(Tier::Avx2) };
-        if run(target, seed, &input) != expected {
-            panic!("seed {seed} gives other results:\n{}", build(&target, |b| generate(b, seed)));
+        for target in emitter_targets() {
+            // Few registers must do too: the emitter takes their number from the target.
+            let target = if seed % 4 == 3 { Target { vector_registers: 8, ..target } } else { target };
+            if run(target, seed, &input) != expected {
+                panic!(
+                    "seed {seed} gives other results on {}:\n{}",
+                    target.tier,
+                    build(&target, |b| generate(b, seed))
+                );
+            }
+        }
+        if seed % 8 == 0 {
+            compile_elsewhere(|b| generate(b, seed));
         }
     }
 }

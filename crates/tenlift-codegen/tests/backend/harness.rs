@@ -1,20 +1,52 @@
 //! Builds and runs functions of the vector IR.
 
+use std::collections::BTreeSet;
+
 use tenlift_codegen::ir::{Builder, Function};
 use tenlift_codegen::{CompiledKernel, Image, Listings, compile_functions};
 use tenlift_core::abi::Entry;
 use tenlift_core::{Architecture, Target, Tier};
 
-/// Each kind of code that this processor runs, with a name for it.
-pub fn runnable_targets() -> Vec<(&'static str, Target)> {
-    let mut targets = vec![("portable", Target::host(Tier::Portable))];
+/// Whether to test `tier`. `TENLIFT_ISA` can name just one, since an emulator has time for no more.
+fn is_chosen(tier: Tier) -> bool {
+    std::env::var("TENLIFT_ISA").map_or(true, |name| name == "native" || name == tier.to_string())
+}
+
+/// Each tier that this processor runs, with a name for it.
+pub fn runnable_targets() -> Vec<(String, Target)> {
+    let tiers: BTreeSet<Tier> = Target::ALL.iter().filter(|it| it.runs_here()).map(|it| it.tier).collect();
+    let mut targets: Vec<_> = tiers.into_iter().map(|tier| (tier.to_string(), Target::host(tier))).collect();
     if cfg!(all(target_arch = "x86_64", target_os = "linux")) {
-        targets.push(("sse2", Target::generic(Architecture::X86_64, Tier::Portable)));
+        targets.insert(1, ("sse2".into(), Target::generic(Architecture::X86_64, Tier::Portable)));
     }
-    if Tier::native() >= Tier::Avx2 {
-        targets.push(("avx2", Target::host(Tier::Avx2)));
-    }
+    targets.retain(|(_, target)| is_chosen(target.tier));
+    assert!(!targets.is_empty(), "this processor cannot run the tier that TENLIFT_ISA names");
     targets
+}
+
+/// Those of the [`runnable_targets`] that the emitter compiles for.
+pub fn emitter_targets() -> impl Iterator<Item = Target> {
+    runnable_targets().into_iter().map(|(_, target)| target).filter(|target| target.tier != Tier::Portable)
+}
+
+/// Every kind of processor that this one can stand in for, with and without each optional feature.
+pub fn runnable_variants() -> Vec<(String, Target)> {
+    let variants = Target::ALL.iter().filter(|target| target.runs_here() && is_chosen(target.tier));
+    variants.map(|&target| (format!("{:?}", target.features), target)).collect()
+}
+
+/// The targets whose code can only be compiled here.
+pub fn foreign_targets() -> impl Iterator<Item = &'static Target> {
+    Target::ALL.iter().filter(|target| !target.runs_here() && is_chosen(target.tier))
+}
+
+/// Compiles `body` for each of the [`foreign_targets`], to see that it can be.
+pub fn compile_elsewhere(body: impl Fn(&mut Builder)) {
+    for target in foreign_targets() {
+        let listings = Listings { clif: false, asm: target.tier == Tier::Neon };
+        let kernel = compile_functions(vec![build(target, &body)], listings).unwrap();
+        crate::targets::assert_within(target, &kernel);
+    }
 }
 
 /// A function of four parameters.

@@ -1,4 +1,4 @@
-//! The instructions that the usual schedules come to with AVX2. These pin what speed rests on, never a time.
+//! The instructions that the usual schedules come to, mostly with AVX2. These pin what speed rests on, never a time.
 
 use tenlift_codegen::{Listings, compile};
 use tenlift_core::DType::*;
@@ -13,9 +13,12 @@ struct Assembly(Vec<String>);
 
 impl Assembly {
     fn of(case: &Case) -> Assembly {
-        let target = Target::generic(Architecture::X86_64, Tier::Avx2);
-        let compiled = compile(&case.kernel, &target, Listings { clif: false, asm: true }).unwrap();
-        assert!(compiled.loops.iter().all(|&(_, tier)| tier == Tier::Avx2));
+        Assembly::on(case, &Target::generic(Architecture::X86_64, Tier::Avx2))
+    }
+
+    fn on(case: &Case, target: &Target) -> Assembly {
+        let compiled = compile(&case.kernel, target, Listings { clif: false, asm: true }).unwrap();
+        assert!(compiled.loops.iter().all(|&(_, tier)| tier == target.tier));
         Assembly(compiled.asm.lines().map(|line| line.trim().to_string()).collect())
     }
 
@@ -24,7 +27,7 @@ impl Assembly {
         let lines = &self.0;
         let ending_at = |end: usize| {
             let start = lines[..end].iter().rposition(|line| line.ends_with(':'))?;
-            let target = lines[end].strip_prefix('j')?.split_once(' ')?.1;
+            let target = lines[end].strip_prefix(['j', 'b'])?.split_once(' ')?.1;
             (lines[start].strip_suffix(':') == Some(target)).then(|| Assembly(lines[start + 1..=end].to_vec()))
         };
         (0..lines.len()).find_map(ending_at).expect("there is a loop")
@@ -74,16 +77,25 @@ fn a_sum_crosses_its_lanes_once() {
 }
 
 #[test]
-fn small_byte_products_take_three_instructions() {
-    let sum = Assembly::of(&case(|nest| {
-        let [x, y] = [(); 2].map(|()| nest.read(I32, &[Int::symbol("N")]));
-        let (out, sum) = (nest.written(I32, &[]), nest.variable_holding("sum", nest.constant(0i32)));
-        nest.over(Vector(32), Int::symbol("N"), |i| {
-            sum.accumulate(ReduceOp::Add, [0; 0], x.at([i]).binary(BinaryOp::DotSmallQuads, y.at([i])));
+fn byte_products_take_the_best_instructions_that_there_are() {
+    let sum = |feature: &str| {
+        let target = Target::ALL.iter().find(|target| target.features.contains(&feature)).unwrap();
+        let case = case(|nest| {
+            let [x, y] = [(); 2].map(|()| nest.read(I32, &[Int::symbol("N")]));
+            let (out, sum) = (nest.written(I32, &[]), nest.variable_holding("sum", nest.constant(0i32)));
+            nest.over(Vector(4 * target.lanes(I32) as u32), Int::symbol("N"), |i| {
+                sum.accumulate(ReduceOp::Add, [0; 0], x.at([i]).binary(BinaryOp::DotSmallQuads, y.at([i])));
+            });
+            out.set(sum.get());
         });
-        out.set(sum.get());
-    }));
-    sum.inner_loop().has(&[("vpmaddubsw", 4), ("vpmaddwd", 4), ("vpaddd", 4), ("vmov", 4)]);
+        Assembly::on(&case, target).inner_loop()
+    };
+    for feature in ["avx2", "avx512bw"] {
+        sum(feature).has(&[("vpmaddubsw", 4), ("vpmaddwd", 4), ("vpaddd", 4), ("vmov", 4)]);
+    }
+    sum("avx512vnni").has(&[("vpdpbusd", 4), ("vpaddd", 0), ("vmov", 4)]);
+    sum("dotprod").has(&[("sdot", 8), ("usdot", 0), ("add v", 0)]);
+    sum("i8mm").has(&[("usdot", 4), ("add v", 0)]);
 }
 
 #[test]

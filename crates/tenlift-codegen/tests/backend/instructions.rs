@@ -1,5 +1,5 @@
 //! Every instruction of the vector IR against the same operation in Rust, on each target that runs here. Each case is
-//! also compiled for AArch64.
+//! also compiled for the others.
 
 use half::f16;
 use rand::rngs::SmallRng;
@@ -7,10 +7,9 @@ use rand::{Rng, SeedableRng};
 use tenlift_codegen::ir::{
     Address, BinaryOp, Builder, Condition, Conversion, Extent, Lane, Storage, Type, UnaryOp, Value,
 };
-use tenlift_codegen::{Listings, compile_functions};
-use tenlift_core::{Architecture, Target, Tier};
+use tenlift_core::{Target, Tier};
 
-use crate::harness::{Compiled, build, runnable_targets};
+use crate::harness::{Compiled, build, compile_elsewhere, runnable_targets};
 
 const LANES: [Lane; 4] = [Lane::I32, Lane::I64, Lane::F32, Lane::F64];
 
@@ -33,7 +32,7 @@ fn operands(lane: Lane) -> [Vec<u64>; 2] {
         edges.iter().flat_map(|&x| [x, x.wrapping_neg()]).map(|x| x as u64 & lane.ones()).collect()
     };
     let mut random = SmallRng::seed_from_u64(1);
-    let count = (edges.len().pow(2) + 500).next_multiple_of(8);
+    let count = (edges.len().pow(2) + 500).next_multiple_of(16);
     [1, edges.len()].map(|period| {
         let pairs = (0..edges.len().pow(2)).map(|at| edges[at / period % edges.len()]);
         pairs.chain(std::iter::repeat_with(|| random.random::<u64>() & lane.ones())).take(count).collect()
@@ -48,11 +47,10 @@ fn unpack(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
-/// Compiles `body` for `target` to run it, and for AArch64 to see that it can.
+/// Compiles `body` for `target` to run it, and once for the targets that do not run here.
 fn compile(target: &Target, body: impl Fn(&mut Builder)) -> Compiled {
     if target.is_host && target.tier == Tier::Portable {
-        let arm = Target::generic(Architecture::AArch64, Tier::Portable);
-        compile_functions(vec![build(&arm, &body)], Listings::default()).unwrap();
+        compile_elsewhere(&body);
     }
     Compiled::new(vec![build(target, body)])
 }
@@ -140,7 +138,9 @@ fn binary(op: BinaryOp, lane: Lane, x: u64, y: u64) -> u64 {
         (DotPairs, _) => {
             [0, 16].map(|at| i64::from((x >> at) as i16) * i64::from((y >> at) as i16)).iter().sum::<i64>() as u64
         }
-        (DotQuads | DotSmallQuads, _) => unreachable!("not every target has it, so it is tested from the loop IR"),
+        (MinOrNan | MaxOrNan | DotQuads | DotSmallQuads | DotSignedQuads, _) => {
+            unreachable!("not every target has it, so it is tested from the loop IR")
+        }
     };
     result & lane.ones()
 }
@@ -181,10 +181,21 @@ fn binary_operations() {
         }
         if lane.is_float() {
             check_each(Div, (lane, lane), |b, x, y| b.binary(Div, x, y), |x, y| binary(Div, lane, x, y));
+            for (op, limit) in [Min, Max].into_iter().flat_map(|op| [0.0, -0.0, 1.5].map(|limit| (op, limit))) {
+                let clamp = |b: &mut Builder, x, _| {
+                    let limit = b.float(b.ty(x), limit);
+                    b.binary(op, limit, x)
+                };
+                check_each((op, limit), (lane, lane), clamp, |x, _| binary(op, lane, bits(lane, limit), x));
+            }
             continue;
         }
         for op in [Div, Rem, DivUnsigned, RemUnsigned] {
             check_each(op, (lane, lane), |b, x, y| b.divide(op, x, y), |x, y| binary(op, lane, x, y));
+            for divisor in [7, 8] {
+                let expect = |x: &[u64], _: &[u64]| vec![binary(op, lane, x[0], divisor as u64)];
+                check((op, divisor), (lane, lane, false), |b, x, _| b.binary_with(op, x, divisor), expect);
+            }
         }
         let most = u64::from(lane.bits() - 1);
         for op in [Shl, Shr, ShrUnsigned] {
@@ -244,6 +255,50 @@ fn comparisons_and_selection() {
             check_each(("select", condition), (lane, lane), select, |x, y| if holds(x, y) { y } else { x });
         }
     }
+}
+
+/// With AVX-512 these stay in mask registers, or are made in both kinds of register.
+#[test]
+fn masks_combine_and_change_their_width() {
+    use BinaryOp::*;
+    let below = |lane: Lane, x: u64, y: u64| u64::from(lane.signed(x) < lane.signed(y)).wrapping_neg();
+    for (lane, op) in [Lane::I32, Lane::I64].into_iter().flat_map(|lane| [And, Or, Xor, AndNot].map(|op| (lane, op))) {
+        let emit = |b: &mut Builder, x, y| {
+            let zero = b.integer(b.ty(x), 0);
+            let (less, negative) = (b.less(x, y), b.less(x, zero));
+            let positive = b.unary(UnaryOp::Not, negative);
+            let mask = b.binary(op, positive, less);
+            let (chosen, masked) = (b.select(mask, x, y), b.binary(op, y, less));
+            let sum = b.add(chosen, masked);
+            b.add(sum, mask)
+        };
+        check_each(("masks", op), (lane, lane), emit, |x, y| {
+            let mask = binary(op, lane, !below(lane, x, 0), below(lane, x, y));
+            (if mask != 0 { x } else { y }).wrapping_add(binary(op, lane, y, below(lane, x, y))).wrapping_add(mask)
+        });
+        for swapped in [false, true] {
+            let order = |a, b| if swapped { (b, a) } else { (a, b) };
+            let emit = |b: &mut Builder, x, y| {
+                let sum = b.add(x, y);
+                let inner = b.and_not(x, y);
+                if swapped { b.binary(op, inner, sum) } else { b.binary(op, sum, inner) }
+            };
+            check_each(("three inputs", op), (lane, lane), emit, |x, y| {
+                let (a, b) = order(x.wrapping_add(y), x & !y);
+                binary(op, lane, a, b)
+            });
+        }
+    }
+    let there_and_back = |b: &mut Builder, x, y| {
+        let mask = b.less(x, y);
+        let [low, high] = [false, true].map(|high| b.widen(Conversion::SignExtend, mask, high));
+        let swapped = b.narrow(Conversion::Wrap, high, low);
+        b.select(swapped, x, y)
+    };
+    check("halves of a mask", (Lane::I32, Lane::I32, true), there_and_back, |x, y| {
+        let is_set = |at: usize| below(Lane::I32, x[at ^ (x.len() / 2)], y[at ^ (x.len() / 2)]) != 0;
+        (0..x.len()).map(|at| if is_set(at) { x[at] } else { y[at] }).collect()
+    });
 }
 
 fn convert(conversion: Conversion, from: Lane, to: Lane, x: u64) -> u64 {
@@ -429,7 +484,7 @@ fn memory_accesses_touch_only_their_lanes() {
                     let (mut stored, mut loaded) = ([0u8; 64], [0xffu8; 64]);
                     // With no lane to read, a null pointer shows that none is read.
                     let from = if count <= 0 && kind != "broadcast" { 0 } else { source.as_ptr() as usize };
-                    // SAFETY: each buffer is longer than a vector.
+                    // SAFETY: each buffer holds a vector.
                     unsafe {
                         compiled.call([
                             from,

@@ -11,5 +11,6 @@ mod loading;
 mod nests;
 mod operations;
 mod random_nests;
+mod special_cases;
 mod targets;
 mod vector_ir;

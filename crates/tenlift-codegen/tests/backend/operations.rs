@@ -1,9 +1,10 @@
 //! Every operation of the loop IR on every dtype, as scalars and in vectors of both widths, on the hardest values.
 
-use tenlift_core::{Architecture, DType, Int, Scalar, Target, Tier};
+use tenlift_core::{DType, Int, Scalar};
 use tenlift_loops::{BinaryOp, Expr, LoopKind, ReduceOp, UnaryOp, Value};
 
 use crate::differential::{Case, Nest, case, same};
+use crate::harness::{foreign_targets, runnable_variants};
 
 /// The values at which an operation on `dtype` is likeliest to go wrong.
 fn edges(dtype: DType) -> Vec<Scalar> {
@@ -44,7 +45,7 @@ fn check_pairs(case: &Case, dtype: DType, agree: &dyn Fn(Scalar, Scalar) -> bool
     let sizes = [("N", (count * count + 3) as i64)];
     let inputs = case.inputs(&sizes, |input, _, index| edges[if input == 0 { index } else { index / count } % count]);
     case.check_on(&[(&sizes, inputs)], agree);
-    case.compile(&Target::generic(Architecture::AArch64, Tier::Portable));
+    foreign_targets().for_each(|target| drop(case.compile(target)));
 }
 
 /// The same bits, or both NaN.
@@ -93,7 +94,8 @@ fn sums_of_byte_products_are_exact() {
         |at: usize| i32::from_le_bytes([at, at + at / 7, at + at / 7 * 3, at + at / 7 * 5].map(|at| bytes[at % 7]));
     let sizes = [("N", 49 * 49)];
     let inputs = case.inputs(&sizes, |input, _, at| word(if input == 0 { at % 49 } else { at / 49 }).into());
-    case.check_on(&[(&sizes, inputs)], &identical);
+    case.check_targets(runnable_variants(), &[(&sizes, inputs)], &identical);
+    foreign_targets().for_each(|target| drop(case.compile(target)));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use iced_x86::{CpuidFeature, Decoder, DecoderOptions, FlowControl, Instruction};
-use tenlift_codegen::ir::{Address, Builder, Conversion, Extent, Lane, Storage};
+use tenlift_codegen::ir::{Address, BinaryOp, Builder, Conversion, Extent, Lane, Storage};
 use tenlift_codegen::{CompiledKernel, Listings, compile_functions};
 use tenlift_core::{Architecture, Target, Tier};
 
@@ -35,11 +35,12 @@ fn features(instruction: &Instruction) -> impl Iterator<Item = String> + use<> {
     use CpuidFeature::*;
     let baseline = [INTEL8086, INTEL186, INTEL286, INTEL386, INTEL486, X64, CMOV, MULTIBYTENOP, SSE, SSE2];
     let beyond = instruction.cpuid_features().iter().filter(move |feature| !baseline.contains(feature));
-    beyond.map(|feature| format!("{feature:?}").to_lowercase())
+    beyond.map(|feature| format!("{feature:?}").to_lowercase().replace('_', ""))
 }
 
 /// Asserts that `kernel` uses only the features and registers of `target`.
 pub fn assert_within(target: &Target, kernel: &CompiledKernel) {
+    assert!(!kernel.asm.contains(".inst"), "some word is no instruction in\n{}", kernel.asm);
     // On the host, Cranelift finds out for itself what else it may use.
     let bound = kernel.functions.iter().filter(|code| !target.is_host || code.tier != Tier::Portable);
     for code in bound.filter(|_| target.architecture == Architecture::X86_64) {
@@ -70,6 +71,8 @@ fn compiled(target: &Target, body: impl FnOnce(&mut Builder)) -> Vec<Instruction
 
 #[test]
 fn a_target_requires_exactly_the_features_that_its_code_uses() {
+    // A tier also requires what those below it use, since Cranelift compiles its scalar functions with that.
+    let mut used = BTreeSet::new();
     for target in x86_targets() {
         let mut code: Vec<_> = (0..40).flat_map(|seed| compiled(target, |b| generate(b, seed))).collect();
         code.extend(compiled(target, |b| {
@@ -77,8 +80,11 @@ fn a_target_requires_exactly_the_features_that_its_code_uses() {
             let halves = b.load(b.vector_type(Lane::I32), place, Storage::U16, Extent::All);
             let floats = b.convert(Conversion::HalfToFloat, Lane::F32, halves);
             b.store(floats, place, Storage::Lane, Extent::All);
+            let products = b.binary(BinaryOp::DotPairs, halves, halves);
+            let sums = b.add(halves, products);
+            b.store(sums, place, Storage::Lane, Extent::All);
         }));
-        let used: BTreeSet<String> = code.iter().flat_map(features).collect();
+        used.extend(code.iter().flat_map(features));
         assert_eq!(used, target.features.iter().map(|feature| feature.to_string()).collect(), "{}", target.tier);
     }
 }
@@ -105,7 +111,9 @@ fn a_limit_chooses_the_widest_tier_within_it() {
     let tier = |architecture, limit| Target::generic(architecture, limit).tier;
     assert_eq!(tier(Architecture::X86_64, Tier::Portable), Tier::Portable);
     assert_eq!(tier(Architecture::X86_64, Tier::Avx2), Tier::Avx2);
-    assert_eq!(tier(Architecture::AArch64, Tier::Avx2), Tier::Portable);
+    assert_eq!(tier(Architecture::X86_64, Tier::WIDEST), Tier::Avx512);
+    assert_eq!(tier(Architecture::X86_64, Tier::Neon), Tier::Portable);
+    assert_eq!(tier(Architecture::AArch64, Tier::Avx2), Tier::Neon);
 }
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
@@ -114,5 +122,8 @@ fn the_host_gets_the_widest_tier_whose_features_it_has() {
     use std::arch::is_x86_feature_detected as has;
     let runs_avx2 = has!("avx") && has!("avx2") && has!("bmi1") && has!("bmi2") && has!("f16c") && has!("fma");
     assert_eq!(Target::host(Tier::Avx2).tier == Tier::Avx2, runs_avx2);
+    let runs_avx512 = runs_avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+    assert_eq!(Tier::native() == Tier::Avx512, runs_avx512);
+    assert_eq!(Target::host(Tier::WIDEST).features.contains(&"avx512vnni"), runs_avx512 && has!("avx512vnni"));
     assert_eq!(Target::host(Tier::Portable).fma, has!("fma"));
 }
