@@ -26,7 +26,8 @@ pub fn float_vectors(row: Row) -> [Code; 2] {
         Binary(AndNot) => [EVEX_Vandnps_zmm_k1z_zmm_zmmm512b32, EVEX_Vandnpd_zmm_k1z_zmm_zmmm512b64],
         Compare(_) => [EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae, EVEX_Vcmppd_kr_k1_zmm_zmmm512b64_imm8_sae],
         Convert(IntToFloat, _) => [EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er, EVEX_Vcvtqq2pd_zmm_k1z_zmmm512b64_er],
-        Convert(UnsignedToFloat, _) => [EVEX_Vcvtudq2ps_zmm_k1z_zmmm512b32_er, EVEX_Vcvtuqq2pd_zmm_k1z_zmmm512b64_er],
+        // Bochs, which the tier is tested on, misrounds `vcvtuqq2pd`, so that rare conversion is made from others.
+        Convert(UnsignedToFloat, _) => [EVEX_Vcvtudq2ps_zmm_k1z_zmmm512b32_er, INVALID],
         _ => moves(row),
     }
 }
