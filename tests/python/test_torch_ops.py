@@ -58,6 +58,10 @@ def test_searchsorted(dynamic):
     check(function, torch.randint(5, (2, 8)).float(), values, dynamic=dynamic)
 
 
+def test_a_value_with_no_axes_is_searched_for_in_the_sequences_dtype():
+    check(torch.searchsorted, torch.tensor([0.25, 0.5, 0.75]), torch.tensor(0.5 + 1e-12, dtype=torch.float64))
+
+
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 def test_bags_of_embeddings(mode):
     def function(table, ids, offsets):

@@ -6,7 +6,7 @@ import pytest
 import tenlift.torch
 import torch
 from torch import nn
-from torch_support import assert_same, check, compiled
+from torch_support import assert_same, check, compiled, outcome
 from torch_support import fresh as fresh
 
 
@@ -84,6 +84,65 @@ def test_inputs_that_come_to_overlap():
     run, whole = compiled(function, fallback=True), torch.arange(12.0)
     run(torch.zeros(8), torch.zeros(8))
     assert run(whole[:8], whole[4:]).tolist() == [10, 12, 14, 16, 16, 18, 20, 22]
+
+
+@pytest.mark.filterwarnings("ignore:tenlift runs")
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("starts", [(8, 4, 0, 9), (3, 5, 10, 3)], ids=["apart at first", "overlapping at first"])
+def test_inputs_that_move_within_a_storage(starts, dynamic):
+    def function(a, b):
+        a.add_(1)
+        return b * 2
+
+    run = compiled(function, dynamic, fallback=True)
+    for start in starts:
+        ours, theirs = torch.arange(20.0), torch.arange(20.0)
+        found = run(ours[:8], ours[start : start + 8])
+        assert_same((found, ours), (function(theirs[:8], theirs[start : start + 8]), theirs))
+    ours, theirs = ([torch.arange(20.0)[:8], torch.ones(20)[3:11]] for _ in range(2))
+    assert_same((run(*ours), ours), (function(*theirs), theirs))
+
+
+def test_blocks_of_columns_do_not_overlap():
+    check_changes(lambda a, b: a.add_(b) * 2, lambda: torch.randn(4, 6).chunk(2, 1))
+
+
+def add_rows(state, numbers):
+    state.add_(torch.arange(5)[numbers])
+
+
+def divide(state, numbers):
+    state.floor_divide_(numbers - 9)
+
+
+def add_if_small(state, numbers):
+    torch._assert_async((numbers < 5).all(), "too large")
+    state.add_(numbers)
+
+
+@pytest.mark.parametrize("function", [add_rows, divide, add_if_small])
+def test_an_error_leaves_an_input_whole(function):
+    check_changes(function, lambda: (torch.arange(100, 170), torch.full((70,), 3)))
+    state, numbers = torch.arange(100, 170), torch.tensor([3] * 69 + [9])
+    assert isinstance(outcome(compiled(function), state, numbers), RuntimeError)
+    assert_same(state, torch.arange(100, 170))
+
+
+def test_lists_that_alias_are_updated_in_turn():
+    def function(a, b):
+        torch._foreach_mul_([a, b, a], [2, 3, 4])
+        torch._foreach_add_([a, b], [b, a], alpha=0.5)
+        torch._foreach_addcmul_([a, a], [b, b], [b, a], [0.5, -1])
+
+    check_changes(function, lambda: (torch.randn(5), torch.randn(5)), calls=1)
+
+
+def test_a_vector_of_factors_is_applied_as_numbers_are():
+    def function(a, b, factors):
+        return torch._foreach_addcdiv(a, b, b, factors), torch._foreach_addcmul(a, a, b, factors)
+
+    a, b = [torch.tensor([0.125]).half(), torch.tensor(1.0)], [torch.tensor([300.0]).half(), torch.tensor(3.0)]
+    check(function, a, b, torch.tensor([1000, 0.5], dtype=torch.float64))
 
 
 def test_a_gradient_sees_the_value_from_before_the_update():

@@ -13,8 +13,9 @@ from torch.fx import GraphModule
 from .._errors import Error
 from ._assemble import assemble
 from ._decompose import decompositions
+from ._foreach import order_aliased_updates
 from ._layout import keep_storages
-from ._mutation import OverlapError, changed_inputs, save_old_values
+from ._mutation import OverlapError, changed_inputs, placement_check, save_old_values
 from ._partition import Contract
 from ._random import split_passes
 from ._report import Fallback, report
@@ -39,14 +40,17 @@ def backend(
                 f"the option {name}={value!r} is refused: there are fallback and freezing, each a bool", "input"
             )
 
-    may_overlap = False
+    may_overlap = is_merged = False
 
     def forward(graph: GraphModule, _: Sequence[Any], saves: bool) -> Callable[..., Any]:
-        nonlocal may_overlap
+        nonlocal may_overlap, is_merged
         contract = _contract(chosen["freezing"] and not saves, saves)
         may_overlap = bool(contract.copied_back or changed_inputs(graph.graph))
+        # AOTAutograd makes one input of those that overlap.
+        is_merged = bool(metadata := _metadata()) and len(metadata.input_info) < len(example_inputs)
         return assemble(graph, chosen["fallback"], contract)
 
+    order_aliased_updates(module)
     keep_storages(module)
     _drop_undefined(module)
     compiler: Any = aot_autograd(
@@ -58,12 +62,16 @@ def backend(
         keep_inference_input_mutations=True,
     )
     compiled = compiler(module, example_inputs)
+    check_places = placement_check(module.graph) if is_merged else None
 
     def unless_overlapping(*inputs: Any) -> Any:
         try:
+            if check_places:
+                check_places(inputs)
             return compiled(*inputs)
         except OverlapError:
-            report([Fallback("a whole graph", "it changes an input that now overlaps another", "")], chosen["fallback"])
+            reason = "it changes an input, and its inputs do not overlap as they did when it was traced"
+            report([Fallback("a whole graph", reason, "")], chosen["fallback"])
         return module(*inputs)
 
     return unless_overlapping if may_overlap else compiled
@@ -93,10 +101,15 @@ def _drop_undefined(module: GraphModule) -> None:
                 module.recompile()
 
 
+def _metadata() -> Any:
+    """What AOTAutograd knows of the forward graph that is being compiled, if anything."""
+    context = TracingContext.try_get()
+    return context and context.fw_metadata
+
+
 def _contract(freezes: bool, saves: bool) -> Contract:
     """That of the forward graph that is being compiled."""
-    context = TracingContext.try_get()
-    metadata: Any = context and context.fw_metadata
+    metadata = _metadata()
     # A tensor subclass is several inputs of the graph, so the positions would not be those of its placeholders.
     if not metadata or not all(isinstance(each, PlainTensorMeta) for each in metadata.subclass_inp_meta):
         return Contract(is_forward=True, saves=saves)

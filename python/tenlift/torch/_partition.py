@@ -32,7 +32,7 @@ from ._layout import (
     is_view,
     writes,
 )
-from ._mutation import final_copies
+from ._mutation import can_fail, final_copies, is_partial_write
 from ._random import layout_operand
 from ._report import Fallback
 from ._sizes import SYMBOLIC, Source, numbers_in, symbols_in, value_of
@@ -153,6 +153,8 @@ class Partition:
         self._compiled: set[Node] = set()
         # Fallbacks and random ops keep their order, since they may have effects.
         self._last_effect = 0
+        # The nodes that may raise an error for some data.
+        self._fallible: list[Node] = []
         # What PyTorch runs because more than its traced value matters. That is no fallback.
         self._kept = {*_copies_of_storages(graph, len(contract.copied_back)), *_asserted_numbers(graph)}
         self.copies = final_copies(graph) if contract.is_forward else {}
@@ -205,6 +207,8 @@ class Partition:
                 reason = "the size of its result depends on data"
             is_eager = reason is not None or not is_call or is_kept
             is_alias = not is_eager and is_view(node)
+            if (reason is not None and not writes(node)) if is_eager else can_fail(node):
+                self._fallible.append(node)
             if reason is not None and _aten_name(node) not in _BOOKKEEPING:
                 stage = max(stage, self._last_effect, *(self._after(each) for each in needs))
                 self._last_effect = stage
@@ -240,11 +244,22 @@ class Partition:
             return False
         if old.is_neg() or not is_compact(old) or self._stage[self.root(source)] != stage:
             return False
+        # Copying all of a cache for the sake of one row would cost more than the step does.
+        if self._may_be_spoilt(source) and not is_partial_write(source, target):
+            return False
         self._stage[copy], self.homes[copy] = stage, target
         self.stages[stage].updates[target] = source
         if not contract.saves and source not in self.views and has_layout_of(new, old):
             self.homes[source] = target
         return True
+
+    def _may_be_spoilt(self, source: Node) -> bool:
+        """Whether an error could come in the middle of writing `source`, or afterwards where eager raises it first."""
+        stage = self._stage[source]
+        return any(
+            node in self._compiled if self._stage[node] == stage else self._stage[node] > stage and node < source
+            for node in self._fallible
+        )
 
     def _has_new_size(self, value: Any) -> bool:
         return any(symbol_is_type(symbol, SymT.UNBACKED_INT) for symbol in symbols_in(value) - self.sources.keys())

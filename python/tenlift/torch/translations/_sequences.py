@@ -36,6 +36,9 @@ def searchsorted(_: Result, sequence: Any, values: Any, out_int32: bool, right: 
     if is_number(values):
         is_fraction = isinstance(values, float) or (isinstance(values, tl.Tracer) and is_float(values._dtype))
         values = cast(values, "f32" if is_fraction and not is_float(sequence._dtype) else sequence._dtype)
+    elif not values.ndim and (is_float(sequence._dtype) or not is_float(values._dtype)):
+        # A tensor with no axes does not widen a dtype of its own kind.
+        values = cast(values, sequence._dtype)
     return _insertion_points(sequence, values, right or side == "right")
 
 
