@@ -38,8 +38,6 @@ pub const MAX_STORED_WIDE_ELEMENTS: i64 = 8 << 20;
 pub const MIN_WIDE_AXIS: i64 = 2048;
 /// The same for each of its terms, which makes the result many times larger than the operands.
 pub const MIN_WIDE_AXIS_PER_TERM: i64 = 16;
-/// Rows that share their bounds under a mask. More would skip less, and fewer would pack the operands more often.
-pub const BAND_ROWS: i64 = 96;
 /// How many times larger than the operands that each block of rows reads again the results kept local must be.
 pub const MIN_MERGED_SAVING: i64 = 4;
 /// Iterations that are not worth a second thread, whatever they do.
@@ -197,6 +195,16 @@ pub const OUTER_AXIS_MARGIN: f64 = 0.8;
 pub const WARM_FREES: usize = 4;
 /// A warm gap is not split for a block under this share of it (one over this), which would push a large block out.
 pub const LEAST_WARM_FILL: u128 = 4;
+
+/// How many of so many `rows` share their bounds under a mask. More would leave more of the edge to be summed row by
+/// row, and fewer would pack the operands more often.
+pub fn band_rows(rows: i64) -> i64 {
+    match rows {
+        ..=256 => 24,
+        257..=768 => 48,
+        _ => 96,
+    }
+}
 
 /// Rows that are better kept as one block than cut into a block of `size` and a thin one.
 pub fn or_a_little_over(size: i64) -> i64 {

@@ -150,6 +150,11 @@ impl Generator {
         if op == "squeeze" && step.arguments.len() == 1 && self.case.slots[x].ty.shape.iter().any(is_one) {
             return Ok(None);
         }
+        // No index suits an empty axis, which goes unnoticed for as long as the result is empty too.
+        let lengths = step.operands().into_iter().map(|slot| self.case.slots[slot].tensor.len()).collect::<Vec<_>>();
+        if op.starts_with("scatter") && matches!(lengths[..], [0, 1.., ..]) {
+            return Ok(None);
+        }
         let Ok(value) = step.apply(&self.typer, &|slot| self.values[slot], &Int::clone) else { return Ok(None) };
         let ty = self.typer.type_of(value);
         let elements = value_of(&ty.elements()).filter(|&count| count <= 4 * self.budget as i64 + 100);

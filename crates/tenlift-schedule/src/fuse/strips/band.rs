@@ -18,7 +18,7 @@ use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Expr, ExprId, ReduceOp, St
 
 use super::strip::{Member, Strip};
 use crate::fuse::network::{Kind, Network, Node, Shares};
-use crate::tuning::BAND_ROWS;
+use crate::tuning::band_rows;
 
 /// A sum of the products `masked * other`, over the positions at which no condition is negative.
 pub(super) struct MaskedProduct {
@@ -95,13 +95,14 @@ pub(super) fn nodes(
     if let Some(row) = &row {
         ends[1] = &row.extent - 1;
         let is_slanted = masks.iter().flatten().any(|it| it.uses(row.var) && it.uses(strip.along.var));
-        if (is_slanted || !named.is_empty()) && row.extent.as_constant().is_none_or(|rows| rows > BAND_ROWS) {
-            let block = network.axis(row.var, row.extent.ceil_div(BAND_ROWS));
-            let first = Int::from(block.var) * BAND_ROWS;
-            let is_whole = (&row.extent % BAND_ROWS).is(0);
+        let size = band_rows(network.likely(&row.extent));
+        if (is_slanted || !named.is_empty()) && row.extent.as_constant().is_none_or(|rows| rows > size) {
+            let block = network.axis(row.var, row.extent.ceil_div(size));
+            let first = Int::from(block.var) * size;
+            let is_whole = (&row.extent % size).is(0);
             let within = network
-                .axis(row.var, if is_whole { BAND_ROWS.into() } else { (&row.extent - &first).minimum(BAND_ROWS) });
-            (blocked, ends) = (vec![(row.var, &first + within.var)], [first.clone(), first + (BAND_ROWS - 1)]);
+                .axis(row.var, if is_whole { size.into() } else { (&row.extent - &first).minimum(size) });
+            (blocked, ends) = (vec![(row.var, &first + within.var)], [first.clone(), first + (size - 1)]);
             shared.push(block);
             last = Some(within);
         }
