@@ -152,7 +152,7 @@ impl Generator {
         }
         // No index suits an empty axis, which goes unnoticed for as long as the result is empty too.
         let lengths = step.operands().into_iter().map(|slot| self.case.slots[slot].tensor.len()).collect::<Vec<_>>();
-        if op.starts_with("scatter") && matches!(lengths[..], [0, 1.., ..]) {
+        if op.starts_with("scatter") && matches!(lengths[..], [0, count, ..] if count > 0) {
             return Ok(None);
         }
         let Ok(value) = step.apply(&self.typer, &|slot| self.values[slot], &Int::clone) else { return Ok(None) };

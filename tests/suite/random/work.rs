@@ -35,7 +35,6 @@ pub fn is_not_multiplied(built: &Built, hint: Option<usize>) -> Result<(), Strin
     let mut loops = tenlift_transform::lower(&optimized, &[]).map_err(|error| error.to_string())?;
     loops.hints.extend(sizes.iter().filter_map(|(symbol, _)| Some((symbol.clone(), hint? as i64))));
     let before: Int = Step::work(&loops.body).map(|nest| naive(&loops.tables, nest)).sum();
-    let shapes: Vec<Int> = loops.tables.buffers.values().flat_map(|buffer| buffer.shape.clone()).collect();
     let target = Target::host(Tier::native());
     let module = fuse(loops, &target, Convolutions::Direct);
     let after: Int = Step::work(&module.body).map(|launch| &module.kernels[launch.kernel].operations).sum();
@@ -53,12 +52,15 @@ pub fn is_not_multiplied(built: &Built, hint: Option<usize>) -> Result<(), Strin
             sizes.iter().find(|it| it.0 == *symbol).map(|it| it.1.max(1) * if grown == Some(symbol) { 500 } else { 1 })
         };
         // One size may not be able to grow by itself.
-        if shapes.iter().any(|size| size.evaluate_sizes(value).is_some_and(|size| size < 0)) {
-            continue;
-        }
+        let is_possible = || {
+            let fixed: Vec<(Symbol, Int)> =
+                sizes.iter().map(|it| (it.0.clone(), value(&it.0).unwrap().into())).collect();
+            tenlift_transform::specialize(&built.graph, &fixed).is_ok()
+        };
         if let (Some(before), Some(after)) = (before.evaluate_sizes(value), after.evaluate_sizes(value))
             && let most = MOST_GROWTH.saturating_mul(before) + SLACK
             && after > most
+            && is_possible()
             && scheduled.evaluate_sizes(value).is_none_or(|count| count > most)
         {
             return Err(format!("fusion makes {after} operations of {before}, with {grown:?} grown"));

@@ -100,8 +100,8 @@ pub(super) fn nodes(
             let block = network.axis(row.var, row.extent.ceil_div(size));
             let first = Int::from(block.var) * size;
             let is_whole = (&row.extent % size).is(0);
-            let within = network
-                .axis(row.var, if is_whole { size.into() } else { (&row.extent - &first).minimum(size) });
+            let within =
+                network.axis(row.var, if is_whole { size.into() } else { (&row.extent - &first).minimum(size) });
             (blocked, ends) = (vec![(row.var, &first + within.var)], [first.clone(), first + (size - 1)]);
             shared.push(block);
             last = Some(within);
