@@ -63,6 +63,9 @@ class SessionOptions:
     inter_op_num_threads = 0
     graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode = ExecutionMode.ORT_SEQUENTIAL
+    log_severity_level = -1
+    enable_cpu_mem_arena = True
+    enable_mem_pattern = True
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Has no effect."""
@@ -121,6 +124,7 @@ class InferenceSession:
         self._inputs, self._optional = list(map(_described, inputs)), list(map(_described, optional))
         self._outputs = list(map(_described, outputs, self._program.outputs))
         self._dtypes = {name: dtype for name, dtype, _ in inputs + optional}
+        self._scalars = {name for name, _, sizes in inputs + optional if sizes is not None and not sizes}
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
@@ -130,6 +134,8 @@ class InferenceSession:
         for name, value in feed.items():
             if isinstance(value, list) and (dtype := self._dtypes.get(name)):
                 feed[name] = np.array(value, _dtypes.from_name(dtype))
+            if name in self._scalars and np.shape(value) == (1,):
+                feed[name] = np.reshape(feed[name], ())
         outputs = self._program.run(feed)
         try:
             return [outputs[name] for name in output_names or outputs]

@@ -8,7 +8,7 @@ import onnx.parser
 import onnxruntime
 import pytest
 import tenlift as tl
-from onnx_support import assert_same, session
+from onnx_support import assert_same, model, session
 
 PARSED = onnx.parser.parse_model("""
     <ir_version: 10, opset_import: ["": 21], producer_name: "kiln", domain: "org.example", model_version: 4,
@@ -59,3 +59,8 @@ def test_metadata_and_optional_inputs_outlast_a_pickle(tmp_path):
     program.run_into({**FEED, "offset": np.float32([0, 3])}, [y, m])
     assert y[0, 0].tolist() == [1, 4]
     assert tl.load(b"graph(%x: f32[2]) { return %x }").metadata == {}
+
+
+def test_a_scalar_may_be_fed_as_one_element():
+    file, feed = model(21, "(float x) => (y) { y = Neg(x) }"), {"x": np.float32([2])}
+    assert tl.InferenceSession(file).run(None, feed)[0] == session(file).run(None, feed)[0]

@@ -105,7 +105,8 @@ impl Node<'_> {
         let mut sizes = self.known_in(value)?;
         let unknown: Vec<i64> = (0..).zip(&sizes).filter(|(_, size)| size.is_none()).map(|(at, _)| at).collect();
         if !unknown.is_empty() {
-            let given = self.picked(value, &unknown)?;
+            // The least `i64` has no negation.
+            let given = self.maximum(self.convert(self.picked(value, &unknown)?, DType::I64)?, -i64::MAX)?;
             let parts = self.sizes_of(self.maximum(self.stack([given, self.negative(given)?], 1)?, 0)?)?;
             unknown
                 .iter()

@@ -34,8 +34,14 @@ fn manageable(n: &Node, size: Int) -> Result<Int> {
 
 /// How many of `start`, `start + step` and so on come before `end`. All are `i64`.
 pub fn steps_between(n: &Node, start: Value, end: Value, step: Value) -> Result<Value> {
-    let (span, stride) = (n.multiply(n.subtract(end, start)?, n.sign(step)?)?, n.abs(step)?);
-    n.maximum(n.floor_divide(n.add(span, n.subtract(stride, 1)?)?, stride)?, 0)
+    let (start, end, step) = (n.convert(start, DType::I64)?, n.convert(end, DType::I64)?, n.convert(step, DType::I64)?);
+    let backwards = n.less(step, 0)?;
+    let (low, high) = (n.where_(backwards, end, start)?, n.where_(backwards, start, end)?);
+    // The distance between two `i64`s may need all 64 bits.
+    let last = n.convert(n.subtract(n.subtract(high, low)?, 1)?, DType::U64)?;
+    let later = n.convert(n.floor_divide(last, n.convert(n.abs(step)?, DType::U64)?)?, DType::I64)?;
+    let count = n.add(n.where_(n.less(later, 0)?, i64::MAX - 1, n.minimum(later, i64::MAX - 1)?)?, 1)?;
+    n.where_(n.less(low, high)?, count, 0)
 }
 
 /// The slice of `axis` by the entries at `position` of the node's inputs, of which some depend on data.
