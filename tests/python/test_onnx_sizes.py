@@ -21,6 +21,9 @@ CASES = {
         a = Squeeze(p) b = Squeeze(q) c = Squeeze(r) y = Range(a, b, c)
         f = Cast<to=1>(b) g = Cast<to=1>(c) z = Range(half, f, g) }""",
         [[0, 7, 2], [5, -4, -3], [3, 3, 1], [1, 9, -1]]),
+    "range_with_long_steps": ("""(int64[3] n) => (y) { p, q, r = Split<num_outputs=3>(n)
+        a = Squeeze(p) b = Squeeze(q) c = Squeeze(r) y = Range(a, b, c) }""",
+        [[0, 5, BIG], [0, BIG, 2**62], [0, -5, -BIG]]),
     "top_k": ("(float[A,B] x, int64[1] n) => (y, i) { y, i = TopK(x, n) }", [[1], [6], [0], [4]]),
     "masks": ("""(float[A,B] x, int64 n) => (i, y, c) <int64[1] one = {1}> {
         t = Cast<to=1>(n) m = Greater(x, t) i = NonZero(m)
@@ -96,3 +99,10 @@ def test_counting_to_a_size_in_floats_keeps_it_symbolic():
     text = """(float[N] x) => (y) <float zero = {0}, float one = {1}> {
         n = Size(x) f = Cast<to=1>(n) y = Range(zero, f, one) }"""
     assert tl.load(model(21, text)).outputs[0].shape == ("N",)
+
+
+def test_a_graph_that_would_not_open_again_is_not_saved(tmp_path):
+    program = tl.load(model(21, '(float[N] x, int64[2] n) => (y) { y = Pad<mode="reflect">(x, n) }'))
+    with pytest.raises(tl.Error, match="cannot be saved as text: .*256"):
+        program.save(tmp_path / "padded.tl")
+    assert not list(tmp_path.iterdir())

@@ -43,6 +43,7 @@ pub(super) fn other_files(path: &Path, key: &str) -> impl Iterator<Item = PathBu
 pub(super) fn save(graph: &Graph, path: &Path) -> Result<()> {
     let [home, aside] = homes(path);
     let (text, tensors) = text::print(graph, &home.file_name().unwrap_or_default().to_string_lossy(), key_with_digest);
+    super::save::read_back(graph, &text, &tensors)?;
     let text = Draft::write(path, None, |file| file.write_all(text.as_bytes()))?;
     if tensors.is_empty() {
         return text.commit();

@@ -1,11 +1,12 @@
 //! Writing a model to a file or to bytes.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
 
 use tenlift_core::files::Draft;
-use tenlift_core::{Result, ensure, error};
-use tenlift_graph::text;
+use tenlift_core::{Result, Tensor, ensure, error};
+use tenlift_graph::{Graph, text};
 use tenlift_onnx::Translations;
 use tenlift_runtime::shielded;
 
@@ -46,9 +47,20 @@ impl Model {
                 "the model has external data and no graph until it is called: send its path instead"
             );
         }
-        let (text, tensors) = text::print(&*self.graph()?, "weights", |name, _| name.into());
+        let graph = self.graph()?;
+        let (text, tensors) = text::print(&graph, "weights", |name, _| name.into());
+        read_back(&graph, &text, &tensors)?;
         collect(|bytes| weights::write(bytes, &tensors, Some((GRAPH_KEY, &text))))
     }
+}
+
+/// Refuses to save what would not open again, as when a size is longer than the text format allows.
+pub(super) fn read_back(graph: &Graph, text: &str, tensors: &[(String, Tensor)]) -> Result<()> {
+    let tensors: HashMap<&str, &Tensor> = tensors.iter().map(|(key, tensor)| (key.as_str(), tensor)).collect();
+    let mut constant =
+        |_: &str, key: &str| tensors.get(key).map(|&it| it.clone()).ok_or_else(|| error!(Internal, "`{key}` is lost"));
+    let read = shielded(|| text::parse(text, graph.registry(), &mut constant));
+    read.map(drop).map_err(|cause| error!(Unsupported, "the graph cannot be saved as text: {}", cause.message()))
 }
 
 /// What `write` writes. It runs twice, first to count, so that too little memory is an error and not an abort.
