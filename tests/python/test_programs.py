@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import pickle
 import signal
 import subprocess
@@ -199,3 +200,19 @@ def test_the_dask_example():
     assert (
         "matches NumPy" in subprocess.run([sys.executable, script], check=True, capture_output=True, text=True).stdout
     )
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="it reads the resident size from /proc")
+def test_sharing_one_weight_does_not_keep_the_others():
+    def resident():
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    small, large = np.ones((256, 256), np.float32), np.ones((256, 65536), np.float32)
+    both, one, x = tl.jit(lambda x: x @ small @ large), tl.jit(lambda x: x @ small), np.ones((4, 256), np.float32)
+    both(x), one(x)
+    before = resident()
+    del both
+    # The program held a copy of the large weight, and its packed form.
+    assert before - resident() > 1.5 * large.nbytes
+    assert (one(x) == 256).all()

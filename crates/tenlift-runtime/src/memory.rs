@@ -85,6 +85,21 @@ impl Region {
         self.len
     }
 
+    /// Gives the whole pages among `len` bytes from `offset` back to the system.
+    ///
+    /// # Safety
+    /// Those bytes must lie in the region, and nothing may use them again.
+    pub(crate) unsafe fn discard(&self, offset: usize, len: usize) {
+        let start = self.start.addr() + offset;
+        let (from, to) = (start.next_multiple_of(PAGE), (start + len) / PAGE * PAGE);
+        #[cfg(unix)]
+        if let Some(map) = self._owner.1.as_ref().filter(|_| from < to) {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: the caller has given these bytes up.
+            drop(unsafe { map.unchecked_advise_range(advice, from - map.as_ptr().addr(), to - from) });
+        }
+    }
+
     /// Has the system back every page now.
     pub(crate) fn touch(&mut self) {
         for offset in (0..self.len).step_by(4096) {

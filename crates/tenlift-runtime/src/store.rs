@@ -37,6 +37,15 @@ pub(crate) struct Store {
 pub(crate) struct Stored {
     region: Arc<Region>,
     offset: usize,
+    len: usize,
+}
+
+/// Another program may share one small buffer of a large region, and so keep the region.
+impl Drop for Stored {
+    fn drop(&mut self) {
+        // SAFETY: no other buffer has these bytes, and nothing uses this one any more.
+        unsafe { self.region.discard(self.offset, self.len) }
+    }
 }
 
 impl Stored {
@@ -120,10 +129,10 @@ impl Store {
                 let stored = match offsets.get(&write) {
                     _ if environment.guard_pages => {
                         let exact = buffer_bytes(&module.buffers[write]).offset();
-                        Stored { region: Region::guarded(exact as usize)?.into(), offset: 0 }
+                        Stored { region: Region::guarded(exact as usize)?.into(), offset: 0, len: 0 }
                     }
-                    Some(&offset) => Stored { region: Arc::clone(&kept), offset },
-                    None => Stored { region: Region::new(bytes(write)?)?.into(), offset: 0 },
+                    Some(&offset) => Stored { region: Arc::clone(&kept), offset, len: bytes(write)? },
+                    None => Stored { region: Region::new(bytes(write)?)?.into(), offset: 0, len: 0 },
                 };
                 buffers.insert(write, Arc::new(stored));
             }
