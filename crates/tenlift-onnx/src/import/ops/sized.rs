@@ -35,6 +35,11 @@ fn manageable(n: &Node, size: Int) -> Result<Int> {
 /// How many of `start`, `start + step` and so on come before `end`. All are `i64`.
 pub fn steps_between(n: &Node, start: Value, end: Value, step: Value) -> Result<Value> {
     let (start, end, step) = (n.convert(start, DType::I64)?, n.convert(end, DType::I64)?, n.convert(step, DType::I64)?);
+    // Sizes are far from overflowing, and in this form the count stays a size too.
+    if [start, end].into_iter().all(|bound| n.peek(bound).is_ok_and(|known| known.is_ok())) {
+        let span = n.multiply(n.subtract(end, start)?, n.sign(step)?)?;
+        return n.maximum(n.add(n.floor_divide(n.subtract(span, 1)?, n.abs(step)?)?, 1)?, 0);
+    }
     let backwards = n.less(step, 0)?;
     let (low, high) = (n.where_(backwards, end, start)?, n.where_(backwards, start, end)?);
     // The distance between two `i64`s may need all 64 bits.
