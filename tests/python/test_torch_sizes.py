@@ -5,6 +5,13 @@ import torch
 from torch_support import assert_same, check_gradients, compiled, fresh, record_programs  # noqa: F401
 
 
+@pytest.fixture(autouse=True)
+def capturing():
+    """Older releases of PyTorch trace such sizes only when they are asked to."""
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        yield
+
+
 def pieces(x):
     counts = torch.stack([(x[:, 0] > 0).sum(), (x[:, 0] <= 0).sum()]).tolist()
     first, second = x.split(counts)

@@ -137,6 +137,7 @@ def test_lists_that_alias_are_updated_in_turn():
     check_changes(function, lambda: (torch.randn(5), torch.randn(5)), calls=1)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="older releases of Dynamo cannot trace it")
 def test_a_vector_of_factors_is_applied_as_numbers_are():
     def function(a, b, factors):
         return torch._foreach_addcdiv(a, b, b, factors), torch._foreach_addcmul(a, a, b, factors)

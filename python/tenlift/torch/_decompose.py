@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode, get_proxy_slot
 
 from ._checks import guard_numbers, objection
 from ._foreach import foreach_decompositions
@@ -66,7 +66,10 @@ def _is_computed(x: torch.Tensor) -> bool:
 
 def _as_strided_scatter(x: torch.Tensor, update: torch.Tensor, shape: Any, strides: Any, offset: Any = None) -> Any:
     """Where `x` is all of its storage, a place in the storage is a place among its elements."""
-    if not fills_storage(x) or update.shape != tuple(shape) or not all(stride > 0 for stride in strides):
+    # The size of a storage has no place in the graph, so comparing it must not be traced.
+    with disable_proxy_modes_tracing():
+        is_whole = fills_storage(x)
+    if not is_whole or update.shape != tuple(shape) or not all(stride > 0 for stride in strides):
         return NotImplemented
     places = torch.full((), offset or 0, device=x.device)
     for size, stride in zip(shape, strides, strict=True):

@@ -84,6 +84,12 @@ def save_old_values(forward: GraphModule, backward: GraphModule, returned: int) 
 
     The outputs of `forward` after the first `returned` are what it saves.
     """
+    # Older releases of PyTorch repeat the forward pass's own updates in the backward pass.
+    done = {node.name for node in forward.graph.find_nodes(op="call_function", target=aten.copy_.default)}
+    for node in backward.graph.find_nodes(op="call_function", target=aten.copy_.default):
+        if node.name in done and not node.users:
+            backward.graph.erase_node(node)
+            backward.recompile()
     changed_again = {node.name for node in changed_inputs(backward.graph)}
     lost = {node for node in changed_inputs(forward.graph) if node.name not in changed_again}
     output: Any = forward.graph.output_node()
