@@ -179,7 +179,8 @@ def test_a_result_that_eager_leaves_undefined_is_none(dynamic):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_indices_that_cross_are_applied_axis_by_axis(dynamic):
     def function(x, rows, columns):
-        return x[:, rows[:, :, None, None], columns], x[rows[0, :, None, None], columns[:1]], x[:, rows[0], rows[1]]
+        crossed = x[:, rows[:, :, None, None], columns], x[rows[0, :, None, None], columns[:1]]
+        return *crossed, x[:, rows[0, :2, None], columns[0]], x[:, rows[0], rows[1]]
 
     x, rows, columns = torch.randn(5, 6, 7), torch.tensor([[0, -1, 2], [4, 4, -5]]), torch.tensor([[5, -6], [1, 0]])
     run = compiled(function, dynamic)

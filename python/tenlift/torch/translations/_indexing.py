@@ -148,6 +148,10 @@ def _crossed(indices: list[Any]) -> dict[int, Any]:
 @translates(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(result: Result | None, x: Any, indices: list[Any]) -> Any:
     if crossed := _crossed(indices):
+        # The last axis is gathered element by element, so it goes first, unless that would gather many unused rows.
+        first, rows = min(crossed), crossed[min(crossed)]
+        if rows.ndim == 1 and type(rows.size) is type(x.shape[first]) is int and 2 * rows.size < x.shape[first]:
+            x = tl.take(x, crossed.pop(first), first)
         return functools.reduce(lambda x, axis: tl.take(x, crossed[axis], axis), reversed(crossed), x)
     merged, positions, axis, _order = _addressed(x, indices)
     found = tl.gather(merged, positions, axis)
