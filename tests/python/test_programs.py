@@ -216,3 +216,10 @@ def test_sharing_one_weight_does_not_keep_the_others():
     # The program held a copy of the large weight, and its packed form.
     assert before - resident() > 1.5 * large.nbytes
     assert (one(x) == 256).all()
+
+
+def test_resizing_to_the_same_symbolic_size_changes_nothing():
+    resize = 'resize(%x, shape=[4], coordinates="tf_half_pixel_for_nn", rounding="ceil")'
+    program, x = tl.load(f"graph(%x: f32[N]) {{ %y = {resize} return %y }}".encode()), np.float32([1, 2, 3, 4])
+    assert program.run({"x": x})["y"].tolist() == [1, 2, 3, 4]
+    assert program.run({"x": x[:2]})["y"].tolist() == [2, 2, 2, 2]

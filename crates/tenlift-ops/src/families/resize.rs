@@ -45,6 +45,10 @@ pub(crate) fn resize(b: &Builder, call: &Call) -> Result<Value> {
         ensure!(b.require_at_most(&Int::ONE, &axis.from).is_ok(), Graph, "an empty axis cannot be resized");
         let source = coordinates(b, call, &axis)?;
         x = match nearest {
+            // These coordinates alone move an axis that keeps its size.
+            true if call.string("coordinates") == "tf_half_pixel_for_nn" => {
+                unless_unchanged(b, x, &axis, pick(b, call, x, &axis, source)?)?
+            }
             true => pick(b, call, x, &axis, source)?,
             false => unless_unchanged(b, x, &axis, interpolate(b, call, x, &axis, source)?)?,
         };
