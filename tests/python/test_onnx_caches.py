@@ -120,10 +120,12 @@ def test_attention_turns_its_own_heads():
     assert_same(*both(nodes, "y", plain, x=normal(2, 3, 4), w=normal(4, 192), **tables))
 
 
-def test_rotary_tables_may_be_wider_than_is_turned():
+def test_rotary_tables_must_be_as_wide_as_is_turned():
     call = "y = com.microsoft.RotaryEmbedding<num_heads=2, rotary_embedding_dim=4{}>(x, at, {})".format
     given = {"x": normal(1, 3, 32), "at": np.array([[4, 0, 9]]), "c": TABLES["cos"][:, :2], "s": TABLES["sin"][:, :2]}
-    assert_same(*both(call(", is_packed_batching=1", "cos, sin"), "y", call("", "c, s"), **given, **TABLES))
+    assert_same(*both(call(", is_packed_batching=1", "c, s"), "y", **given, **TABLES))
+    with pytest.raises(tl.Error, match="turns 4 elements, but the tables are for 16"):
+        both(call("", "cos, sin"), "y", **given, **TABLES)
 
 
 @pytest.mark.parametrize("per_column", [(), (16,)])

@@ -19,7 +19,9 @@ pub const OPS: &[Entry] = &[
         .but("No cache of 8-bit floats, and no `output_qk`."),
     Entry::new("MultiHeadAttention", Many(multi_head_attention)),
     // ONNX Runtime accepts a `scale`, and does nothing with it. Packed batches only lift its limit on the length.
-    Entry::new("RotaryEmbedding", One(rotary_embedding)).ignoring(&["scale", "is_packed_batching"]),
+    Entry::new("RotaryEmbedding", One(rotary_embedding))
+        .ignoring(&["scale", "is_packed_batching"])
+        .but("No tables wider than `rotary_embedding_dim` needs."),
 ];
 
 /// The base of the angles of the rotary embedding in `Attention`.
@@ -177,6 +179,9 @@ fn rotary_embedding(n: &Node) -> Result<Value> {
         0 => n.shape(x).swap_remove(3),
         rotated => rotated.into(),
     };
+    // Taking the first columns of a wider table would give other results than ONNX Runtime's.
+    let agrees = n.require_equal(&rotated, &covered).is_ok();
+    ensure!(agrees, Unsupported, "`rotary_embedding_dim` turns {rotated} elements, but the tables are for {covered}");
     // A single position is that of the first token.
     let places = n.input(1)?;
     let places = if n.rank(places) < 2 { n.add(as_scalar(n, places)?, n.iota(&n.shape(x)[2])?)? } else { places };
