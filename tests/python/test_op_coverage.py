@@ -26,7 +26,7 @@ REFERENCES = {
 }
 
 
-# The ops that have given a result with elements in this session, which then agreed with a reference.
+# The ops that have given a result with elements in this run, which then agreed with a reference.
 COMPARED: set[str] = set()
 # This module has hooks of its own.
 pytest_plugins = [__name__]
@@ -87,7 +87,7 @@ def test_every_op_is_compared_with_a_reference(request) -> None:
     spec = "".join(path.read_text() for path in TESTS.parents[1].glob("crates/tenlift-ops/spec/*.toml"))
     ops = set(re.findall(r"^\[ops\.(\w+)\]", spec, re.MULTILINE))
     if request.config.option.keyword or not {item.path for item in request.session.items} >= FILES:
-        # This session has left out some of the comparisons, so a new one makes them all.
+        # This run has left out some of the comparisons, so a new one makes them all.
         subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "", *sorted(FILES)], check=True)
         return
     missing = sorted(ops - COMPARED)
