@@ -32,6 +32,7 @@ from ._ops import *
 from ._programs import KernelProfile as KernelProfile
 from ._programs import Port as Port
 from ._programs import Profile as Profile
+from ._programs import compile_to as compile_to
 from ._programs import load as load
 from ._session import ExecutionMode as ExecutionMode
 from ._session import GraphOptimizationLevel as GraphOptimizationLevel

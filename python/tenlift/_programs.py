@@ -1,7 +1,7 @@
 """Loading programs, and the records that describe one."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -69,17 +69,7 @@ def load(
     `host_functions` serve the graph's host calls: each takes NumPy arrays, and gives one or a tuple.
     `external_data` holds the contents of an ONNX model's weight files by name, which are then not read from disk.
     """
-    external = {name: bytes(contents) for name, contents in (external_data or {}).items()}
-    if isinstance(model, bytes | bytearray | memoryview):
-        loaded = Model.from_bytes(bytes(model), external)
-    elif isinstance(model, str | os.PathLike):
-        loaded = Model.from_path(model, external)
-    else:
-        raise Error(f"a model is a path or bytes, not {type(model).__name__}", "input")
-    if sizes:
-        if not all(isinstance(size, int | np.integer) and 0 <= size < 2**63 for size in sizes.values()):
-            raise Error(f"the sizes {sizes} must be whole numbers that are not negative", "input")
-        loaded = loaded.with_sizes(dict(sizes))
+    loaded = _with_sizes(_read(model, external_data), sizes)
     options = {
         "threads": threads,
         "hints": dict(hints or {}),
@@ -92,6 +82,60 @@ def load(
         "host_functions": dict(host_functions or {}),
     }
     return loaded.compile(options, target is None)
+
+
+def compile_to(
+    model: str | os.PathLike[str] | bytes | Program,
+    directory: str | os.PathLike[str],
+    name: str = "model",
+    *,
+    sizes: Mapping[str, int] | None = None,
+    hints: Mapping[str, int] | None = None,
+    isa: str | None = None,
+    target: str | None = None,
+    features: Sequence[str] | None = None,
+    flush_subnormals: bool | None = None,
+    winograd: bool | None = None,
+    seed: int | None = None,
+    schedules: Mapping[str, str] | None = None,
+    external_data: Mapping[str, bytes] | None = None,
+) -> None:
+    """Compiles a model ahead of time, to the C header `name.h` and the object file `name.o` in `directory`.
+
+    The model is what `load` takes, or a program, such as `program(...)` of a jitted function. A program's own options
+    hold unless they are given here. `features` are those beyond the tier's own that the processor must have:
+    avx512vnni, dotprod or i8mm. The other options are those of `load`.
+    """
+    loaded, options = model._source if isinstance(model, Program) else (_read(model, external_data), {})
+    given = {
+        "hints": hints and dict(hints),
+        "isa": isa,
+        "target": target,
+        "features": features,
+        "flush_subnormals": flush_subnormals,
+        "winograd": winograd,
+        "seed": seed,
+        "schedules": schedules and dict(schedules),
+    }
+    options |= {option: value for option, value in given.items() if value is not None}
+    _with_sizes(loaded, sizes).compile_to(directory, name, options)
+
+
+def _read(model: str | os.PathLike[str] | bytes, external_data: Mapping[str, bytes] | None) -> Model:
+    external = {name: bytes(contents) for name, contents in (external_data or {}).items()}
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Model.from_bytes(bytes(model), external)
+    if isinstance(model, str | os.PathLike):
+        return Model.from_path(model, external)
+    raise Error(f"a model is a path or bytes, not {type(model).__name__}", "input")
+
+
+def _with_sizes(model: Model, sizes: Mapping[str, int] | None) -> Model:
+    if not sizes:
+        return model
+    if not all(isinstance(size, int | np.integer) and 0 <= size < 2**63 for size in sizes.values()):
+        raise Error(f"the sizes {sizes} must be whole numbers that are not negative", "input")
+    return model.with_sizes(dict(sizes))
 
 
 def unpickle(model: bytes, options: dict[str, Any]) -> Program:

@@ -13,6 +13,8 @@ mod limits;
 mod long_axes;
 mod memory_plan;
 mod mutations;
+#[cfg(target_os = "linux")]
+mod objects;
 mod onnx;
 mod ops;
 mod pairs;

@@ -58,6 +58,8 @@ pub enum Command {
         #[command(flatten)]
         job: Job,
     },
+    /// Compile a model ahead of time, to a C header and an object file that holds its weights
+    Compile(Compile),
     /// Save a model as ONNX or as a text graph
     Export {
         #[command(flatten)]
@@ -115,6 +117,43 @@ pub struct Job {
     /// The number of threads [default: TENLIFT_NUM_THREADS, or one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
+    #[command(flatten)]
+    pub code: Code,
+}
+
+/// A model, and the object file to make of it.
+#[derive(Args)]
+pub struct Compile {
+    #[command(flatten)]
+    pub source: Source,
+    /// Write DIR/NAME.h and DIR/NAME.o
+    #[arg(short, long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub output: PathBuf,
+    /// The name of the files, and the start of every name in them
+    #[arg(long, default_value = "model")]
+    pub name: String,
+    /// Compile for a typical processor of this kind, such as aarch64-unknown-linux-gnu
+    #[arg(long, value_name = "TRIPLE")]
+    pub target: Option<String>,
+    #[command(flatten)]
+    pub code: Code,
+    /// Also need a feature that is optional in the tier: avx512vnni, dotprod or i8mm
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub feature: Vec<String>,
+    /// Tune for this value of a size that stays symbolic
+    #[arg(long, value_name = "NAME=SIZE", value_parser = dimension)]
+    pub hint: Vec<(String, usize)>,
+    /// Treat subnormal floats as zero during a call
+    #[arg(long)]
+    pub flush_subnormals: bool,
+    /// Have the random ops of an ONNX model draw the same numbers in every process
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+/// What code to generate.
+#[derive(Args)]
+pub struct Code {
     /// The widest instructions to use [default: TENLIFT_ISA, or native]
     #[arg(long, value_parser = isa_names())]
     pub isa: Option<Isa>,

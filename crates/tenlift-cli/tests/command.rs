@@ -241,6 +241,22 @@ fn the_other_commands_answer() {
 }
 
 #[test]
+fn compile_writes_a_header_and_an_object() {
+    let folder = Folder::with(&[]);
+    let header = |name: &str| fs::read_to_string(folder.0.path().join("out").join(name)).unwrap();
+    folder.fails("compile m.tl --output out --name my-model", "is not a C identifier");
+    folder.fails("compile m.tl --output out --dim M=2", "no symbolic size `M`");
+    assert_eq!(folder.list(""), ["m.tl"]);
+    folder.succeeds("compile m.tl --output out --hint N=4");
+    folder.succeeds(
+        "compile m.tl -o out --name arm --target aarch64-unknown-linux-gnu --isa neon --feature i8mm --dim N=2",
+    );
+    assert_eq!(folder.list("out"), ["arm.h", "arm.o", "model.h", "model.o"]);
+    assert!(header("model.h").contains("model_INPUT_x, /* x: f32[N, 3] */"));
+    assert!(header("arm.h").contains("x: f32[2, 3]") && header("arm.h").contains("AArch64 with neon, dotprod, i8mm"));
+}
+
+#[test]
 fn a_closed_pipe_is_quiet() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

@@ -34,7 +34,7 @@ impl Image {
             .map_err(|cause| error!(Unsupported, "cannot load code on this processor: {cause}"))?;
         builder.memory_provider(Box::new(OneMapping::new(bytes.sum())?)).symbol_lookup_fn(Box::new(library::address));
         let mut module = JITModule::new(builder);
-        let ids = define(&mut module, kernels)?;
+        let ids = define(&mut module, kernels, &Default::default())?;
         module
             .finalize_definitions()
             .map_err(|cause| error!(Io, "this process may not make memory executable, which a JIT needs: {cause}"))?;

@@ -44,8 +44,13 @@ impl CompiledKernel {
     }
 }
 
-/// Defines the functions of each kernel in `module` as local symbols, and returns them. What they call is imported.
-pub fn define(module: &mut dyn Module, kernels: &[CompiledKernel]) -> Result<Vec<Vec<FuncId>>> {
+/// Defines the functions of each kernel in `module` as local symbols, and returns them. What they call is imported,
+/// unless `stand_ins` has a function of the module for its name.
+pub fn define(
+    module: &mut dyn Module,
+    kernels: &[CompiledKernel],
+    stand_ins: &FxHashMap<&str, FuncId>,
+) -> Result<Vec<Vec<FuncId>>> {
     // The code is compiled already, so the signatures that are declared here are never looked at.
     let (signature, mut imports) = (module.make_signature(), FxHashMap::default());
     let define_kernel = |kernel: &CompiledKernel| {
@@ -63,7 +68,7 @@ pub fn define(module: &mut dyn Module, kernels: &[CompiledKernel]) -> Result<Vec
                 let name = match global {
                     Global::Function(position) => ids[position as usize].into(),
                     Global::Import(name) if let Some(&word) = imports.get(name) => DataId::into(word),
-                    Global::Import(name) => (*imports.entry(name).or_insert(import(module, name)?)).into(),
+                    Global::Import(name) => (*imports.entry(name).or_insert(import(module, name, stand_ins)?)).into(),
                     Global::LaneLoop(..) => unreachable!("it is one of the kernel's functions by now"),
                 };
                 relocations.push(ModuleReloc { offset, kind, name, addend });
@@ -76,8 +81,11 @@ pub fn define(module: &mut dyn Module, kernels: &[CompiledKernel]) -> Result<Vec
 }
 
 /// A word that holds the address of the function `name`, which may lie further away than any distance reaches.
-fn import(module: &mut dyn Module, name: &str) -> Result<DataId> {
-    let function = module.declare_function(name, Linkage::Import, &module.make_signature()).map_err(failure)?;
+fn import(module: &mut dyn Module, name: &str, stand_ins: &FxHashMap<&str, FuncId>) -> Result<DataId> {
+    let function = match stand_ins.get(name) {
+        Some(&function) => function,
+        None => module.declare_function(name, Linkage::Import, &module.make_signature()).map_err(failure)?,
+    };
     let (id, mut word) = (module.declare_anonymous_data(false, false).map_err(failure)?, DataDescription::new());
     word.define(Box::new([0; 8]));
     word.set_align(8);

@@ -36,6 +36,7 @@ fn set(options: Options, name: &str, value: &Bound<'_, PyAny>, held: &mut HostFu
         },
         "isa" => options.isa(value.extract::<String>()?.parse().or_raise()?),
         "target" => options.target(&value.extract::<String>()?),
+        "features" => value.extract::<Vec<String>>()?.iter().map(String::as_str).fold(options, Options::feature),
         "winograd" => options.winograd(value.extract()?),
         "flush_subnormals" => options.flush_subnormals(value.extract()?),
         "seed" => options.seed(value.extract()?),

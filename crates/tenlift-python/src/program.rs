@@ -66,6 +66,11 @@ impl Model {
         Ok(())
     }
 
+    fn compile_to(&self, directory: PathBuf, name: &str, keywords: Bound<'_, PyDict>) -> PyResult<()> {
+        let (options, _) = options(&keywords)?;
+        gil::release(keywords.py(), || self.0.compile_to(directory, name, &options)).or_raise()
+    }
+
     /// With `now`, compiles for row-major inputs. Otherwise the first call compiles for the inputs that it is given.
     fn compile(&self, keywords: Bound<'_, PyDict>, now: bool) -> PyResult<Program> {
         Program::new(
@@ -350,6 +355,12 @@ impl Program {
     /// Frees the scratch memory that calls keep. The next call allocates it again.
     fn release(&self, py: Python<'_>) {
         gil::release(py, || self.program.release());
+    }
+
+    /// The model and the options that the program was made from.
+    #[getter]
+    fn _source<'py>(&self, py: Python<'py>) -> PyResult<(Model, Bound<'py, PyDict>)> {
+        Ok((Model(self.model()?.clone()), self.keywords.bind(py).copy()?))
     }
 
     /// The bytes of the constants and of the idle scratch.

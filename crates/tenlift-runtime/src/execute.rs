@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use tenlift_core::abi::OK;
 use tenlift_core::{DType, Result, View};
 
-use crate::executable::{Executable, Instruction};
+use crate::executable::Executable;
 use crate::frame::Frame;
 use crate::services::Call;
+use crate::tape::Instruction;
 
 /// With less scratch than this, launches take about as long as asking the host whether to stop...
 const SHORT_LAUNCHES_BELOW: usize = 16 << 10;
@@ -45,7 +46,7 @@ impl Frame {
         while let Some(&instruction) = tape.instructions.get(next) {
             next += 1;
             match instruction {
-                Instruction::Launch { entry, at, launch } => {
+                Instruction::Launch { kernel, at, launch } => {
                     if until_question == 0 {
                         call.check_interrupt()?;
                         until_question = per_question;
@@ -53,14 +54,15 @@ impl Frame {
                     until_question -= 1;
                     let started = profile.is_some().then(Instant::now);
                     // SAFETY: the inputs fit the signature, and every other buffer was sized from them.
-                    let status = unsafe { call.launch(entry, self.arguments.as_ptr().add(at)) };
+                    let status =
+                        unsafe { call.launch(compiled.kernels[kernel].entry, self.arguments.as_ptr().add(at)) };
                     if status != OK {
-                        return Err(compiled.failure(&tape.launches[launch], status, &call));
+                        return Err(call.failure(&compiled.module, &tape.launches[launch], status));
                     }
                     if let (Some(started), Some(profile)) = (started, &mut *profile) {
                         let time = started.elapsed();
                         profile.resize(compiled.kernels.len(), KernelCost::default());
-                        let cost = &mut profile[tape.launches[launch].kernel];
+                        let cost = &mut profile[kernel];
                         (cost.launches, cost.time) = (cost.launches + 1, cost.time + time);
                     }
                 }

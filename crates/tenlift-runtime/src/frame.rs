@@ -10,10 +10,11 @@ use tenlift_core::limits::MAX_TENSOR_BYTES;
 use tenlift_core::{Result, View, ensure};
 use tenlift_loops::Binding;
 
-use crate::executable::{Argument, Bind, Executable};
+use crate::executable::Executable;
 use crate::memory::{Recycler, Region, Scratch};
 use crate::services::ScratchAddresses;
 use crate::signature::{Sizes, negative_size};
+use crate::tape::{Argument, Bind};
 
 /// Threads' scratch is kept this far apart, so that prefetching one's does not take lines from the next.
 const THREAD_GAP: u64 = 256;
@@ -187,7 +188,7 @@ impl Frame {
         kernel: usize,
         scratch: &mut KernelScratch,
     ) -> Result<ScratchAddresses> {
-        let (signature, kernel) = (executable.signature(), &executable.compiled.kernels[kernel]);
+        let (signature, kernel) = (executable.signature(), &executable.compiled.kernels[kernel].needs);
         let bytes = |int| signature.evaluate(int, &self.sizes);
         *scratch = scratch.with(bytes(&kernel.shared_scratch)?, bytes(&kernel.thread_scratch)?);
         Ok(scratch.at(self.reserve(executable.tape.parts.len(), scratch.bytes(executable))?))
@@ -213,10 +214,11 @@ impl Frame {
     }
 
     /// Fills the slots of `part`, whose arena starts at `base`.
-    fn fill(&mut self, Executable { tape, .. }: &Executable, part: usize, base: u64) {
+    fn fill(&mut self, Executable { tape, addresses, .. }: &Executable, part: usize, base: u64) {
         for &slot in &tape.parts[part].slots {
             self.arguments[slot] = match tape.arguments[slot] {
-                Argument::Fixed(value) => value,
+                Argument::Input(_) | Argument::Output(_) => continue,
+                Argument::Constant(position) => addresses[position],
                 Argument::Int(position) => self.ints[position] as u64,
                 Argument::Block(block) => match self.guarded.get(block) {
                     Some(region) => region.start() as u64,

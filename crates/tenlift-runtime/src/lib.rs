@@ -11,6 +11,7 @@ mod pool;
 mod services;
 mod signature;
 mod store;
+pub mod tape;
 mod threads;
 
 pub use context::{Bound, Context};
@@ -20,4 +21,5 @@ pub use layout::Layout;
 pub use memory::Recycler;
 pub use services::{Environment, HostFunction};
 pub use signature::{Fit, Signature, Sizes};
+pub use store::Constants;
 pub use threads::{Executor, MAX_THREADS, Threads, shielded};

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use tenlift_core::abi::{Entry, FAILED, HostBuffer, OK, Services, Status, Task};
 use tenlift_core::float_mode::FloatMode;
 use tenlift_core::{DType, Error, ErrorKind, Result, Tensor, View, ViewMut, ensure, error};
+use tenlift_schedule::{Launch, Module};
 
 use crate::threads::{Threads, catch_panic};
 
@@ -71,9 +72,16 @@ impl<'a> Call<'a> {
         unsafe { entry(std::ptr::from_ref(self).cast(), arguments) }
     }
 
-    /// Why the last kernel returned [`FAILED`].
-    pub(crate) fn failure(&self) -> Error {
-        self.failure.take().unwrap_or_else(|| error!(Internal, "a kernel failed with no reason"))
+    /// The error for a launch of `module` that returned `status`.
+    #[cold]
+    pub(crate) fn failure(&self, module: &Module, launch: &Launch, status: Status) -> Error {
+        if status == FAILED {
+            return self.failure.take().unwrap_or_else(|| error!(Internal, "a kernel failed with no reason"));
+        }
+        match launch.faults.get(status as usize - 1).map(|&fault| &module.faults[fault]) {
+            Some(fault) => fault.error(&module.origins[fault.origin]),
+            None => error!(Internal, "a kernel returned the unknown status {status}"),
+        }
     }
 
     /// Runs the host's code, in the host's own floating-point mode.

@@ -58,14 +58,14 @@ pub struct Signature {
     /// Each symbol's place in `sources`. Those that the program computes come after its end.
     symbols: FxHashMap<Symbol, usize>,
     /// The inputs whose values are sizes.
-    value_inputs: Vec<(usize, Symbol)>,
-    checks: tenlift_graph::Sizes,
+    pub value_inputs: Vec<(usize, Symbol)>,
+    pub checks: tenlift_graph::Sizes,
     /// The symbolic shapes that loops run over, each once.
-    shapes: Vec<Vec<Int>>,
+    pub shapes: Vec<Vec<Int>>,
     /// Those of them that are not known until the program has computed a size.
-    pub(crate) computed_shapes: Vec<Vec<Int>>,
+    pub computed_shapes: Vec<Vec<Int>>,
     /// Whether a user's loops are among them, for which no shape rule has shown that sizes are not negative.
-    has_user_loops: bool,
+    pub has_user_loops: bool,
 }
 
 impl Signature {
@@ -182,7 +182,13 @@ impl Signature {
         self.inputs.iter().map(|input| input.strides.clone()).collect()
     }
 
-    pub(crate) fn output_names(&self) -> &[String] {
+    /// The name of the input at `position`.
+    pub fn input_name(&self, position: usize) -> &str {
+        &self.inputs[position].name
+    }
+
+    /// The names of the outputs, in order.
+    pub fn output_names(&self) -> &[String] {
         &self.output_names
     }
 

@@ -12,9 +12,9 @@ use tenlift_core::abi::{ALIGNMENT, OK};
 use tenlift_core::fork::Lock;
 use tenlift_core::{Int, IntParts, Result, Tensor, error, files};
 use tenlift_loops::{BufferId, Step};
-use tenlift_schedule::{Home, Launch, buffer_bytes};
+use tenlift_schedule::{Home, Launch, Module, Plan, buffer_bytes};
 
-use crate::executable::Compiled;
+use crate::executable::KernelCode;
 use crate::memory::Region;
 use crate::services::{Call, Environment};
 
@@ -28,13 +28,13 @@ type Recipe = (u64, u64);
 static STORE: Lock<Option<Store>> = Lock::new(None);
 
 #[derive(Default)]
-pub(crate) struct Store {
+struct Store {
     hasher: RandomState,
     entries: HashMap<Recipe, Weak<Stored>>,
 }
 
 /// One buffer in the store.
-pub(crate) struct Stored {
+struct Stored {
     region: Arc<Region>,
     offset: usize,
     len: usize,
@@ -49,12 +49,19 @@ impl Drop for Stored {
 }
 
 impl Stored {
-    pub(crate) fn address(&self) -> *mut u8 {
+    fn address(&self) -> *mut u8 {
         self.region.start().wrapping_add(self.offset)
     }
 }
 
-pub(crate) type StoredBuffers = FxHashMap<BufferId, Arc<Stored>>;
+type StoredBuffers = FxHashMap<BufferId, Arc<Stored>>;
+
+/// The code of a module's kernel, given its position.
+type Kernels<'a> = &'a dyn Fn(usize) -> &'a KernelCode;
+
+/// The buffers of a module that calls read and that never change. It must not outlive the module's constants, or
+/// another constant could take an address that a recipe names.
+pub struct Constants(StoredBuffers);
 
 fn fixed(bytes: &Int) -> Result<usize> {
     let value = bytes.as_constant().ok_or_else(|| error!(Internal, "`init` depends on the size {bytes}"))?;
@@ -66,18 +73,17 @@ impl Store {
         (self.hasher.hash_one((0, &parts)), self.hasher.hash_one((1, &parts)))
     }
 
-    fn recipes(&self, compiled: &Compiled, environment: &Environment) -> FxHashMap<BufferId, Recipe> {
+    fn recipes(&self, module: &Module, kernels: Kernels<'_>, environment: &Environment) -> FxHashMap<BufferId, Recipe> {
         let mut recipes = FxHashMap::default();
-        for (buffer, tensor) in &compiled.module.constants {
+        for (buffer, tensor) in &module.constants {
             let bytes = tensor.bytes();
             let large = bytes.len() > HASHED_BYTES;
             recipes
                 .insert(*buffer, if large { self.recipe((bytes.as_ptr(), bytes.len())) } else { self.recipe(bytes) });
         }
         let mut codes = FxHashMap::default();
-        for launch in &compiled.module.init {
-            let code =
-                *codes.entry(launch.kernel).or_insert_with(|| self.recipe(&compiled.kernels[launch.kernel].identity));
+        for launch in &module.init {
+            let code = *codes.entry(launch.kernel).or_insert_with(|| self.recipe(&kernels(launch.kernel).identity));
             let reads: Vec<_> = launch.reads().iter().map(|read| recipes.get(read).copied()).collect();
             for (position, &write) in launch.writes().iter().enumerate() {
                 recipes.insert(write, self.recipe((code, &reads, position, environment.guard_pages)));
@@ -85,24 +91,38 @@ impl Store {
         }
         recipes
     }
+}
 
-    /// The stored buffers that the module's body reads. Whoever holds them must hold the module's constants too,
-    /// or another constant could take an address that a recipe names.
-    pub(crate) fn fill(compiled: &Compiled, environment: &Environment) -> Result<StoredBuffers> {
-        let Compiled { module, plan, kernels, .. } = compiled;
+impl Constants {
+    /// The contents of a constant of the module, or of a buffer that its `init` makes for its body.
+    pub fn bytes<'a>(&'a self, module: &'a Module, plan: &Plan, buffer: BufferId) -> &'a [u8] {
+        if let Home::Constant(position) = plan.homes[buffer] {
+            return module.constants[position].1.bytes();
+        }
+        let stored = &self.0[&buffer];
+        // SAFETY: these bytes lie in the region, and `init` has finished with them.
+        unsafe { std::slice::from_raw_parts(stored.address(), stored.len) }
+    }
+
+    /// Runs the module's `init` launches, unless the store has their results.
+    ///
+    /// # Safety
+    ///
+    /// `kernels` must give the code of those launches for this processor, and the plan must be the module's own.
+    pub unsafe fn new(module: &Module, plan: &Plan, kernels: Kernels<'_>, environment: &Environment) -> Result<Self> {
         let mut used: FxHashSet<BufferId> = FxHashSet::default();
         used.extend(Step::work(&module.body).flat_map(|launch| launch.reads()));
         used.extend(Step::walk(&module.body).filter_map(Step::operand));
         let mut lock = STORE.lock();
         let store = lock.get_or_insert_default();
         store.entries.retain(|_, stored| stored.strong_count() > 0);
-        let recipes = store.recipes(compiled, environment);
+        let recipes = store.recipes(module, kernels, environment);
         let found =
             used.iter().filter_map(|&buffer| Some((buffer, store.entries.get(recipes.get(&buffer)?)?.upgrade()?)));
         let mut buffers: StoredBuffers = found.collect();
         drop(lock);
 
-        let launches = needed_launches(compiled, &used, &buffers);
+        let launches = needed_launches(module, plan, &used, &buffers);
         let readers =
             launches.iter().enumerate().flat_map(|(at, launch)| launch.reads().iter().map(move |&read| (read, at)));
         let last_reader: FxHashMap<BufferId, usize> = readers.collect();
@@ -117,22 +137,20 @@ impl Store {
         let kept = Arc::new(Region::new(total)?);
         let (mut shared, mut each) = (0, 0);
         for launch in &launches {
-            shared = shared.max(fixed(&kernels[launch.kernel].shared_scratch)?);
-            each = each.max(fixed(&kernels[launch.kernel].thread_scratch)?);
+            shared = shared.max(fixed(&kernels(launch.kernel).needs.shared_scratch)?);
+            each = each.max(fixed(&kernels(launch.kernel).needs.thread_scratch)?);
         }
         let scratch = Region::new(shared + each * environment.threads.count())?;
         let threads = (scratch.start().wrapping_add(shared), each);
-        let call = Call::new(environment, &compiled.functions, scratch.start(), threads);
+        let call = Call::new(environment, &[], scratch.start(), threads);
 
         for (position, launch) in launches.iter().enumerate() {
             for &write in launch.writes() {
+                let len = buffer_bytes(&module.buffers[write]).offset() as usize;
                 let stored = match offsets.get(&write) {
-                    _ if environment.guard_pages => {
-                        let exact = buffer_bytes(&module.buffers[write]).offset();
-                        Stored { region: Region::guarded(exact as usize)?.into(), offset: 0, len: 0 }
-                    }
-                    Some(&offset) => Stored { region: Arc::clone(&kept), offset, len: bytes(write)? },
-                    None => Stored { region: Region::new(bytes(write)?)?.into(), offset: 0, len: 0 },
+                    _ if environment.guard_pages => Stored { region: Region::guarded(len)?.into(), offset: 0, len },
+                    Some(&offset) => Stored { region: Arc::clone(&kept), offset, len },
+                    None => Stored { region: Region::new(bytes(write)?)?.into(), offset: 0, len },
                 };
                 buffers.insert(write, Arc::new(stored));
             }
@@ -143,9 +161,9 @@ impl Store {
             };
             let arguments = launch.buffers.iter().map(address).collect::<Result<Vec<u64>>>()?;
             // SAFETY: each buffer has its full size, those that are written are new, and `init` uses no symbols.
-            let status = unsafe { call.launch(kernels[launch.kernel].entry, arguments.as_ptr()) };
+            let status = unsafe { call.launch(kernels(launch.kernel).entry, arguments.as_ptr()) };
             if status != OK {
-                return Err(compiled.failure(launch, status, &call));
+                return Err(call.failure(module, launch, status));
             }
             for buffer in launch.buffers.iter().filter(|it| last_reader.get(it).is_none_or(|&last| last == position)) {
                 match plan.homes[*buffer] {
@@ -158,13 +176,17 @@ impl Store {
         }
         let made = buffers.iter().map(|(buffer, stored)| (recipes[buffer], Arc::downgrade(stored)));
         STORE.lock().get_or_insert_default().entries.extend(made);
-        Ok(buffers)
+        Ok(Constants(buffers))
     }
 }
 
 /// The `init` launches that it takes to make what is `used` and not yet `found`, in the order in which to run them.
-fn needed_launches<'a>(compiled: &'a Compiled, used: &FxHashSet<BufferId>, found: &StoredBuffers) -> Vec<&'a Launch> {
-    let Compiled { module, plan, .. } = compiled;
+fn needed_launches<'a>(
+    module: &'a Module,
+    plan: &Plan,
+    used: &FxHashSet<BufferId>,
+    found: &StoredBuffers,
+) -> Vec<&'a Launch> {
     let (mut wanted, mut launches) = (used.clone(), Vec::new());
     for launch in module.init.iter().rev() {
         if launch.writes().iter().any(|write| wanted.contains(write) && !found.contains_key(write)) {

@@ -36,6 +36,7 @@ mod files;
 mod in_place;
 pub mod loops;
 mod model;
+mod object;
 mod onnx_source;
 mod options;
 mod pipeline;
@@ -142,6 +143,10 @@ struct EmbeddingGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/adding-an-op.md")]
 struct AddingAnOpGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/ahead-of-time.md")]
+struct AheadOfTimeGuide;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/onnx.md")]

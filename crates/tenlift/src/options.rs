@@ -61,6 +61,7 @@ pub struct Options {
     executor: Option<Arc<dyn Executor>>,
     isa: Option<Isa>,
     triple: Option<String>,
+    features: Box<[String]>,
     hints: BTreeMap<Symbol, i64>,
     schedules: BTreeMap<String, String>,
     functions: BTreeMap<String, HostFunction>,
@@ -96,9 +97,16 @@ impl Options {
         Options { isa: Some(isa), ..self }
     }
 
-    /// Compiles for a typical processor of this target triple. Such a program can be dumped, but not called.
+    /// Compiles for a typical processor of this target triple. Such a program can be dumped, or
+    /// [compiled to an object file](crate::Model::compile_to), but not called.
     pub fn target(self, triple: &str) -> Options {
         Options { triple: Some(triple.into()), ..self }
+    }
+
+    /// Lets an [object file](crate::Model::compile_to) need a feature that is optional in its tier: `avx512vnni`,
+    /// `dotprod` or `i8mm`. Code that runs in this process uses those that the processor has.
+    pub fn feature(self, name: &str) -> Options {
+        Options { features: self.features.into_iter().chain([name.into()]).collect(), ..self }
     }
 
     /// A likely value of a symbolic size, to tune for. The program still takes any.
@@ -186,6 +194,7 @@ pub(crate) struct Settings {
     /// The kernel that takes the place of fusion and the automatic schedule.
     pub hand_scheduled: Option<Arc<HandScheduled>>,
     pub dump: Option<PathBuf>,
+    pub seed: Option<u64>,
 }
 
 fn variable(name: &str) -> Option<std::ffi::OsString> {
@@ -227,7 +236,28 @@ impl Settings {
             hand_scheduled: options.hand_scheduled,
             cache_capacity: options.cache_capacity.unwrap_or(DEFAULT_CACHE_CAPACITY),
             dump: options.dump.or_else(|| variable("TENLIFT_DUMP").map(PathBuf::from)),
+            seed: options.seed,
         })
+    }
+
+    /// The settings for an object file. It may run on any processor of its tier, so it uses no other feature unasked.
+    pub fn for_object(options: &Options) -> Result<Settings> {
+        let settings = Settings::new(options)?;
+        let is_linux = |triple: &str| {
+            !triple.contains('-') || ["-linux", "-linux-gnu", "-linux-musl"].iter().any(|end| triple.ends_with(end))
+        };
+        let system = options.triple.as_deref().unwrap_or(std::env::consts::OS);
+        let is_known = options.triple.as_deref().map_or(cfg!(target_os = "linux"), is_linux);
+        ensure!(is_known, Unsupported, "object files are made for Linux with glibc or musl, and not for `{system}`");
+
+        let Target { architecture, tier, caches, .. } = settings.target;
+        let wanted = &options.features;
+        let mut choices = Target::ALL.iter().filter(|it| (it.architecture, it.tier) == (architecture, tier));
+        let Some(least) = choices.find(|it| wanted.iter().all(|name| it.features.contains(&name.as_str()))) else {
+            let most = Target::generic(architecture, tier).features;
+            bail!(Unsupported, "the `{tier}` tier can use the features {most:?}, which do not cover {wanted:?}");
+        };
+        Ok(Settings { target: Target { caches, ..*least }, ..settings })
     }
 
     /// Refuses a target whose code can only be dumped.

@@ -11,6 +11,7 @@ use tenlift_codegen::Image;
 use tenlift_core::{Result, Symbol, Tensor, View, error};
 use tenlift_graph::Graph;
 use tenlift_onnx::{Given, breaks_assumption};
+use tenlift_runtime::tape::KernelNeeds;
 use tenlift_runtime::{Compiled, Executable, Fit, KernelCode, Layout, Signature, Sizes};
 
 use crate::Model;
@@ -69,7 +70,11 @@ impl Specialization {
             let kernels = kernels.into_iter().zip(&module.kernels).enumerate().map(|(position, (kernel, info))| {
                 let (entry, identity) = (library.entry(position), kernel.identity());
                 let (shared_scratch, thread_scratch) = (kernel.shared_scratch, kernel.thread_scratch);
-                KernelCode { entry, identity, sizes: info.kernel.sizes(), shared_scratch, thread_scratch }
+                KernelCode {
+                    entry,
+                    identity,
+                    needs: KernelNeeds { sizes: info.kernel.sizes(), shared_scratch, thread_scratch },
+                }
             });
             let kernels = kernels.collect();
             let compiled = Compiled { signature, module, plan, kernels, library: Box::new(library), functions };

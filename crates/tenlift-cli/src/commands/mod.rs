@@ -11,7 +11,7 @@ use clap::CommandFactory;
 use tenlift::transform;
 use tenlift::{Error, ErrorKind, Model, Options, Program, Result, Stage, Tensor, View};
 
-use crate::arguments::{Arguments, Command, Format, Job, Source};
+use crate::arguments::{Arguments, Code, Command, Compile, Format, Job, Source};
 use crate::terminal::{print, progress};
 use crate::{bad_input, inputs};
 
@@ -24,6 +24,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Dump { job, stage, format, target } => dump(&job, &stage, format, target.as_deref()),
         Command::Bench { job, profile, json, time } => bench::bench(&job, profile, json, time),
         Command::Check { job } => check(&job),
+        Command::Compile(request) => compile(&request),
         Command::Export { source, output } => load(&source, false)?.save(output),
         Command::Ops { name } => ops::ops(name.as_deref()),
         Command::Completions { shell } => {
@@ -61,19 +62,21 @@ fn machine(job: &Job, mut options: Options) -> Options {
     if let Some(threads) = job.threads {
         options = options.threads(threads);
     }
-    if let Some(isa) = job.isa {
+    if let Some(isa) = job.code.isa {
         options = options.isa(isa);
     }
     options
 }
 
+/// `options`, with the convolutions and the schedules that `code` asks for.
+fn scheduled(code: &Code, options: Options) -> Options {
+    let options = if code.no_winograd { options.winograd(false) } else { options };
+    code.schedule.iter().fold(options, |options, (kernel, steps)| options.schedule(kernel, steps))
+}
+
 /// The job's program. Nothing is compiled yet.
 fn program(job: &Job, options: Options) -> Result<Program> {
-    let mut options = machine(job, options);
-    if job.no_winograd {
-        options = options.winograd(false);
-    }
-    let options = job.schedule.iter().fold(options, |options, (kernel, steps)| options.schedule(kernel, steps));
+    let options = scheduled(&job.code, machine(job, options));
     let model = load(&job.source, job.symbolic)?;
     let optional = model
         .onnx_header()
@@ -105,6 +108,17 @@ fn dump(job: &Job, stages: &[String], format: Format, target: Option<&str>) -> R
     let has_inputs = job.random_inputs || !job.input.is_empty() || !job.inputs.is_empty();
     let inputs = has_inputs.then(|| inputs::gather(job, &program, job.random_inputs)).transpose()?;
     print(program.dump(&stages, format, inputs.as_deref().map(views).as_deref())?)
+}
+
+fn compile(request: &Compile) -> Result<()> {
+    let model = load(&request.source, false)?;
+    let mut options = scheduled(&request.code, Options::new().flush_subnormals(request.flush_subnormals));
+    options = request.code.isa.into_iter().fold(options, Options::isa);
+    options = request.target.as_deref().into_iter().fold(options, Options::target);
+    options = request.feature.iter().map(String::as_str).fold(options, Options::feature);
+    options = request.hint.iter().fold(options, |options, (size, value)| options.hint(size, *value));
+    options = request.seed.into_iter().fold(options, Options::seed);
+    model.compile_to(&request.output, &request.name, &options)
 }
 
 fn check(job: &Job) -> Result<()> {

@@ -92,53 +92,6 @@ fn a_kernel_is_known_by_its_code_and_what_it_calls() {
     }
 }
 
-/// The linker is told to refuse code that would have to be patched as the program starts.
-#[cfg(target_os = "linux")]
-#[test]
-fn the_same_code_links_into_a_c_program_with_only_libm() {
-    use std::process::Command;
-
-    use cranelift_codegen::settings;
-    use cranelift_module::{DataDescription, Linkage, Module};
-    use cranelift_object::{ObjectBuilder, ObjectModule};
-
-    const MAIN: &str = r#"
-        #include <stdio.h>
-        extern int (*const kernels[2])(float *);
-        int main(void) {
-            float x[64] = {5, 4}, y[64] = {0.5f, 1e10f};
-            int status = kernels[0](x) | kernels[1](y);
-            printf("%.4f %.4f %.4f %.4f", x[0], x[1], y[0], y[1]);
-            return status;
-        }"#;
-    for (name, target) in runnable_targets() {
-        let isa = cranelift_native::builder().unwrap().finish(settings::Flags::new(settings::builder())).unwrap();
-        let mut module =
-            ObjectModule::new(ObjectBuilder::new(isa, "f", cranelift_module::default_libcall_names()).unwrap());
-        let kernels = [UnaryOp::Lgamma, UnaryOp::Sin].map(|op| math_kernel(&target, "f", op));
-        let mut table = DataDescription::new();
-        table.define(Box::new([0; 16]));
-        table.set_align(8);
-        for (offset, ids) in [0, 8].into_iter().zip(tenlift_codegen::define(&mut module, &kernels).unwrap()) {
-            let function = module.declare_func_in_data(ids[0], &mut table);
-            table.write_function_addr(offset, function);
-        }
-        let id = module.declare_data("kernels", Linkage::Export, false, false).unwrap();
-        module.define_data(id, &table).unwrap();
-
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("f.o"), module.finish().emit().unwrap()).unwrap();
-        std::fs::write(folder.path().join("main.c"), MAIN).unwrap();
-        let arguments = ["-fPIE", "-pie", "-Wl,-z,text", "main.c", "f.o", "-lm", "-o", "program"];
-        let linked = Command::new("cc").current_dir(&folder).args(arguments).output().unwrap();
-        assert!(linked.status.success(), "{name}: {}", String::from_utf8_lossy(&linked.stderr));
-        let ran = Command::new(folder.path().join("program")).output().unwrap();
-        assert!(ran.status.success(), "{name}: {}", ran.status);
-        let expected = format!("{:.4} {:.4} {:.4} {:.4}", 24f64.ln(), 6f64.ln(), 0.5f64.sin(), 1e10f64.sin());
-        assert_eq!(String::from_utf8_lossy(&ran.stdout), expected, "{name}");
-    }
-}
-
 /// A kernel of one function that is never run.
 fn filler(name: &str, bytes: usize) -> CompiledKernel {
     let code = MachineCode { name: name.into(), tier: Tier::Portable, bytes: vec![0; bytes], relocations: Vec::new() };
