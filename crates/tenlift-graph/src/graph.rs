@@ -131,7 +131,32 @@ pub enum Mode {
     Reverse,
 }
 
-/// What a node does. Decomposition leaves only the first five.
+/// A counted loop. Its operands are the count, an `i64` with no axes, and then the inputs of the body: the first carried
+/// values, the tensors that each round takes a slice of, and the captures. The body gives the next carried values and
+/// slices of its own, and the results are the last of those values and the stacks of those slices.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub body: Arc<Graph>,
+    pub carried: usize,
+    pub scanned: usize,
+    /// Whether the first round takes and gives the last slices.
+    pub reverse: bool,
+}
+
+impl Scan {
+    /// Items for the inputs of the body, parted into those that are carried, scanned and captured.
+    pub fn split<'a, T>(&self, inputs: &'a [T]) -> (&'a [T], &'a [T], &'a [T]) {
+        let (carried, rest) = inputs.split_at(self.carried);
+        (carried, &rest[..self.scanned], &rest[self.scanned..])
+    }
+
+    /// Whether it takes or gives slices. The count is then a size. Otherwise it is any value, even a negative one.
+    pub fn has_stacks(&self) -> bool {
+        self.scanned > 0 || self.body.outputs.len() > self.carried
+    }
+}
+
+/// What a node does. Decomposition leaves only the first five, and a scan or a map that is one small loop.
 #[derive(Clone, Debug)]
 pub enum Kind {
     /// An op of the registry. The node has one argument for each of its parameters.
@@ -147,9 +172,11 @@ pub enum Kind {
     Bind { symbols: Vec<Symbol> },
     /// Calls the function that the host registered under this name.
     Host { function: Arc<str> },
+    /// A counted loop.
+    Scan(Scan),
     /// `body`, mapped over the leading axis of the operands that are `batched`, and of every result. This is how
     /// `vmap` leaves a node that has a derivative of its own: the rule is mapped only when it is asked for, since
-    /// it may well use the same op again.
+    /// it may well use the same op again. So it leaves a small `while` whose members stop at different times.
     Map { body: Arc<Graph>, batched: Vec<bool> },
     /// `body`, with a derivative of the user's. `rule` takes the operands, the results, and then a tangent for each
     /// of the `explicit` leading operands or a cotangent for each result. The other operands were captured.
@@ -177,7 +204,9 @@ impl Kind {
             Kind::If { then: first, otherwise: second, .. }
             | Kind::While { condition: first, body: second, .. }
             | Kind::Custom { body: first, rule: second, .. } => [first, second].into(),
-            Kind::Map { body, .. } | Kind::Adjoint { body } => [body].into_iter().collect(),
+            Kind::Scan(Scan { body, .. }) | Kind::Map { body, .. } | Kind::Adjoint { body } => {
+                [body].into_iter().collect()
+            }
         }
     }
 
@@ -188,7 +217,9 @@ impl Kind {
             Kind::If { then: first, otherwise: second, .. }
             | Kind::While { condition: first, body: second, .. }
             | Kind::Custom { body: first, rule: second, .. } => [first, second].into(),
-            Kind::Map { body, .. } | Kind::Adjoint { body } => [body].into_iter().collect(),
+            Kind::Scan(Scan { body, .. }) | Kind::Map { body, .. } | Kind::Adjoint { body } => {
+                [body].into_iter().collect()
+            }
         }
     }
 }
@@ -336,6 +367,8 @@ impl Graph {
             Kind::While { .. } => "while",
             Kind::Bind { .. } => "size",
             Kind::Host { .. } => "host",
+            Kind::Scan(Scan { reverse: false, .. }) => "scan",
+            Kind::Scan(Scan { reverse: true, .. }) => "reverse_scan",
             Kind::Map { .. } => "map",
             Kind::Custom { mode: Mode::Forward, .. } => "custom_jvp",
             Kind::Custom { mode: Mode::Reverse, .. } => "custom_vjp",

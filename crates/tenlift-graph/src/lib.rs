@@ -22,7 +22,7 @@ mod verify;
 /// The methods that the compiler's own crates use on the types that `tenlift` exports. They are in traits, which it
 /// does not export, so users cannot come to depend on them.
 pub mod internal {
-    pub use crate::builder::{Apply, Assume, BuilderState, ComputedSizes, Subgraphs};
+    pub use crate::builder::{Apply, Assume, BuilderState, ComputedSizes, Scans, Subgraphs};
     pub use crate::{argument::ArgParts, call::CallParts, op::LoweringParts, registry::OpIds, replay::Inline};
     pub use crate::{graph::GraphParts, names::Naming, prune::Prune, verify::Verify};
 }
@@ -31,7 +31,7 @@ pub use argument::Arg;
 pub use builder::{Builder, Closure, varying_sizes};
 pub use call::Call;
 pub use graph::{
-    Definition, Graph, Input, Kind, Mode, Node, NodeId, Origin, Output, Shape, Type, Value, ValueData, Values,
+    Definition, Graph, Input, Kind, Mode, Node, NodeId, Origin, Output, Scan, Shape, Type, Value, ValueData, Values,
 };
 pub use op::{
     Batching, BatchingRule, Decomposition, Derivative, JvpRule, Lowering, LoweringRule, OpDef, Param, ParamKind,

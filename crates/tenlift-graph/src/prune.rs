@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use cranelift_entity::packed_option::PackedOption;
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::{Int, IntParts, Symbol};
 
 use crate::internal::*;
-use crate::{Definition, Graph, Kind, Node, NodeId, Value};
+use crate::{Definition, Graph, Input, Kind, Node, NodeId, Output, Scan, Value, ValueData};
 
 impl Graph {
     /// Returns, for each input, whether it is used.
@@ -86,16 +86,45 @@ impl Graph {
     pub fn prune(&mut self) {
         self.prune_and_find_live();
     }
+
+    /// The part of this graph that computes `outputs` from `inputs`. Both may be any of its values, but no input that
+    /// is needed may be left out.
+    pub fn between(&self, inputs: &[Value], outputs: &[Value]) -> Graph {
+        let mut graph = self.clone();
+        let data = |value: Value| ValueData { definition: Definition::Input, ..self.values[value].clone() };
+        let new: FxHashMap<Value, Value> =
+            inputs.iter().map(|&value| (value, graph.values.push(data(value)))).collect();
+        let mut renamed = |value: &Value| *new.get(value).unwrap_or(value);
+        graph.inputs = inputs.iter().map(|it| Input { name: String::new(), value: renamed(it), binds: None }).collect();
+        graph.outputs = outputs.iter().map(|it| Output { name: String::new(), value: renamed(it) }).collect();
+        for arg in graph.nodes.iter_mut().flat_map(|node| &mut node.args) {
+            *arg = arg.map(&mut renamed, &mut Int::clone);
+        }
+        graph.prune();
+        graph
+    }
+
+    /// Removes the host calls that are there only for what they do, at any depth.
+    pub fn drop_effects(&mut self) {
+        self.nodes.retain(|node| !is_effect(node));
+        for node in self.nodes.iter_mut().filter(|node| has_effect(node)) {
+            node.kind.subgraphs_mut().into_iter().for_each(|inner| Arc::make_mut(inner).drop_effects());
+        }
+        self.prune();
+    }
 }
 
 /// A host call with no results can only be there for what it does.
+fn is_effect(node: &Node) -> bool {
+    matches!(node.kind, Kind::Host { .. }) && node.results.is_empty()
+}
+
 fn has_effect(node: &Node) -> bool {
-    let is_effect = |node: &Node| matches!(node.kind, Kind::Host { .. }) && node.results.is_empty();
     let inner = node.kind.subgraphs();
     is_effect(node) || inner.iter().flat_map(|graph| graph.walk()).any(|graph| graph.nodes.iter().any(is_effect))
 }
 
-/// Prunes the subgraphs of `node`, and drops the results of an `if` and the captures that are not needed.
+/// Prunes the subgraphs of `node`, and drops the results of an `if` or a scan and the operands that are not needed.
 fn prune_inside(node: &mut Node, live: &EntitySet<Value>) {
     // The operands before the subgraphs' first input, and the inputs that must stay.
     let (skipped, fixed) = match &mut node.kind {
@@ -105,6 +134,13 @@ fn prune_inside(node: &mut Node, live: &EntitySet<Value>) {
             retain(&mut Arc::make_mut(then).outputs, &needed);
             retain(&mut Arc::make_mut(otherwise).outputs, &needed);
             (1, 0)
+        }
+        Kind::Scan(scan) => {
+            let mut needed: Vec<bool> = node.results.iter().map(|&result| live.contains(result)).collect();
+            let used = prune_scan(scan, &mut needed);
+            let mut needed = needed.into_iter();
+            node.results.retain(|_| needed.next() == Some(true));
+            return retain(&mut node.args, &[&[true], &used[..]].concat());
         }
         Kind::While { .. } => (0, node.results.len()),
         Kind::Op(_)
@@ -122,6 +158,25 @@ fn prune_inside(node: &mut Node, live: &EntitySet<Value>) {
     retain(&mut node.args, &needed);
     for graph in node.kind.subgraphs_mut() {
         retain(&mut Arc::make_mut(graph).inputs, &needed[skipped..]);
+    }
+}
+
+/// Leaves the outputs that are `needed`, to which it adds the carried values that those depend on. Returns, for each
+/// input, whether it stays.
+fn prune_scan(scan: &mut Scan, needed: &mut [bool]) -> Vec<bool> {
+    loop {
+        let mut body = Graph::clone(&scan.body);
+        retain(&mut body.outputs, needed);
+        let mut used = body.prune_and_find_live();
+        used.iter_mut().zip(&needed[..scan.carried]).for_each(|(used, needed)| *used |= needed);
+        if used[..scan.carried] == needed[..scan.carried] {
+            retain(&mut body.inputs, &used);
+            let (carried, scanned, _) = scan.split(&used);
+            let [carried, scanned] = [carried, scanned].map(|flags| flags.iter().filter(|&&flag| flag).count());
+            *scan = Scan { body: Arc::new(body), carried, scanned, reverse: scan.reverse };
+            return used;
+        }
+        needed[..scan.carried].copy_from_slice(&used[..scan.carried]);
     }
 }
 

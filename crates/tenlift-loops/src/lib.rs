@@ -18,7 +18,7 @@ mod tables;
 mod verify;
 
 pub use binding::{Binding, Check, Relation};
-pub use build::{Array, Builder, Operand, Value};
+pub use build::{Array, Builder, Operand, Unrolled, Value};
 pub use expr::{BinaryOp, Expr, ExprId, FaultId, Indices, UnaryOp};
 pub use interpret::{Evaluation, Interpreter, interpret};
 pub use kernel::Kernel;

@@ -6,7 +6,6 @@
 mod export;
 mod file;
 mod import;
-mod scan;
 
 pub use export::{Attribute, NewNode, Translation, Translations, Wire, Writer, export, export_with};
 pub use file::{Declared, Header, Model, Port};

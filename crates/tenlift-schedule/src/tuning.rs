@@ -14,6 +14,8 @@ pub const MOST_DOUBLINGS: u32 = 14;
 
 /// Operations in one node, past which nothing more is inlined: back ends slow down on very long blocks.
 pub const MAX_INLINED_SIZE: usize = 512;
+/// The same for a node with loops that run in order, such as a running sum. By itself the value gets whole vectors.
+pub const MAX_SERIAL_SIZE: usize = 16;
 /// Atoms in the indices of one load. Chains of reshapes and transposes can double them at each step.
 pub const MAX_INDEX_ATOMS: usize = 96;
 /// Nodes in one kernel. Smaller kernels repeat more often, and compile side by side.
@@ -154,6 +156,8 @@ pub const MIN_SLICED_ITERATIONS: i64 = 64;
 pub const OVERLAPPED_ROWS: i64 = 4;
 /// The cost of a row beside which that latency is small, and the first-level cache better spent on the one row.
 pub const MAX_OVERLAPPED_ROW_COST: i64 = 600;
+/// The rows whose totals are collected before arithmetic on them runs in vectors: enough for several registers.
+pub const PARTED_ROWS: i64 = 32;
 /// The cost of a row's code up to which several rows in lockstep still fit the registers.
 pub const MAX_INTERLEAVED_ROW_COST: i64 = 16;
 /// Terms of a sum from which the processor can no longer start the next sum while it waits on this one.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use cranelift_entity::EntitySet;
 use tenlift_core::{Int, Result, bail, ensure, error};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Batching, Builder, Call, Graph, Kind, Node, Replay, Type, Value, Values, args};
+use tenlift_graph::{Batching, Builder, Call, Graph, Kind, Node, Replay, Scan, Type, Value, Values, args};
 use tenlift_ops::{expanded, op, reshaped};
 
 use crate::expand::Nesting;
+use crate::lower::carries_little;
+use crate::scan::expand_scan;
 use crate::tensors::move_axis;
 
 /// Maps `graph` over one axis of each argument, or none, and puts the batch on the given axis of each output. An output
@@ -204,7 +206,18 @@ impl Mapper<'_> {
                 bail!(Unsupported, "vmap: a size is computed from the batch's data, and may differ between its members")
             }
             (Kind::If { then, otherwise, .. }, _) => self.branches(nesting, [then, otherwise], &operands, flags)?,
-            (Kind::While { condition, body, .. }, _) => return self.repeat(nesting, condition, body, &operands, flags),
+            (kind @ Kind::While { condition, body, .. }, _) => {
+                let (settled, diverges) = self.settled(nesting, condition, body, &operands, flags)?;
+                if !(diverges && self.keep_rules && carries_little(&body.output_types())) {
+                    return self.repeat(nesting, [condition, body], settled, diverges);
+                }
+                keep(&|operands| b.node(kind.clone(), operands, &[]))?
+            }
+            (Kind::Scan(scan), _) if flags[0] => {
+                let inner = b.subgraph(&members(), |operands| expand_scan(b, scan, operands))?;
+                return self.graph(nesting, &inner.graph, &operands, flags);
+            }
+            (Kind::Scan(scan), _) => return self.scan(nesting, scan, &operands, flags),
             (Kind::Host { function }, _) => bail!(Unsupported, "vmap: the host function `{function}` cannot be mapped"),
             (kind, _) if self.keep_rules => keep(&|operands| b.node(kind.clone(), operands, &[]))?,
             (Kind::Custom { body, .. }, _) => return self.graph(nesting, body, &operands, flags),
@@ -292,18 +305,47 @@ impl Mapper<'_> {
         self.select(condition, &then, &otherwise)
     }
 
-    fn repeat(
+    fn scan(&self, nesting: Nesting<'_>, scan: &Scan, operands: &[Value], given: &[bool]) -> Result<Mapped> {
+        let (b, count, mut flags) = (self.b, scan.carried, given[1..].to_vec());
+        let (initial, xs, captures) = scan.split(&operands[1..]);
+        let swapped = |(&x, &batched): (&Value, &bool)| if batched { move_axis(b, x, 0, 1) } else { Ok(x) };
+        let (mut initial, xs) =
+            (initial.to_vec(), xs.iter().zip(&flags[count..]).map(swapped).collect::<Result<Values>>()?);
+        // A carried value is batched if any round makes it so.
+        loop {
+            let mut found = Vec::new();
+            let body = b.subgraph(&b.round_types(&initial, &xs)?, |given| {
+                let mut next;
+                (next, found) = self.graph(nesting, &scan.body, &[given, captures].concat(), &flags)?;
+                for carried in (0..count).filter(|&carried| flags[carried]) {
+                    (next[carried], found[carried]) = (self.lift(next[carried], found[carried])?, true);
+                }
+                Ok(next)
+            })?;
+            if found[..count] == flags[..count] {
+                let results = b.scan_node(operands[0], &initial, &xs, body, scan.reverse)?;
+                let stacks = results.iter().zip(&found).skip(count).map(swapped);
+                return Ok((results[..count].iter().copied().map(Ok).chain(stacks).collect::<Result<_>>()?, found));
+            }
+            for carried in (0..count).filter(|&carried| found[carried]) {
+                (initial[carried], flags[carried]) = (self.lift(initial[carried], flags[carried])?, true);
+            }
+        }
+    }
+
+    /// The operands of a `while` as every round has them, and whether its members may stop at different times.
+    fn settled(
         &self,
         nesting: Nesting<'_>,
         condition: &Graph,
         body: &Graph,
         operands: &[Value],
         given: &[bool],
-    ) -> Result<Mapped> {
+    ) -> Result<(Mapped, bool)> {
         let (b, count) = (self.b, body.outputs().len());
-        let (mut operands, mut flags) = (operands.to_vec(), given.to_vec());
+        let (mut operands, mut flags) = (Values::from(operands), given.to_vec());
         // A carried value is batched if it ever becomes so, and all are if the members may stop at different times.
-        let diverges = loop {
+        loop {
             let (mut next, mut diverges) = (Vec::new(), false);
             b.subgraph(&[], |_| {
                 next = self.graph(nesting, body, &operands, &flags)?.1;
@@ -313,12 +355,17 @@ impl Mapper<'_> {
             let gained: Vec<usize> =
                 (0..count).filter(|&carried| !flags[carried] && (next[carried] || diverges)).collect();
             if gained.is_empty() {
-                break diverges;
+                return Ok(((operands, flags), diverges));
             }
             for carried in gained {
                 (operands[carried], flags[carried]) = (self.lift(operands[carried], false)?, true);
             }
-        };
+        }
+    }
+
+    fn repeat(&self, nesting: Nesting<'_>, graphs: [&Graph; 2], settled: Mapped, diverges: bool) -> Result<Mapped> {
+        let (b, [condition, body], (operands, mut flags)) = (self.b, graphs, settled);
+        let count = body.outputs().len();
         let inputs = |carried: &[Value]| [carried, &operands[count..]].concat();
         let going = |carried: &[Value]| Ok(self.graph(nesting, condition, &inputs(carried), &flags)?.0[0]);
         let results = if diverges {

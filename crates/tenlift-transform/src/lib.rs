@@ -10,6 +10,7 @@ mod evaluate;
 mod expand;
 mod lower;
 mod optimize;
+mod scan;
 mod tensors;
 mod trace;
 pub mod whole;

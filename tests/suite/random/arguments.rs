@@ -257,7 +257,7 @@ impl Generator {
                 named.extend(["weight", "bias"].map(|name| (name, self.optional(dtype, channels))));
                 named
             }
-            "random_uniform" => vec![("shape", ints([self.any_size(3)]))],
+            "random_uniform" | "random_normal" => vec![("shape", ints([self.any_size(3)]))],
             "compress" => vec![("condition", self.tensor(DType::Bool, shape.get(..1)?)), ("axis", int(0))],
             "linear_recurrence" => vec![("b", self.tensor(dtype, shape))],
             "trunc_divide" | "floor_divide" | "fmod" | "remainder" if !dtype.is_float() => {

@@ -6,6 +6,7 @@ mod derivatives;
 mod matrix_exp;
 mod optimize;
 mod rules;
+mod scan;
 mod text;
 
 use rand::rngs::SmallRng;

@@ -259,7 +259,10 @@ impl Builder {
 
     /// Adds a node that is not an op's. `declared` gives the result types of a host call or an `if`.
     pub fn node(&self, mut kind: Kind, operands: &[Value], declared: &[Type]) -> Result<Values> {
-        let types = self.types_of(operands).and_then(|operands| self.node_types(&mut kind, &operands, declared));
+        let types = self.types_of(operands).and_then(|types| {
+            let first = operands.first().and_then(|&first| self.as_size(first));
+            self.node_types(&mut kind, &types, declared, first)
+        });
         let types = types.map_err(|error| self.locate(error))?;
         self.push(kind, operands.iter().map(Arg::from).collect(), types)
     }

@@ -7,6 +7,7 @@ mod bind;
 mod computed;
 mod constraints;
 mod control;
+mod scan;
 mod typing;
 
 use std::cell::RefCell;
@@ -21,6 +22,7 @@ pub use apply::Apply;
 pub use computed::ComputedSizes;
 pub use constraints::Assume;
 pub use control::{Closure, Subgraphs};
+pub use scan::Scans;
 pub use typing::varying_sizes;
 
 use crate::internal::*;
@@ -241,6 +243,15 @@ impl Builder {
     /// The value of a constant with no axes.
     pub fn as_scalar(&self, value: Value) -> Option<Scalar> {
         if let Definition::Scalar(scalar) = self.definition(value) { Some(scalar) } else { None }
+    }
+
+    /// The size that `value` is, if it is an `i64` that needs no node.
+    pub fn as_size(&self, value: Value) -> Option<Int> {
+        match self.definition(value) {
+            Definition::Scalar(scalar) if scalar.dtype() == DType::I64 => Some(scalar.to::<i64>().into()),
+            Definition::Size(size) => Some(size),
+            _ => None,
+        }
     }
 
     /// Sets the origin of the nodes that follow, and returns the previous one.

@@ -5,11 +5,17 @@ use std::sync::Arc;
 use tenlift_core::{DType, Int, IntParts, Result, Symbol, bail, ensure};
 
 use super::Builder;
-use crate::{Check, Graph, Kind, Mode, Relation, Substitution, Type};
+use crate::{Check, Graph, Kind, Mode, Relation, Scan, Substitution, Type};
 
 impl Builder {
-    /// `declared` gives the result types of a host call or an `if`.
-    pub(super) fn node_types(&self, kind: &mut Kind, operands: &[Type], declared: &[Type]) -> Result<Vec<Type>> {
+    /// `declared` gives the result types of a host call or an `if`, and `length` the first operand if it is a size.
+    pub(super) fn node_types(
+        &self,
+        kind: &mut Kind,
+        operands: &[Type],
+        declared: &[Type],
+        length: Option<Int>,
+    ) -> Result<Vec<Type>> {
         let truth = [Type::scalar(DType::Bool)];
         Ok(match kind {
             Kind::Op(op) => bail!(Internal, "`{}` must be applied as an op", self.registry[*op].name),
@@ -38,6 +44,7 @@ impl Builder {
                 self.gives("while: the body's results", body, &carried, varying)?;
                 carried
             }
+            Kind::Scan(scan) => self.scan_types(scan, operands, length)?,
             Kind::Map { body, batched } => {
                 let first = operands.iter().zip(&*batched).find(|(_, batched)| **batched);
                 let size = first.and_then(|(ty, _)| ty.shape.first()).filter(|_| batched.len() == body.inputs.len());
@@ -63,6 +70,31 @@ impl Builder {
                 results
             }
         })
+    }
+
+    fn scan_types(&self, scan: &mut Scan, operands: &[Type], length: Option<Int>) -> Result<Vec<Type>> {
+        let (mut inputs, outputs) = (scan.body.input_types(), scan.body.output_types());
+        let (carried, given) = (scan.carried, outputs.len());
+        ensure!(carried <= given, Graph, "scan: {carried} values are carried, but the body gives {given}");
+        ensure!(carried + scan.scanned <= inputs.len(), Graph, "scan: the body has too few parameters");
+        let (count, operands) = operands.split_at(operands.len().min(1));
+        self.agree("scan: the count", count, &[Type::scalar(DType::I64)])?;
+        ensure!(
+            length.is_some() || !scan.has_stacks(),
+            Graph,
+            "scan: with tensors to slice or stack, the count must be a size"
+        );
+        let stacked = |ty: &Type| Type::new(ty.dtype, length.iter().chain(&ty.shape));
+        inputs[carried..][..scan.scanned].iter_mut().for_each(|ty| *ty = stacked(ty));
+        self.agree("scan: the operands", operands, &inputs)?;
+        let (state, slices) = (&operands[..carried], &outputs[carried..]);
+        ensure!(
+            are_outer(&scan.body, slices),
+            Unsupported,
+            "scan: a slice has a size that its round computes from data"
+        );
+        self.gives("scan: the body's results", &mut scan.body, &[state, slices].concat(), &[])?;
+        Ok(state.iter().cloned().chain(slices.iter().map(stacked)).collect())
     }
 
     fn agree(&self, what: &str, found: &[Type], wanted: &[Type]) -> Result<()> {
@@ -127,8 +159,13 @@ fn check_varying(varying: &[Symbol], types: &[Type]) -> Result<()> {
 /// The output types of `body`, which must not use a size that is known only inside it.
 fn outer_types(body: &Graph) -> Result<Vec<Type>> {
     let types = body.output_types();
-    let is_inner = |symbol: &Symbol| body.nodes.iter().any(|node| node.kind.binds().contains(symbol));
-    let inner = types.iter().flat_map(|ty| &ty.shape).flat_map(Int::symbols).any(|symbol| is_inner(&symbol));
-    ensure!(!inner, Unsupported, "a function with a custom derivative cannot give a size that it computes from data");
+    let reason = "a function with a custom derivative cannot give a size that it computes from data";
+    ensure!(are_outer(body, &types), Unsupported, "{reason}");
     Ok(types)
+}
+
+/// Whether `types` use no size that is known only inside `body`.
+fn are_outer(body: &Graph, types: &[Type]) -> bool {
+    let is_inner = |symbol: &Symbol| body.nodes.iter().any(|node| node.kind.binds().contains(symbol));
+    !types.iter().flat_map(|ty| &ty.shape).flat_map(Int::symbols).any(|symbol| is_inner(&symbol))
 }

@@ -199,7 +199,9 @@ impl<'a> Parser<'a> {
         while !self.lexer.eat("return")? {
             match self.lexer.token {
                 Token::Word("size" | "check" | "hint" | "optimistic") => self.assumption()?,
-                Token::Word("host" | "if" | "while") => self.definition(Vec::new(), &Declared::default())?,
+                Token::Word("host" | "if" | "while" | "scan" | "reverse_scan") => {
+                    self.definition(Vec::new(), &Declared::default())?
+                }
                 Token::Value(_) => {
                     let mut declared = Declared::default();
                     let results = self.series(|parser| parser.annotated(&mut declared))?;
@@ -323,6 +325,22 @@ impl<'a> Parser<'a> {
                 let body = self.block(&parameters)?;
                 here();
                 builder.varying_while_node(&initial, condition, body, varying)
+            }
+            "scan" | "reverse_scan" if self.lexer.token != Token::Sign("(") => {
+                let (count, mut initial, mut xs) = (self.operand()?, Vec::new(), Vec::new());
+                self.lexer.expect("(")?;
+                let names = self.list(")", |parser| {
+                    let (binding, is_scanned) = (parser.binding()?, !(xs.is_empty() && parser.lexer.eat("=")?));
+                    if is_scanned {
+                        parser.lexer.expect("in")?;
+                    }
+                    (if is_scanned { &mut xs } else { &mut initial }).push(parser.operand()?);
+                    Ok(binding)
+                })?;
+                let parameters: Vec<_> = names.into_iter().zip(builder.round_types(&initial, &xs)?).collect();
+                let body = self.block(&parameters)?;
+                here();
+                builder.scan_node(count, &initial, &xs, body, name == "reverse_scan")
             }
             "host" => {
                 let (function, operands) = (self.lexer.name("the name of a host function")?, self.operands()?);

@@ -198,6 +198,15 @@ impl Printer<'_> {
                 self.block(&format!("{head}while ({carried})"), condition, &inputs);
                 self.block("} do", body, &inputs);
             }
+            Kind::Scan(scan) => {
+                let (body, mut inputs) = (&scan.body, operands[1..].to_vec());
+                let parameters = join((0..scan.carried + scan.scanned).map(|position| {
+                    inputs[position] = value_name(&self.fresh(body, body.inputs[position].value));
+                    let sign = if position < scan.carried { "=" } else { "in" };
+                    format!("{} {sign} {}", inputs[position], operands[1 + position])
+                }));
+                self.block(&format!("{head}{keyword} {} ({parameters})", operands[0]), body, &inputs);
+            }
             Kind::Map { body, .. } | Kind::Adjoint { body } => {
                 self.function(&format!("{head}{keyword}({})", operands.join(", ")), body, 0, &[]);
             }

@@ -11,6 +11,7 @@
 mod array;
 mod include;
 mod statements;
+mod unrolled;
 mod value;
 
 use std::cell::RefCell;
@@ -20,6 +21,7 @@ use tenlift_core::int::Ranges;
 use tenlift_core::{DType, Error, Int, Result, Scalar, Tensor, error};
 
 pub use array::Array;
+pub use unrolled::Unrolled;
 pub use value::{Operand, Value};
 
 use crate::{
@@ -86,6 +88,12 @@ impl Builder {
     pub fn set_origin(&self, origin: Origin) -> OriginId {
         let state = &mut *self.state.borrow_mut();
         *state.origin.insert(state.program.origins.push(origin))
+    }
+
+    /// Where the nests and faults that follow come from.
+    pub fn origin(&self) -> Origin {
+        let state = self.state.borrow();
+        state.origin.map(|id| state.program.origins[id].clone()).unwrap_or_default()
     }
 
     /// Appends a step.

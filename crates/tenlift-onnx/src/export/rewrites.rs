@@ -8,8 +8,6 @@ use tenlift_core::{DType, Int, Result, Scalar, Tensor};
 use tenlift_graph::{Arg, Builder, Call, OpId, Value};
 use tenlift_ops::{Ops, op, with_trailing_axes};
 
-use crate::scan::scan;
-
 /// The result may be in a wider dtype than the op's.
 pub type Rewrite = fn(&Builder, &Call) -> Result<Value>;
 
@@ -277,10 +275,9 @@ fn running(
     let sizes = b.shape(operands[0]);
     let initial: Vec<Value> =
         initial.iter().map(|&value| b.broadcast_to(b.scalar(value), &sizes[1..])).collect::<Result<_>>()?;
-    let (_, stacks) = scan(b, &sizes[0], &initial, backwards, |position, state| {
-        let slices: Vec<Value> =
-            operands.iter().map(|operand| b.gather(operand, position, 0, 0)).collect::<Result<_>>()?;
-        step(state, &slices, position).map(|(state, slice)| (state, vec![slice]))
+    let scanned = [&[b.iota(&sizes[0])?], &operands[..]].concat();
+    let (_, stacks) = b.scan(&sizes[0], &initial, &scanned, backwards, |state, slices| {
+        step(state, &slices[1..], slices[0]).map(|(state, slice)| (state, [slice]))
     })?;
     b.reshape(b.moveaxis(stacks[0], 0, axis)?, shape)
 }

@@ -186,6 +186,9 @@ pub(crate) fn scatter_transpose(b: &Builder, call: &Call, linear: &[bool], cotan
         return Ok(vec![Some(cotangent), None, taken]);
     }
     let kept = linear[0].then(|| scatter_as(b, call, cotangent, zeros_like(b, updates)?, "replace")).transpose()?;
+    if b.shape(call.value("indices"))[call.axis("batch_dims")..].iter().all(|size| size.is(1)) {
+        return Ok(vec![kept, None, taken]);
+    }
     Ok(vec![kept, None, taken.map(|taken| b.where_(last_of_repeats(b, call)?, taken, 0)).transpose()?])
 }
 

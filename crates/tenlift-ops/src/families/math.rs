@@ -1,6 +1,6 @@
 //! Math functions. The primitives are operations of the loop IR, so only their derivatives are here.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI, SQRT_2};
 
 use crate::prelude::*;
 
@@ -132,6 +132,91 @@ pub(crate) fn digamma(b: &Builder, call: &Call) -> Result<Value> {
     let reflected = b.subtract(result, b.divide(PI, b.tan(b.multiply(fraction, PI)?)?)?)?;
     let result = b.where_(negative, b.where_(b.equal(fraction, 0)?, f64::NAN, reflected)?, result)?;
     b.convert(result, b.dtype(call.value("x")))
+}
+
+pub(crate) fn erfinv(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, size) = (call.value("x"), b.abs(call.value("x"))?);
+    error_function_root(b, x, b.subtract(1, size)?, b.dtype(x) == DType::F64)
+}
+
+pub(crate) fn erfinv_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
+    b.multiply(t, b.divide(b.exp(b.square(y)?)?, FRAC_2_SQRT_PI)?)
+}
+
+pub(crate) fn ndtri(b: &Builder, call: &Call) -> Result<Value> {
+    let x = call.value("x");
+    let rest = b.multiply(b.minimum(x, b.subtract(1, x)?)?, 2)?;
+    b.multiply(error_function_root(b, b.subtract(b.multiply(x, 2)?, 1)?, rest, true)?, SQRT_2)
+}
+
+pub(crate) fn ndtri_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
+    b.multiply(t, b.multiply(b.exp(b.multiply(b.square(y)?, 0.5)?)?, (2.0 * PI).sqrt())?)
+}
+
+/// The `x` with `erf(x) = y`. `rest` is `1 - abs(y)`, and keeps digits that `y` lacks. Unless it `may_be_tiny`, it is 0
+/// or at least 5e-8.
+///
+/// With `w = -log(1 - y^2)`, `x / y` is smooth. Each polynomial interpolates it at Chebyshev's points of its range, to
+/// the precision of an `f32`, and an `f64` then takes one step of Halley's method.
+fn error_function_root(b: &Builder, y: Value, rest: Value, may_be_tiny: bool) -> Result<Value> {
+    /// In `w - 2`, up to `w = 4`.
+    const NEAR: &[f64] = &[
+        6.581608694e-08,
+        2.155955685e-07,
+        -4.863931513e-06,
+        7.872193415e-06,
+        2.159257167e-04,
+        -1.692465032e-03,
+        -1.968139881e-03,
+        2.497681632e-01,
+        1.377215212e+00,
+    ];
+    /// In `sqrt(w) - 3`, up to `w = 17`.
+    const MIDDLE: &[f64] = &[
+        1.252070853e-04,
+        -3.273373399e-04,
+        -6.408016974e-05,
+        1.508469793e-03,
+        -3.596537155e-03,
+        5.676661831e-03,
+        -7.637167903e-03,
+        9.446867444e-03,
+        1.001674969e+00,
+        2.832976760e+00,
+    ];
+    /// Over `sqrt(w)`, in `log(w) - 4.5`, up to `w = 746`.
+    const FAR: &[f64] = &[
+        1.313143393e-07,
+        -1.244554188e-06,
+        5.916534182e-06,
+        -1.437664111e-05,
+        -3.777462222e-05,
+        6.019789812e-04,
+        -3.175310151e-03,
+        9.102494861e-03,
+        9.881380228e-01,
+    ];
+    let polynomial = |terms: &[f64], of: Value, middle: f64| {
+        let t = b.subtract(of, middle)?;
+        terms[1..].iter().try_fold(like(b, y, terms[0]), |sum, term| b.add(b.multiply(sum, t)?, term))
+    };
+    let size = b.abs(y)?;
+    let w = b.negative(b.log(b.multiply(rest, b.add(size, 1)?)?)?)?;
+    let root = b.sqrt(w)?;
+    let mut ratio = b.where_(b.less(w, 4)?, polynomial(NEAR, w, 2.0)?, polynomial(MIDDLE, root, 3.0)?)?;
+    if may_be_tiny {
+        ratio = b.where_(b.less(w, 17)?, ratio, b.multiply(polynomial(FAR, b.log(w)?, 4.5)?, root)?)?;
+    }
+    if b.dtype(y) == DType::F64 {
+        let x = b.multiply(ratio, size)?;
+        let excess = b.where_(b.less(size, 0.5)?, b.subtract(b.erf(x)?, size)?, b.subtract(rest, b.erfc(x)?)?)?;
+        let newton = b.divide(b.multiply(excess, b.exp(b.square(x)?)?)?, FRAC_2_SQRT_PI)?;
+        let refined = b.subtract(x, b.divide(newton, b.add(b.multiply(newton, x)?, 1)?)?)?;
+        // The step would overflow for a subnormal `rest`.
+        let x = b.where_(b.less(rest, f64::MIN_POSITIVE)?, x, refined)?;
+        return b.copysign(b.where_(b.equal(rest, 0)?, f64::INFINITY, x)?, y);
+    }
+    b.multiply(b.where_(b.equal(rest, 0)?, f64::INFINITY, ratio)?, y)
 }
 
 /// Each side of the selection is the whole function, so derivatives of every order are right at a tie.

@@ -150,3 +150,16 @@ pub(crate) fn cumulative_max(b: &Builder, call: &Call) -> Result<[Value; 2]> {
 pub(crate) fn cumulative_min(b: &Builder, call: &Call) -> Result<[Value; 2]> {
     running_extreme(b, call, true)
 }
+
+/// The running sum is kept relative to the running maximum.
+pub(crate) fn logcumsumexp(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, axis) = (call.value("x"), call.axis("axis"));
+    let peak = running_extreme(b, &call.with_operands(&[b.stop_gradient(x)?]), false)?[0];
+    let ratio = |to: Value| {
+        let same_infinity = b.logical_and(b.equal(to, peak)?, b.isinf(peak)?)?;
+        b.exp(b.where_(same_infinity, 0, b.subtract(to, peak)?)?)
+    };
+    // The zero that is moved in has no part in the recurrence, but must not overflow in its derivative.
+    let decay = b.minimum(ratio(delayed(b, call, peak, false)?)?, 1)?;
+    b.add(peak, b.log(b.linear_recurrence(decay, ratio(x)?, axis, false)?)?)
+}

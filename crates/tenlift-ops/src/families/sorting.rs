@@ -218,3 +218,29 @@ pub(crate) fn top_k(b: &Builder, call: &Call) -> Result<[Value; 2]> {
     let positions = b.argsort(x, axis, call.flag("largest"), k)?;
     Ok([b.take_along_axis(x, positions, axis)?, positions])
 }
+
+/// A binary search for all values at once.
+pub(crate) fn searchsorted(b: &Builder, call: &Call) -> Result<Value> {
+    let mut shape = shape_of_rank(b, call, "sequence", 1)?;
+    let (size, batch) = (shape.remove(shape.len() - 1), shape.len());
+    b.require_same_shape(&shape, &shape_of_rank(b, call, "values", batch)?[..batch])?;
+    let (sequence, values) = (b.stop_gradient(call.value("sequence"))?, b.stop_gradient(call.value("values"))?);
+    let halve = |bounds: &[Value]| {
+        let (low, high) = (bounds[0], bounds[1]);
+        let (middle, is_open) = (b.bitwise_right_shift(b.add(low, high)?, 1)?, b.less(low, high)?);
+        let probe = b.gather(sequence, b.where_(is_open, middle, 0)?, batch, batch)?;
+        let mut is_before = if call.flag("right") { b.less(values, probe)? } else { b.less_equal(values, probe)? };
+        if call.flag("ordered_nan") && b.dtype(values).is_float() {
+            let is_past = if call.flag("right") { b.equal(values, values)? } else { b.scalar(true) };
+            is_before = b.logical_or(is_before, b.logical_and(b.isnan(probe)?, is_past)?)?;
+        }
+        let is_before = b.logical_or(is_before, b.logical_not(is_open)?)?;
+        Ok(Values::from_slice(&[b.where_(is_before, low, b.add(middle, 1)?)?, b.where_(is_before, middle, high)?]))
+    };
+    let ends = [b.scalar(0i64), b.size_value(&size)].map(|end| expanded(b, end, &b.shape(values)));
+    let bounds = ends.into_iter().collect::<Result<Values>>()?;
+    Ok(match size.as_constant() {
+        Some(size) => (0..i64::BITS - size.leading_zeros()).try_fold(bounds, |bounds, _| halve(&bounds))?[0],
+        None => b.while_loop(&bounds, |bounds| b.any(b.less(bounds[0], bounds[1])?, NONE, false), halve)?[0],
+    })
+}

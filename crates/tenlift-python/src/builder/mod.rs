@@ -243,6 +243,22 @@ impl Builder {
         self.with(|b| b.while_node(&plain(&initial), condition.0.clone(), body.0.clone())).map(strong)
     }
 
+    /// `count` is a value or a size.
+    fn scan_node(
+        &self,
+        count: &Bound<'_, PyAny>,
+        initial: Vec<Value>,
+        xs: Vec<Value>,
+        body: &Closure,
+        reverse: bool,
+    ) -> PyResult<Vec<Value>> {
+        let count = match count.cast::<Value>() {
+            Ok(count) => count.get().value,
+            Err(_) => size::from_python(count).and_then(|size| self.with(|b| Ok(b.size_value(size))))?,
+        };
+        self.with(|b| b.scan_node(count, &plain(&initial), &plain(&xs), body.0.clone(), reverse)).map(strong)
+    }
+
     fn custom_node(&self, operands: Vec<Value>, body: &Closure, rule: &Closure, forward: bool) -> PyResult<Vec<Value>> {
         let mode = if forward { Mode::Forward } else { Mode::Reverse };
         self.with(|b| b.custom_node(&plain(&operands), body.0.clone(), rule.0.clone(), mode)).map(strong)

@@ -11,11 +11,11 @@ use tenlift_loops::indices::accesses;
 use tenlift_loops::{ExprId, Indices, Loop, LoopKind, Stmt};
 
 use super::cost::code_cost;
-use super::{Band, Scheduler, round_up};
+use super::{Band, Scheduler, has_loops, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
-    BUSY_ACCUMULATORS, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST, MIN_AWAITED_TERMS, MIN_PIECES,
-    OVERLAPPED_ROWS,
+    BUSY_ACCUMULATORS, MATH_COST, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST, MIN_AWAITED_TERMS, MIN_PIECES,
+    OVERLAPPED_ROWS, PARTED_ROWS,
 };
 
 impl Scheduler<'_> {
@@ -100,6 +100,33 @@ impl Scheduler<'_> {
                 self.step().vectorize(var, most)?;
             }
             self.step().interleave(rows, OVERLAPPED_ROWS)?;
+        }
+        Ok(pays)
+    }
+
+    /// Where short reductions end in costly arithmetic on their totals, as in `sigmoid(x @ w)`, the first want vectors
+    /// along each row and the second across the rows. If that beats `cost`, a block of rows takes one after the other.
+    pub(super) fn part_from_ending(&mut self, band: &mut Band, cost: f64) -> Result<bool> {
+        let (body, rows) = (self.body(band), band[band.len() - 1]);
+        let cut = body.iter().rposition(|stmt| stmt.as_loop().is_some()).map_or(0, |last| last + 1);
+        let (passes, ending) = body.split_at(cut);
+        let ending_cost = code_cost(self.tables(), ending);
+        if cut == 0 || ending_cost < MATH_COST || self.findings.opaque || has_loops(ending) {
+            return Ok(false);
+        }
+        let (each, lanes) = (self.inner_cost(passes), self.lanes(body) as f64);
+        let parted = each + self.lockstep_cost(ending, rows, &[]) / lanes;
+        let pays = each <= (OVERLAPPED_ROWS * ending_cost) as f64
+            && self.hints.likely(&self.trips(self.get(rows))) >= PARTED_ROWS
+            && parted * (self.hints.likely(&self.iterations(band)) as f64) < cost;
+        if pays {
+            let [outer, rows] = self.split(rows, PARTED_ROWS)?;
+            band.pop();
+            band.push(outer);
+            let parts = self.step().distribute(rows, &[cut])?;
+            self.inside(&parts[..1])?;
+            self.interleave_rows(parts[0])?;
+            self.vectorise_loop(parts[1])?;
         }
         Ok(pays)
     }

@@ -25,7 +25,11 @@ impl Scheduler<'_> {
     /// holding the outer loops of the result.
     pub(super) fn vectorise(&mut self, band: &mut Band) -> Result<()> {
         let last = band.len() - 1;
-        let Some(position) = self.best_axis(band).0 else {
+        let (best, cost) = self.best_axis(band);
+        if self.part_from_ending(band, cost)? {
+            return Ok(());
+        }
+        let Some(position) = best else {
             self.inside(band)?;
             return self.overlap_iterations(band);
         };
@@ -69,7 +73,7 @@ impl Scheduler<'_> {
     }
 
     /// The cost of `block` with each of its nests vectorised by itself.
-    fn inner_cost(&self, block: &[Stmt]) -> f64 {
+    pub(super) fn inner_cost(&self, block: &[Stmt]) -> f64 {
         let of = |stmt: &Stmt| match stmt {
             Stmt::For(each) if each.freedom == Freedom::Unknown => {
                 self.hints.likely(&self.trips(each)) as f64 * self.inner_cost(&each.body)

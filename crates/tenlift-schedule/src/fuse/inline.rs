@@ -21,8 +21,8 @@ use super::network::{INIT, Kind, Network, Node, count};
 use super::updates::Updates;
 use crate::estimate::never_exceeds;
 use crate::tuning::{
-    MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_REPEATED_OPERATIONS, MIN_CONTIGUOUS_RUN,
-    MIN_GATHERED_REUSE, MIN_LONG_AXIS, RECOMPUTED_SHARE,
+    MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_REPEATED_OPERATIONS, MAX_SERIAL_SIZE,
+    MIN_CONTIGUOUS_RUN, MIN_GATHERED_REUSE, MIN_LONG_AXIS, RECOMPUTED_SHARE,
 };
 
 /// The nests that remain, with the others written out in them. Each comes with the number of its run.
@@ -206,6 +206,14 @@ impl Inliner<'_> {
             return Some(network.reasons[output]);
         }
         let elements = tables[output].elements();
+        let is_math = matches!(tables[value], Expr::Unary(op, _) if op.is_transcendental());
+        let is_serial = |&(node, _): &(usize, ExprId)| {
+            let (node, size) = &self.nodes[node];
+            node.is_opaque() && (is_math || *size > MAX_SERIAL_SIZE) && Stmt::loops(&node.body).next().is_some()
+        };
+        if network.likely(&elements) >= MIN_LONG_AXIS && uses.iter().any(is_serial) {
+            return Some("its reader takes one element at a time");
+        }
         let is_cheap = self.cheap.contains_key(&output);
         (!is_cheap && !self.evaluates_once(uses, &elements)).then_some("inlining would compute it more than once")
     }

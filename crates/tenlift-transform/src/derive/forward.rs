@@ -13,11 +13,11 @@ use crate::tensors::or_zeros;
 
 pub(super) struct Forward<'a> {
     pub(super) b: &'a Builder,
-    /// Whether the result is to be transposed, so that no node may give both a value and a tangent.
+    /// Whether the result is to be transposed, so that no node but a scan may give both a value and a tangent.
     pub(super) separate: bool,
 }
 
-type Dual = (Values, Tangents);
+pub(super) type Dual = (Values, Tangents);
 
 impl Forward<'_> {
     pub(super) fn graph(
@@ -145,6 +145,7 @@ impl Forward<'_> {
                 bail!(Unsupported, "a `while` whose values change their sizes has no derivative")
             }
             Kind::While { condition, body, .. } => self.repeat(nesting, condition, body, &operands, given)?,
+            Kind::Scan(scan) => return self.scan(nesting, scan, &operands, given),
             Kind::Map { body, batched } => return self.map(nesting, body, batched, &operands, given),
             Kind::Custom { rule, mode, explicit, .. } => {
                 let captured = given[*explicit..].iter().any(Option::is_some);

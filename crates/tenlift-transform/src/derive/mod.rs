@@ -3,6 +3,7 @@
 //! A tangent or cotangent that is absent is zero, and drops the terms that it would be a factor of.
 
 mod forward;
+mod scan;
 mod transpose;
 
 use tenlift_core::{Result, Scalar, ensure};
@@ -141,4 +142,8 @@ fn spread(present: &[bool], values: impl IntoIterator<Item = Value>) -> Tangents
 /// The items in the places that are present.
 fn chosen<T: Clone>(present: &[bool], items: &[T]) -> Vec<T> {
     items.iter().zip(present).filter(|(_, present)| **present).map(|(item, _)| item.clone()).collect()
+}
+
+fn inverted(flags: &[bool]) -> Vec<bool> {
+    flags.iter().map(|flag| !flag).collect()
 }

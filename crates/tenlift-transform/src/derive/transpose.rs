@@ -5,9 +5,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::{Result, bail, ensure};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Call, Derivative, Graph, Kind, Origin, Replay, Tangents, Type, Value, Values};
-use tenlift_ops::Ops;
+use tenlift_ops::{Ops, op, reshaped};
 
-use super::{chosen, spread};
+use super::scan::transpose_scan;
+use super::{chosen, inverted, spread};
 use crate::batch::map_leading;
 use crate::expand::Nesting;
 use crate::tensors::{or_zeros, sum_to};
@@ -35,7 +36,27 @@ impl Tape {
         value
     }
 
-    fn flags(&self, values: &[Value]) -> Vec<bool> {
+    /// The inputs of `graph`: a new variable for each that is `linear`, and `fixed` for the others.
+    pub(super) fn inputs(&mut self, b: &Builder, graph: &Graph, fixed: &[Value], linear: &[bool]) -> Vec<Value> {
+        let inputs = spread(&inverted(linear), fixed.iter().copied()).into_iter().zip(graph.input_types());
+        inputs.map(|(fixed, ty)| fixed.unwrap_or_else(|| self.variable(b, ty))).collect()
+    }
+
+    /// Puts a node on the tape, and returns its results.
+    pub(super) fn push(
+        &mut self,
+        b: &Builder,
+        kind: Kind,
+        call: Option<Call>,
+        operands: Values,
+        types: Vec<Type>,
+    ) -> Values {
+        let results: Values = types.into_iter().map(|ty| self.variable(b, ty)).collect();
+        self.entries.push(Entry { kind, call, operands, results: results.clone(), origin: b.origin() });
+        results
+    }
+
+    pub(super) fn flags(&self, values: &[Value]) -> Vec<bool> {
         values.iter().map(|value| self.linear.contains(value)).collect()
     }
 
@@ -66,17 +87,10 @@ impl Tape {
                         .expand(b, &call, &stand_ins, |nesting, graph, inputs| self.record(b, nesting, graph, inputs))
                 }
                 (_, Kind::Custom { body, .. }) => self.record(b, nesting, body, &operands),
+                (_, Kind::Scan(scan)) => self.record_scan(b, nesting, scan, &operands),
                 (call, kind) => {
-                    let results: Values =
-                        node.results.iter().map(|&result| self.variable(b, replay.type_of(result))).collect();
-                    self.entries.push(Entry {
-                        kind: kind.clone(),
-                        call,
-                        operands,
-                        results: results.clone(),
-                        origin: b.origin(),
-                    });
-                    Ok(results)
+                    let types = node.results.iter().map(|&result| replay.type_of(result)).collect();
+                    Ok(self.push(b, kind.clone(), call, operands, types))
                 }
             }
         })
@@ -89,7 +103,8 @@ impl Tape {
                 b.check_usable(term)?;
                 let ty = b.type_of(value);
                 let term = b.convert(sum_to(b, term, &ty.shape)?, ty.dtype)?;
-                sums.insert(value, sums.get(&value).map_or(Ok(term), |&sum| b.add(sum, term))?);
+                let add = |&sum: &Value| scattered_into(b, sum, term)?.map_or_else(|| b.add(sum, term), Ok);
+                sums.insert(value, sums.get(&value).map_or(Ok(term), add)?);
             }
             Ok(())
         };
@@ -180,17 +195,18 @@ fn transpose(b: &Builder, entry: &Entry, linear: &[bool], cotangents: &[Option<V
             }
             Ok(std::iter::repeat_n(None, fixed).chain(b.inline(body, &inputs)?.into_iter().map(Some)).collect())
         }
+        Kind::Scan(scan) => transpose_scan(b, scan, operands, linear, cotangents),
         Kind::While { .. } => bail!(
             Unsupported,
-            "a `while` has no reverse derivative, since the number of values to keep is not known: use forward mode, \
-             unroll the loop, give it a custom derivative, or stop the gradient before it"
+            "a `while` has no reverse derivative, since the number of values to keep is not known: use forward mode \
+             or a scan, give it a custom derivative, or stop the gradient before it"
         ),
         _ => bail!(Unsupported, "a derivative rule passes a tangent to a host function"),
     }
 }
 
 /// The cotangents of the inputs that `graph` is linear in, given the values of the others.
-fn transpose_graph(
+pub(super) fn transpose_graph(
     b: &Builder,
     graph: &Graph,
     fixed: &[Value],
@@ -198,13 +214,25 @@ fn transpose_graph(
     cotangents: &[Option<Value>],
 ) -> Result<Tangents> {
     let mut tape = Tape::default();
-    let inputs = spread(&inverted(linear), fixed.iter().copied()).into_iter().zip(graph.input_types());
-    let inputs: Vec<Value> = inputs.map(|(fixed, ty)| fixed.unwrap_or_else(|| tape.variable(b, ty))).collect();
+    let inputs = tape.inputs(b, graph, fixed, linear);
     let outputs = tape.record(b, Nesting::default(), graph, &inputs)?;
     let seeds = outputs.into_iter().zip(cotangents).filter_map(|(output, cotangent)| Some((output, (*cotangent)?)));
     tape.backward(b, seeds.collect(), &chosen(linear, &inputs))
 }
 
-fn inverted(flags: &[bool]) -> Vec<bool> {
-    flags.iter().map(|flag| !flag).collect()
+/// `sum + term`, if `term` is a few updates added to zeros. They are then added to `sum` itself, so that a loop which
+/// reads one element in each round has a gradient that touches one.
+fn scattered_into(b: &Builder, sum: Value, term: Value) -> Result<Option<Value>> {
+    let producer = |value: Value| b.inspect(|graph| graph.call(graph.producer(value)?));
+    let is_zero =
+        |call: Call| call.op() == op::BROADCAST_TO && b.as_scalar(call.operand(0)).is_some_and(|it| it.bits() == 0);
+    let source = producer(term).filter(|call| call.op() == op::RESHAPE).map_or(term, |call| call.operand(0));
+    let Some(call) = producer(source).filter(|call| call.op() == op::SCATTER && call.string("reduce") == "add") else {
+        return Ok(None);
+    };
+    if !producer(call.operand(0)).is_some_and(is_zero) {
+        return Ok(None);
+    }
+    let operands = [reshaped(b, sum, &b.shape(source))?, call.operand(1), call.operand(2)];
+    reshaped(b, b.reapply(call.with_operands(&operands).with_results(Values::new()))?[0], &b.shape(sum)).map(Some)
 }

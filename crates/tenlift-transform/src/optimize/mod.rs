@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use tenlift_core::{Result, bail};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Builder, Graph, Kind, Node, Registry, Replay, Substitution, Value, Values};
+use tenlift_graph::{Builder, Closure, Graph, Kind, Node, Registry, Replay, Scan, Substitution, Value, Values};
 
 use crate::batch::expand_map;
 use crate::expand::Nesting;
+use crate::lower::is_small_loop;
+use crate::scan::expand_scan_in_pairs;
 use simplify::Simplifier;
 pub use symbols::specialize;
 
@@ -59,6 +61,14 @@ fn finish(b: Builder, original: &Graph, outputs: &[Value]) -> Result<Graph> {
     crate::whole::finish(b)
 }
 
+/// Whether `graph` is a `while`, or a map of such a graph.
+fn is_one_loop(graph: &Graph) -> bool {
+    match graph.nodes() {
+        [Node { kind: Kind::Map { body, .. }, .. }] => is_one_loop(body),
+        nodes => matches!(nodes, [Node { kind: Kind::While { .. }, .. }]),
+    }
+}
+
 struct Walk<'a> {
     b: &'a Builder,
     keep: &'a dyn Fn(&Graph, &Node) -> bool,
@@ -71,6 +81,11 @@ impl Walk<'_> {
     fn graph(&self, nesting: Nesting<'_>, graph: &Graph, inputs: &[Value]) -> Result<Values> {
         let replay = Replay::new(self.b, graph, inputs)?.substituting(&self.substitution);
         replay.run(|replay, node| self.node(nesting, replay, graph, node))
+    }
+
+    /// Whether a node is to be lowered as it is, into one nest.
+    fn is_small_loop(&self, kind: &Kind, operands: &[Value]) -> Result<bool> {
+        Ok(self.simplifier.is_some() && is_small_loop(kind, &self.b.types_of(operands)?))
     }
 
     fn node(&self, nesting: Nesting<'_>, replay: &mut Replay<'_>, graph: &Graph, node: &Node) -> Result<Values> {
@@ -116,9 +131,32 @@ impl Walk<'_> {
                 };
                 b.varying_while_node(initial, closure(condition)?, closure(body)?, varying.clone())
             }
+            Kind::Scan(scan) => {
+                let (initial, xs, captures) = scan.split(&operands[1..]);
+                let round = |given: &[Value]| self.graph(nesting, &scan.body, &[given, captures].concat());
+                let Closure { mut graph, captures } = b.subgraph(&b.round_types(initial, xs)?, round)?;
+                graph.prune();
+                let scan = Scan { body: Arc::new(graph), ..*scan };
+                let (kind, operands) = (Kind::Scan(scan.clone()), [&operands[..1], initial, xs, &captures].concat());
+                // With no stacks, nothing bounds how long one kernel would run for.
+                match scan.has_stacks() && self.is_small_loop(&kind, &operands)? {
+                    true => b.node(kind, &operands, &[]),
+                    false => expand_scan_in_pairs(b, &scan, &operands),
+                }
+            }
             Kind::Custom { body, .. } => self.graph(nesting, body, &operands),
             Kind::Map { body, batched } => {
                 let body = symbols::substituted(b, body, &self.substitution)?;
+                if self.simplifier.is_some() && is_one_loop(&body) {
+                    let mut member = b.subgraph(&body.input_types(), |given| self.graph(nesting, &body, given))?;
+                    member.graph.prune();
+                    let (operands, mut batched) = ([&operands[..], &member.captures].concat(), batched.clone());
+                    batched.resize(operands.len(), false);
+                    let kind = Kind::Map { body: Arc::new(member.graph), batched };
+                    if self.is_small_loop(&kind, &operands)? {
+                        return b.node(kind, &operands, &[]);
+                    }
+                }
                 let closure = b.subgraph(&[], |_| expand_map(b, &body, &operands, batched))?;
                 self.graph(nesting, &closure.graph, &closure.captures)
             }

@@ -8,7 +8,6 @@ use super::sized::FAR;
 use super::{along, cast_like, narrow, widen, zeros};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
-use crate::scan::scan;
 
 pub const OPS: &[Entry] = &[
     Entry::new("Attention", Many(attention)).ignoring(&["softmax_precision"]),
@@ -114,7 +113,9 @@ fn linear_attention(n: &Node) -> Result<Values> {
     let (shape, past) = (n.shape(query), n.optional(3)?);
     let state_shape = [shape[0].clone(), state_heads.into(), shape[3].clone(), n.shape(value).swap_remove(3)];
     let initial = past.map_or_else(|| zeros(n, &state_shape, DType::F32), |past| n.convert(past, DType::F32))?;
-    let (last, stacks) = scan(n, &shape[2], &[n.reshape(initial, &state_shape[..])?], false, |time, states| {
+    let initial = [n.reshape(initial, &state_shape[..])?];
+    let (last, stacks) = n.scan(&shape[2], &initial, &[n.iota(&shape[2])?], false, |states, slices| {
+        let time = slices[0];
         let column = |x| n.expand_dims(n.gather(x, time, 2, 0)?, [3]);
         let read = |state, x| n.sum(n.multiply(state, column(x)?)?, [2], false);
         let state = decay.map_or(Ok(states[0]), |decay| n.multiply(states[0], column(decay)?))?;
@@ -125,7 +126,7 @@ fn linear_attention(n: &Node) -> Result<Values> {
         let state =
             n.reshape(n.add(state, n.multiply(column(key)?, n.expand_dims(written, [2])?)?)?, &state_shape[..])?;
         let output = read(repeat_heads(n, state, &shape[1])?, query)?;
-        Ok((vec![state], [output].into_iter().chain(n.wants(2).then_some(state)).collect()))
+        Ok(([state], [output].into_iter().chain(n.wants(2).then_some(state)).collect::<Values>()))
     })?;
     let scale = match n.float("scale", 0.0)? {
         0.0 => (n.fixed(&shape[3])? as f64).sqrt().recip(),

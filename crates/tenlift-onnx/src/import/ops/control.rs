@@ -14,7 +14,6 @@ use crate::import::known::Unknown;
 use crate::import::namespace::Item;
 use crate::import::node::{unknown_value, wrap_axis};
 use crate::import::registry::{Entry, Rule::*};
-use crate::scan::scan;
 
 pub const OPS: &[Entry] = &[
     Entry::new("If", Items(branch)).but("If the data decides the branch, both must give the same ranks."),
@@ -252,16 +251,13 @@ fn scan_node(n: &Node) -> Result<Values> {
     let scanned = n.positive("num_scan_inputs", None)? as usize;
     ensure!(scanned <= inputs.len(), Graph, "`num_scan_inputs` is {scanned}, but there are {} inputs", inputs.len());
     if !batched {
-        return scan_once(n, &inputs, scanned, "scan_input_directions").map(Into::into);
+        return scan_once(n, &inputs, scanned, "scan_input_directions");
     }
-    let (_, results) = scan(n, &n.at_least(1, 1)?.1[0], &[], false, |item, _| {
-        let own: Vec<Value> = inputs.iter().map(|input| n.gather(input, item, 0, 0)).collect::<Result<_>>()?;
-        Ok((Vec::new(), scan_once(n, &own, scanned, "directions")?))
-    })?;
-    Ok(results.into())
+    let each = |_: &[Value], own: &[Value]| Ok(([], scan_once(n, own, scanned, "directions")?));
+    Ok(n.scan(&n.at_least(1, 1)?.1[0], &[], &inputs, false, each)?.1)
 }
 
-fn scan_once(n: &Node, inputs: &[Value], scanned: usize, directions: &str) -> Result<Vec<Value>> {
+fn scan_once(n: &Node, inputs: &[Value], scanned: usize, directions: &str) -> Result<Values> {
     let setting = |name, position: usize| {
         Ok::<_, tenlift_core::Error>(n.ints(name)?.and_then(|all| all.get(position).copied()).unwrap_or(0))
     };
@@ -279,9 +275,8 @@ fn scan_once(n: &Node, inputs: &[Value], scanned: usize, directions: &str) -> Re
     let length = sources
         .iter()
         .try_fold(n.shape(sources[0]).remove(0), |length, &source| n.require_equal(&length, &n.shape(source)[0]))?;
-    let (mut results, stacks) = scan(n, &length, initial, false, |step, carried| {
-        let slices: Values = sources.iter().map(|source| n.gather(source, step, 0, 0)).collect::<Result<_>>()?;
-        let mut next = tensors(&n.inline("body", &items(&[carried, &slices].concat()))?)?.into_vec();
+    let (mut results, stacks) = n.scan(length, initial, &sources, false, |carried, slices| {
+        let mut next = tensors(&n.inline("body", &items(&[carried, slices].concat()))?)?.into_vec();
         let slices = next.split_off(initial.len().min(next.len()));
         // The standard has a state keep its shape, under whatever names.
         for (next, &state) in next.iter_mut().zip(carried) {

@@ -1,8 +1,6 @@
 //! Ops that draw random numbers. Each time that one runs, it asks the host for a seed and a count of the draws so far.
 //! Those make a key, of which its numbers are a pure function.
 
-use std::f64::consts::TAU;
-
 use tenlift_core::{DType, Int, Result, ensure};
 use tenlift_graph::{Type, Value, Values};
 use tenlift_ops::Ops;
@@ -28,6 +26,10 @@ pub const OPS: &[Entry] = &[
 
 /// New numbers from 0 up to 1.
 fn draw(n: &Node, shape: &[Int], dtype: DType) -> Result<Value> {
+    n.random_uniform(new_key(n)?, shape, dtype)
+}
+
+fn new_key(n: &Node) -> Result<Value> {
     let own = match n.has("seed") {
         true if n.op_type() == "Dropout" => Some(n.int("seed", None)? as u64),
         true => Some(n.float("seed", None)?.to_bits()),
@@ -35,7 +37,7 @@ fn draw(n: &Node, shape: &[Int], dtype: DType) -> Result<Value> {
     };
     let operands: Values = own.into_iter().map(|seed| n.scalar(seed)).collect();
     let state = n.host_call(DRAW, &operands, &[Type::new(DType::U64, [2])])?[0];
-    n.random_uniform(n.threefry(n.select(state, 0, 0)?, n.select(state, 0, 1)?)?, shape, dtype)
+    n.threefry(n.select(state, 0, 0)?, n.select(state, 0, 1)?)
 }
 
 fn declared(n: &Node) -> Result<Type> {
@@ -52,12 +54,9 @@ fn uniform(n: &Node, Type { dtype, shape }: Type) -> Result<Value> {
     rounded_once(n, draw(n, &shape, dtype)?, |unit| n.add(n.multiply(unit, high - low)?, low))
 }
 
-/// The method of Box and Muller: one side of a point at a random angle and distance.
 fn normal(n: &Node, Type { dtype, shape }: Type) -> Result<Value> {
-    let pairs = draw(n, &[&[2.into()], &shape[..]].concat(), dtype.computed_as())?;
-    let distance = n.sqrt(n.multiply(n.log(n.subtract(1, n.select(pairs, 0, 0)?)?)?, -2)?)?;
-    let side = n.multiply(distance, n.cos(n.multiply(n.select(pairs, 0, 1)?, TAU)?)?)?;
-    n.convert(n.add(n.multiply(side, n.float("scale", 1.0)?)?, n.float("mean", 0.0)?)?, dtype)
+    let standard = n.random_normal(new_key(n)?, shape, dtype.computed_as())?;
+    n.convert(n.add(n.multiply(standard, n.float("scale", 1.0)?)?, n.float("mean", 0.0)?)?, dtype)
 }
 
 fn bernoulli(n: &Node) -> Result<Value> {

@@ -9,7 +9,6 @@ use super::quantization::{centered, dynamically_quantized};
 use super::{along, cast_like, narrow, plus, widen, zeros};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
-use crate::scan::scan;
 
 /// Before opset 7, this said whether the first output is present.
 const OUTPUT_HINT: &[&str] = &["output_sequence"];
@@ -168,8 +167,9 @@ fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], ste
                 Some(state) => n.reshape(state, &state_shape[..]),
                 None => zeros(n, &state_shape, n.dtype(x)),
             });
-        let (last, stacks) = scan(n, &shape[0], &initial.collect::<Result<Vec<_>>>()?, backwards, |time, states| {
-            let mut next = step(&cell, n.gather(projected, time, 0, 0)?, states)?;
+        let (initial, scanned) = (initial.collect::<Result<Values>>()?, [n.iota(&shape[0])?, projected]);
+        let (last, stacks) = n.scan(&shape[0], &initial, &scanned, backwards, |states, slices| {
+            let (time, mut next) = (slices[0], step(&cell, slices[1], states)?);
             let mut output = next[0];
             if let Some(lengths) = lengths {
                 let running = n.less(time, lengths)?;
@@ -179,7 +179,7 @@ fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], ste
                 }
             }
             let next = next.into_iter().map(|state| n.reshape(state, &state_shape[..]));
-            Ok((next.collect::<Result<_>>()?, vec![output]))
+            Ok((next.collect::<Result<Values>>()?, [output]))
         })?;
         // As in ONNX Runtime, an item with no steps ends with zeros, whatever it started with.
         let ended = |state| lengths.map_or(Ok(state), |lengths| n.where_(n.less(0, lengths)?, state, 0));

@@ -1,5 +1,7 @@
 //! From an optimised graph to loops: each op's own lowering, in order, and copies around control flow.
 
+mod small_loops;
+
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Computed;
@@ -7,6 +9,8 @@ use tenlift_core::{DType, Int, Result, Symbol, bail, ensure};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Check, Definition, Graph, Kind, Node, Substitution, Type, Value, varying_sizes};
 use tenlift_loops::{Array, Binding, BufferId, Builder, Origin, Program, Step};
+
+pub(crate) use self::small_loops::{carries_little, is_small_loop};
 
 /// The loops of `graph`. `strides` has those of each input; where it has `None`, or ends, the input is row-major.
 pub fn lower(graph: &Graph, strides: &[Option<Vec<Int>>]) -> Result<Program> {
@@ -39,8 +43,7 @@ pub fn lower_in_place(graph: &Graph, strides: &[Option<Vec<Int>>], in_place: &[(
         }
         inputs.push(if in_place.iter().any(|pair| pair.0 == position) { array.replaceable() } else { array });
     }
-    let (constants, written, uniform) = Default::default();
-    let mut lowerer = Lowerer { builder: &builder, functions: graph.host_functions(), constants, written, uniform };
+    let mut lowerer = Lowerer::new(&builder, graph.host_functions());
     let results = lowerer.graph(graph, &inputs)?;
     let (mut values, mut targets) = (Vec::new(), Vec::new());
     for (position, (output, array)) in graph.outputs().iter().zip(results).enumerate() {
@@ -76,6 +79,11 @@ struct Lowerer<'b> {
 }
 
 impl<'b> Lowerer<'b> {
+    fn new(builder: &'b Builder, functions: Vec<std::sync::Arc<str>>) -> Lowerer<'b> {
+        let (constants, written, uniform) = Default::default();
+        Lowerer { builder, functions, constants, written, uniform }
+    }
+
     fn graph(&mut self, graph: &Graph, inputs: &[Array<'b>]) -> Result<Vec<Array<'b>>> {
         let mut arrays: SecondaryMap<Value, Option<Array<'b>>> = SecondaryMap::with_capacity(graph.values().len());
         graph.inputs().iter().zip(inputs).for_each(|(input, &array)| arrays[input.value] = Some(array));
@@ -215,6 +223,18 @@ impl<'b> Lowerer<'b> {
                 };
                 builder.push(Step::If { condition, then: branch(then)?, otherwise: branch(otherwise)? });
                 results
+            }
+            (Kind::Scan(_), _) => {
+                let length = match &graph.values()[node.operands()[0]].definition {
+                    Definition::Size(size) => size.clone(),
+                    Definition::Scalar(count) => count.to::<i64>().into(),
+                    _ => bail!(Internal, "the node was not decomposed"),
+                };
+                self.small_loop(&node.kind, operands, &length)?
+            }
+            (Kind::Map { .. }, _) => self.small_loop(&node.kind, operands, &Int::ZERO)?,
+            (Kind::While { body, .. }, _) if is_small_loop(&node.kind, &body.input_types()) => {
+                self.small_loop(&node.kind, operands, &Int::ZERO)?
             }
             (Kind::While { condition, body, varying }, _) => {
                 let carried: Vec<_> = fresh().into_iter().map(Array::replaceable).collect();
