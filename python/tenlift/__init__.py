@@ -4,8 +4,14 @@
 `vmap` transform one. Inputs are NumPy arrays or any DLPack arrays, and are not copied. Tensors come back as NumPy's.
 """
 
-from . import _dtypes
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+import numpy as _np
+
+from . import _dtypes, _tracing
 from . import loops as loops
+from . import random as random
+from . import tree as tree
 from ._array_api import arange as arange
 from ._array_api import asarray as asarray
 from ._array_api import einsum as einsum
@@ -20,14 +26,27 @@ from ._array_api import zeros_like as zeros_like
 from ._control import cond as cond
 from ._control import fori_loop as fori_loop
 from ._control import host_call as host_call
+from ._control import scan as scan
+from ._control import switch as switch
 from ._control import while_loop as while_loop
 from ._custom import custom_op as custom_op
 from ._errors import Error as Error
 from ._errors import TracingError as TracingError
+from ._jacobians import hessian as hessian
+from ._jacobians import jacfwd as jacfwd
+from ._jacobians import jacrev as jacrev
 from ._jit import Jitted as Jitted
 from ._jit import jit as jit
 from ._native import Program as Program
 from ._native import __version__ as __version__
+from ._numpy.creation import *
+from ._numpy.elementwise import *
+from ._numpy.inspection import *
+from ._numpy.products import *
+from ._numpy.reductions import *
+from ._numpy.searching import *
+from ._numpy.shapes import *
+from ._numpy.statistics import *
 from ._ops import *
 from ._programs import KernelProfile as KernelProfile
 from ._programs import Port as Port
@@ -54,18 +73,29 @@ from ._transforms import jvp as jvp
 from ._transforms import value_and_grad as value_and_grad
 from ._transforms import vjp as vjp
 from ._transforms import vmap as vmap
+from ._updates import at as at
+from ._updates import dynamic_slice as dynamic_slice
+from ._updates import dynamic_update_slice as dynamic_update_slice
 
-bool = _dtypes.from_name("bool")
-uint8 = _dtypes.from_name("u8")
-uint16 = _dtypes.from_name("u16")
-uint32 = _dtypes.from_name("u32")
-uint64 = _dtypes.from_name("u64")
-int8 = _dtypes.from_name("i8")
-int16 = _dtypes.from_name("i16")
-int32 = _dtypes.from_name("i32")
-int64 = _dtypes.from_name("i64")
-float16 = _dtypes.from_name("f16")
-float32 = _dtypes.from_name("f32")
-float64 = _dtypes.from_name("f64")
+bool = _dtypes.DType("bool")
+uint8 = _dtypes.DType("u8")
+uint16 = _dtypes.DType("u16")
+uint32 = _dtypes.DType("u32")
+uint64 = _dtypes.DType("u64")
+int8 = _dtypes.DType("i8")
+int16 = _dtypes.DType("i16")
+int32 = _dtypes.DType("i32")
+int64 = _dtypes.DType("i64")
+float16 = _dtypes.DType("f16")
+float32 = _dtypes.DType("f32")
+float64 = _dtypes.DType("f64")
 # NumPy has no such dtype until `ml_dtypes` is imported, and it compares equal to this name from then on.
 bfloat16 = "bfloat16"
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        advice = "Write it in other functions, or use tl.host_call"
+        is_numpy_s = not name.startswith("_") and name in vars(_np)
+        reason = f"{_tracing.users_line()}: tenlift does not implement NumPy's `{name}`. {advice}"
+        raise AttributeError(reason if is_numpy_s else f"module 'tenlift' has no attribute {name!r}", name=name)

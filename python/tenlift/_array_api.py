@@ -44,6 +44,12 @@ def _name(dtype: Any, default: str) -> str:
     return default if dtype is None else _dtypes.from_numpy_argument(dtype)
 
 
+def check_device(device: Any) -> None:
+    """Refuses any device but the processor."""
+    if device not in (None, "cpu"):
+        raise Error(f"the only device is 'cpu', not {device!r}", "unsupported")
+
+
 def converted(x: Any, dtype: str) -> Any:
     """`x` as a tensor of the dtype that tenlift calls `dtype`."""
     is_list = isinstance(x, list | tuple | range)
@@ -55,42 +61,51 @@ def converted(x: Any, dtype: str) -> Any:
     return apply("astype", x, dtype)
 
 
-def asarray(x: Any, dtype: Any = None) -> Any:
+def asarray(x: Any, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Any:
     """`x` as a tensor. Python's floats become `float32` and its integers `int64`, unless `dtype` says otherwise."""
+    check_device(device)
+    if copy is False and current() is None:
+        if not isinstance(x, np.ndarray) or _dtypes.native_name(x.dtype) != _name(dtype, _dtypes.to_name(x.dtype)):
+            raise Error("asarray: only a NumPy array of that dtype needs no copy", "input")
+        return x
     if dtype is not None:
         return converted(x, _dtypes.from_numpy_argument(dtype))
     trace = current()
     return _native.copy(x) if trace is None else trace._wrap(trace._tensor(x))
 
 
-def zeros(shape: Any, dtype: Any = None) -> Any:
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Any:
     """A tensor of zeros, by default `float32`."""
+    check_device(device)
     return apply("full", shape, 0, _name(dtype, "f32"))
 
 
-def ones(shape: Any, dtype: Any = None) -> Any:
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Any:
     """A tensor of ones, by default `float32`."""
+    check_device(device)
     return apply("full", shape, 1, _name(dtype, "f32"))
 
 
-def full_like(x: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def full_like(x: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Any:
     """A tensor that holds `fill_value` everywhere, by default with the dtype and shape of `x`."""
+    check_device(device)
     own_dtype, own_shape = type_of(x)
     return apply("broadcast_to", converted(fill_value, _name(dtype, own_dtype)), own_shape if shape is None else shape)
 
 
-def zeros_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def zeros_like(x: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Any:
     """Zeros, by default with the dtype and shape of `x`."""
-    return full_like(x, 0, dtype, shape=shape)
+    return full_like(x, 0, dtype, shape=shape, device=device)
 
 
-def ones_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def ones_like(x: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Any:
     """Ones, by default with the dtype and shape of `x`."""
-    return full_like(x, 1, dtype, shape=shape)
+    return full_like(x, 1, dtype, shape=shape, device=device)
 
 
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None) -> Any:
     """The numbers from `start` up to but not including `stop`, `step` apart. With one argument, they start at 0."""
+    check_device(device)
     start, stop = (None, start) if stop is None else (start, stop)
     bounds = [0 if start is None else start, stop, 1 if step is None else step]
     if stop is None or bounds[2] == 0:

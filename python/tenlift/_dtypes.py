@@ -29,6 +29,33 @@ def from_name(name: str) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16)
 
 
+class DType:
+    """A dtype, which equals NumPy's. Calling it converts a number or a tensor, as `tl.int32(0)` does."""
+
+    def __init__(self, name: str) -> None:
+        self.dtype = from_name(name)
+
+    def __call__(self, x: Any) -> Any:
+        from ._array_api import asarray
+
+        return asarray(x, self.dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "dtype"), name)
+
+    def __eq__(self, other: Any) -> bool:
+        return other is not None and bool(self.dtype == other)
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __reduce__(self) -> Any:
+        return DType, (to_name(self.dtype),)
+
+    def __repr__(self) -> str:
+        return self.dtype.name
+
+
 def native_name(dtype: np.dtype[Any]) -> str | None:
     """tenlift's name for `dtype`, if it has one and the byte order is this machine's."""
     return _NAMES.get(dtype.name) if dtype.isnative else None

@@ -24,18 +24,23 @@ def _picks(item: Any) -> bool:
     return not (item is None or item is ... or isinstance(item, slice))
 
 
-def index(x: Tracer, key: Any) -> Tracer:
-    """`x[key]`."""
+def spelled_out(x: Tracer, key: Any) -> tuple[Tracer, list[Any], bool]:
+    """`x` and the items of `key`, with no mask or ellipsis left, and whether those that pick are all neighbours."""
     x, items = _without_masks(x, list(key) if isinstance(key, tuple) else [key])
     picking = [position for position, item in enumerate(items) if _picks(item)]
-    has_arrays = not all(_is_whole_number(items[position]) for position in picking)
     ellipses = [position for position, item in enumerate(items) if item is ...]
     named = sum(item is not None and item is not ... for item in items)
     if len(ellipses) > 1 or named > x.ndim:
         raise Error(f"{x} has {x.ndim} axes, and cannot take the index {key!r}")
     if ellipses:
         items[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (x.ndim - named)
+    return x, items, not picking or picking[-1] - picking[0] < len(picking)
 
+
+def index(x: Tracer, key: Any) -> Tracer:
+    """`x[key]`."""
+    x, items, are_neighbours = spelled_out(x, key)
+    has_arrays = any(_picks(item) and not _is_whole_number(item) for item in items)
     arrays: dict[int, Tracer] = {}
     axis = 0
     for item in items:
@@ -45,20 +50,20 @@ def index(x: Tracer, key: Any) -> Tracer:
             if item.start is not None or item.stop is not None or item.step is not None:
                 x = apply("slice", x, axis, item.start, item.stop, item.step)
         elif has_arrays:
-            arrays[axis] = _index_array(x, item)
+            arrays[axis] = index_array(x, item)
         else:
             x = apply("select", x, axis, item)
             continue
         axis += 1
-    return _gather(x, arrays, picking[-1] - picking[0] < len(picking)) if arrays else x
+    return _gather(x, arrays, are_neighbours) if arrays else x
 
 
-def _as_mask(x: Tracer, item: Any) -> Any:
+def as_mask(x: Tracer, item: Any) -> Any:
     """`item` as a traced value or a NumPy array, if it holds `bool`s."""
     if not _picks(item) or _is_whole_number(item):
         return None
     if is_traced(item):
-        return array if (array := _index_array(x, item))._dtype == "bool" else None
+        return array if (array := index_array(x, item))._dtype == "bool" else None
     is_list = isinstance(item, list | tuple)
     leaves = _native.flatten(item, bools=True)[1] if is_list else [item]
     is_mask = leaves and all(
@@ -69,7 +74,7 @@ def _as_mask(x: Tracer, item: Any) -> Any:
 
 def _without_masks(x: Tracer, given: list[Any]) -> tuple[Tracer, list[Any]]:
     """The same index, with the coordinates that each mask picks in its place. One with no axes gives `x` a new one."""
-    masks = [_as_mask(x, item) for item in given]
+    masks = [as_mask(x, item) for item in given]
     widths = [
         int(it is not None and it is not ...) if mask is None else mask.ndim
         for it, mask in zip(given, masks, strict=True)
@@ -82,18 +87,23 @@ def _without_masks(x: Tracer, given: list[Any]) -> tuple[Tracer, list[Any]]:
             continue
         if not width:
             x, mask = apply("expand_dims", x, axis), mask[None]
-        x._trace._note_source()
-        for own, size in zip(mask.shape, x.shape[axis:], strict=False):
-            try:
-                x._trace._builder.require(to_native(own), to_native(size), True)
-            except Error as cause:
-                raise Error(f"a mask of shape {mask.shape} does not fit {x} at axis {axis}") from cause
+        require_fit(x, mask, axis)
         items += np.nonzero(mask) if isinstance(mask, np.ndarray) else results("nonzero", mask)
         axis += mask.ndim
     return x, items
 
 
-def _index_array(x: Tracer, item: Any) -> Tracer:
+def require_fit(x: Tracer, mask: Any, axis: int) -> None:
+    """Requires that `mask` has the sizes of `x` from `axis` on."""
+    x._trace._note_source()
+    for own, size in zip(mask.shape, x.shape[axis:], strict=False):
+        try:
+            x._trace._builder.require(to_native(own), to_native(size), True)
+        except Error as cause:
+            raise Error(f"a mask of shape {mask.shape} does not fit {x} at axis {axis}") from cause
+
+
+def index_array(x: Tracer, item: Any) -> Tracer:
     array = x._trace._wrap(x._trace._tensor(np.zeros(0, np.int64) if isinstance(item, list) and not item else item))
     if "f" in array._dtype:
         raise Error(f"an index must be an integer, not {array}")
@@ -108,7 +118,8 @@ def _gather(x: Tracer, arrays: dict[int, Tracer], are_neighbours: bool) -> Trace
     shape = sum(indices[1:], indices[0]).shape
     coordinates = apply("stack", [apply("broadcast_to", each, shape) for each in indices], -1)
     others = [axis for axis in range(x.ndim) if axis not in arrays]
-    result = apply("gather_nd", apply("permute_dims", x, [*arrays, *others]), coordinates)
+    in_front = x if list(arrays) == list(range(len(arrays))) else apply("permute_dims", x, [*arrays, *others])
+    result = apply("gather_nd", in_front, coordinates)
     if not are_neighbours:
         return result
     rank = len(shape)

@@ -321,6 +321,8 @@ class _Number(_native.StandIn):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
         tape = self._step.tape
+        if any(isinstance(it, Tracer) for it in operands):
+            return NotImplemented
         # `np.add(1, n)` gives one of NumPy's scalars, which `1 + n` does not.
         has_array = any(isinstance(it, np.ndarray | np.generic) for it in operands)
         if ufunc in _UFUNCS and method == "__call__" and not keywords and has_array and tape.trace:

@@ -78,8 +78,6 @@ def reciprocal(x: Any) -> Any:
     """`1 / x`."""
 def rsqrt(x: Any) -> Any:
     """`1 / sqrt(x)`."""
-def sign(x: Any) -> Any:
-    """-1, 0 or 1. NaN gives 0."""
 def sqrt(x: Any) -> Any:
     """The square root."""
 def square(x: Any) -> Any:
@@ -112,14 +110,8 @@ def convolution(x: Any, weight: Any, bias: Any = None, stride: int | Sequence[in
     """Cross-correlates `[N, C, ..]` with `[O, C / groups, ..]`, over any number of spatial axes. `padding` has one entry, one for each spatial axis, or all the befores and then all the afters."""
 def correlate(x: Any, weight: Any, stride: int | Sequence[int] = (1,), dilation: int | Sequence[int] = (1,), groups: int | Size = 1) -> Any:
     """`convolution` with no padding and no bias."""
-def astype(x: Any, dtype: Any) -> Any:
-    """`x` converted to `dtype`."""
 def bitcast(x: Any, dtype: Any) -> Any:
     """The same bits as another dtype of the same size. Neither is `bool`."""
-def eye(n_rows: int | Size, n_cols: int | Size | None = None, k: int | Size = 0, dtype: Any = 'f32') -> Any:
-    """A matrix with ones on diagonal `k` and zeros elsewhere."""
-def full(shape: int | Size | Sequence[int | Size], fill_value: float, dtype: Any = None) -> Any:
-    """A tensor that holds `fill_value` everywhere. The dtype defaults to `bool`, `i64` or `f32`."""
 def iota(size: int | Size) -> Any:
     """The `i64` vector `0, 1, .., size - 1`."""
 def one_hot(indices: Any, num_classes: int | Size, dtype: Any = 'i64') -> Any:
@@ -142,8 +134,6 @@ def scatter_along_axis(x: Any, indices: Any, updates: Any, axis: int = -1, reduc
     """`x` with each of `updates` combined into the element that `take_along_axis` would read. On other axes `indices` may be shorter than `x`. Without `include_self`, an element that is hit forgets its old value."""
 def scatter_nd(x: Any, indices: Any, updates: Any, reduce: str = 'replace') -> Any:
     """`x` with `updates` combined into the slices that `gather_nd` would read."""
-def take(x: Any, indices: Any, axis: int | None = None) -> Any:
-    """`gather` along `axis`, or from the flattened tensor, with negative indices counted from the end."""
 def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Any:
     """One element for each index, which stands in for its own position on `axis`. Negative indices count from the end. On other axes a size of 1 broadcasts."""
 def det(a: Any) -> Any:
@@ -190,8 +180,6 @@ def not_equal(x1: Any, x2: Any) -> Any:
     """`x1 != x2`."""
 def signbit(x: Any) -> Any:
     """Whether the sign bit is set, as it is for -0.0."""
-def where(condition: Any, x1: Any, x2: Any) -> Any:
-    """`x1` where the `bool` condition holds, and `x2` elsewhere."""
 def band_mask(first: Any = None, last: Any = None, count: Any = None, *, rows: int | Size, columns: int | Size) -> Any:
     """`bool` matrices that are true in row `i` and column `j` if `first <= j - i <= last` and `j < count`. The bounds are integers, and broadcast to the batch of matrices."""
 def masked_matmul(a: Any, b: Any, mask: Any, masks: str = 'terms') -> Any:
@@ -220,6 +208,8 @@ def erf(x: Any) -> Any:
     """The error function."""
 def erfc(x: Any) -> Any:
     """`1 - erf(x)`, accurate for large `x`."""
+def erfinv(x: Any) -> Any:
+    """The inverse of `erf`."""
 def exp(x: Any) -> Any:
     """`e^x`."""
 def exp2(x: Any) -> Any:
@@ -240,6 +230,8 @@ def logaddexp(x1: Any, x2: Any) -> Any:
     """`log(e^x1 + e^x2)`, without overflow."""
 def logit(x: Any) -> Any:
     """`log(x / (1 - x))`, the inverse of `sigmoid`."""
+def ndtri(x: Any) -> Any:
+    """The inverse of the standard normal distribution function, accurate for the least `x`."""
 def sigmoid(x: Any) -> Any:
     """`1 / (1 + e^-x)`."""
 def sin(x: Any) -> Any:
@@ -288,6 +280,8 @@ def overlap_add(x: Any, shape: int | Size | Sequence[int | Size], stride: int | 
     """The transpose of `sliding_windows`: adds the windows up into axes of sizes `shape`."""
 def sliding_windows(x: Any, window: int | Size | Sequence[int | Size], stride: int | Sequence[int] = (1,), dilation: int | Sequence[int] = (1,)) -> Any:
     """Replaces the last `len(window)` axes with the positions of a window, and then the positions within it."""
+def random_normal(key: Any, shape: int | Size | Sequence[int | Size], dtype: Any = 'f32') -> Any:
+    """As `random_uniform`, from the standard normal distribution. They are those of JAX, but for rounding."""
 def random_uniform(key: Any, shape: int | Size | Sequence[int | Size], dtype: Any = 'f32') -> Any:
     """For each integer in `key`, floats of this `shape` from 0 up to 1. They come from `threefry` of their row-major positions, and are those of JAX."""
 def threefry(key: Any, counter: Any) -> Any:
@@ -302,22 +296,8 @@ def argmin(x: Any, axis: int | None = None, keepdims: _Bool = False) -> Any:
     """The position of the first NaN, or else of the first least value, along `axis` or in the flattened tensor."""
 def logsumexp(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False) -> Any:
     """`log(sum(exp(x)))`, without overflow."""
-def max(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False, allow_empty: _Bool = False) -> Any:
-    """The greatest value over the given axes, or NaN if any is. An empty axis is an error, or with `allow_empty` gives the identity."""
-def mean(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False) -> Any:
-    """The mean over the given axes."""
-def min(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False, allow_empty: _Bool = False) -> Any:
-    """The least value over the given axes, or NaN if any is. An empty axis is an error, or with `allow_empty` gives the identity."""
-def prod(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False) -> Any:
-    """The product over the given axes."""
-def std(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False, correction: float = 0.0) -> Any:
-    """The square root of `var`."""
-def sum(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False) -> Any:
-    """The sum over the given axes, or by default all."""
 def sum_to(x: Any, shape: int | Size | Sequence[int | Size]) -> Any:
     """Undoes a broadcast from `shape`: sums over the leading axes that it lacks, and over those where it has size 1."""
-def var(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False, correction: float = 0.0) -> Any:
-    """The sum of squared deviations from the mean, divided by the count less `correction`."""
 def vector_norm(x: Any, axis: int | Sequence[int] | None = None, keepdims: _Bool = False, ord: float = 2.0) -> Any:
     """`sum(abs(x)^ord)^(1 / ord)`. `ord` may be 0 or infinite."""
 def resize(x: Any, shape: int | Size | Sequence[int | Size], mode: str = 'nearest', coordinates: str = 'half_pixel', rounding: str = 'round_prefer_floor', scales: float | Sequence[float] | None = None, cubic_coefficient: float = -0.75, exclude_outside: _Bool = False, antialias: _Bool = False, roi: float | Sequence[float] | None = None, extrapolation: float = 0.0) -> Any:
@@ -332,8 +312,6 @@ def fmod(x1: Any, x2: Any) -> Any:
     """The exact remainder with the sign of `x1`. An integer zero divisor is a run-time error."""
 def remainder(x1: Any, x2: Any) -> Any:
     """The remainder with the sign of `x2`, as Python's `%`."""
-def round(x: Any) -> Any:
-    """Rounds to the nearest whole number, ties to even."""
 def trunc(x: Any) -> Any:
     """Rounds toward zero."""
 def trunc_divide(x1: Any, x2: Any) -> Any:
@@ -346,24 +324,14 @@ def cumulative_max(x: Any, axis: int = -1) -> Any:
     """The running maximum and its position."""
 def cumulative_min(x: Any, axis: int = -1) -> Any:
     """The running minimum and its position."""
-def cumulative_prod(x: Any, axis: int = -1, exclusive: _Bool = False, reverse: _Bool = False) -> Any:
-    """The running product, with the options of `cumulative_sum`."""
-def cumulative_sum(x: Any, axis: int = -1, exclusive: _Bool = False, reverse: _Bool = False) -> Any:
-    """The running sum. `exclusive` leaves each element out of its own sum, and `reverse` starts from the end."""
 def linear_recurrence(a: Any, b: Any, axis: int = -1, reverse: _Bool = False) -> Any:
     """`y[i] = a[i] * y[i - 1] + b[i]` along an axis, from `y[0] = b[0]`. The operands have one shape."""
+def logcumsumexp(x: Any, axis: int = -1) -> Any:
+    """`log(cumulative_sum(exp(x)))`, without overflow or underflow."""
 def compress(condition: Any, x: Any, axis: int | None = None, size: int | Size | None = None) -> Any:
     """The slices of `x` along `axis`, or the elements of the flattened tensor, at which the vector `condition` is true. Their number is computed, or with `size` they are cut or filled with the first to that."""
-def unique_all(x: Any, axis: int | None = None, size: int | Size | None = None) -> Any:
-    """The distinct elements, or slices along `axis`, in order; where each first occurs; which of them each of `x` is; and how often each occurs. NaNs are all distinct. Their number is computed, or with `size` they are cut or filled with the first to that."""
-def concat(tensors: Sequence[Any], axis: int = 0) -> Any:
-    """Joins tensors along an axis."""
 def flip(x: Any, axis: int | Sequence[int] | None = None) -> Any:
     """Reverses the given axes, or by default all."""
-def pad(x: Any, value: Any = None, *, before: int | Size | Sequence[int | Size], after: int | Size | Sequence[int | Size], mode: str = 'constant') -> Any:
-    """Extends the last `len(before)` axes; a negative amount crops. `value`, 0 by default, has no axes and fills in `constant` mode."""
-def roll(x: Any, shift: int | Size | Sequence[int | Size], axis: int | Sequence[int] | None = None) -> Any:
-    """Rotates each of the given axes by its shift, or by default the flattened tensor."""
 def select(x: Any, axis: int, index: int | Size) -> Any:
     """The slice at one position of an axis, without that axis. A negative `index` counts from the end."""
 def slice(x: Any, axis: int, start: int | Size | None = None, stop: int | Size | None = None, step: int = 1) -> Any:
@@ -376,10 +344,6 @@ def strided_slice(x: Any, starts: int | Size | Sequence[int | Size], shape: int 
     """On each axis, `shape[a]` elements from `starts[a]`, `steps[a]` apart. All must be in range. A step may be negative."""
 def update_slice(x: Any, update: Any, starts: int | Size | Sequence[int | Size], steps: int | Sequence[int]) -> Any:
     """`x` with `update` in place of the elements that `strided_slice` would take."""
-def argsort(x: Any, axis: int = -1, descending: _Bool = False, count: int | Size | None = None) -> Any:
-    """The positions that sort an axis, or the first `count` of them. The sort is stable, and NaN counts as greatest."""
-def sort(x: Any, axis: int = -1, descending: _Bool = False) -> Any:
-    """The values in the order of `argsort`."""
 def top_k(x: Any, k: int | Size, axis: int = -1, largest: _Bool = True) -> Any:
     """The `k` greatest, or least, values along an axis, in order, and their positions. Ties go to the earlier."""
 def broadcast_to(x: Any, shape: int | Size | Sequence[int | Size]) -> Any:
@@ -392,14 +356,8 @@ def flatten(x: Any, start_axis: int = 0, end_axis: int = -1) -> Any:
     """Merges the axes from `start_axis` to `end_axis`, both included."""
 def matrix_transpose(x: Any) -> Any:
     """Swaps the last two axes."""
-def moveaxis(x: Any, source: int, destination: int) -> Any:
-    """Moves one axis, keeping the order of the others."""
 def permute_dims(x: Any, axes: int | Sequence[int]) -> Any:
     """Reorders the axes: axis `i` of the result is axis `axes[i]` of `x`."""
-def repeat(x: Any, repeats: int | Size, axis: int | None = None) -> Any:
-    """Repeats each element along `axis`, or of the flattened tensor."""
-def reshape(x: Any, shape: int | Size | Sequence[int | Size]) -> Any:
-    """The same elements in row-major order, in another shape. One size may be -1, to be inferred."""
 def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Any:
     """Removes the given axes, which have size 1, or by default all that do; a symbolic size must then not be 1."""
 def tile(x: Any, repetitions: int | Size | Sequence[int | Size]) -> Any:

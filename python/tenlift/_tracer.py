@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from . import _dtypes, _indexing, _native
 from ._errors import Error, TracingError
 from ._registry import apply
-from ._tracing import Trace, current
+from ._tracing import Trace, current, users_line
 
 
 def _method(name: str) -> Callable[..., Tracer]:
-    def method(self: Tracer, *args: Any, **keywords: Any) -> Tracer:
-        if len(args) > 2:
-            raise Error(f"{name}: NumPy orders its arguments differently, so give those after the first by name")
-        return apply(name, self, *args, **keywords)
+    """The method that is NumPy's function of this name."""
 
-    method.__doc__ = f"`tenlift.{name}` of this."
+    def method(self: Tracer, *args: Any, **keywords: Any) -> Tracer:
+        return self.__array_function__(getattr(np, name), (), (self, *args), keywords)
+
+    method.__doc__ = f"`numpy.{name}` of this."
     return method
+
+
+def _op(name: str) -> Callable[..., Tracer]:
+    return lambda self, *args, **keywords: apply(name, self, *args, **keywords)
 
 
 def _operator(name: str) -> tuple[Callable[..., Tracer], Callable[..., Tracer]]:
     """An operator and its reflection."""
-    return _method(name), lambda self, other: apply(name, other, self)
+    return _op(name), lambda self, other: apply(name, other, self)
 
 
 class Tracer:
@@ -35,8 +40,7 @@ class Tracer:
 
     __slots__ = ("_dtype", "_trace", "_value", "shape")
     __module__ = "tenlift"
-    # NumPy then leaves `array + tracer` to the reflected operator.
-    __array_ufunc__ = None
+    device = "cpu"
 
     def __init__(self, trace: Trace, value: _native.Value, dtype: str, shape: tuple[Any, ...]) -> None:
         self._trace, self._value, self.shape = trace, value, shape
@@ -67,6 +71,13 @@ class Tracer:
         """This with its last two axes swapped."""
         return apply("matrix_transpose", self)
 
+    @property
+    def at(self) -> Any:
+        """For a copy with some elements changed: `x.at[index].set(values)`, or `add`, `multiply`, `min` or `max`."""
+        from ._updates import at
+
+        return at(self)
+
     def reshape(self, *shape: Any) -> Tracer:
         """The same elements in another shape. One size may be -1."""
         return apply("reshape", self, shape[0] if len(shape) == 1 else shape)
@@ -76,11 +87,11 @@ class Tracer:
         order = axes[0] if len(axes) == 1 else axes or None
         return apply("permute_dims", self, range(self.ndim)[::-1] if order is None else order)
 
-    def astype(self, dtype: Any) -> Tracer:
+    def astype(self, dtype: Any, *, copy: bool = True) -> Tracer:
         """This, converted to `dtype`."""
         return apply("astype", self, _dtypes.from_numpy_argument(dtype))
 
-    flatten = _method("flatten")
+    flatten = _op("flatten")
     squeeze = _method("squeeze")
     clip = _method("clip")
     sum = _method("sum")
@@ -94,6 +105,35 @@ class Tracer:
     argmin = _method("argmin")
     any = _method("any")
     all = _method("all")
+    argsort, copy, cumprod, cumsum, diagonal = map(_method, ["argsort", "copy", "cumprod", "cumsum", "diagonal"])
+    dot, nonzero, ravel, repeat, round = map(_method, ["dot", "nonzero", "ravel", "repeat", "round"])
+    searchsorted, swapaxes, take, trace = map(_method, ["searchsorted", "swapaxes", "take", "trace"])
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Tracer:
+        """This, since the processor is the only device."""
+        return self.__array_namespace__().asarray(self, device=device)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+            raise Error(f"version {api_version} of the array API is not supported", "unsupported")
+        return sys.modules["tenlift"]
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+        from ._numpy.dispatch import call_ufunc
+
+        return call_ufunc(ufunc, method, operands, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        from ._numpy.dispatch import call_function
+
+        return call_function(function, args, keywords)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            is_numpy_s = not name.startswith("_") and hasattr(np.ndarray, name)
+            reason = f"{users_line()}: `{name}` of NumPy's arrays is not implemented for traced values"
+            raise AttributeError(reason if is_numpy_s else f"'Tracer' object has no attribute {name!r}")
 
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("subtract")
@@ -108,19 +148,22 @@ class Tracer:
     __xor__, __rxor__ = _operator("bitwise_xor")
     __lshift__, __rlshift__ = _operator("bitwise_left_shift")
     __rshift__, __rrshift__ = _operator("bitwise_right_shift")
-    __lt__ = _method("less")
-    __le__ = _method("less_equal")
-    __gt__ = _method("greater")
-    __ge__ = _method("greater_equal")
-    __neg__ = _method("negative")
-    __abs__ = _method("abs")
-    __invert__ = _method("bitwise_invert")
+    __lt__ = _op("less")
+    __le__ = _op("less_equal")
+    __gt__ = _op("greater")
+    __ge__ = _op("greater_equal")
+    __neg__ = _op("negative")
+    __abs__ = _op("abs")
+    __invert__ = _op("bitwise_invert")
 
     def __eq__(self, other: Any) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else apply("equal", self, other)
 
     def __ne__(self, other: Any) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else apply("not_equal", self, other)
+
+    def __divmod__(self, other: Any) -> tuple[Tracer, Tracer]:
+        return self // other, self % other
 
     def __pos__(self) -> Tracer:
         return self
@@ -129,7 +172,7 @@ class Tracer:
         return _indexing.index(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TracingError("a traced value cannot be changed in place: use tl.where, tl.scatter or tl.slice_scatter")
+        raise TracingError("a traced value cannot be changed in place: write x = x.at[index].set(values)")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -151,7 +194,7 @@ class Tracer:
         self._refuse("use it as a number", "Use tenlift's functions in place of those of `math`")
 
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
-        self._refuse("make a NumPy array of it", "Use tenlift's functions in place of NumPy's, or tl.host_call")
+        self._refuse("make a NumPy array of it", "Use tl.asarray, as in tl.asarray(table)[index], or tl.host_call")
 
     def _refuse(self, attempt: str, advice: str) -> NoReturn:
         if self._trace is not current():

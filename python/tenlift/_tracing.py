@@ -55,6 +55,14 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, Tracer | Size) for leaf in _native.flatten(tree)[1])
 
 
+def users_line() -> str:
+    """The file and line that called into this package."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
 class Trace:
     """A graph that is built op by op, for a front end of your own. `jit` is made of this.
 
@@ -153,10 +161,7 @@ class Trace:
 
     def _note_source(self) -> None:
         if self._finds_sources:
-            frame = sys._getframe(1)
-            while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-                frame = frame.f_back
-            self._builder.set_source(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
+            self._builder.set_source(users_line())
 
     def _subgraph(self, types: Sequence[NativeType], build: Callable[[list[Tracer]], Sequence[Any]]) -> _native.Closure:
         """The graph of `build`, from parameters of these types to the tensors that it gives."""

@@ -53,7 +53,7 @@ def fitted(trace: Trace, given: Any, like: Tracer) -> _native.Value:
     return trace._tensor(converted(given, like._dtype) if fits else given)
 
 
-class _Transformed:
+class Transformed:
     """A function like `function` that is `record(trace, args, keywords)`. It pickles as the call that made it."""
 
     def __init__(self, record: Function, transform: Function, function: Function, *settings: Any) -> None:
@@ -70,38 +70,47 @@ class _Transformed:
         return self._recipe
 
 
+def of_chosen(
+    name: str, function: Function, argnums: Any, has_aux: bool, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Function, tuple[Any, ...]]:
+    """`function` as one of the arguments at `argnums` alone, and those arguments. `name` is that of the transform."""
+    chosen, count = [argnums] if isinstance(argnums, int) else list(argnums), len(args)
+    if not all(-count <= at < count for at in chosen) or len({at % count for at in chosen}) < len(chosen):
+        raise Error(f"{name}: argnums is {argnums}, but must name distinct ones of the {count} positional arguments")
+
+    def own(*parameters: Any) -> Any:
+        replaced = {at % count: it for at, it in zip(chosen, parameters, strict=True)}
+        result = function(*(replaced.get(at, it) for at, it in enumerate(args)), **keywords)
+        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise Error(f"{name}: with has_aux, the function must give a pair")
+        return result
+
+    return own, tuple(args[at] for at in chosen)
+
+
 def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """A function that gives the result of `function`, which is one float, and its gradient.
 
     The gradient is for the argument at `argnums`, or a tuple for several, and has that argument's structure. With
     `has_aux`, `function` gives a pair of the number and anything else.
     """
-    chosen = [argnums] if isinstance(argnums, int) else list(argnums)
 
     def record(trace: Trace, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if not all(-len(args) <= at < len(args) for at in chosen) or len({at % len(args) for at in chosen}) < len(
-            chosen
-        ):
-            raise Error(
-                f"grad: argnums is {argnums}, but must name distinct ones of the {len(args)} positional arguments"
-            )
+        own, chosen = of_chosen("grad", function, argnums, has_aux, args, keywords)
 
-        def of_chosen(*parameters: Any) -> Any:
-            replaced = {at % len(args): it for at, it in zip(chosen, parameters, strict=True)}
-            result = function(*(replaced.get(at, it) for at, it in enumerate(args)), **keywords)
-            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-                raise Error("grad: with has_aux, the function must give a pair")
+        def with_one_loss(*parameters: Any) -> Any:
+            result = own(*parameters)
             loss = result[0] if has_aux else result
             if isinstance(loss, tuple | list | dict) or not _native.flatten(loss)[1]:
                 raise Error(f"grad: the function must give one number, not {loss!r}; for more, use has_aux or vjp")
             return result
 
-        traced = Traced(trace, of_chosen, [args[at] for at in chosen])
+        traced = Traced(trace, with_one_loss, chosen)
         results, gradients = trace._builder.value_and_grad(traced.closure, traced.arguments)
         every = traced.like_arguments(gradients)
         return traced.like_results(results), every[0] if isinstance(argnums, int) else every
 
-    return _Transformed(record, value_and_grad, function, argnums, has_aux)
+    return Transformed(record, value_and_grad, function, argnums, has_aux)
 
 
 def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
@@ -112,7 +121,7 @@ def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = F
         value, gradient = both(*args, **keywords)
         return (gradient, value[1]) if has_aux else gradient
 
-    return _Transformed(record, grad, function, argnums, has_aux)
+    return Transformed(record, grad, function, argnums, has_aux)
 
 
 def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -212,7 +221,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             trace._builder.vmap(traced.closure, traced.arguments, [axes[at] for at in mapped], placed)
         )
 
-    return _Transformed(record, vmap, function, in_axes, out_axes)
+    return Transformed(record, vmap, function, in_axes, out_axes)
 
 
 def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function:
@@ -239,7 +248,7 @@ def _with_rule(function: Function, rule: Function, is_forward: bool) -> Function
         closure = trace._subgraph(arguments + results + (arguments if is_forward else results), build)
         return body.like_results(trace._builder.custom_node(body.arguments, body.closure, closure, is_forward))
 
-    return _Transformed(record, custom_jvp if is_forward else custom_vjp, function, rule)
+    return Transformed(record, custom_jvp if is_forward else custom_vjp, function, rule)
 
 
 def custom_jvp(function: Function, rule: Function) -> Function:

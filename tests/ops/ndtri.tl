@@ -1,6 +1,7 @@
-# reference: torch.special.ndtri(torch.sigmoid(x))
+# reference: torch.special.ndtri(x.abs() / (1 + x.abs()))
 graph ndtri(%x: f32[3, N]) {
-  %p = sigmoid(%x)
+  %signed = softsign(%x)
+  %p = abs(%signed)
   %y = ndtri(%p)
   return %y
 }

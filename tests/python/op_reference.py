@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from typing import Any
 
 import numpy as np
 import tenlift as tl
 import torch
+from tenlift._registry import apply
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -47,7 +49,9 @@ def run(name: str, *operands: Any, **attributes: Any) -> list[torch.Tensor]:
                 return [traced(item) for item in operand]
             return next(remaining) if isinstance(operand, torch.Tensor) else operand
 
-        return getattr(tl, name)(*map(traced, operands), **attributes)
+        # The package's functions of these two names are NumPy's.
+        call = functools.partial(apply, name) if name in ("pad", "sign") else getattr(tl, name)
+        return call(*map(traced, operands), **attributes)
 
     results = tl.jit(function)(*(item for item in items if isinstance(item, torch.Tensor)))
     return [as_tensor(result) for result in (results if isinstance(results, (list, tuple)) else [results])]

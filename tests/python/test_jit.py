@@ -100,7 +100,7 @@ def test_static_arguments_are_traced_for_each_value():
 def test_mistakes_explain_themselves():
     with pytest.raises(tl.TracingError, match=r"tl\.where .* tl\.cond"):
         tl.jit(lambda x: x if x.sum() > 0 else -x)(X)
-    with pytest.raises(tl.TracingError, match="in place of NumPy's"):
+    with pytest.raises(tl.TracingError, match="Use tl.asarray"):
         tl.jit(np.asarray)(X)
     with pytest.raises(tl.Error, match=r"test_jit.py:\d+: matmul"):
         tl.jit(lambda x: x @ x)(X)

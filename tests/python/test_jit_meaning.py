@@ -374,8 +374,9 @@ def test_control_flow_carries_a_bool_and_refuses_what_it_cannot_carry():
     assert not tl.cond(np.False_, lambda: True, lambda: False)
     with pytest.raises(tl.Error, match="'no' in place of 'yes'"):
         tl.cond(np.False_, lambda: (X, "yes"), lambda: (X, "no"))
+    assert tl.fori_loop(0, 2, lambda _, total: 0.5, 0) == 0.5
     with pytest.raises(tl.Error):
-        tl.fori_loop(0, 2, lambda _, total: 0.5, 0)
+        tl.fori_loop(0, 2, lambda _, total: 0.5, np.int64(0))
 
 
 def test_a_pull_back_outside_jit_is_of_the_function_as_it_was():

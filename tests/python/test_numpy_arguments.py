@@ -96,8 +96,8 @@ def test_a_method_is_numpy_s(method):
 
 
 def test_a_method_does_not_misread_numpy_s_later_arguments():
-    with pytest.raises(tl.Error, match="by name"):
-        tl.jit(lambda x: x.max(0, None, True))(X)
+    assert_array_equal(tl.jit(lambda x: x.max(0, None, True))(X), X.max(0, None, True), strict=True)
+    assert_array_equal(tl.jit(lambda x: x.sum(1, np.int32))(X), X.sum(1, np.int32), strict=True)
 
 
 def test_random_indices_are_numpy_s():

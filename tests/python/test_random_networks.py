@@ -156,7 +156,9 @@ class Network:
     def pad(self, x, shape, _axis):
         require(len(shape) > 1)
         i, j = self.random.randint(0, 2), self.random.randint(0, 2)
-        return self.apply(lambda a: tl.pad(a, before=[i, j], after=[j, 1]), lambda a: F.pad(a, (j, 1, i, j)), x)
+        return self.apply(
+            lambda a: tl.pad(a, [(0, 0)] * (a.ndim - 2) + [(i, j), (j, 1)]), lambda a: F.pad(a, (j, 1, i, j)), x
+        )
 
     def slice(self, x, shape, axis):
         part = slice(self.random.randrange(shape[axis] // 2 + 1), None, self.random.choice([1, 1, 2, 3]))

@@ -1,6 +1,7 @@
 """The generator, against its published test vectors and the numbers that JAX makes of it."""
 
 import numpy as np
+import scipy.special
 import tenlift as tl
 import torch
 from op_reference import agree
@@ -32,6 +33,11 @@ def test_keys_split_and_give_the_floats_of_jax():
         shape=[3],
         dtype=tl.float16,
     )
+
+
+def test_normal_numbers_are_the_quantiles_of_uniform_ones():
+    shares = np.float64(tl.random_uniform(42, [1000])) + 2.0**-25
+    agree(np.float32(scipy.special.ndtri(shares)), "random_normal", torch.tensor(42), shape=[1000], ulps=8)
 
 
 def test_a_batch_of_keys_gives_what_each_gives_alone():

@@ -5,7 +5,7 @@ from typing import Any
 import tenlift as tl
 
 from .._table import Result, aten, translates
-from ._support import cast, filled, refuse, reshaped, widened
+from ._support import filled, refuse, reshaped, widened
 
 _LSTM = 2
 
@@ -27,19 +27,18 @@ def lstm_layer(results: list[Result], x: Any, *rest: Any) -> Any:
     reverse, batch_sizes, mode, size, _layers, has_biases = rest[6:12]
     if mode != _LSTM or batch_sizes:
         refuse("it is not an LSTM over sequences of one length")
-    length, shape = x.shape[0], (x.shape[1], size)
-    driven = tl.linear(_in_order(widened(x), reverse), input_weight, input_bias + state_bias if has_biases else None)
+    shape = (x.shape[1], size)
+    driven = tl.linear(widened(x), input_weight, input_bias + state_bias if has_biases else None)
 
-    def step(time: Any, state: Any) -> Any:
-        hidden, cell, outputs = state
-        admit, keep, candidate, emit = _gates(tl.gather(driven, time, 0) + tl.linear(hidden, state_weight), size)
+    def step(state: Any, driven: Any) -> Any:
+        hidden, cell = state
+        admit, keep, candidate, emit = _gates(driven + tl.linear(hidden, state_weight), size)
         cell = keep * cell + admit * candidate
         hidden = emit * tl.tanh(cell)
-        return hidden, cell, tl.scatter(outputs, time, hidden, 0)
+        return (hidden, cell), hidden
 
-    first = reshaped(hidden, shape), reshaped(cell, shape), filled(Result(hidden._dtype, (length, *shape)), 0)
-    hidden, cell, outputs = tl.fori_loop(0, length, step, first)
-    return _in_order(outputs, reverse), reshaped(hidden, results[1].shape), reshaped(cell, results[2].shape), 0
+    (hidden, cell), outputs = tl.scan(step, (reshaped(hidden, shape), reshaped(cell, shape)), driven, reverse=reverse)
+    return outputs, reshaped(hidden, results[1].shape), reshaped(cell, results[2].shape), 0
 
 
 @translates(aten.mkldnn_rnn_layer_backward.default)
@@ -68,10 +67,8 @@ def lstm_layer_backward(results: list[Result], *arguments: Any) -> Any:
     cells = tl.linear_recurrence(keep, admit * candidate + keep * delayed(cell, tl.zeros_like(keep)), 0)
     known = [*gates, tl.tanh(cells), delayed(cell, cells), of_outputs]
 
-    def step(count: Any, state: Any) -> Any:
-        of_hidden, of_cell, of_sums = state
-        time = cast(length - 1, "i64") - count
-        admit, keep, candidate, emit, shown, old_cell, of_output = (tl.gather(each, time, 0) for each in known)
+    def step(state: Any, slices: Any) -> Any:
+        (of_hidden, of_cell), (admit, keep, candidate, emit, shown, old_cell, of_output) = state, slices
         of_hidden = of_hidden + of_output
         of_cell = of_cell + of_hidden * emit * (1 - shown * shown)
         parts = [
@@ -81,9 +78,9 @@ def lstm_layer_backward(results: list[Result], *arguments: Any) -> Any:
             of_hidden * shown * emit * (1 - emit),
         ]
         of_sum = tl.concat(parts, -1)
-        return of_sum @ state_weight, of_cell * keep, tl.scatter(of_sums, time, of_sum, 0)
+        return (of_sum @ state_weight, of_cell * keep), of_sum
 
-    of_hidden, of_cell, of_sums = tl.fori_loop(0, length, step, (of_hidden, of_cell, tl.zeros_like(sums)))
+    (of_hidden, of_cell), of_sums = tl.scan(step, (of_hidden, of_cell), known, reverse=True)
     of_weights = [tl.contract(of_sums, each, [0, 1, 2], [0, 1, 3], [2, 3]) for each in (x, earlier)]
     of_bias = tl.sum(of_sums, [0, 1]) if has_biases else 0
     of_first = reshaped(of_hidden, results[5].shape), reshaped(of_cell, results[6].shape)

@@ -7,7 +7,7 @@ import tenlift as tl
 
 from ..._registry import apply
 from .._table import Result, aten, prims, translates
-from ._support import at_least_vector, cast, is_constant, ops, reshaped, widened
+from ._support import at_least_vector, cast, ops, reshaped, widened
 
 
 def _axes(axes: Any) -> Any:
@@ -86,18 +86,8 @@ def cumulative_prod(result: Result, x: Any, axis: int) -> Any:
 
 
 @translates(aten.logcumsumexp.default)
-def log_cumulative_sum_exp(result: Result, x: Any, axis: int) -> Any:
-    """The running sum is kept relative to the running maximum, so it neither overflows nor vanishes."""
-
-    def ratio(a: Any, b: Any) -> Any:
-        return tl.exp(tl.where(a == b, 0, a - b))
-
-    x = widened(at_least_vector(x))
-    if is_constant(x.size, 0):
-        return x
-    peak = tl.cumulative_max(x, axis)[0]
-    earlier = tl.gather(peak, tl.maximum(tl.iota(x.shape[axis]) - 1, 0), axis)
-    return reshaped(peak + tl.log(tl.linear_recurrence(ratio(earlier, peak), ratio(x, peak), axis)), result.shape)
+def log_cumulative_sum_exp(_: Result, x: Any, axis: int) -> Any:
+    return tl.logcumsumexp(x, axis)
 
 
 @translates(aten.cummax.default)

@@ -4,29 +4,11 @@ from typing import Any
 
 import tenlift as tl
 
+from ..._registry import apply
 from .._table import Result, aten, translates
 from ._support import cast, filled, is_constant, is_float, is_number, ops, refuse, widened
 
 _SUM, _MEAN, _MAX = range(3)
-
-
-def _insertion_points(sequence: Any, values: Any, right: bool) -> Any:
-    """A binary search along the last axis. It probes what eager's does, so they agree even on NaN."""
-    size, batch = sequence.shape[-1], sequence.ndim - 1
-
-    def halve(bounds: tuple[Any, Any]) -> tuple[Any, Any]:
-        low, high = bounds
-        middle, is_open = (low + high) >> 1, low < high
-        probe = tl.gather(sequence, tl.where(is_open, middle, 0), batch, batch)
-        is_before = (probe > values if right else probe >= values) | ~is_open
-        return tl.where(is_before, low, middle + 1), tl.where(is_before, middle, high)
-
-    bounds = filled(Result("i64", values.shape), 0), filled(Result("i64", values.shape), size)
-    if not isinstance(size, int):
-        return tl.while_loop(lambda it: tl.any(it[0] < it[1]), halve, bounds)[0]
-    for _ in range(size.bit_length()):
-        bounds = halve(bounds)
-    return bounds[0]
 
 
 @translates(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
@@ -39,7 +21,7 @@ def searchsorted(_: Result, sequence: Any, values: Any, out_int32: bool, right: 
     elif not values.ndim and (is_float(sequence._dtype) or not is_float(values._dtype)):
         # A tensor with no axes does not widen a dtype of its own kind.
         values = cast(values, sequence._dtype)
-    return _insertion_points(sequence, values, right or side == "right")
+    return apply("searchsorted", sequence, values, right or side == "right", False)
 
 
 @translates(*ops("_embedding_bag _embedding_bag_forward_only"))

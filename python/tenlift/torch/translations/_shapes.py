@@ -8,6 +8,7 @@ from typing import Any
 
 import tenlift as tl
 
+from ..._registry import apply
 from .._sizes import greatest, known, least
 from .._table import Result, aten, prims, translates
 from ._support import cast, is_constant, ops, pulled_back, refuse, require_shape, reshaped
@@ -183,7 +184,7 @@ def triu(_: Result, x: Any, offset: Any) -> Any:
 
 def _padded(x: Any, amounts: Sequence[Any], mode: str, value: Any = None) -> Any:
     """PyTorch lists the amounts in pairs, from the last axis back."""
-    return tl.pad(x, value, before=list(amounts[-2::-2]), after=list(amounts[::-2]), mode=mode)
+    return apply("pad", x, value, before=list(amounts[-2::-2]), after=list(amounts[::-2]), mode=mode)
 
 
 @translates(aten.constant_pad_nd.default)

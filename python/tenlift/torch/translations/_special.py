@@ -11,7 +11,6 @@ from ._support import cast, ops, refuse, wide
 
 # A polynomial is written out term by term, so one of a higher degree is left to PyTorch.
 _HIGHEST_DEGREE = 64
-_HALF_ROOT_PI = math.sqrt(math.pi) / 2
 
 Unary = Callable[[Any], Any]
 
@@ -40,32 +39,8 @@ def _scaled_erfc(x: Any) -> Any:
     return tl.where(x < start, tl.exp(x * x) * tl.erfc(x), 1 / math.sqrt(math.pi) / fraction)
 
 
-def _error_function_root(y: Any, rest: Any) -> Any:
-    """The `x` with `erf(x) = y`, where `y` is not negative. `rest` is `1 - y`, which keeps its digits near `y = 1`."""
-    is_small, log_rest = y < 0.5, tl.log(rest)
-    # Winitzki's closed form is within 0.4%, and each of Newton's steps doubles the digits.
-    logarithm = tl.where(is_small, tl.log1p(-y * y), log_rest + tl.log1p(y))
-    middle = 2 / (math.pi * 0.147) + logarithm / 2
-    x = tl.sqrt(tl.sqrt(middle * middle - logarithm / 0.147) - middle)
-    # That cancels near zero, where the function is almost a line.
-    x = tl.where(y < 0.05, y * _HALF_ROOT_PI, x)
-    for _ in range(_by_precision(y, 2, 3)):
-        # In the tail the step is taken on `log(erfc(x))`, which bends far less.
-        scaled = _scaled_erfc(x)
-        tail = (tl.log(scaled) - x * x - log_rest) * scaled
-        x = x + _HALF_ROOT_PI * tl.where(is_small, (y - tl.erf(x)) * tl.exp(x * x), tail)
-    return tl.where(rest == 0, math.inf, x)
-
-
-@_unary("erfinv")
-def _inverse_erf(y: Any) -> Any:
-    return tl.copysign(_error_function_root(tl.abs(y), 1 - tl.abs(y)), y)
-
-
-@_unary("special_ndtri")
-def _normal_quantile(p: Any) -> Any:
-    y = 2 * p - 1
-    return tl.copysign(math.sqrt(2) * _error_function_root(tl.abs(y), 2 * tl.minimum(p, 1 - p)), y)
+_unary("erfinv")(tl.erfinv)
+_unary("special_ndtri")(tl.ndtri)
 
 
 def _scaled_bessel(x: Any, order: int) -> Any:
