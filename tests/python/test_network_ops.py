@@ -306,3 +306,12 @@ def test_resize_as_onnx(coordinates: str) -> None:
         )
         options: dict[str, Any] = {"scales": scales, "coordinates": coordinates, "roi": roi, "extrapolation": 9.0}
         close(np.asarray(expected), "resize", x, shape=[8, 4], mode=mode, **options)
+
+
+@pytest.mark.parametrize(("stride", "size", "extra"), [(1, 3, 0), (3, 3, 1), (2, 4, 1)])
+def test_a_weight_that_is_not_finite_reaches_only_its_own_outputs(stride, size, extra):
+    x, weight = normal(2, 3, 9, 8), normal(3, 4, size, size)
+    weight[1, 2, 0, 0], weight[0, 3, -1, 1] = torch.nan, torch.inf
+    expected = F.conv_transpose2d(x.double(), weight.double(), stride=stride, output_padding=extra).float()
+    assert expected[:, 2].isnan().any() and not expected[:, 2].isnan().all()
+    close(expected, "conv_transpose", x, weight, stride=stride, output_padding=extra)

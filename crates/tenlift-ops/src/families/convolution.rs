@@ -1,5 +1,7 @@
 //! Convolution. The primitive has no padding, so its loads are plain affine ones; padding is a nest before it.
 
+use tenlift_graph::Definition;
+
 use super::view::reshape_nest;
 use crate::prelude::*;
 use crate::window::{self, Window};
@@ -164,28 +166,57 @@ pub(crate) fn conv_transpose(b: &Builder, call: &Call) -> Result<Value> {
         ensure!(b.require_at_most(&Int::ONE, &length).is_ok(), Graph, "the padding leaves a size of {length}");
         shape.push(length);
     }
+    if x[2..].iter().any(|size| size.is(0)) {
+        return biased(b, call, expanded(b, like(b, call.value("x"), 0), &shape)?);
+    }
     let channels = [groups.clone(), divided(b, &weight[0], &groups)?];
     let grouped = b.reshape(call.value("weight"), [&channels, &weight[1..]].concat())?;
     let even = |window: &Window| {
         window.stride == 1 || (window.dilation == 1 && window.size.exact_div(&window.stride.into()).is_some())
     };
     let is_small = has_few_positions(&x, &groups) && !weight[2..].iter().all(|size| size.is(1));
-    let form = if windows.iter().all(even) && !is_small { by_phases } else { by_overlaps };
-    biased(b, call, form(b, call.value("x"), grouped, &windows, &before, &shape)?)
+    let (x, weight) = (call.value("x"), call.value("weight"));
+    let by_overlaps = || by_overlaps(b, x, grouped, &windows, &before, &shape);
+    if is_small || !windows.iter().all(even) {
+        return biased(b, call, by_overlaps()?);
+    }
+    // Phases pad `x` with zeros, which would carry a weight that is not finite to outputs that it has no part in.
+    let padding = phase_padding(&b.shape(x), &windows, &before, &shape);
+    let by_phases = || by_phases(b, x, grouped, &windows, &before, &padding, &shape);
+    let is_finite = |it: tenlift_core::Scalar| it.to::<f64>().is_finite();
+    if !b.dtype(weight).is_float()
+        || padding.iter().all(|amount| amount.as_constant().is_some_and(|amount| amount <= 0))
+        || matches!(b.definition(weight), Definition::Constant(tensor) if tensor.scalars().all(is_finite))
+    {
+        return biased(b, call, by_phases()?);
+    }
+    let finite = b.all(b.isfinite(weight)?, NONE, false)?;
+    biased(b, call, b.if_else(finite, || only(by_phases()), || only(by_overlaps()))?[0])
+}
+
+/// The padding before each axis of `x` for [`by_phases`], and then that after each.
+fn phase_padding(x: &[Int], windows: &[Window], before: &[Int], shape: &[Int]) -> Shape {
+    let axes = || windows.iter().enumerate();
+    let lead = axes().map(|(axis, it)| (&it.size / it.stride - 1) * it.dilation - &before[axis] / it.stride);
+    lead.chain(axes().map(|(axis, it)| (&before[axis] + &shape[axis + 2]).ceil_div(it.stride) - &x[axis + 2])).collect()
 }
 
 /// With a stride of `s`, the outputs whose positions are equal modulo `s` (a phase) see the same taps of the weight,
 /// `[groups, C / groups, O / groups, ..]`. If every phase has as many, this is one ordinary convolution with a filter
 /// for each phase, whose results are interleaved.
-fn by_phases(b: &Builder, x: Value, weight: Value, windows: &[Window], before: &[Int], shape: &[Int]) -> Result<Value> {
-    let (sizes, count, mut split) = (b.shape(x), windows.len(), b.shape(weight)[..3].to_vec());
-    let (mut starts, mut lead, mut trail) = (vec![Int::ZERO; 2], Shape::new(), Shape::new());
-    for (axis, window) in windows.iter().enumerate() {
-        let taps = &window.size / window.stride;
-        lead.push((&taps - 1) * window.dilation - &before[axis] / window.stride);
-        trail.push((&before[axis] + &shape[axis + 2]).ceil_div(window.stride) - &sizes[axis + 2]);
-        starts.push(&before[axis] % window.stride);
-        split.extend([taps, window.stride.into()]);
+fn by_phases(
+    b: &Builder,
+    x: Value,
+    weight: Value,
+    windows: &[Window],
+    before: &[Int],
+    padding: &[Int],
+    shape: &[Int],
+) -> Result<Value> {
+    let (count, mut split, mut starts) = (windows.len(), b.shape(weight)[..3].to_vec(), vec![Int::ZERO; 2]);
+    for (window, before) in windows.iter().zip(before) {
+        starts.push(before % window.stride);
+        split.extend([&window.size / window.stride, window.stride.into()]);
     }
     let strides: Shape = windows.iter().map(|window| window.stride.into()).collect();
     let taps = || (3..split.len()).step_by(2);
@@ -195,7 +226,7 @@ fn by_phases(b: &Builder, x: Value, weight: Value, windows: &[Window], before: &
     let filters = b.reshape(b.permute_dims(b.reshape(weight, &split)?, order)?, merged)?;
     let filters = b.flip(filters, (2..2 + count).collect::<Arg>())?;
     let dilations: Arg = windows.iter().map(|window| window.dilation).collect();
-    let mut y = b.convolution(x, filters, NONE, 1, [lead, trail].concat(), dilations, &split[0])?;
+    let mut y = b.convolution(x, filters, NONE, 1, padding, dilations, &split[0])?;
     let places = b.shape(y).split_off(2);
     let lengths: Shape = places.iter().zip(&strides).map(|(places, stride)| places * stride).collect();
     if lengths != places {
