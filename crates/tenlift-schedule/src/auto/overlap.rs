@@ -15,7 +15,7 @@ use super::{Band, Scheduler, has_loops, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
     BUSY_ACCUMULATORS, MATH_COST, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST, MIN_AWAITED_TERMS, MIN_PIECES,
-    OVERLAPPED_ROWS, PARTED_ROWS,
+    OVERLAPPED_ROWS, PARTED_ROWS, SUM_BLOCK,
 };
 
 impl Scheduler<'_> {
@@ -98,6 +98,8 @@ impl Scheduler<'_> {
             let is_wider = |each: &&Loop| matches!(each.kind, LoopKind::Vector(width) if i64::from(width) > most);
             for var in Stmt::loops(&each.body).filter(is_wider).map(|each| each.var).collect::<Vec<_>>() {
                 self.step().vectorize(var, most)?;
+                // Fewer accumulators take more terms each.
+                self.sum_in_blocks(&[var], SUM_BLOCK)?;
             }
             self.step().interleave(rows, OVERLAPPED_ROWS)?;
         }

@@ -24,7 +24,8 @@ impl Scheduler<'_> {
             Stmt::path_to(&self.schedule.kernel().body, &|it| it.as_loop().is_some_and(|it| it.var == band[0]));
         let loops =
             around.iter().flatten().filter_map(|stmt| Some(stmt.as_loop()?.var)).chain(band[1..].iter().copied());
-        let is_large = self.hints.likely(&self.iterations(&loops.collect::<Vec<_>>())) >= MIN_SLICED_ITERATIONS;
+        let iterations = self.iterations(&loops.collect::<Vec<_>>()).as_constant();
+        let is_large = iterations.is_none_or(|count| count >= MIN_SLICED_ITERATIONS);
         let parts = if let Some((position, cuts)) = is_large.then(|| self.cuts(band)).flatten() {
             self.slices_left -= cuts.len();
             let parts = self.step().slice(band[position], &cuts)?;
