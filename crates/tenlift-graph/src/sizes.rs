@@ -57,29 +57,39 @@ impl Sizes {
 
 /// Sizes to put in place of symbols, all at once.
 #[derive(Clone, Debug, Default)]
-pub struct Substitution(FxHashMap<Symbol, Int>);
+pub struct Substitution {
+    symbols: FxHashMap<Symbol, Int>,
+    /// Maxima and minima whose outcome is known. They are replaced first.
+    outcomes: Vec<(Atom, Int)>,
+}
 
 impl Substitution {
     /// Has `size` replace `symbol`.
     pub fn insert(&mut self, symbol: Symbol, size: Int) {
-        self.0.insert(symbol, size);
+        self.symbols.insert(symbol, size);
+    }
+
+    /// Has `operand` replace an operation that is known to give it.
+    pub fn settle(&mut self, operation: Atom, operand: Int) {
+        self.outcomes.push((operation, operand));
     }
 
     /// What replaces `symbol`, if anything does.
     pub fn get(&self, symbol: &Symbol) -> Option<&Int> {
-        self.0.get(symbol)
+        self.symbols.get(symbol)
     }
 
     /// Whether it replaces nothing.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.symbols.is_empty() && self.outcomes.is_empty()
     }
 
     /// `size` after the substitution.
     pub fn apply(&self, size: &Int) -> Int {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return size.clone();
         }
+        let size = self.outcomes.iter().fold(size.clone(), |size, (old, new)| size.replace(old, new));
         size.substitute(&mut |atom| if let Atom::Symbol(symbol) = atom { self.get(symbol).cloned() } else { None })
     }
 

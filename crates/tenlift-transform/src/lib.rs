@@ -19,6 +19,6 @@ pub use batch::{axes_for, member_types, vmap};
 pub use derive::{Pullback, jvp, value_and_grad, vjp};
 pub use evaluate::evaluate;
 pub use lower::{lower, lower_in_place};
-pub use optimize::{decompose, optimize, specialize};
+pub use optimize::{decompose, optimize, optimize_in_place, specialize};
 pub use tensors::zeros;
 pub use trace::Transforms;

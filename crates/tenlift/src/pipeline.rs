@@ -97,7 +97,7 @@ pub(crate) fn compile(graph: &Graph, inputs: Option<&[View<'_>]>, run: &mut Run<
     )?;
     let Optimized { graph, mut signature, fixed } = run.stage(
         Stage::Optimized,
-        || optimize(graph, inputs),
+        || optimize(graph, inputs, in_place),
         |it| it.graph.verify(),
         |it| Listing::graph(&it.graph),
     )?;
@@ -170,13 +170,13 @@ struct Optimized {
 
 /// Optimisation takes sizes that are broadcast together to be equal. Where the inputs say otherwise, those sizes
 /// are fixed and it starts again. If the graph itself contradicts that, so are all the sizes that are 1.
-fn optimize(original: &Graph, inputs: Option<&[View<'_>]>) -> Result<Optimized> {
+fn optimize(original: &Graph, inputs: Option<&[View<'_>]>, in_place: &InPlace) -> Result<Optimized> {
     let layouts: Vec<Layout> = inputs.unwrap_or_default().iter().map(Layout::of).collect();
     let mut fixed: Vec<(Symbol, i64)> = Vec::new();
     let mut specialized = None;
     loop {
         let current = specialized.as_ref().unwrap_or(original);
-        let more = match tenlift_transform::optimize(current, original.registry()) {
+        let more = match tenlift_transform::optimize_in_place(current, original.registry(), in_place) {
             Ok(graph) => {
                 let signature = Signature::new(&graph, &layouts);
                 let fit = inputs.map(|inputs| signature.fit(inputs, &mut Sizes::default())).transpose()?;

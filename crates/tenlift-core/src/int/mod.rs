@@ -326,6 +326,15 @@ impl Int {
         })
     }
 
+    /// Replaces `old`, which may be an operation, with `new`.
+    pub fn replace(&self, old: &Atom, new: &Int) -> Int {
+        self.map_factors(&mut |atom| match atom {
+            _ if atom == old => Some(new.clone()),
+            Atom::Apply(operation, a, b) => Some(Int::apply(*operation, &a.replace(old, new), &b.replace(old, new))),
+            _ => None,
+        })
+    }
+
     /// Replaces `var` with `value`.
     pub fn with(&self, var: Var, value: &Int) -> Int {
         self.substitute(&mut |atom| (*atom == Atom::Var(var)).then(|| value.clone()))

@@ -28,9 +28,11 @@ pub fn lower_in_place(graph: &Graph, strides: &[Option<Vec<Int>>], in_place: &[(
     // An output whose shape is computed reaches the caller's memory only when all else is done.
     let is_computed = |output: usize| graph.type_of(graph.outputs()[output].value).shape.iter().any(Int::is_computed);
     let in_place: Vec<_> = in_place.iter().copied().filter(|pair| !is_computed(pair.1)).collect();
-    let mut inputs = Vec::new();
+    let (mut inputs, unified) = (Vec::new(), crate::optimize::unified(graph.sizes()));
     for (position, input) in graph.inputs().iter().enumerate() {
-        let ty = graph.type_of(input.value);
+        let (ty, is_updated) = (graph.type_of(input.value), in_place.iter().any(|pair| pair.0 == position));
+        // It takes the sizes that stand for its own in the rest of the graph, or else the update would be a copy.
+        let ty = if is_updated { unified.apply_to_type(ty) } else { ty.clone() };
         let array = builder.input(&input.name, ty.dtype, &ty.shape);
         if let Some(Some(strides)) = strides.get(position) {
             ensure!(
@@ -41,7 +43,7 @@ pub fn lower_in_place(graph: &Graph, strides: &[Option<Vec<Int>>], in_place: &[(
             );
             builder.with_program(|program| program.tables.buffers[array.id()].strides = strides.clone());
         }
-        inputs.push(if in_place.iter().any(|pair| pair.0 == position) { array.replaceable() } else { array });
+        inputs.push(if is_updated { array.replaceable() } else { array });
     }
     let mut lowerer = Lowerer::new(&builder, graph.host_functions());
     let results = lowerer.graph(graph, &inputs)?;

@@ -16,17 +16,24 @@ use crate::lower::is_small_loop;
 use crate::scan::expand_scan_in_pairs;
 use simplify::Simplifier;
 pub use symbols::specialize;
+pub(crate) use symbols::unified;
 
 /// The graph in terms of the ops that `registry` can lower, simplified.
 ///
 /// Sizes that must be equal become one symbol, and so do sizes that are broadcast together: the result serves the calls
 /// for which its `sizes.test` finds nothing to specialise. Its inputs are those of `graph`.
 pub fn optimize(graph: &Graph, registry: &Arc<Registry>) -> Result<Graph> {
+    optimize_in_place(graph, registry, &[])
+}
+
+/// As [`optimize`], for calls in which each of these inputs is the very array of an output.
+pub fn optimize_in_place(graph: &Graph, registry: &Arc<Registry>, in_place: &[(usize, usize)]) -> Result<Graph> {
     let b = Builder::new(graph.name(), registry.clone());
     b.be_optimistic();
     let mut substitution = Substitution::default();
     b.adopt(graph.sizes(), &mut substitution)?;
-    let substitution = b.inspect(|built| symbols::unify(built.sizes(), graph.sizes(), &substitution));
+    let mut substitution = b.inspect(|built| symbols::unify(built.sizes(), graph.sizes(), &substitution));
+    symbols::keep_sizes(&b, graph, in_place, &mut substitution)?;
     let keep = |graph: &Graph, node: &Node| registry.get(graph.op_name(node)).is_ok_and(|op| op.lowering.is_some());
     let mut inputs = Vec::new();
     for input in graph.inputs() {
