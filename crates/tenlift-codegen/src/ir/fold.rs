@@ -1,6 +1,6 @@
 //! The exact simplifications that the builder makes as each instruction is added. Float arithmetic is left alone.
 
-use super::{Address, BinaryOp, Builder, Condition, Conversion, Extent, Inst, Lane, Type, UnaryOp, Value};
+use super::{Address, BinaryOp, Builder, Condition, Conversion, Extent, Inst, Lane, Storage, Type, UnaryOp, Value};
 
 impl Builder {
     /// An existing or simpler value that equals `inst`. Otherwise `inst` is left in its normal form, in which a
@@ -95,12 +95,26 @@ impl Builder {
             (Add | Sub | Or | Xor | AndNot | Shl | Shr | ShrUnsigned, 0, _) => Some(a),
             (Mul | Div | DivUnsigned, 1, _) | (And, -1, _) => Some(a),
             (Mul | And, 0, _) | (Or, -1, _) => Some(b),
+            (And, ..) if self.possible_bits(a) & ty.lane.ones() & !(y as u64) == 0 => Some(a),
             (Sub, ..) => Some(self.binary_with(Add, a, y.wrapping_neg())),
             (Add | Mul, _, &Inst::Binary(inner, value, constant)) if inner == op => {
                 let both = evaluate(op, ty.lane, self.function.integer(constant)?, y)?;
                 Some(self.binary_with(op, value, both))
             }
             _ => None,
+        }
+    }
+
+    /// The bits that may be set in an integer, as far as the instructions that made it plainly show.
+    fn possible_bits(&self, value: Value) -> u64 {
+        let lane = self.ty(value).lane;
+        match self.function[value] {
+            Inst::Load { storage: Storage::U8, .. } => 0xff,
+            Inst::Binary(BinaryOp::And, _, mask) if let Some(mask) = self.function.constant(mask) => mask,
+            Inst::Binary(BinaryOp::ShrUnsigned, a, count) if let Some(count) = self.function.constant(count) => {
+                (self.possible_bits(a) & lane.ones()) >> (count % u64::from(lane.bits()))
+            }
+            _ => u64::MAX,
         }
     }
 
@@ -172,6 +186,6 @@ fn evaluate(op: BinaryOp, lane: Lane, x: i64, y: i64) -> Option<i64> {
         Shl => x << count,
         Shr => x >> count,
         ShrUnsigned => (left >> count) as i64,
-        MinOrNan | MaxOrNan | DotPairs | DotQuads | DotSmallQuads | DotSignedQuads => return None,
+        MinOrNan | MaxOrNan | Lookup | DotPairs | DotQuads | DotSmallQuads | DotSignedQuads => return None,
     })
 }

@@ -58,6 +58,8 @@ pub enum BinaryOp {
     Shl,
     Shr,
     ShrUnsigned,
+    /// For `i32` vectors wider than 128 bits: the lane of `b` that the low bits of each lane of `a` name.
+    Lookup,
     /// For `i32` vectors: each lane is two `i16`s, and gives `a.low * b.low + a.high * b.high`.
     DotPairs,
     /// For `i32` vectors, if the target has `DotProduct::Quads`: the sum of four products, of the unsigned bytes of

@@ -48,6 +48,8 @@ pub(super) struct MemoryAccess {
     pub readonly: bool,
     /// Whether every offset in the buffer is an `i32`.
     pub small: bool,
+    /// The length of a buffer that has one axis and no gaps, if that is constant.
+    pub entries: Option<i64>,
 }
 
 impl<'k> Lowerer<'k> {
@@ -71,6 +73,10 @@ impl<'k> Lowerer<'k> {
             dtype: self.tables[buffer].dtype,
             readonly,
             small: is_small(&self.tables[buffer]),
+            entries: match (&self.tables[buffer].shape[..], &self.tables[buffer].strides[..]) {
+                ([length], [stride]) if stride.is(1) => length.as_constant(),
+                _ => None,
+            },
         }
     }
 
@@ -253,6 +259,9 @@ impl<'k> Lowerer<'k> {
             }
             _ => return None,
         };
+        if let Some(found) = (!masked).then(|| self.look_up(place, &base, indices)).flatten() {
+            return Some(found);
+        }
         let (base, running) = (self.write_out(&base), self.running(instance, lane));
         Some(self.zip([indices, running], |builder, [indices, running]| {
             let mask = (builder.function().integer(running) != Some(-1)).then_some(running);

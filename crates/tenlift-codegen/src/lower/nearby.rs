@@ -22,6 +22,16 @@ impl Lowerer<'_> {
         let lane = lane_for(place.dtype);
         let ty = self.builder.vector_type(lane);
         if place.dtype.size() == 1
+            && steps.len() == ty.lanes.into()
+            && (steps.iter().min(), steps.iter().max()) == (Some(&0), Some(&3))
+        {
+            let bytes = self.locate(place, instance, 0);
+            let (address, readonly) = (self.address(&bytes), place.readonly);
+            let word = Inst::Load { address, storage: Storage::Lane, extent: Extent::Broadcast, readonly };
+            let words = self.builder.push(word, ty);
+            return Some(self.take_bytes(place, words, &|lane| steps[lane] as usize).into());
+        }
+        if place.dtype.size() == 1
             && let Some(starts) = block_starts(steps, ty.lanes.into())
         {
             let bytes = self.locate(place, instance, 0);
@@ -32,6 +42,26 @@ impl Lowerer<'_> {
         Some(self.by_parts(lane, |this, _| match plans.next() {
             Some(windows) => this.load_shuffled(place, ty, &bytes, &windows),
             None => this.builder.constant(ty, 0),
+        }))
+    }
+
+    /// The entries at `indices` of a table that fills one or two wide registers, which are permuted.
+    pub(super) fn look_up(&mut self, place: &MemoryAccess, base: &Polynomial, indices: Pack) -> Option<Pack> {
+        let ty = self.builder.vector_type(lane_for(place.dtype));
+        let lanes = i64::from(ty.lanes);
+        let registers = [1, 2].into_iter().find(|count| place.entries == Some(count * lanes))?;
+        (place.readonly && place.dtype.size() == 4 && usize::from(ty.lanes) > BLOCK_LANES).then_some(())?;
+        let load = |at: i64| self.load_at(place, ty.integer(), &base.shifted(at * lanes * 4), Extent::All);
+        let halves: Vec<Value> = (0..registers).map(load).collect();
+        Some(self.map(indices, |builder, indices| {
+            let mut found = builder.binary(BinaryOp::Lookup, indices, halves[0]);
+            if let [_, high] = halves[..] {
+                let (high, last) =
+                    (builder.binary(BinaryOp::Lookup, indices, high), builder.integer(ty.integer(), lanes - 1));
+                let is_high = builder.less(last, indices);
+                found = builder.select(is_high, high, found);
+            }
+            builder.bitcast(ty.lane, found)
         }))
     }
 
@@ -74,7 +104,12 @@ impl Lowerer<'_> {
         });
         let byte = |lane: usize| (steps[lane] - starts[lane / BLOCK_LANES]) as usize;
         let words = shuffle(&mut self.builder, all, all, &|lane| lane - lane % BLOCK_LANES + byte(lane) / 4);
-        let counts = self.builder.lanes(ty, |lane| 24 - 8 * (byte(lane) % 4) as u64);
+        self.take_bytes(place, words, &byte)
+    }
+
+    /// One byte from the word in each lane.
+    fn take_bytes(&mut self, place: &MemoryAccess, words: Value, byte: &dyn Fn(usize) -> usize) -> Value {
+        let counts = self.builder.lanes(self.builder.ty(words), |lane| 24 - 8 * (byte(lane) % 4) as u64);
         let raised = self.builder.binary(BinaryOp::Shl, words, counts);
         let signed = storage_for(place.dtype) == Storage::I8;
         self.builder.binary_with(if signed { BinaryOp::Shr } else { BinaryOp::ShrUnsigned }, raised, 24)

@@ -167,7 +167,7 @@ impl Translator<'_> {
             BinaryOp::Shr => ins.sshr(a, b),
             BinaryOp::ShrUnsigned => ins.ushr(a, b),
             BinaryOp::MinOrNan | BinaryOp::MaxOrNan => unreachable!("{op:?} is for floats"),
-            BinaryOp::DotQuads | BinaryOp::DotSmallQuads | BinaryOp::DotSignedQuads => {
+            BinaryOp::Lookup | BinaryOp::DotQuads | BinaryOp::DotSmallQuads | BinaryOp::DotSignedQuads => {
                 unreachable!("no portable target has {op:?}")
             }
             BinaryOp::DotPairs => {

@@ -62,6 +62,7 @@ fn integer_vectors(row: Row) -> [Code; 2] {
         Binary(Shl) => [VEX_Vpsllvd_ymm_ymm_ymmm256, VEX_Vpsllvq_ymm_ymm_ymmm256],
         Binary(Shr) => [VEX_Vpsravd_ymm_ymm_ymmm256, INVALID],
         Binary(ShrUnsigned) => [VEX_Vpsrlvd_ymm_ymm_ymmm256, VEX_Vpsrlvq_ymm_ymm_ymmm256],
+        Binary(Lookup) => [VEX_Vpermd_ymm_ymm_ymmm256, INVALID],
         Binary(DotPairs) => [VEX_Vpmaddwd_ymm_ymm_ymmm256, INVALID],
         Binary(DotSmallQuads) => [VEX_Vpmaddubsw_ymm_ymm_ymmm256, INVALID],
         ShiftByConstant(Shl) => [VEX_Vpslld_ymm_ymm_imm8, VEX_Vpsllq_ymm_ymm_imm8],

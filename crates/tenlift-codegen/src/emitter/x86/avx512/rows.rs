@@ -49,6 +49,7 @@ pub fn integer_vectors(row: Row) -> [Code; 2] {
         Binary(Shl) => [EVEX_Vpsllvd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpsllvq_zmm_k1z_zmm_zmmm512b64],
         Binary(Shr) => [EVEX_Vpsravd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpsravq_zmm_k1z_zmm_zmmm512b64],
         Binary(ShrUnsigned) => [EVEX_Vpsrlvd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpsrlvq_zmm_k1z_zmm_zmmm512b64],
+        Binary(Lookup) => [EVEX_Vpermd_zmm_k1z_zmm_zmmm512b32, INVALID],
         Binary(DotPairs) => [EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512, INVALID],
         Binary(DotSmallQuads) => [EVEX_Vpmaddubsw_zmm_k1z_zmm_zmmm512, INVALID],
         ShiftByConstant(Shl) => [EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8, EVEX_Vpsllq_zmm_k1z_zmmm512b64_imm8],
