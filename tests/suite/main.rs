@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod c_library;
 mod calls;
+mod coded_weights;
 mod computed_sizes;
 mod files;
 mod fusion;

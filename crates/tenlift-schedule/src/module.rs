@@ -63,7 +63,7 @@ pub(crate) struct Findings {
     /// Whether the kernel is an opaque nest.
     pub opaque: bool,
     pub contractions: Vec<Contraction>,
-    /// The rows of a contraction whose vector operand is not packed ahead, if they are symbolic.
+    /// The rows of a contraction whose vector operand is packed or decoded at each call, if they are symbolic.
     pub symbolic_rows: Option<Int>,
 }
 
@@ -74,8 +74,21 @@ pub(crate) struct Contraction {
     pub total: BufferId,
     /// The scalar that takes the finished total. Whatever follows that store is the consumer.
     pub result: BufferId,
-    /// The columns of each panel, if the right factor is a constant that `init` has packed.
-    pub packed_width: Option<i64>,
+    pub packing: Packing,
+}
+
+/// What `init` has done with the right factor of a contraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Packing {
+    /// Nothing, as it is not constant.
+    None,
+    /// It is in panels of this many columns.
+    Panels(i64),
+    /// It is decoded from constants that are in panels.
+    Coded,
+    /// Each term scales a short sum of bytes, and so both factors may move with rows and columns. The constants in
+    /// them are in panels.
+    Blocks,
 }
 
 /// One run of a kernel.

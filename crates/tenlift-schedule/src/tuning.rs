@@ -24,6 +24,14 @@ pub const MAX_KERNEL_NODES: usize = 48;
 pub const MAX_GENERATED_CONSTANT: i64 = 1 << 18;
 /// How many times larger than what it is made from any constant may be, as floats are than bytes.
 pub const MAX_CONSTANT_GROWTH: i64 = 4;
+/// Elements from which weights stay in the codes that they are decoded from. Fewer fit the first-level cache decoded.
+pub const MIN_CODED_ELEMENTS: i64 = 1 << 13;
+/// Operations that decode a weight, past which it is quicker to fetch it decoded.
+pub const MAX_DECODING_OPERATIONS: usize = 32;
+/// Terms of a sum of bytes that is written out, four to an instruction, for each register of a tile.
+pub const MAX_WRITTEN_OUT_TERMS: i64 = 128;
+/// Entries of a table that codes may stand for: one for each value of a byte.
+pub const MAX_TABLE_ENTRIES: i64 = 256;
 /// The share of a value's elements (one over this) that may be computed twice, which costs less than storing them all.
 pub const RECOMPUTED_SHARE: i64 = 8;
 /// Operations that are repeated at every use of a value where storing it would take far more memory than its operands.
@@ -242,6 +250,17 @@ pub fn panel_width(target: &Target, dtype: DType, rows: &Int, columns: &Int) -> 
         _ => usual,
     };
     registers.min(needed) * lanes
+}
+
+/// The columns of a panel of codes: enough sums for one row to hide the latency of a multiply-add behind the decoding.
+pub fn coded_panel_width(target: &Target, dtype: DType) -> i64 {
+    4 * target.lanes(dtype) as i64
+}
+
+/// The rows and columns of a tile whose terms each scale a short sum. Those sums take half the registers, and the
+/// totals, which are touched once a term, may wait in memory.
+pub fn blocks_tile(target: &Target, dtype: DType) -> (i64, i64) {
+    (4, (target.vector_registers() / 8 * target.lanes(dtype)) as i64)
 }
 
 /// The rows of a register tile that is `registers` wide: as many as fit, or fewer if that leaves no thin remainder.

@@ -45,7 +45,7 @@ impl Scheduler<'_> {
         let columns: Vec<Var> = alone.map_or_else(|| side_by_side.map(|each| each.var).collect(), |only| vec![only]);
 
         // A loop is over rows if every vector operand is the same in all its iterations.
-        let operands: Vec<_> = columns.iter().map(|&column| self.product(column).factors[1]).collect();
+        let operands: Vec<_> = columns.iter().flat_map(|&column| self.weights(column)).collect();
         let is_steady = self.loads(&operands).all(|(buffer, _)| !body.contains(&Stmt::Declare(buffer)));
         let tiled = columns.iter().flat_map(|&column| self.product(column).loops);
         let loops: Vec<&Loop> = band.iter().map(|&var| self.get(var)).chain(tiled).collect();

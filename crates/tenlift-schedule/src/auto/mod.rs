@@ -33,13 +33,13 @@ use tenlift_loops::{Freedom, Loop, Schedule, Stmt, Tables, Tail};
 pub use self::cost::operations;
 pub use self::tasks::{Phase, phases};
 use crate::estimate::Hints;
-use crate::module::Findings;
+use crate::module::{Contraction, Findings, Packing};
 use crate::tuning::{MAX_SLICES, MIN_ROWS};
 
 /// Tiles, vectorises, unrolls and parallelises a kernel that fusion made.
 pub(crate) fn choose(schedule: &mut Schedule, findings: &Findings, hints: &Hints, target: &Target) -> Result<()> {
-    let mut scheduler =
-        Scheduler { schedule, findings, target, hints, ranges: OnceCell::new(), slices_left: MAX_SLICES };
+    let (ranges, with_few_rows) = Default::default();
+    let mut scheduler = Scheduler { schedule, findings, target, hints, ranges, with_few_rows, slices_left: MAX_SLICES };
     scheduler.coalesce(outermost(&scheduler.schedule.kernel().body))?;
     let mut loops = outermost(&scheduler.schedule.kernel().body);
     loops.extend(scheduler.twins_for_few_rows(&loops)?);
@@ -64,6 +64,8 @@ struct Scheduler<'a> {
     hints: &'a Hints,
     /// The range of every loop, worked out when it is first needed after a step.
     ranges: OnceCell<Ranges>,
+    /// The contractions in the twins for a row or two.
+    with_few_rows: Vec<Contraction>,
     slices_left: usize,
 }
 
@@ -79,13 +81,26 @@ impl Scheduler<'_> {
     }
 
     /// With a row or two, packing an operand takes longer than the product. So each of `loops` that may have to gets a
-    /// twin for that case, whose contractions are plain loops.
+    /// twin for that case, which decodes weights in its tiles, and whose other contractions are plain loops.
     fn twins_for_few_rows(&mut self, loops: &[Var]) -> Result<Vec<Var>> {
         let Some(rows) = &self.findings.symbolic_rows else { return Ok(Vec::new()) };
-        let packs = |each: &Loop| self.contraction_in(each).is_some_and(|it| it.packed_width.is_none());
-        let chosen: Vec<Var> =
-            loops.iter().copied().filter(|&var| Stmt::loops(&self.get(var).body).any(packs)).collect();
-        chosen.into_iter().map(|var| self.step().specialize(var, rows, MIN_ROWS - 1)).collect()
+        let mut twins = Vec::new();
+        for &var in loops {
+            let packs = |it: Contraction| matches!(it.packing, Packing::None | Packing::Coded);
+            if Stmt::loops(&self.get(var).body).filter_map(|each| self.contraction_in(each)).any(packs) {
+                let twin = self.step().specialize(var, rows, MIN_ROWS - 1)?;
+                let locals = |var| Stmt::walk(&self.get(var).body).filter_map(Stmt::declared).collect::<Vec<_>>();
+                let (old, new) = (locals(var), locals(twin));
+                let renamed = |local| Some(new[old.iter().position(|&it| it == local)?]);
+                let coded = self.findings.contractions.iter().filter(|it| it.packing == Packing::Coded);
+                let copy = |it: &Contraction| {
+                    Some(Contraction { total: renamed(it.total)?, result: renamed(it.result)?, ..*it })
+                };
+                self.with_few_rows.extend(coded.filter_map(copy));
+                twins.push(twin);
+            }
+        }
+        Ok(twins)
     }
 
     /// Schedules the loops inside `band`, each by itself.

@@ -20,10 +20,10 @@ use tenlift_loops::{BufferId, Expr, ExprId, Factor, Indices, Loop, Stmt, SumOfPr
 use super::cost::code_cost;
 use super::{Band, Place, Scheduler, has_loops};
 use crate::estimate::Stride;
-use crate::module::Contraction;
+use crate::module::{Contraction, Packing};
 use crate::tuning::{
-    CONTRACTION_BLOCK, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNPADDED_COLUMNS, MAX_UNROLL, TERM_UNROLL,
-    panel_width, tile_rows,
+    CONTRACTION_BLOCK, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNPADDED_COLUMNS, MAX_UNROLL, MIN_ROWS,
+    TERM_UNROLL, blocks_tile, coded_panel_width, panel_width, tile_rows,
 };
 
 /// What is decided of a contraction, and the loops that it is in.
@@ -51,7 +51,7 @@ impl Scheduler<'_> {
     /// The contraction whose loop over columns is `each`.
     pub(super) fn contraction_in(&self, each: &Loop) -> Option<Contraction> {
         let declared = |it: &&Contraction| each.body.contains(&Stmt::Declare(it.total));
-        let contraction = self.findings.contractions.iter().find(declared)?;
+        let contraction = self.findings.contractions.iter().chain(&self.with_few_rows).find(declared)?;
         // With no terms there is nothing to tile.
         Stmt::sum_of_products(self.tables(), each, contraction.total)
             .filter(|sum| sum.loops.len() > 1)
@@ -63,6 +63,17 @@ impl Scheduler<'_> {
         let each = self.get(column);
         let sum = self.contraction_in(each).and_then(|it| Stmt::sum_of_products(self.tables(), each, it.total));
         sum.expect("this loop was found to hold a contraction")
+    }
+
+    /// What the contraction in the loop `column` reads a vector at a time, and shares among the rows of a tile.
+    pub(super) fn weights(&self, column: Var) -> Vec<ExprId> {
+        let (tables, factors) = (self.tables(), self.product(column).factors);
+        if self.contraction_in(self.get(column)).is_some_and(|it| it.packing != Packing::Blocks) {
+            return vec![factors[1]];
+        }
+        let mut loads = tables.reachable(factors);
+        loads.retain(|&id| tables[id].loaded().is_some() && tables.uses(id, column));
+        loads
     }
 
     /// The position in the loop `column` of the first statement after the one that hands the total on.
@@ -82,8 +93,19 @@ impl Scheduler<'_> {
         let contraction = self.contraction_in(each).expect("this loop was found to hold a contraction");
         let (vector, terms, columns) = (product.factors[1], &product.loops[1..], each.extent());
         let dtype = self.tables().dtype(vector);
-        let width = contraction.packed_width.unwrap_or_else(|| panel_width(self.target, dtype, rows, &columns));
-        let height = tile_rows(self.target, dtype, (width / self.target.lanes(dtype) as i64).max(1), rows);
+        let rows = if self.with_few_rows.contains(&contraction) { &Int::ONE } else { rows };
+        let is_thin = rows.as_constant().is_some_and(|rows| rows < MIN_ROWS);
+        let width = match contraction.packing {
+            Packing::None => panel_width(self.target, dtype, rows, &columns),
+            Packing::Panels(width) => width,
+            Packing::Blocks => blocks_tile(self.target, dtype).1,
+            Packing::Coded if is_thin => coded_panel_width(self.target, dtype),
+            Packing::Coded => panel_width(self.target, dtype, rows, &coded_panel_width(self.target, dtype).into()),
+        };
+        let height = match contraction.packing {
+            Packing::Blocks => blocks_tile(self.target, dtype).0,
+            _ => tile_rows(self.target, dtype, (width / self.target.lanes(dtype) as i64).max(1), rows),
+        };
 
         // The vector operand is read where it lies if it is contiguous, and either is read once or is cheap to read again.
         let read_once = rows.as_constant().is_some_and(|rows| rows <= height);
@@ -100,13 +122,17 @@ impl Scheduler<'_> {
                 && (read_once || terms.iter().all(|each| span(each) <= MAX_UNPACKED_BYTES))
         };
         let is_cheap = read_once || crate::fuse::is_view(self.tables(), vector);
-        let packs = contraction.packed_width.is_none() && !(is_cheap && self.loads(&[vector]).all(is_handy));
+        let packs = match contraction.packing {
+            Packing::None => !(is_cheap && self.loads(&[vector]).all(is_handy)),
+            Packing::Panels(_) | Packing::Blocks => false,
+            Packing::Coded => !is_thin,
+        };
 
         // Panels are padded, so a tile runs past the last column, where a consumer must not. Few columns that fill
         // whole registers end in a narrower tile instead.
         let is_few = columns.as_constant().is_some_and(|columns| columns < MAX_UNPADDED_COLUMNS);
         let unit = if is_few { self.target.lanes(dtype) as i64 } else { width };
-        let overruns = (packs || contraction.packed_width.is_some()) && !(&columns % unit).is(0);
+        let overruns = (packs || matches!(contraction.packing, Packing::Panels(_))) && !(&columns % unit).is(0);
         let consumer = &each.body[self.consumer_start(each, &contraction)..];
         let in_registers = !overruns
             && !has_loops(consumer)
@@ -115,13 +141,17 @@ impl Scheduler<'_> {
             && accesses(self.tables(), consumer).all(|(buffer, indices, _)| {
                 matches!(self.stride(buffer, indices, column), Stride::Invariant | Stride::Step(1))
             });
-        let column_bytes = terms.iter().map(|each| self.trips(each)).product::<Int>() * dtype.size();
+        let words = match contraction.packing {
+            Packing::Blocks => self.weights(column).len(),
+            _ => 1,
+        };
+        let column_bytes = terms.iter().map(|each| self.trips(each)).product::<Int>() * dtype.size() * words;
         Tile { contraction, column, rows: None, columns, column_bytes, width, height, packs, overruns, in_registers }
     }
 
     /// Makes the tile. Its panels are packed once for all iterations of `row_block`.
     pub(super) fn apply_tile(&mut self, tile: &Tile, row_block: Option<Var>) -> Result<()> {
-        let (total, is_packed) = (tile.contraction.total, tile.contraction.packed_width.is_some());
+        let Contraction { total, packing, .. } = tile.contraction;
         let terms: Band = self.product(tile.column).loops[1..].iter().map(|each| each.var).collect();
         let [panel, lane] = self.split(tile.column, tile.width)?;
         self.sink(&mut tile.rows.into_iter().chain([panel]).collect::<Band>())?;
@@ -129,10 +159,10 @@ impl Scheduler<'_> {
         if tile.packs {
             let axes = [&[panel], &terms[..], &[lane]].concat();
             let (_, fills) = self.step().pack(total, Factor::Right, row_block.unwrap_or(panel), &axes)?;
-            self.fill_panels(fills)?;
+            if packing == Packing::Coded { self.decode_panels(fills)? } else { self.fill_panels(fills)? }
         }
         // A broadcast is one instruction only from memory that holds the very value.
-        if !matches!(self.tables()[self.product(lane).factors[0]], Expr::Load(..)) {
+        if packing != Packing::Blocks && !matches!(self.tables()[self.product(lane).factors[0]], Expr::Load(..)) {
             let axes: Band = tile.rows.into_iter().chain(terms.iter().copied()).collect();
             let (_, fills) = self.step().pack(total, Factor::Left, panel, &axes)?;
             self.schedule_fills(fills)?;
@@ -140,18 +170,42 @@ impl Scheduler<'_> {
         if tile.overruns && !self.get(lane).extent().is(tile.width) {
             self.step().widen(lane)?;
         }
-        if let Some(rows) = tile.rows.filter(|_| is_packed) {
+        if let Some(rows) = tile.rows.filter(|_| matches!(packing, Packing::Panels(_))) {
             self.prefetch_next_panel(tile, rows, lane)?;
         }
 
-        let innermost = terms[terms.len() - 1];
-        let whole = self.get(innermost).extent().as_constant().filter(|count| (1..=MAX_UNROLL).contains(count));
-        self.step().unroll(innermost, whole.unwrap_or(TERM_UNROLL))?;
+        if packing != Packing::Blocks {
+            self.unroll_terms(&terms)?;
+        }
         self.sum_in_blocks(&terms, CONTRACTION_BLOCK)?;
         if let Some(rows) = tile.rows.filter(|_| tile.height > 1) {
             self.step().interleave(rows, tile.height)?;
         }
         self.step().vectorize(lane, tile.width)
+    }
+
+    /// Writes out a few terms. Where those are the codes in a byte or a word, each then has a shift of its own.
+    fn unroll_terms(&mut self, terms: &[Var]) -> Result<()> {
+        let mut left = TERM_UNROLL;
+        for &var in terms.iter().rev() {
+            let whole = self.get(var).extent().as_constant().filter(|count| (1..=MAX_UNROLL).contains(count));
+            let count = whole.filter(|_| left == TERM_UNROLL).unwrap_or(left);
+            self.step().unroll(var, count)?;
+            left /= count;
+            if left < 2 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn decode_panels(&mut self, mut fills: Vec<Var>) -> Result<()> {
+        let copy = self.band(fills.pop().expect("the last loop computes the factor"));
+        let (&lane, terms) = copy[1..].split_last().expect("a panel has lanes");
+        self.unroll_terms(terms)?;
+        let width = self.trips(self.get(lane)).as_constant().unwrap_or(1);
+        self.step().vectorize(lane, width)?;
+        self.schedule_fills(fills)
     }
 
     /// Where the operand is contiguous along its columns, has each of its rows read once, into all the panels.

@@ -10,14 +10,16 @@
 use tenlift_core::{DType, Int, IntParts};
 use tenlift_loops::{Axis, BinaryOp, Expr, ExprId, ReduceOp};
 
+use super::coded::{self, Cuts, Panels};
 use super::copies::{Copies, is_fixed, is_whole_read};
 use super::layout::follow;
 use super::network::{INIT, Kind, Network, Node, count};
 use super::product::{Operand, Product};
 use crate::estimate::Stride;
+use crate::module::Packing;
 use crate::tuning::{
     FREE_LAYOUT_SHARE, MIN_BATCH_REGISTERS, MIN_COLUMNS, MIN_COPY_COLUMNS, MIN_FAR_BYTES, MIN_ROWS, MIN_TERM_BLOCK,
-    MIN_TERM_BLOCKS, MIN_WINDOW_TERM_BLOCKS, PACK_CYCLES, TRANSPOSE_CYCLES, panel_width, resident_bytes,
+    MIN_TERM_BLOCKS, MIN_WINDOW_TERM_BLOCKS, PACK_CYCLES, TRANSPOSE_CYCLES, blocks_tile, panel_width, resident_bytes,
 };
 
 /// The roles of the axes, with one operand broadcast and the other read a vector at a time.
@@ -29,6 +31,8 @@ struct Roles<'a> {
     column: Axis,
     /// Whether the vector operand can be packed before the first call.
     constant: bool,
+    /// If it is decoded from smaller constants, how those are packed in its place.
+    cuts: Option<Cuts>,
 }
 
 /// If `product`, which `node` computes, has reuse, orders its loops as [`Kind::Contraction`] says and packs its constant.
@@ -38,7 +42,7 @@ pub(super) fn arrange(
     node: &mut Node,
     product: &Product,
     is_settled: bool,
-    copies: &mut Copies,
+    (copies, panels): (&mut Copies, &mut Panels),
 ) -> bool {
     let (tables, &Product { multiply, dtype, .. }) = (network.tables(), product);
     let choices = [1, 0].into_iter().flat_map(|side| product.own_axes(side).rev().map(move |column| (side, column)));
@@ -58,18 +62,43 @@ pub(super) fn arrange(
     {
         node.over.rotate_right(1);
     }
-    let (mut vector, mut packed_width) = (roles.vector.value, None);
-    if roles.constant {
+    let (mut vector, mut packing) = (roles.vector.value, Packing::None);
+    if let Some(cuts) = &roles.cuts {
+        (vector, packing) = (panels.decoded(network, node, (vector, cuts), copies), Packing::Coded);
+    } else if roles.constant {
         let width = panel_width(&network.target, dtype, &count(&roles.rows), &roles.column.extent);
         let packed = pack(network, node, &roles, width, copies);
-        (vector, packed_width) = (network.program.tables.intern(Expr::Cast(dtype, packed)), Some(width));
+        (vector, packing) = (network.program.tables.intern(Expr::Cast(dtype, packed)), Packing::Panels(width));
     }
     let broadcast = along_terms(network, node, &roles, copies).unwrap_or(roles.broadcast.value);
     let product = network.program.tables.intern(Expr::Binary(multiply, broadcast, vector));
     node.set_store(node.store().0.clone(), Some(ReduceOp::Add), product);
-    node.kind = Kind::Contraction { batch: roles.batch.len(), packed_width };
+    if packing == Packing::Coded {
+        super::reindex::interleave_pieces(network, node);
+    }
+    node.kind = Kind::Contraction { batch: roles.batch.len(), packing };
     node.axes = roles.batch.into_iter().chain(roles.rows).chain([roles.column]).collect();
     true
+}
+
+/// As [`arrange`], for a node whose terms each scale a short sum, of which `product` is a part.
+pub(super) fn arrange_blocks(
+    network: &mut Network,
+    node: &mut Node,
+    product: &Product,
+    (copies, panels): (&mut Copies, &mut Panels),
+) -> Option<()> {
+    let (indices, reduce, value) = node.store();
+    let (indices, column) = (indices.clone(), product.own_axes(0).next_back()?);
+    let width = blocks_tile(&network.target, network.tables().dtype(value)).1;
+    let cuts = coded::cuts(network, value, column, width)?;
+    let value = panels.decoded(network, node, (value, &cuts), copies);
+    let others = node.axes.iter().filter(|axis| *axis != column).cloned();
+    let (batch, rows): (Vec<Axis>, Vec<Axis>) = others.partition(|axis| product.operands[0].uses(axis));
+    node.set_store(indices, reduce, value);
+    node.kind = Kind::Contraction { batch: batch.len(), packing: Packing::Blocks };
+    node.axes = batch.into_iter().chain(rows).chain([column.clone()]).collect();
+    Some(())
 }
 
 /// If `product` has far more terms than results, as the gradient of a weight has, the terms to sum at a time. The blocks
@@ -102,9 +131,11 @@ fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a
         others.into_iter().partition(|axis| vector.uses(axis))
     };
     let read: Vec<Axis> = node.loops().filter(|axis| vector.uses(axis) || node.over.contains(axis)).cloned().collect();
-    let constant =
-        node.run != INIT && is_fixed(network, vector.value, &read) && is_whole_read(network, vector.value, &read);
-    Roles { broadcast, vector, batch, rows, column: column.clone(), constant }
+    let is_fixed = node.run != INIT && is_fixed(network, vector.value, &read);
+    let cuts =
+        is_fixed.then(|| coded::saving_cuts(network, vector.value, column, network.likely(&count(&read)))).flatten();
+    let constant = cuts.is_some() || (is_fixed && is_whole_read(network, vector.value, &read));
+    Roles { broadcast, vector, batch, rows, column: column.clone(), constant, cuts }
 }
 
 /// Roughly the time that the contraction takes with these roles. `None` if it has too little reuse to be tiled.

@@ -17,7 +17,7 @@ use tenlift_loops::{Buffer, BufferId, Freedom, Loop, OriginId, Step, Stmt, Table
 use super::merge::{Child, Tree};
 use super::nest::mark_independent_loops;
 use super::network::{Kind, Network, Node, count};
-use crate::module::{Contraction, Findings};
+use crate::module::{Contraction, Findings, Packing};
 
 /// A kernel that is still in the program's tables.
 pub(super) struct Draft {
@@ -135,10 +135,10 @@ impl Writer<'_> {
                 } else {
                     block.extend([Stmt::Declare(accumulator), Stmt::store(accumulator, [], identity)]);
                     let mut value = tables.load(accumulator, []);
-                    if let Kind::Contraction { batch, packed_width } = node.kind {
+                    if let Kind::Contraction { batch, packing } = node.kind {
                         let rows = count(&node.axes[batch..node.axes.len() - 1]);
                         let rows = rows.substitute(&mut |atom| matches!(atom, Atom::Var(_)).then_some(Int::ZERO));
-                        if packed_width.is_none() && rows.as_constant().is_none() {
+                        if matches!(packing, Packing::None | Packing::Coded) && rows.as_constant().is_none() {
                             self.findings.symbolic_rows.get_or_insert(rows);
                         }
                         // A tile can be parted from its consumer only at a scalar, which then grows into a block.
@@ -148,7 +148,7 @@ impl Writer<'_> {
                             after.extend([Stmt::Declare(result), Stmt::store(result, [], value)]);
                             value = tables.load(result, []);
                         }
-                        self.findings.contractions.push(Contraction { total: accumulator, result, packed_width });
+                        self.findings.contractions.push(Contraction { total: accumulator, result, packing });
                     }
                     after.push(Stmt::store(node.outputs[0], indices.clone(), value));
                 }

@@ -30,8 +30,9 @@ pub(super) fn inline(network: &mut Network, nests: Vec<(usize, Nest)>) -> Vec<No
     let products = if network.target.fma { lone_products(network, &nests) } else { FxHashSet::default() };
     let (cheap, updates) = (cheap_to_repeat(network, &nests), Updates::new(network.tables(), &nests));
     let (nodes, uses, seen, expansions, resolved, overwritten) = Default::default();
+    let decoders = super::coded::decoders(network, &nests);
     let mut inliner =
-        Inliner { network, products, cheap, updates, overwritten, nodes, uses, seen, expansions, resolved };
+        Inliner { network, decoders, products, cheap, updates, overwritten, nodes, uses, seen, expansions, resolved };
     for (run, nest) in nests.into_iter().rev() {
         inliner.decide(run, nest);
     }
@@ -90,6 +91,8 @@ fn is_long(axis: &Axis) -> bool {
 
 struct Inliner<'a> {
     network: &'a mut Network,
+    /// The steps that decode weights, which are never stored.
+    decoders: FxHashSet<BufferId>,
     products: FxHashSet<BufferId>,
     /// The operations that each such value takes.
     cheap: FxHashMap<BufferId, usize>,
@@ -110,6 +113,7 @@ impl Inliner<'_> {
     fn decide(&mut self, run: usize, nest: Nest) {
         if let Definition::Compute { output, value } = nest.definition
             && run != INIT
+            && !self.decoders.contains(&output)
             && self.scatters_columns(&nest.axes, output, value)
         {
             self.network.pin(output, "a product reads it in vectors, which the view would have to gather");
@@ -170,8 +174,9 @@ impl Inliner<'_> {
     fn obstacle(&self, run: usize, output: BufferId, value: ExprId) -> Option<&'static str> {
         let (network, uses) = (&*self.network, &self.uses[output]);
         let tables = network.tables();
-        let view = is_view(tables, value);
-        if uses.iter().any(|&(node, _)| self.nodes[node].0.run != run) && !(view && run == INIT) {
+        let decodes = self.decoders.contains(&output);
+        let view = decodes || is_view(tables, value);
+        if uses.iter().any(|&(node, _)| self.nodes[node].0.run != run) && !(decodes || view && run == INIT) {
             return Some(if run == INIT {
                 "it is computed once, from constants"
             } else {

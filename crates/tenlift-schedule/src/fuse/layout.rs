@@ -15,6 +15,7 @@ use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::{redirect, simplify};
 use tenlift_loops::{Axis, Buffer, BufferId, Indices, Tables};
 
+use super::coded::Panels;
 use super::copies::Copies;
 use super::network::{Kind, Network, Node, count};
 use super::product::Product;
@@ -45,7 +46,7 @@ impl Move {
 pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
     let mut arranged: Vec<Node> = Vec::with_capacity(nodes.len());
     let mut moves: FxHashMap<BufferId, Move> = FxHashMap::default();
-    let mut copies = Copies::default();
+    let (mut copies, mut panels) = (Copies::default(), Panels::default());
     // For a buffer that a node defines element by element, one more than the node's position.
     let mut defined: SecondaryMap<BufferId, usize> = SecondaryMap::new();
     let summed = summed_axes(network.tables(), &nodes);
@@ -62,7 +63,7 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
         if node.strip.is_some() {
             // Its loops are in their order already, and its result in its layout.
             if let Some(product) = Product::of_node(network.tables(), &node) {
-                contraction::arrange(network, &mut node, &product, false, &mut copies);
+                contraction::arrange(network, &mut node, &product, false, (&mut copies, &mut panels));
             }
             defined[node.outputs[0]] = arranged.len() + 1;
             arranged.extend(copies.nodes.drain(..).chain([node]));
@@ -82,7 +83,12 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
             reindex::merge_last_axes(network, &mut node, &mut values);
         }
         let product = Product::of_node(network.tables(), &node);
-        if !product.is_some_and(|product| contraction::arrange(network, &mut node, &product, is_settled, &mut copies)) {
+        let made = (&mut copies, &mut panels);
+        let is_tiled = match Product::of_blocks(network.tables(), &node) {
+            Some(part) => contraction::arrange_blocks(network, &mut node, &part, made).is_some(),
+            None => product.is_some_and(|it| contraction::arrange(network, &mut node, &it, is_settled, made)),
+        };
+        if !is_tiled {
             // The main operand is the largest, and of those the latest.
             let main = |network: &Network, node: &Node| {
                 node.loads(network.tables()).into_iter().max_by_key(|(buffer, indices)| {
@@ -127,6 +133,7 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
         arranged.push(node);
         defined[output] = arranged.len();
     }
+    panels.serve_gathers(network, &mut arranged);
     arranged
 }
 

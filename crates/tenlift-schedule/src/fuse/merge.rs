@@ -17,6 +17,7 @@ use tenlift_loops::indices::substitute;
 use tenlift_loops::{Axis, BinaryOp, BufferId, Expr, Indices};
 
 use super::network::{INIT, Kind, Network, Node, count};
+use crate::module::Packing;
 use crate::tuning::{
     MAX_KERNEL_NODES, MIN_MERGED_SAVING, MIN_PARALLEL_BATCH, MIN_PARALLEL_ROWS, SMALL_ITERATIONS, resident_bytes,
 };
@@ -259,12 +260,12 @@ impl Tree {
 
         let (mut operands, mut results) = (0i64, i64::MAX);
         for member in members() {
-            let Kind::Contraction { batch, .. } = member.kind else { continue };
+            let Kind::Contraction { batch, packing } = member.kind else { continue };
             let outer = member.axes.len() - 1;
             if band > outer || (band <= batch && (plenty || band == outer)) {
                 continue;
             }
-            if band < outer {
+            if band < outer || packing == Packing::Blocks {
                 return false;
             }
             let Expr::Binary(BinaryOp::Mul | BinaryOp::DotPairs, _, vector) = network.tables()[member.store().2] else {

@@ -3,6 +3,8 @@
 //!
 //! `fuse` lists the passes in order. Each opens with what it does to a small nest, before and after.
 
+mod bounds;
+mod coded;
 mod constants;
 mod contraction;
 mod copies;
@@ -15,6 +17,7 @@ mod nest;
 mod network;
 mod pairs;
 mod product;
+mod quads;
 mod reindex;
 mod scales;
 mod share;
@@ -55,7 +58,9 @@ pub fn fuse(mut program: Program, target: &Target, convolutions: Convolutions) -
         network.pin(base, "it is updated in place");
     }
 
+    bounds::drop_needless_checks(&mut network, &mut nests);
     constants::move_constant_work(&mut network, &mut nests);
+    let nests = quads::write_out(&mut network, nests);
     let nests = rewrite_products(&mut network, nests, convolutions);
     let nests = updates::after_readers(network.tables(), nests);
     let nodes = inline::inline(&mut network, nests);

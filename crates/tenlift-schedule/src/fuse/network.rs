@@ -8,6 +8,7 @@ use tenlift_loops::indices::{accesses, simplify, simplify_expr, substitute};
 use tenlift_loops::{Axis, Buffer, BufferId, ExprId, Indices, OriginId, Program, ReduceOp, Step, Stmt, Tables};
 
 use crate::estimate::Hints;
+use crate::module::Packing;
 
 /// The run that holds work on constants.
 pub(super) const INIT: usize = 0;
@@ -49,8 +50,7 @@ pub(super) enum Kind {
     /// last one of columns that only the second uses.
     Contraction {
         batch: usize,
-        /// The columns of each panel, if the second operand is a constant in panels.
-        packed_width: Option<i64>,
+        packing: Packing,
     },
 }
 

@@ -9,33 +9,16 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use tenlift_core::{DType, Int, IntParts, Scalar};
-use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, Indices, Nest, OriginId, Tables};
+use tenlift_core::{DType, IntParts};
+use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, Indices, Nest, OriginId, Tables};
 
+use super::bounds::{Bounds, Span};
 use super::network::{INIT, Network};
 use super::product::{Operand, Product};
 
-/// The least and the greatest value that something can have.
-type Range = (i64, i64);
-
-fn union(a: Range, b: Range) -> Range {
-    (a.0.min(b.0), a.1.max(b.1))
-}
-
-fn contains(outer: Range, inner: Range) -> bool {
-    union(outer, inner) == outer
-}
-
-/// Every value of `dtype`, if it is an integer of at most 32 bits or `bool`.
-fn whole_range(dtype: DType) -> Option<Range> {
-    (!dtype.is_float() && dtype.size() <= 4).then(|| (Scalar::lowest(dtype).to(), Scalar::highest(dtype).to()))
-}
-
 #[derive(Default)]
 pub(super) struct Packer {
-    ranges: FxHashMap<BufferId, Range>,
-    /// How many nests `ranges` covers, once a product has called for them.
-    surveyed: Option<usize>,
+    bounds: Bounds,
     /// The copy of a buffer in pairs along one of its axes, by the run that makes it.
     packed: FxHashMap<(BufferId, usize, usize), BufferId>,
 }
@@ -50,14 +33,13 @@ impl Packer {
         (run, nest): (usize, &mut Nest),
         before: &mut Vec<(usize, Nest)>,
     ) -> bool {
-        self.survey(network, before);
+        self.bounds.survey(network, before);
         let Definition::Reduce { over, value, .. } = &mut nest.definition else { return false };
         // Packing is worth its pass over an operand if that is done once, or if each element is used several times.
         let suits = |operand: &Operand| {
-            let range = self.range(network.tables(), operand.buffer).zip(whole_range(DType::I16));
             (network.constant.contains(&operand.buffer) || !product.axes.iter().all(|axis| operand.uses(axis)))
                 && operand.is_plain
-                && range.is_some_and(|(own, most)| contains(most, own))
+                && self.bounds.of(network.tables(), operand.buffer).is_some_and(|own| own.fits(DType::I16))
         };
         let choices = over.iter_mut().filter_map(|axis| {
             let [a, b] = product.operands.each_ref().map(|operand| runs_along(network.tables(), operand, axis));
@@ -70,7 +52,7 @@ impl Packer {
             let (Operand { buffer, indices, .. }, position) = (&product.operands[side], positions[side]);
             let run = if network.constant.contains(buffer) { INIT } else { run };
             let packed = *self.packed.entry((*buffer, position, run)).or_insert_with(|| {
-                before.push((run, pack(network, *buffer, position, nest.origin)));
+                before.push((run, pack(network, *buffer, (position, 2), nest.origin)));
                 before[before.len() - 1].1.outputs()[0]
             });
             network.constant.extend((run == INIT).then_some(packed));
@@ -84,51 +66,13 @@ impl Packer {
 
     /// The greatest magnitude that a term of `product` can have, if that is known.
     pub fn greatest_term(&mut self, network: &Network, product: &Product, before: &[(usize, Nest)]) -> Option<i64> {
-        self.survey(network, before);
+        self.bounds.survey(network, before);
         let magnitude = |operand: &Operand| {
-            let (least, greatest) = self.range(network.tables(), operand.buffer).filter(|_| operand.is_plain)?;
-            Some(greatest.max(-least))
+            let Span(least, greatest) =
+                self.bounds.of(network.tables(), operand.buffer).filter(|_| operand.is_plain)?;
+            i64::try_from(greatest.max(-least)).ok()
         };
         magnitude(&product.operands[0])?.checked_mul(magnitude(&product.operands[1])?)
-    }
-
-    /// Finds the ranges of the constants, and of what `nests` compute.
-    fn survey(&mut self, network: &Network, nests: &[(usize, Nest)]) {
-        let constants =
-            network.program.constants.iter().filter(|(_, it)| self.surveyed.is_none() && it.dtype() == DType::I32);
-        for (buffer, tensor) in constants {
-            self.ranges
-                .extend(tensor.scalars().map(|value| (value.to(), value.to())).reduce(union).map(|all| (*buffer, all)));
-        }
-        for (_, nest) in &nests[self.surveyed.replace(nests.len()).unwrap_or(0)..] {
-            if let Definition::Compute { output, value } = nest.definition {
-                self.note_range(network.tables(), output, value);
-            }
-        }
-    }
-
-    fn range(&self, tables: &Tables, buffer: BufferId) -> Option<Range> {
-        self.ranges.get(&buffer).copied().or_else(|| whole_range(tables[buffer].dtype))
-    }
-
-    /// Follows ranges through what lies between quantised data and its product: casts, zero points and padding.
-    fn note_range(&mut self, tables: &Tables, output: BufferId, value: ExprId) {
-        let mut known: FxHashMap<ExprId, Range> = FxHashMap::default();
-        for id in tables.reachable(whole_range(tables.dtype(value)).map(|_| value)) {
-            let Some(whole) = whole_range(tables.dtype(id)) else { continue };
-            let both = |a, b| known.get(&a).copied().zip(known.get(&b).copied());
-            let range = match tables[id] {
-                Expr::Constant(value) => Some((value.to(), value.to())),
-                Expr::Load(buffer, _) => self.range(tables, buffer),
-                Expr::Cast(_, source) => known.get(&source).copied(),
-                Expr::Binary(BinaryOp::Add, a, b) => both(a, b).map(|(a, b)| (a.0 + b.0, a.1 + b.1)),
-                Expr::Binary(BinaryOp::Sub, a, b) => both(a, b).map(|(a, b)| (a.0 - b.1, a.1 - b.0)),
-                Expr::Select(_, a, b) | Expr::Branch(_, a, b) => both(a, b).map(|(a, b)| union(a, b)),
-                _ => None,
-            };
-            known.insert(id, range.filter(|&range| contains(whole, range)).unwrap_or(whole));
-        }
-        self.ranges.extend(known.get(&value).map(|&range| (output, range)));
     }
 }
 
@@ -141,29 +85,35 @@ fn runs_along(tables: &Tables, operand: &Operand, axis: &Axis) -> Option<usize> 
     (step.is(1) && (whole || (&start % 2).is(0) && (&axis.extent % 2).is(0))).then_some(position)
 }
 
-/// A copy of `source` with two neighbours along one axis in each element. An odd one out is paired with zero.
-fn pack(network: &mut Network, source: BufferId, position: usize, origin: OriginId) -> Nest {
+/// A copy of `source` with `count` neighbours along one axis in each `i32`. Zeros fill the last.
+pub(super) fn pack(network: &mut Network, source: BufferId, (position, count): (usize, i64), origin: OriginId) -> Nest {
     let Buffer { name, mut shape, .. } = network.tables()[source].clone();
     let length = shape[position].clone();
-    shape[position] = length.ceil_div(2);
+    shape[position] = length.ceil_div(count);
     let like = network.program.tables.var("i");
     let axes: Vec<Axis> = shape.iter().map(|extent| network.axis(like, extent.clone())).collect();
-    let tables = &mut network.program.tables;
-    let first = Int::from(axes[position].var) * 2;
-    let [low, mut high] = [0, 1].map(|half| {
+    let (tables, bits) = (&mut network.program.tables, 32 / count as i32);
+    let [zero, mask] = [0, (1 << bits) - 1].map(|number: i32| tables.constant(number));
+    let mut value = zero;
+    for part in 0..count {
         let mut indices: Indices = axes.iter().map(|axis| axis.var.into()).collect();
-        indices[position] = &first + half;
-        let element = tables.load(source, indices);
-        tables.intern(Expr::Cast(DType::I32, element))
-    });
-    let [zero, width, mask] = [0, 16, 0xffff].map(|number: i32| tables.constant(number));
-    if !(&length % 2).is(0) {
-        let exists = tables.intern(Expr::NonNegative(length - first - 2));
-        high = tables.intern(Expr::Branch(exists, high, zero));
+        indices[position] = &indices[position] * count + part;
+        let exists = tables.intern(Expr::NonNegative(&length - &indices[position] - 1));
+        let (element, shift) = (tables.load(source, indices), tables.constant(part as i32 * bits));
+        let mut field = tables.intern(Expr::Cast(DType::I32, element));
+        if part > 0 && !(&length % count).is(0) {
+            field = tables.intern(Expr::Branch(exists, field, zero));
+        }
+        if part + 1 < count {
+            field = tables.intern(Expr::Binary(BinaryOp::And, field, mask));
+        }
+        if part > 0 {
+            field = tables.intern(Expr::Binary(BinaryOp::Shl, field, shift));
+            field = tables.intern(Expr::Binary(BinaryOp::Or, value, field));
+        }
+        value = field;
     }
-    let low = tables.intern(Expr::Binary(BinaryOp::And, low, mask));
-    let high = tables.intern(Expr::Binary(BinaryOp::Shl, high, width));
-    let value = tables.intern(Expr::Binary(BinaryOp::Or, low, high));
-    let output = tables.buffers.push(Buffer::new(format!("{name}_pairs"), DType::I32, shape));
+    let name = format!("{name}_{}", if count == 2 { "pairs" } else { "quads" });
+    let output = tables.buffers.push(Buffer::new(name, DType::I32, shape));
     Nest { origin, axes, definition: Definition::Compute { output, value }, base: None }
 }

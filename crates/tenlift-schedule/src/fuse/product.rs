@@ -12,7 +12,7 @@ use super::network::Node;
 
 /// A sum of products. No axis in it has only one element.
 pub(super) struct Product {
-    /// `Mul`, or `DotPairs` once its terms are paired.
+    /// `Mul`, or a dot product once several terms share a word.
     pub multiply: BinaryOp,
     /// The type of the operands and of the total.
     pub dtype: DType,
@@ -45,15 +45,23 @@ impl Product {
 
     pub fn of_node(tables: &Tables, node: &Node) -> Option<Product> {
         let (_, op, value) = node.store();
-        Product::new(tables, &node.axes, &node.over, op?, value)
+        Product::new(tables, &node.axes, &node.over, op?, value).filter(|it| !is_quad(it.multiply))
+    }
+
+    /// If each term of `node` scales a short sum that `quads` wrote out: the first product of that, which stands for all.
+    pub fn of_blocks(tables: &Tables, node: &Node) -> Option<Product> {
+        let value = node.store().2;
+        matches!(tables[value], Expr::Binary(BinaryOp::Mul, ..)).then_some(())?;
+        let first = tables
+            .reachable([value])
+            .into_iter()
+            .find(|&id| matches!(tables[id], Expr::Binary(op, ..) if is_quad(op)))?;
+        Product::new(tables, &node.axes, &node.over, node.store().1?, first)
     }
 
     fn new(tables: &Tables, axes: &[Axis], over: &[Axis], op: ReduceOp, value: ExprId) -> Option<Product> {
-        let (ReduceOp::Add, &Expr::Binary(multiply @ (BinaryOp::Mul | BinaryOp::DotPairs), a, b)) =
-            (op, &tables[value])
-        else {
-            return None;
-        };
+        let (ReduceOp::Add, &Expr::Binary(multiply, a, b)) = (op, &tables[value]) else { return None };
+        multiply.is_product().then_some(())?;
         let [axes, terms] =
             [axes, over].map(|all| all.iter().filter(|axis| !axis.extent.is(1)).cloned().collect::<Vec<_>>());
         let operand = |value| Operand::new(tables, value, axes.iter().chain(&terms));
@@ -64,6 +72,11 @@ impl Product {
     pub fn own_axes(&self, side: usize) -> impl DoubleEndedIterator<Item = &Axis> {
         self.axes.iter().filter(move |axis| self.operands[side].uses(axis) && !self.operands[1 - side].uses(axis))
     }
+}
+
+/// Whether `op` multiplies unsigned bytes by signed ones, so that its operands cannot change places.
+fn is_quad(op: BinaryOp) -> bool {
+    matches!(op, BinaryOp::DotQuads | BinaryOp::DotSmallQuads)
 }
 
 impl Operand {

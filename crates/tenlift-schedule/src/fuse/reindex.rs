@@ -9,9 +9,10 @@ use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, Operation};
 use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::accesses;
-use tenlift_loops::{Axis, BufferId, Indices};
+use tenlift_loops::{Axis, BufferId, Expr, Indices};
 
 use super::network::{Network, Node};
+use crate::tuning::MAX_UNROLL;
 
 /// Merges or splits axes of `node` so that one more index of a load is a plain variable, and tells whether it could.
 /// `values` holds the value of each axis in terms of those that the node had at first.
@@ -98,6 +99,28 @@ fn split(network: &mut Network, axis: &Axis, divisor: &Int) -> Option<([Axis; 2]
     let (high, low) = (network.axis(axis.var, blocks), network.axis(axis.var, divisor.clone()));
     let value = divisor * high.var + low.var;
     Some(([high, low], value))
+}
+
+/// Where the last terms of `node` are a few equal pieces joined end to end, as the low and the high halves of some bytes
+/// may be, takes one term from each in turn. Unrolling then settles which piece it is, and the pieces share their loads.
+pub(super) fn interleave_pieces(network: &mut Network, node: &mut Node) -> Option<()> {
+    let (axis, (indices, reduce, value)) = (node.over.last()?.clone(), node.store());
+    let seam = |expr: &Expr| {
+        let Expr::NonNegative(index) = expr else { return None };
+        let (slope, rest) = index.linear_in(axis.var)?;
+        Some(rest.as_constant()? + 1).filter(|&seam| slope.is(-1) && seam > 1)
+    };
+    let length = network.tables().reachable([value]).into_iter().filter_map(|id| seam(&network.tables()[id])).min()?;
+    let ([piece, within], position) = split(network, &axis, &length.into())?;
+    piece.extent.as_constant().filter(|&pieces| pieces <= MAX_UNROLL)?;
+    let value = network.program.tables.rewrite(value, &mut Int::clone, &mut |tables, expr| {
+        let before = seam(expr).filter(|seam| seam % length == 0)? / length;
+        Some(tables.intern(Expr::NonNegative(-Int::from(piece.var) + (before - 1))))
+    });
+    node.set_store(indices.clone(), reduce, value);
+    node.over.splice(node.over.len() - 1.., [within, piece]);
+    network.substitute(node, &[(axis.var, position)]);
+    Some(())
 }
 
 /// Splits each axis of a reduction that an address divides.
