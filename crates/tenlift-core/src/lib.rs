@@ -28,5 +28,5 @@ pub use int::{Int, IntParts, Symbol, Var};
 pub use promote::{Priority, promote};
 pub use scalar::Scalar;
 pub use target::{Architecture, Caches, DotProduct, Target, Tier};
-pub use tensor::{Allocation, Tensor};
+pub use tensor::{Allocation, Tensor, return_freed_memory};
 pub use view::{View, ViewMut};

@@ -58,6 +58,15 @@ impl Drop for Allocation {
     }
 }
 
+/// Has the C library give the system back the memory that has been freed, which it would otherwise keep.
+pub fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that nothing owns.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// A row-major tensor. Clones share the elements.
 ///
 /// The bytes may be borrowed from a mapped file, and then need not be aligned: kernels never assume that they are.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use tenlift::{Format, Loader, Options, Port, Stage, Tensor};
 use tenlift_core::buffers::untangle;
@@ -86,6 +87,8 @@ pub(crate) struct Program {
     program: tenlift::Program,
     input_names: Vec<Py<PyString>>,
     output_names: Vec<Py<PyString>>,
+    /// The inputs and the outputs as Python sees them, once it has asked. A caller may look at them at every step.
+    ports: [PyOnceLock<Py<PyTuple>>; 2],
     keywords: Py<PyDict>,
     host_functions: HostFunctions,
     /// Whether the graph says all that the program does, as it does not for loops that were written by hand.
@@ -110,6 +113,7 @@ impl Program {
             program,
             input_names,
             output_names,
+            ports: [PyOnceLock::new(), PyOnceLock::new()],
             keywords: keywords.unbind(),
             host_functions,
             has_graph: true,
@@ -202,15 +206,18 @@ impl Program {
         arrays.iter().map(|array| Borrowed::new(array, None)).collect()
     }
 
-    fn ports<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let module = py.import("tenlift._programs")?;
+    fn ports<'py>(&self, py: Python<'py>, side: usize) -> PyResult<Bound<'py, PyList>> {
         let port = |port: &Port| {
             let shape = port
                 .shape()
                 .map(|shape| shape.iter().map(|size| (size.as_constant(), size.to_string())).collect::<Vec<_>>());
-            module.call_method1("port", (port.name(), port.dtype().map(|dtype| dtype.name()), shape))
+            py.import("tenlift._programs")?
+                .call_method1("port", (port.name(), port.dtype().map(|dtype| dtype.name()), shape))
         };
-        ports.iter().map(port).collect()
+        let all =
+            || [self.program.inputs(), self.program.outputs()][side].iter().map(port).collect::<PyResult<Vec<_>>>();
+        let ports = self.ports[side].get_or_try_init(py, || PyTuple::new(py, all()?).map(Bound::unbind))?;
+        Ok(ports.bind(py).to_list())
     }
 }
 
@@ -255,14 +262,14 @@ impl Program {
 
     /// The name, dtype and shape of each input.
     #[getter]
-    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        Self::ports(py, self.program.inputs())
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        self.ports(py, 0)
     }
 
     /// The name, dtype and shape of each output.
     #[getter]
-    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        Self::ports(py, self.program.outputs())
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        self.ports(py, 1)
     }
 
     /// The `metadata_props` of an ONNX model.

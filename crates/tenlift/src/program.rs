@@ -26,6 +26,8 @@ const MOST_IDLE_CALLERS: usize = 64;
 const OLDER_CONSTANT_BYTES: usize = 256 << 20;
 /// So many are kept whatever their size, or calls that alternate between a few would compile every time.
 const FEWEST_SPECIALIZATIONS: usize = 4;
+/// Compiling a program with this many buffers frees tens of megabytes, which are worth the time to give back.
+const MANY_BUFFERS: usize = 2000;
 
 /// A model as native code. Any number of threads may call it at once, and clones share everything.
 ///
@@ -222,6 +224,9 @@ impl Shared {
         }
         let mut run = Run { in_place, ..Run::new(&self.settings, Dump::for_settings(&self.settings)) };
         let new = Arc::new(Specialization::new(&self.model, inputs, &mut run)?);
+        if new.executable.module().buffers.len() >= MANY_BUFFERS {
+            tenlift_core::return_freed_memory();
+        }
         let mut all = self.specializations.lock();
         all.push(Arc::clone(&new));
         let (own, mut oldest) = (distinct_bytes(constants(std::slice::from_ref(&new))), Vec::new());
