@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import os
-import runpy
 import statistics
 import time
 from collections.abc import Callable
@@ -48,8 +47,10 @@ def export(folder: Path) -> dict[str, tuple[str, Feed]]:
         models[name] = onnx_model(WORKLOADS[name][1](), folder / name)
     models["quantised"] = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), models["minilm"][1]
     if not (path := folder / "cached.onnx").exists():
-        example = runpy.run_path(str(ROOT / "docs/examples/generate_text.py"))
-        example["export"](example["AutoModelForCausalLM"].from_pretrained(example["REPOSITORY"]), path)
+        import cached_gpt
+        from transformers import AutoModelForCausalLM
+
+        cached_gpt.export(AutoModelForCausalLM.from_pretrained(cached_gpt.REPOSITORY), path)
     tokens, *cache = (port.name for port in onnx.load(path, load_external_data=False).graph.input)
     past = np.random.default_rng(0).standard_normal((len(cache), 1, 12, 128, 64), np.float32)
     models["token"] = str(path), {tokens: np.array([[42]]), **dict(zip(cache, past, strict=True))}

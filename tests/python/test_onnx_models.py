@@ -87,7 +87,10 @@ def test_minilm_and_its_quantised_form() -> None:
 def test_text_is_generated_with_a_cache_by_one_program(size: str, tmp_path: Path) -> None:
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("onnxscript")
-    text, path = example("generate_text.py"), tmp_path / "model.onnx"
+    text, path = (
+        runpy.run_path(str(Path(__file__).parents[2] / "benches/compare/cached_gpt.py")),
+        tmp_path / "model.onnx",
+    )
     if size == "tiny":
         transformers.set_seed(0)
         config = transformers.GPT2Config(vocab_size=500, n_embd=32, n_layer=2, n_head=4, initializer_range=0.3)
@@ -99,8 +102,16 @@ def test_text_is_generated_with_a_cache_by_one_program(size: str, tmp_path: Path
     def reference_step(*arrays: np.ndarray) -> list[np.ndarray]:
         return reference.run(None, {port.name: array for port, array in zip(program.inputs, arrays, strict=True)})
 
-    arguments = (text["empty_cache"](program), [464, 290, 286, 262], 24)
-    tokens = list(text["generate"](program, *arguments))
-    assert tokens == list(text["generate"](reference_step, *arguments))
+    def generate(step: Any) -> list[int]:
+        shapes = ([0 if isinstance(size, str) else size for size in port.shape] for port in program.inputs[1:])
+        cache, new, tokens = [np.zeros(shape, np.float32) for shape in shapes], [464, 290, 286, 262], []
+        for _ in range(24):
+            logits, *cache = step(np.array([new]), *cache)
+            new = [int(logits[0, -1].argmax())]
+            tokens += new
+        return tokens
+
+    tokens = generate(program)
+    assert tokens == generate(reference_step)
     assert len(set(tokens)) > 4
     assert program.specializations == 1

@@ -153,6 +153,10 @@ struct AheadOfTimeGuide;
 struct OnnxGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/language-models.md")]
+struct LanguageModelsGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/scheduling.md")]
 struct SchedulingGuide;
 

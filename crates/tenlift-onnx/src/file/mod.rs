@@ -18,6 +18,7 @@ use tenlift_core::{DType, Int, Result, Tensor, bail, ensure, error};
 
 use external::External;
 pub use header::{Declared, Header};
+use tensors::Weight;
 
 /// An input as the model declares it.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +39,7 @@ pub struct Model(pub(crate) Arc<Contents>);
 pub(crate) struct Contents {
     /// Sorted, with its initialisers moved to `weights`.
     pub graph: proto::Graph,
-    pub weights: Vec<(String, Tensor)>,
+    pub weights: Vec<(String, Weight)>,
     pub opsets: Vec<proto::OperatorSet>,
     pub functions: Vec<proto::Function>,
     inputs: Vec<Port>,
@@ -133,10 +134,11 @@ impl fmt::Debug for Model {
 }
 
 /// The constants of `graph`, by name.
-pub(crate) fn initialisers(graph: &proto::Graph, external: &External) -> Result<Vec<(String, Tensor)>> {
-    let dense = graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensors::decode(tensor, external)));
+pub(crate) fn initialisers(graph: &proto::Graph, external: &External) -> Result<Vec<(String, Weight)>> {
+    let dense = graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensors::decode_weight(tensor, external)));
     let sparse = graph.sparse_initializer.iter().map(|sparse| {
-        (sparse.values.as_ref().map_or("", |values| &values.name), tensors::decode_sparse(sparse, external))
+        let weight = tensors::decode_sparse(sparse, external).map(|tensor| Weight { tensor, coded: None });
+        (sparse.values.as_ref().map_or("", |values| &values.name), weight)
     });
     let named = dense.chain(sparse).map(|(name, tensor)| match tensor {
         Ok(tensor) => Ok((name.to_owned(), tensor)),

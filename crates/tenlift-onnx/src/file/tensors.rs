@@ -37,8 +37,70 @@ pub fn dtype_of(code: i64) -> Result<DType> {
             27 | 28 => "6-bit floats",
             _ => return error!(Parse, "{code} is not an ONNX element type"),
         };
-        error!(Unsupported, "tensors of {family} are not supported")
+        let unless =
+            if coding_of(code).is_some() { ", except as initialisers that are dequantised or cast" } else { "" };
+        error!(Unsupported, "tensors of {family} are not supported{unless}")
     })
+}
+
+/// An element type that no dtype stands for, and that only weights may have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Coding {
+    Unsigned(u32),
+    Signed(u32),
+    Float4,
+    E4M3,
+    E4M3WithoutNegativeZero,
+    E5M2,
+    E5M2WithoutNegativeZero,
+    /// A power of two.
+    E8M0,
+}
+
+impl Coding {
+    pub fn bits(self) -> u32 {
+        match self {
+            Coding::Unsigned(bits) | Coding::Signed(bits) => bits,
+            Coding::Float4 => 4,
+            _ => 8,
+        }
+    }
+}
+
+pub fn coding_of(code: i64) -> Option<Coding> {
+    Some(match code {
+        17 => Coding::E4M3,
+        18 => Coding::E4M3WithoutNegativeZero,
+        19 => Coding::E5M2,
+        20 => Coding::E5M2WithoutNegativeZero,
+        21 => Coding::Unsigned(4),
+        22 => Coding::Signed(4),
+        23 => Coding::Float4,
+        24 => Coding::E8M0,
+        25 => Coding::Unsigned(2),
+        26 => Coding::Signed(2),
+        _ => return None,
+    })
+}
+
+/// An initialiser. If it has a coding and a shape of its own, `tensor` is its bytes, in which the first code is lowest.
+pub struct Weight {
+    pub tensor: Tensor,
+    pub coded: Option<(Coding, Vec<usize>)>,
+}
+
+pub fn decode_weight(message: &proto::Tensor, external: &External) -> Result<Weight> {
+    let Some(coding) = coding_of(message.data_type.into()) else {
+        return Ok(Weight { tensor: decode(message, external)?, coded: None });
+    };
+    let (shape, per_byte) = (shape_of(&message.dims)?, 8 / coding.bits() as usize);
+    let mut dims = vec![Tensor::byte_size(DType::U8, &shape)?.div_ceil(per_byte) as i64];
+    // Where rows are whole bytes they stay rows, which lets fusion cut them into panels.
+    if let Some((last, others)) = message.dims.split_last().filter(|(last, _)| *last % per_byte as i64 == 0) {
+        dims = [others, &[last / per_byte as i64]].concat();
+    }
+    let bytes = proto::Tensor { dims, data_type: dtype_code(DType::U8), ..message.clone() };
+    Ok(Weight { tensor: decode(&bytes, external)?, coded: Some((coding, shape)) })
 }
 
 fn shape_of(dims: &[i64]) -> Result<Vec<usize>> {

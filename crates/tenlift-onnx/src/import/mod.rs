@@ -127,8 +127,8 @@ impl Import<'_> {
     fn main(&self, ports: &[Port], types: impl Iterator<Item = Type>, given: &Given) -> Result<()> {
         let (model, builder) = (self.model, self.builder);
         let mut namespace = Namespace::outermost(self, &model.opsets);
-        for (name, tensor) in model.weights.iter().filter(|(name, _)| !given.fed.contains(name)) {
-            namespace.define(name, Item::Tensor(builder.constant(tensor.clone())));
+        for (name, weight) in model.weights.iter().filter(|(name, _)| !given.fed.contains(name)) {
+            namespace.define_weight(name, weight)?;
         }
         for (port, ty) in ports.iter().zip(types) {
             let input = builder.input(&port.name, ty)?;

@@ -10,6 +10,7 @@ use tenlift_graph::internal::*;
 
 use super::registry::{Rule, domain_of};
 use super::{Import, Node};
+use crate::file::tensors::{Coding, Weight};
 use crate::file::{initialisers, order, proto};
 
 /// What a name stands for.
@@ -18,6 +19,8 @@ pub enum Item {
     Tensor(Value),
     /// A sequence whose length is known. It exists only during the import.
     Sequence(Rc<[Value]>),
+    /// A weight of a type that no dtype stands for, as a wider one that holds all its values.
+    Coded(Value, Coding),
 }
 
 pub struct Namespace<'a> {
@@ -47,6 +50,17 @@ impl<'a> Namespace<'a> {
             self.import.builder.set_name(value, name);
         }
         self.names.insert(name, item);
+    }
+
+    pub(super) fn define_weight(&mut self, name: &'a str, weight: &Weight) -> Result<()> {
+        let (builder, stored) = (self.import.builder, self.import.builder.constant(weight.tensor.clone()));
+        builder.set_name(stored, name);
+        let item = match &weight.coded {
+            Some((coding, shape)) => Item::Coded(super::ops::decode(builder, stored, *coding, shape)?, *coding),
+            None => Item::Tensor(stored),
+        };
+        self.names.insert(name, item);
+        Ok(())
     }
 
     pub fn find(&self, name: &str) -> Option<&Item> {
@@ -132,9 +146,7 @@ impl<'a> Namespace<'a> {
     pub fn inline(&self, graph: &proto::Graph, inputs: &[Item]) -> Result<Vec<Item>> {
         let weights = initialisers(graph, &self.import.model.external)?;
         let mut body = self.nested()?;
-        for (name, tensor) in &weights {
-            body.define(name, Item::Tensor(self.import.builder.constant(tensor.clone())));
-        }
+        weights.iter().try_for_each(|(name, weight)| body.define_weight(name, weight))?;
         let (declared, given) = (graph.input.len(), inputs.len());
         let defaulted = graph.input.iter().skip(given).all(|input| body.names.contains_key(input.name.as_str()));
         ensure!(given <= declared && defaulted, Parse, "the subgraph takes {declared} inputs, but is given {given}");

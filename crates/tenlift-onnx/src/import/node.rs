@@ -100,9 +100,22 @@ impl<'a> Node<'a> {
     pub fn optional(&self, position: usize) -> Result<Option<Value>> {
         match self.item(position) {
             Some(Item::Sequence(_)) => bail!(Unsupported, "input {position} is a sequence, where a tensor is needed"),
+            Some(Item::Coded(_, coding)) => {
+                bail!(Unsupported, "input {position} has {}-bit elements, which this op does not take", coding.bits())
+            }
             Some(Item::Tensor(value)) => Ok(Some(*value)),
             None => Ok(None),
         }
+    }
+
+    /// An input that may be absent, or be a weight of small integers or floats, which comes as a wider type.
+    pub(super) fn decoded(&self, position: usize) -> Result<Option<Value>> {
+        if let Some(Item::Coded(value, _)) = self.item(position) { Ok(Some(*value)) } else { self.optional(position) }
+    }
+
+    /// As [`Node::decoded`], for an input that must be present.
+    pub(super) fn weight(&self, position: usize) -> Result<Value> {
+        self.decoded(position)?.map_or_else(|| self.input(position), Ok)
     }
 
     /// All the inputs, which must be present.

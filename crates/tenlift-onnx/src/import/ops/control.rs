@@ -30,6 +30,7 @@ fn tensors(items: &[Item]) -> Result<Values> {
     let tensor = |item: &Item| match item {
         Item::Tensor(value) => Ok(*value),
         Item::Sequence(_) => bail!(Unsupported, "a sequence cannot pass through control flow that the data decides"),
+        Item::Coded(..) => bail!(Unsupported, "a weight of 8 bits or fewer cannot be a result of control flow"),
     };
     items.iter().map(tensor).collect()
 }

@@ -16,8 +16,8 @@ const FOR_8_BIT_FLOATS: &[&str] = &["saturate", "round_mode"];
 
 pub const OPS: &[Entry] = &[
     Entry::new("BitCast", One(bit_cast)),
-    Entry::new("Cast", One(|n| n.convert(n.input(0)?, n.element_type("to", None)?))).ignoring(FOR_8_BIT_FLOATS),
-    Entry::new("CastLike", One(|n| cast_like(n, n.input(0)?, n.input(1)?))).ignoring(FOR_8_BIT_FLOATS),
+    Entry::new("Cast", One(|n| n.convert(n.weight(0)?, n.element_type("to", None)?))).ignoring(FOR_8_BIT_FLOATS),
+    Entry::new("CastLike", One(|n| cast_like(n, n.weight(0)?, n.input(1)?))).ignoring(FOR_8_BIT_FLOATS),
     Entry::new("Constant", One(|n| Ok(n.constant(constant(n)?)))),
     Entry::new("ConstantOfShape", One(constant_of_shape)),
     Entry::new("EyeLike", One(eye_like)),

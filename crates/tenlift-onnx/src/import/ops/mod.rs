@@ -30,6 +30,7 @@ use tenlift_graph::{Builder, Value};
 use tenlift_ops::Ops;
 
 use super::registry::{Entry, Family};
+pub use packing::decode;
 pub use random::DRAW;
 
 const fn standard(title: &'static str, entries: &'static [Entry]) -> Family {

@@ -1,10 +1,11 @@
 //! Small codes packed into words. Both directions regroup a stream of bits, least significant first.
 
 use tenlift_core::{DType, Int, Result, Tensor, ensure, error};
-use tenlift_graph::Value;
+use tenlift_graph::{Builder, Value};
 use tenlift_ops::Ops;
 
 use super::narrow;
+use crate::file::tensors::Coding;
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
@@ -18,6 +19,55 @@ pub const OPS: &[Entry] = &[
 /// The low and the high half of each byte.
 pub fn nibbles(n: &Node, bytes: Value) -> Result<[Value; 2]> {
     Ok([n.bitwise_and(bytes, 15)?, n.bitwise_right_shift(bytes, 4)?])
+}
+
+/// The last axis of `bytes` with each replaced by its fields of so many `bits`, the lowest first.
+pub fn fields(b: &Builder, bytes: Value, bits: i64) -> Result<Value> {
+    if bits == 8 {
+        return Ok(bytes);
+    }
+    let shifts = b.convert(b.multiply(b.iota(8 / bits)?, bits)?, DType::U8)?;
+    b.flatten(b.bitwise_and(b.bitwise_right_shift(b.expand_dims(bytes, [-1])?, shifts)?, (1 << bits) - 1)?, -2, -1)
+}
+
+/// The tensor of this `shape` that `bytes` hold, as `u8`, `i8` or `f32`.
+pub fn decode(b: &Builder, bytes: Value, coding: Coding, shape: &[usize]) -> Result<Value> {
+    let mut codes = fields(b, bytes, coding.bits().into())?;
+    if b.rank(codes) == 1 {
+        codes = b.slice(codes, 0, 0, shape.iter().product::<usize>() as i64, 1)?;
+    }
+    let codes = b.reshape(codes, shape.iter().map(|&size| Int::from(size)).collect::<Vec<_>>())?;
+    // A small float is an `f16` with other bits: the sign moves to the top, and the rest to the end of the exponent.
+    let float = |mantissa: i64, bias: i32| {
+        let (wide, top) = (b.convert(codes, DType::U16)?, i64::from(coding.bits()) - 1);
+        let sign = b.bitwise_left_shift(b.bitwise_right_shift(wide, top)?, 15)?;
+        let rest = b.bitwise_left_shift(b.bitwise_and(wide, (1 << top) - 1)?, 10 - mantissa)?;
+        b.multiply(b.convert(b.bitcast(b.bitwise_or(sign, rest)?, DType::F16)?, DType::F32)?, 2f64.powi(15 - bias))
+    };
+    let nan_at = |codes, code: i64, x| b.where_(b.equal(codes, code)?, f64::NAN, x);
+    match coding {
+        Coding::Unsigned(_) => Ok(codes),
+        Coding::Signed(bits) => {
+            b.subtract(b.bitcast(b.bitwise_xor(codes, 1 << (bits - 1))?, DType::I8)?, 1 << (bits - 1))
+        }
+        Coding::Float4 => float(1, 1),
+        Coding::E4M3 => nan_at(b.bitwise_and(codes, 0x7f)?, 0x7f, float(3, 7)?),
+        Coding::E4M3WithoutNegativeZero => nan_at(codes, 0x80, float(3, 8)?),
+        Coding::E5M2 => float(2, 15),
+        Coding::E5M2WithoutNegativeZero => {
+            // Its greatest exponent is an ordinary one, where that of an `f16` means an infinity.
+            let is_top = b.equal(b.bitwise_and(codes, 0x7c)?, 0x7c)?;
+            let lowered =
+                b.bitwise_left_shift(b.convert(b.where_(is_top, b.subtract(codes, 4)?, codes)?, DType::U16)?, 8)?;
+            let x = b.convert(b.bitcast(lowered, DType::F16)?, DType::F32)?;
+            nan_at(codes, 0x80, b.where_(is_top, x, b.multiply(x, 0.5)?)?)
+        }
+        Coding::E8M0 => {
+            // The least power is the one subnormal.
+            let bits = b.maximum(b.bitwise_left_shift(b.convert(codes, DType::I32)?, 23)?, 1 << 22)?;
+            nan_at(codes, 0xff, b.bitcast(bits, DType::F32)?)
+        }
+    }
 }
 
 /// Groups of `count` codes below `radix`, each of which takes `width` bits.

@@ -22,7 +22,7 @@ pub const OPS: &[Entry] = &[
 
 /// A scale or zero point, shaped to broadcast with input 0: it is for the whole tensor, an axis, or blocks of one.
 fn spread(n: &Node, parameter: Value) -> Result<Value> {
-    let (shape, block, axis) = (n.shape(n.input(0)?), n.int("block_size", 0)?, n.int("axis", 1)?);
+    let (shape, block, axis) = (n.shape(n.weight(0)?), n.int("block_size", 0)?, n.int("axis", 1)?);
     if n.type_of(parameter).elements().is(1) {
         return as_scalar(n, parameter);
     }
@@ -57,21 +57,27 @@ pub fn centered(n: &Node, x: Value, zero: Option<Value>) -> Result<Value> {
     n.convert(difference, DType::I32)
 }
 
-fn zero_point(n: &Node) -> Result<Option<Value>> {
-    n.optional(2)?.map(|zero| spread(n, zero)).transpose()
-}
-
 pub fn quantize_linear(n: &Node) -> Result<Value> {
-    let (scale, zero) = (spread(n, n.input(1)?)?, zero_point(n)?);
+    let (scale, zero) = (spread(n, n.input(1)?)?, n.optional(2)?.map(|zero| spread(n, zero)).transpose()?);
     let dtype = n.element_type("output_dtype", zero.map_or(DType::U8, |zero| n.dtype(zero)))?;
     let precision = n.element_type("precision", n.dtype(scale))?;
     quantize(n, n.divide(n.convert(n.input(0)?, precision)?, n.convert(scale, precision)?)?, zero, dtype)
 }
 
 pub fn dequantize_linear(n: &Node) -> Result<Value> {
-    let scale = spread(n, n.input(1)?)?;
-    let steps = n.convert(centered(n, n.input(0)?, zero_point(n)?)?, DType::F32)?;
-    n.convert(n.multiply(steps, n.convert(scale, DType::F32)?)?, n.element_type("output_dtype", n.dtype(scale))?)
+    let (scale, zero) = (spread(n, n.weight(1)?)?, n.decoded(2)?.map(|zero| spread(n, zero)).transpose()?);
+    dequantize(n, n.weight(0)?, zero, scale, n.element_type("output_dtype", n.dtype(scale))?)
+}
+
+/// `(x - zero) * scale`, computed in `f32`.
+pub fn dequantize(n: &Node, x: Value, zero: Option<Value>, scale: Value, dtype: DType) -> Result<Value> {
+    let float = |x| n.convert(x, DType::F32);
+    let steps = match zero {
+        _ if n.dtype(x).is_integer() => centered(n, x, zero)?,
+        Some(zero) => n.subtract(float(x)?, float(zero)?)?,
+        None => x,
+    };
+    n.convert(n.multiply(float(steps)?, float(scale)?)?, dtype)
 }
 
 /// `x` in bytes that span its range, their scale and their zero point.

@@ -5,9 +5,10 @@ use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
 use crate::import::Node;
-use crate::import::ops::packing::nibbles;
+use crate::import::ops::packing::{fields, nibbles};
 use crate::import::ops::quantization::{
-    centered, dequantize_linear, dynamically_quantized, operand, per_slice, product, quantize, quantize_linear,
+    centered, dequantize, dequantize_linear, dynamically_quantized, operand, per_slice, product, quantize,
+    quantize_linear,
 };
 use crate::import::ops::recurrent::{Weights, lstm_layer};
 use crate::import::ops::window::{average_pool, spatial_axes};
@@ -18,11 +19,10 @@ pub const OPS: &[Entry] = &[
     Entry::new("DequantizeLinear", One(dequantize_linear)),
     Entry::new("DynamicQuantizeLSTM", Many(|n| lstm_layer(n, lstm_weights))),
     Entry::new("DynamicQuantizeMatMul", One(dynamic_quantize_mat_mul)),
-    Entry::new("MatMulBnb4", One(mat_mul_bnb4)).ignoring(&["training_mode"]).but("The weights are expanded to floats."),
+    Entry::new("GatherBlockQuantized", One(gather_block_quantized)),
+    Entry::new("MatMulBnb4", One(mat_mul_bnb4)).ignoring(&["training_mode"]),
     Entry::new("MatMulIntegerToFloat", One(|n| scaled(n, product(n, [0, 4, 1, 5])?, n.input(2)?, 3, 6))),
-    Entry::new("MatMulNBits", One(mat_mul_n_bits))
-        .ignoring(&["accuracy_level"])
-        .but("No `g_idx`. The weights are expanded to floats."),
+    Entry::new("MatMulNBits", One(mat_mul_n_bits)).but("No `g_idx`."),
     Entry::new("QGemm", One(q_gemm)),
     Entry::new("QLinearAdd", One(|n| stepped(n, n.add(real(n, 0)?, real(n, 3)?)?, 6))),
     Entry::new("QLinearAveragePool", One(|n| pooled(n, |x| average_pool(n, x, true)))),
@@ -77,26 +77,83 @@ fn q_gemm(n: &Node) -> Result<Value> {
     if n.item(7).is_some() { stepped(n, y, 7) } else { Ok(y) }
 }
 
+fn code_bits(n: &Node) -> Result<i64> {
+    let bits = n.int("bits", 4)?;
+    ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "the attribute `bits` must be 2, 4 or 8, not {bits}");
+    Ok(bits)
+}
+
+/// This decodes the whole table, and leaves it to fusion to do so only for the rows that are gathered.
+fn gather_block_quantized(n: &Node) -> Result<Value> {
+    let (mut codes, mut zero, scales, bits) = (n.weight(0)?, n.decoded(3)?, n.input(2)?, code_bits(n)?);
+    let (rank, block, sizes) = (n.rank(codes), n.int("block_size", 128)?, n.shape(scales));
+    ensure!(rank > 0 && sizes.len() == rank && block >= 0, Graph, "the scales and blocks do not fit the data");
+    let (axis, blocked) = (n.axis("gather_axis", 0, rank)?, n.axis("quantize_axis", 1, rank)?);
+    if n.optional(0).is_ok() {
+        ensure!(n.dtype(codes) == DType::U8, Unsupported, "the data must not be {}", n.dtype(codes));
+        codes = fields(n, codes, bits)?;
+        zero = Some(match zero {
+            Some(zero) => narrow(n, fields(n, zero, bits)?, rank - 1, 0, &sizes[rank - 1])?,
+            None => n.scalar(1u8 << (bits - 1)),
+        });
+    }
+    let shape = n.shape(codes);
+    let spread = |x| match block == 0 || n.rank(x) == 0 {
+        true => Ok(x),
+        false => narrow(n, n.repeat(x, block, blocked)?, blocked, 0, &shape[blocked]),
+    };
+    let table = dequantize(n, codes, zero.map(spread).transpose()?, spread(scales)?, n.dtype(scales))?;
+    n.require_same_shape(&n.shape(table), &shape)?;
+    // An index that is out of range gives zeros.
+    let (indices, count) = (n.convert(n.input(1)?, DType::I64)?, &shape[axis]);
+    let inside = n.logical_and(n.less(indices, count)?, n.greater_equal(indices, -count)?)?;
+    let rows = n.take(table, n.where_(inside, indices, 0)?, axis)?;
+    let trailing = vec![Int::ONE; rank - axis - 1];
+    n.where_(n.reshape(inside, [n.shape(inside), trailing].concat())?, rows, 0)
+}
+
 /// Each row of the weights is cut into blocks, which have a scale and a zero point of their own.
 fn mat_mul_n_bits(n: &Node) -> Result<Value> {
-    let (bits, block, depth) = (n.int("bits", 4)?, n.positive("block_size", None)?, n.positive("K", None)?);
-    ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "the attribute `bits` must be 2, 4 or 8, not {bits}");
+    let (bits, block, depth) = (code_bits(n)?, n.positive("block_size", None)?, n.positive("K", None)?);
     n.only("weight_prepacked", 0)?;
     let (rows, blocks) = (Int::from(n.positive("N", None)?), Int::from(depth).ceil_div(block));
-    let codes = |bytes| {
-        let shifts = n.convert(n.multiply(n.iota(8 / bits)?, bits)?, DType::U8)?;
-        let shifted = n.bitwise_right_shift(n.reshape(bytes, [&rows, &(-1).into(), &Int::ONE])?, shifts)?;
-        n.convert(n.flatten(n.bitwise_and(shifted, (1 << bits) - 1)?, 1, 2)?, DType::F32)
-    };
-    let per_block = |x| n.reshape(n.convert(x, DType::F32)?, [&rows, &blocks, &Int::ONE]);
+    let codes = |bytes| fields(n, n.reshape(bytes, [&rows, &(-1).into()])?, bits);
+    let per_block = |x| n.reshape(x, [&rows, &blocks]);
     let zero = match n.optional(3)? {
-        Some(zero) if n.dtype(zero) == DType::U8 => per_block(narrow(n, codes(zero)?, 1, 0, &blocks)?)?,
+        Some(zero) if n.dtype(zero) == DType::U8 => narrow(n, codes(zero)?, 1, 0, &blocks)?,
         Some(zero) => per_block(zero)?,
-        None => n.scalar((1 << (bits - 1)) as f32),
+        None => n.scalar(1u8 << (bits - 1)),
     };
-    let steps = n.subtract(n.reshape(codes(n.input(1)?)?, [&rows, &blocks, &block.into()])?, zero)?;
-    let weights = narrow(n, n.flatten(n.multiply(steps, per_block(n.input(2)?)?)?, 1, 2)?, 1, 0, depth)?;
-    cast_like(n, plus(n, n.matmul(widen(n, n.input(0)?)?, weights, false, true)?, n.optional(5)?)?, n.input(0)?)
+    let (x, scales) = (widen(n, n.input(0)?)?, n.convert(per_block(n.input(2)?)?, DType::F32)?);
+    let codes = n.reshape(codes(n.input(1)?)?, [&rows, &blocks, &block.into()])?;
+    // The last level lets activations be rounded to 8 bits. Small weights and long blocks gain nothing by that.
+    let is_large = (&rows * depth).as_constant().is_some_and(|weights| weights >= 1 << 13);
+    let may_round = n.option("accuracy_level", 5)? == 4 && n.dtype(zero) == DType::U8;
+    let y = if may_round && is_large && depth % block == 0 && (16..=128).contains(&block) && block % 16 == 0 {
+        product_in_bytes(n, x, codes, zero, scales)?
+    } else {
+        let spread = |x| n.expand_dims(n.convert(x, DType::F32)?, [-1]);
+        let weights = n.multiply(n.subtract(n.convert(codes, DType::F32)?, spread(zero)?)?, spread(scales)?)?;
+        n.matmul(x, narrow(n, n.flatten(weights, 1, 2)?, 1, 0, depth)?, false, true)?
+    };
+    cast_like(n, plus(n, y, n.optional(5)?)?, n.input(0)?)
+}
+
+/// The product of `x` with `codes`, which are `[rows, blocks, block]`, after each block of `x` is rounded to 255 steps.
+fn product_in_bytes(n: &Node, x: Value, codes: Value, zero: Value, scales: Value) -> Result<Value> {
+    let (mut shape, sizes) = (n.shape(x), n.shape(codes));
+    n.require_equal(&shape.pop().unwrap_or_default(), &(&sizes[1] * &sizes[2]))?;
+    let x = n.reshape(x, [&shape, &sizes[1..]].concat())?;
+    let step = n.divide(n.max(n.abs(x)?, -1, true, true)?, 127)?;
+    let steps = n.clip(n.round(n.divide(x, n.where_(n.equal(step, 0)?, 1, step)?)?)?, -127, 127)?;
+    let whole = |x| n.convert(x, DType::I32);
+    let steps = whole(n.convert(steps, DType::I8)?)?;
+    let (items, [row, block, term]) = (0..shape.len(), [0, 1, 2].map(|axis| shape.len() + axis));
+    let axes = |last: [usize; 2]| items.clone().chain(last).collect::<Vec<_>>();
+    let sums = n.contract(steps, whole(codes)?, axes([block, term]), [row, block, term], axes([row, block]))?;
+    let offsets = n.multiply(n.expand_dims(whole(n.sum(steps, -1, false)?)?, [-2])?, whole(zero)?)?;
+    let scaled = n.multiply(n.convert(n.subtract(sums, offsets)?, DType::F32)?, scales)?;
+    n.sum(n.multiply(scaled, n.matrix_transpose(step)?)?, -1, false)
 }
 
 /// The weights have a column for each output. Inputs 8 and 9 are the scales and zero points of input 1, and the next two
