@@ -174,6 +174,8 @@ impl Constants {
                 }
             }
         }
+        // Reading one weight maps the pages around it too, and so brings back some that were released.
+        module.constants.iter().for_each(|(_, tensor)| files::release(tensor.bytes()));
         let made = buffers.iter().map(|(buffer, stored)| (recipes[buffer], Arc::downgrade(stored)));
         STORE.lock().get_or_insert_default().entries.extend(made);
         Ok(Constants(buffers))
