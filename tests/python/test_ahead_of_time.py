@@ -71,7 +71,7 @@ def test_onnx_models_that_need_a_compiler_are_refused(tmp_path):
     with pytest.raises(tl.Error, match="node1.*has no known bound"):
         tl.compile_to(unbounded, tmp_path)
     specialised = onnx_model("g (float[3] x, int64[1] axes) => (float[?, ?] y) { y = Unsqueeze(x, axes) }")
-    with pytest.raises(tl.Error, match="cannot compile ahead of time.*values of input `axes`"):
+    with pytest.raises(tl.Error, match="cannot compile ahead of time.*values of input `axes`.*`node0`"):
         tl.compile_to(specialised, tmp_path)
     assert not list(tmp_path.iterdir())
 

@@ -312,7 +312,7 @@ fn onnx_inputs_that_decide_axes_specialise() {
     let node = field(1, &[&field(1, &[b"x"]), &field(1, &[b"to"]), &field(2, &[b"y"]), &field(4, &[b"Unsqueeze"])]);
     let graph = field(7, &[&node, &port(11, b"x", 1, 6), &port(11, b"to", 7, 2), &field(12, &[&field(1, &[b"y"])])]);
     let model = Model::from_bytes([&[8, 8], &graph[..], &field(8, &[&[16, 17]])].concat()).unwrap();
-    assert_eq!(model.graph().unwrap_err().message(), "the graph depends on the values of input `to`");
+    assert!(model.graph().unwrap_err().message().starts_with("the graph depends on the values of input `to`: "));
 
     let program = Model::from_bytes(model.to_bytes().unwrap()).unwrap().compile(&Options::new()).unwrap();
     let x = random(DType::F32, &[6], 0);

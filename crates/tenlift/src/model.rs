@@ -8,7 +8,7 @@ use tenlift_core::int::Atom;
 use tenlift_core::{DType, Int, IntParts, Result, Symbol, View, bail, ensure};
 use tenlift_graph::Graph;
 use tenlift_graph::internal::*;
-use tenlift_onnx::{Given, Header, Need};
+use tenlift_onnx::{Given, Header};
 
 use crate::onnx_source::OnnxSource;
 use crate::{Options, Program};
@@ -214,11 +214,8 @@ impl Model {
                 ensure!(fits, Input, "input `{port}` cannot be {view:?}");
             }
         }
-        match source.import(&self.inputs, inputs, given)? {
-            Ok((graph, given)) => Ok((graph.into(), given)),
-            Err(Need::Shape(name)) => bail!(Input, "the graph depends on the shape of input `{name}`"),
-            Err(Need::Value(name)) => bail!(Input, "the graph depends on the values of input `{name}`"),
-        }
+        let (graph, given) = source.import(&self.inputs, inputs, given)??;
+        Ok((graph.into(), given))
     }
 }
 

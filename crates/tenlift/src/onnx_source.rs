@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenlift_core::{Int, Result, Symbol, View, ensure};
+use tenlift_core::{Int, Result, Symbol, View, ensure, error};
 use tenlift_graph::{Graph, Registry};
 use tenlift_onnx::{Given, Imported, Importers, Need};
 
@@ -22,18 +22,13 @@ pub(crate) struct OnnxSource {
 
 impl OnnxSource {
     /// Imports the model, giving the importer what it asks for. The inner error is a request that cannot be met.
-    pub fn import(
-        &self,
-        ports: &[Port],
-        views: Option<&[View<'_>]>,
-        given: Given,
-    ) -> Result<Result<(Graph, Given), Need>> {
+    pub fn import(&self, ports: &[Port], views: Option<&[View<'_>]>, given: Given) -> Result<Result<(Graph, Given)>> {
         let mut given = Given { fed: self.fed.clone(), ..given };
         loop {
-            let needs = match self.onnx.import_with(Arc::clone(&self.registry), &self.importers, &given)? {
+            let (needs, cause) = match self.onnx.import_with(Arc::clone(&self.registry), &self.importers, &given)? {
                 Imported::Graph(graph) if self.sizes.is_empty() => return Ok(Ok((graph, given))),
                 Imported::Graph(graph) => return Ok(Ok((tenlift_transform::specialize(&graph, &self.sizes)?, given))),
-                Imported::Needs(needs) => needs,
+                Imported::Needs(needs, cause) => (needs, cause),
             };
             let known = given.shapes.len() + given.values.len();
             for need in needs {
@@ -47,7 +42,11 @@ impl OnnxSource {
                     (Need::Shape(_), Some(view), _) => drop(given.shapes.insert(name.clone(), view.shape().to_vec())),
                     (Need::Shape(_), None, Some(shape)) => drop(given.shapes.insert(name.clone(), shape)),
                     (Need::Value(_), Some(view), _) => drop(given.values.insert(name.clone(), view.to_tensor()?)),
-                    _ => return Ok(Err(need)),
+                    _ => {
+                        let what = if matches!(need, Need::Shape(_)) { "shape" } else { "values" };
+                        let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+                        return Ok(Err(error!(Input, "the graph depends on the {what} of input `{name}`{cause}")));
+                    }
                 }
             }
             ensure!(given.shapes.len() + given.values.len() > known, Internal, "the importer asks for what it has");

@@ -10,7 +10,7 @@ use super::{floats, graph, graph_with, run};
 
 fn needs(model: &Model, given: &Given) -> Vec<Need> {
     match model.import(&Importers::default(), given).unwrap() {
-        Imported::Needs(needs) => needs,
+        Imported::Needs(needs, _) => needs,
         Imported::Graph(_) => Vec::new(),
     }
 }

@@ -14,7 +14,7 @@ use tenlift_onnx::{Given, Imported, Importers, Model};
 fn graph_with(model: &Model, importers: &Importers, given: &Given) -> Result<Graph> {
     match model.import(importers, given)? {
         Imported::Graph(graph) => graph.verify().map(|()| graph),
-        Imported::Needs(needs) => panic!("the import needs {needs:?}"),
+        Imported::Needs(needs, _) => panic!("the import needs {needs:?}"),
     }
 }
 

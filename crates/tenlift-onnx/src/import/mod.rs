@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenlift_core::{Int, Result, Tensor, bail, ensure};
+use tenlift_core::{Error, Int, Result, Tensor, bail, ensure};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Registry, Type, Value};
 
@@ -58,8 +58,8 @@ pub enum Need {
 pub enum Imported {
     /// The graph. It has the model's inputs and outputs, in order.
     Graph(Graph),
-    /// Import again with these added to [`Given`]. That import may ask for more.
-    Needs(Vec<Need>),
+    /// Import again with these added to [`Given`]. That import may ask for more. The error names the node that asked.
+    Needs(Vec<Need>, Option<Error>),
 }
 
 /// The state of one import.
@@ -100,7 +100,7 @@ impl Model {
         let unranked = ports.iter().zip(&types).filter(|(_, ty)| ty.is_none());
         let needs: Vec<Need> = unranked.map(|(port, _)| Need::Shape(port.name.clone())).collect();
         if !needs.is_empty() {
-            return Ok(Imported::Needs(needs));
+            return Ok(Imported::Needs(needs, None));
         }
 
         let builder = Builder::new(if model.graph.name.is_empty() { "main" } else { &model.graph.name }, registry);
@@ -117,7 +117,7 @@ impl Model {
                 graph.prune();
                 Ok(Imported::Graph(graph))
             }
-            Err(_) if !needs.is_empty() => Ok(Imported::Needs(needs)),
+            Err(cause) if !needs.is_empty() => Ok(Imported::Needs(needs, Some(cause))),
             Err(error) => Err(error),
         }
     }
