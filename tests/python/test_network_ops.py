@@ -312,6 +312,6 @@ def test_resize_as_onnx(coordinates: str) -> None:
 def test_a_weight_that_is_not_finite_reaches_only_its_own_outputs(stride, size, extra):
     x, weight = normal(2, 3, 9, 8), normal(3, 4, size, size)
     weight[1, 2, 0, 0], weight[0, 3, -1, 1] = torch.nan, torch.inf
-    expected = F.conv_transpose2d(x.double(), weight.double(), stride=stride, output_padding=extra).float()
+    expected = F.conv_transpose2d(x, weight, stride=stride, output_padding=extra)
     assert expected[:, 2].isnan().any() and not expected[:, 2].isnan().all()
     close(expected, "conv_transpose", x, weight, stride=stride, output_padding=extra)

@@ -25,6 +25,11 @@ def with_weights(text, **weights):
     return parsed.SerializeToString()
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def coded(name, *shape):
     dtype = np.dtype(getattr(ml_dtypes, name))
     bits = (ml_dtypes.iinfo if "int" in name else ml_dtypes.finfo)(dtype).bits
@@ -107,7 +112,7 @@ def test_activations_are_rounded_only_where_the_model_allows(bits, block, zero):
     assert_same(tl.load(file(4))(x), session(file(0)).run(None, {"x": rounded if block <= 128 else x}))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def chat():
     """One layer of a language model whose embedding is its last weight too."""
     product = "com.microsoft.MatMulNBits<K=64, N={}, block_size=32>".format
@@ -119,7 +124,7 @@ def chat():
         x = com.microsoft.GatherBlockQuantized<block_size=32>(rows, ids, s)
         packed = {product(128)}(x, u, t)
         h, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(packed, , , pk, pv, last, total)
-        y = {product(300)}(h, w, s) }}"""
+        turned = Sin(h)  y = {product(300)}(turned, w, s) }}"""
     weights = {"w": random_bytes(300, 2, 16), "s": normal(300, 2), "u": random_bytes(128, 2, 16)}
     return with_weights(text, t=normal(128, 2) / 50, **weights)
 

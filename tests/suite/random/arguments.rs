@@ -197,6 +197,8 @@ impl Generator {
                     ("labels", ints(kept)),
                 ]
             }
+            // Its unused elements depend on whether the call is in place, and the oracle does not know that.
+            "zero_unused" => vec![("used", Arg::Scalar(true.into()))],
             "masked_matmul" => {
                 let ([batch @ .., rows, inner], masks_terms) = (shape, self.chance(0.5)) else { return None };
                 let width = self.width(x, length(inner));

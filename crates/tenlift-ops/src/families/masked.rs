@@ -108,3 +108,9 @@ pub(crate) fn masked_matmul_transpose(b: &Builder, call: &Call, linear: &[bool],
     };
     Ok(vec![Some(gradient), Some(gradient), None])
 }
+
+pub(crate) fn zero_unused(b: &Builder, call: &Call) -> Result<Value> {
+    let (x, used) = (call.value("x"), call.value("used"));
+    b.require_broadcast_to(&b.shape(used), &b.shape(x))?;
+    b.where_(used, x, like(b, x, 0))
+}

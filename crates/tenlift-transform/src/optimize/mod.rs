@@ -41,7 +41,8 @@ pub fn optimize_in_place(graph: &Graph, registry: &Arc<Registry>, in_place: &[(u
         let value = b.bound_input(&input.name, ty.clone(), input.binds.clone())?;
         inputs.push(tenlift_ops::expanded(&b, value, &substitution.apply_to_type(ty).shape)?);
     }
-    let walk = Walk { b: &b, keep: &keep, simplifier: Some(Simplifier::default()), substitution };
+    let updated = in_place.iter().map(|pair| inputs[pair.0]).collect();
+    let walk = Walk { b: &b, keep: &keep, simplifier: Some(Simplifier::default()), substitution, updated };
     let outputs = walk.graph(Nesting::default(), &pruned(graph), &inputs)?;
     let mut optimized = finish(b, graph, &outputs)?;
     optimized.name_values();
@@ -51,7 +52,7 @@ pub fn optimize_in_place(graph: &Graph, registry: &Arc<Registry>, in_place: &[(u
 /// The graph in terms of `if`, `while`, computed sizes, host calls and the ops whose nodes `keep` accepts.
 pub fn decompose(graph: &Graph, keep: &dyn Fn(&Graph, &Node) -> bool) -> Result<Graph> {
     let (b, inputs) = crate::whole::start(graph, graph.name())?;
-    let walk = Walk { b: &b, keep, simplifier: None, substitution: Substitution::default() };
+    let walk = Walk { b: &b, keep, simplifier: None, substitution: Substitution::default(), updated: Values::new() };
     let outputs = walk.graph(Nesting::default(), &pruned(graph), &inputs)?;
     finish(b, graph, &outputs)
 }
@@ -82,6 +83,8 @@ struct Walk<'a> {
     simplifier: Option<Simplifier>,
     /// Applying it twice changes nothing more, so it does no harm in decompositions.
     substitution: Substitution,
+    /// The inputs that are updated in place.
+    updated: Values,
 }
 
 impl Walk<'_> {
@@ -99,6 +102,9 @@ impl Walk<'_> {
         let b = self.b;
         if let Some(call) = replay.call(node)? {
             return match &self.simplifier {
+                _ if call.op() == tenlift_ops::op::ZERO_UNUSED && self.updated.contains(&call.operand(0)) => {
+                    Ok(Values::from_slice(&[call.operand(0)]))
+                }
                 _ if !(self.keep)(graph, node) => {
                     if call.definition().decomposition.is_none() {
                         let within = b.origin().within.map(|op| format!(", which `{op}` needs,")).unwrap_or_default();

@@ -77,15 +77,15 @@ impl Simplifier {
             let inner = b.inspect(|graph| graph.call(graph.producer(x)?));
             inner.filter(|inner| inner.op() == call.op())
         };
-        let constant = |value| match b.definition(value) {
-            Definition::Scalar(scalar) => Some(scalar),
-            Definition::Constant(tensor) if tensor.len() == 1 => tensor.scalars().next(),
-            _ => None,
-        };
         // The number in an operand, if the other operand alone decides the result's shape.
-        let number = |position: usize| {
-            let is_inert = b.rank(operands[position]) <= b.rank(operands[1 - position]);
-            constant(operands[position]).filter(|_| is_inert).map(Scalar::to::<f64>)
+        let number = |position: usize| match b.definition(operands[position]) {
+            Definition::Scalar(scalar) => Some(scalar.to::<f64>()),
+            Definition::Constant(tensor)
+                if tensor.len() == 1 && tensor.shape().len() <= b.rank(operands[1 - position]) =>
+            {
+                tensor.scalars().next().map(Scalar::to)
+            }
+            _ => None,
         };
         Ok(Some(match id {
             op::STOP_GRADIENT => x,
@@ -110,13 +110,6 @@ impl Simplifier {
             }
             op::ASTYPE if let Some(inner) = inner().filter(|inner| widens(b.dtype(inner.operand(0)), dtype)) => {
                 self.op(b, id, args![inner.operand(0), call.dtype("dtype")])?
-            }
-            op::WHERE
-                if let Some(holds) = constant(x)
-                    && operands.iter().all(|&it| b.rank(it) == 0 || b.shape(it) == b.shape(operands[1]))
-                    && b.shape(operands[1]) == b.shape(operands[2]) =>
-            {
-                operands[if holds.to() { 1 } else { 2 }]
             }
             op::NEGATIVE if let Some(inner) = inner() => inner.operand(0),
             op::MULTIPLY | op::DIVIDE if number(1) == Some(1.0) => x,

@@ -134,10 +134,9 @@ pub fn group_query_attention(n: &Node) -> Result<Values> {
         }
         let (past, [_, _, room, _]) = n.ranked(position)?;
         let more = if gone.is_some() { new.clone() } else { total.maximum(&room) - &room };
-        let grown = n.pad(past, None::<Value>, [0, 0], [more.clone(), Int::ZERO], "constant")?;
+        let grown = n.pad(past, None::<Value>, [0, 0], [more, Int::ZERO], "constant")?;
         let is_filled = n.less(positions(n, &n.shape(grown)[2], 2, 4)?, along(n, in_cache(before(&new)?)?, 0, 4)?)?;
-        // A cache that grows is cleared where it is not used. One that has room is left as it is there.
-        let base = n.where_(n.equal(n.size_value(more), 0)?, grown, n.where_(is_filled, grown, 0)?)?;
+        let base = n.zero_unused(grown, is_filled)?;
         all = n.scatter(base, in_cache(narrow(n, places, 1, 0, &new)?)?, all, 2, 1, "replace")?;
         let next = match gone {
             Some(_) => {
