@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use tenlift_core::Result;
 
 use super::registers::{Physical, Set};
-use super::steps::{Content, Flags, Opcode, Width};
+use super::steps::{Content, Flags, Indirect, Opcode, Width};
 use crate::Relocation;
 use crate::ir::Global;
 
@@ -66,15 +66,8 @@ pub enum Argument<'a> {
     Immediate(i64),
 }
 
-/// `base + index * scale + offset`.
-#[derive(Clone, Copy, Debug)]
-pub struct Place {
-    /// The stack pointer, if there is none.
-    pub base: Option<Physical>,
-    pub index: Option<Physical>,
-    pub scale: u8,
-    pub offset: i32,
-}
+/// An address with its registers chosen.
+pub type Place = Indirect<Physical>;
 
 impl Place {
     pub fn in_frame(offset: i32) -> Place {

@@ -15,7 +15,7 @@ mod x86;
 
 use tenlift_core::{Architecture, Result, Target};
 
-use crate::ir::{Condition, Function, Value};
+use crate::ir::{BinaryOp, Builder, Condition, Function, Inst, Type, Value};
 use crate::{BackEndOutput, Listings, MachineCode};
 use assemble::{Assembled, Assembler};
 use registers::Convention;
@@ -23,48 +23,40 @@ use select::Selector;
 use steps::{Flags, Virtual};
 
 /// What the passes need to know of an architecture.
-trait InstructionSet {
-    fn convention(&self) -> &'static Convention;
-
-    /// `function` with only those instructions that [`InstructionSet::select`] knows.
-    fn legalize(&self, function: &Function) -> Function;
-
-    /// Selects the instructions for `value`, which is no loop, branch, call or return.
-    fn select(&self, s: &mut Selector, value: Value);
-
+struct InstructionSet {
+    convention: &'static Convention,
+    /// Adds an instruction as those that `select` knows.
+    legalize: fn(&mut Builder, Inst, Type) -> Value,
+    /// Selects the instructions for a value that is no loop, branch, call or return.
+    select: fn(&mut Selector, Value),
     /// Sets the flags by `counter + step` against `end`. With no end, that is `counter - step` against zero.
-    fn advance(&self, s: &mut Selector, advanced: Virtual, counter: Virtual, step: i32, end: Option<Value>);
-
-    /// The difference of two scalar `i64`s.
-    fn subtract(&self, s: &mut Selector, result: Virtual, a: Value, b: Value);
-
-    /// Compares two scalar integers, and returns the flags on which `condition` holds.
-    fn compare(&self, s: &mut Selector, condition: Condition, a: Value, b: Value) -> Flags;
-
-    /// Returns the flags on which the scalar `condition` is not zero.
-    fn test(&self, s: &mut Selector, condition: Value) -> Flags;
-
-    fn assembler(&self, target: &Target) -> Box<dyn Assembler>;
-
+    advance: fn(&mut Selector, advanced: Virtual, counter: Virtual, step: i32, end: Option<Value>),
+    /// An operation on two scalar integers.
+    binary: fn(&mut Selector, result: Virtual, BinaryOp, Value, Value),
+    /// Compares two scalar integers, and returns the flags on which the condition holds.
+    compare: fn(&mut Selector, Condition, Value, Value) -> Flags,
+    /// Returns the flags on which a scalar is not zero.
+    test: fn(&mut Selector, Value) -> Flags,
+    assembler: fn(&Target) -> Box<dyn Assembler>,
     /// The instructions, one to a line, decoded from the bytes that run. The text holds no address.
-    fn disassemble(&self, function: &Assembled) -> String;
+    disassemble: fn(&Assembled) -> String,
 }
 
 /// Compiles a function of any tier but the portable one.
 pub(crate) fn compile(function: &Function, listings: Listings) -> Result<BackEndOutput> {
-    let set: &dyn InstructionSet = match function.target.architecture {
+    let set = match function.target.architecture {
         Architecture::X86_64 => &x86::X86,
-        Architecture::AArch64 => &neon::Neon,
+        Architecture::AArch64 => &neon::NEON,
     };
-    let mut legal = set.legalize(function);
+    let mut legal = function.rewrite(set.legalize);
     legal.remove_dead_code();
     if cfg!(debug_assertions) {
         legal.verify()?;
     }
-    let mut assembler = set.assembler(&function.target);
-    let frame = allocate::allocate(&select::select(&legal, set)?, set.convention(), &mut *assembler);
+    let mut assembler = (set.assembler)(&function.target);
+    let frame = allocate::allocate(&select::select(&legal, set)?, set.convention, &mut *assembler);
     let assembled = assembler.finish(&frame)?;
-    let asm = listings.asm.then(|| set.disassemble(&assembled) + &assembled.describe_constants());
+    let asm = listings.asm.then(|| (set.disassemble)(&assembled) + &assembled.describe_constants());
     let Assembled { bytes, relocations, .. } = assembled;
     let code = MachineCode { name: function.name.clone(), tier: function.target.tier, bytes, relocations };
     Ok((code, listings.clif.then(|| legal.to_string()), asm))

@@ -85,10 +85,10 @@ impl Width {
 
 /// `base + index * scale + offset`.
 #[derive(Clone, Copy, Debug)]
-pub struct Indirect {
+pub struct Indirect<Register = Virtual> {
     /// The frame, if there is none.
-    pub base: Option<Virtual>,
-    pub index: Option<Virtual>,
+    pub base: Option<Register>,
+    pub index: Option<Register>,
     pub scale: u8,
     pub offset: i32,
 }
@@ -143,7 +143,7 @@ pub enum Freedom {
     /// The last two operands may change places.
     Commutative,
     /// The operands are the result, two factors and an addend, and these are x86's 132, 213 and 231 instructions.
-    MulAdd(&'static [Code; 3]),
+    MulAdd([Code; 3]),
 }
 
 /// Which instruction an operation is.

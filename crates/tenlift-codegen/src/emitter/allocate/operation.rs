@@ -166,7 +166,7 @@ impl<'a> Allocator<'a> {
     }
 
     /// Any of the three operands can be the one overwritten, and either of the others can be in memory.
-    fn arrange_mul_add(&self, operands: &mut Operands, codes: &[Code; 3]) -> Code {
+    fn arrange_mul_add(&self, operands: &mut Operands, codes: [Code; 3]) -> Code {
         const ADDEND: usize = 3;
         let Operand::Write(result, width) = operands[0] else { unreachable!("the result comes first") };
         let value = |position: usize| if let Operand::Any(value, _) = operands[position] { Some(value) } else { None };

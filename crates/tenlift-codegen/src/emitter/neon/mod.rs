@@ -11,14 +11,11 @@ mod legalize;
 mod opcodes;
 mod vector;
 
-use tenlift_core::Target;
-
 use super::InstructionSet;
-use super::assemble::{Assembled, Assembler};
 use super::registers::{Convention, Physical, Set};
 use super::select::{Selector, in_general_register};
-use super::steps::{Class, Flags, Operand, Virtual, Width};
-use crate::ir::{BinaryOp, Condition, Function, Inst, Value};
+use super::steps::{Class, Operand, Virtual, Width};
+use crate::ir::{Inst, Value};
 
 /// `x16` is the assembler's, for addresses. Some systems reserve `x18`, and `x29` and `x30` link the frames.
 static CONVENTION: Convention = Convention {
@@ -67,76 +64,52 @@ fn update(s: &mut Selector, result: Virtual, source: Virtual, word: u32, others:
     s.emit(word, &[first].into_iter().chain(others.iter().copied().map(read)).collect::<Vec<_>>());
 }
 
-pub struct Neon;
+pub(super) static NEON: InstructionSet = InstructionSet {
+    convention: &CONVENTION,
+    legalize: legalize::legalize,
+    select,
+    advance: general::advance,
+    binary: general::binary,
+    compare: general::compare,
+    test: general::test,
+    assembler: |_| Box::<assemble::ArmAssembler>::default(),
+    disassemble: disassemble::disassemble,
+};
 
-impl InstructionSet for Neon {
-    fn convention(&self) -> &'static Convention {
-        &CONVENTION
+fn select(s: &mut Selector, value: Value) {
+    let (function, ty) = (s.function, s.function.ty(value));
+    match function[value] {
+        Inst::Store { address, storage, extent, value } => return lanes::store(s, value, address, storage, extent),
+        Inst::Prefetch(address) => return lanes::prefetch(s, address),
+        _ => {}
     }
-
-    fn legalize(&self, function: &Function) -> Function {
-        function.rewrite(legalize::legalize)
-    }
-
-    fn select(&self, s: &mut Selector, value: Value) {
-        let (function, ty) = (s.function, s.function.ty(value));
-        match function[value] {
-            Inst::Store { address, storage, extent, value } => return lanes::store(s, value, address, storage, extent),
-            Inst::Prefetch(address) => return lanes::prefetch(s, address),
-            _ => {}
+    let (result, general) = (s.register(value), in_general_register(ty));
+    match function[value] {
+        Inst::Unary(op, a) if general => general::unary(s, result, op, a),
+        Inst::Unary(op, a) => vector::unary(s, result, op, a),
+        Inst::Binary(op, a, b) if general => general::binary(s, result, op, a, b),
+        Inst::Binary(op, a, b) => vector::binary(s, result, op, a, b),
+        Inst::MulAdd(a, b, c) => vector::mul_add(s, result, a, b, c),
+        Inst::Compare(condition, a, b) if general => general::mask(s, result, condition, a, b),
+        Inst::Compare(condition, a, b) => vector::compare(s, result, condition, a, b),
+        Inst::Select(mask, a, b) if ty.is_vector() => vector::select(s, result, mask, a, b),
+        Inst::Select(mask, a, b) => {
+            let flags = general::test(s, mask);
+            general::choose(s, result, flags, a, b)
         }
-        let (result, general) = (s.register(value), in_general_register(ty));
-        match function[value] {
-            Inst::Unary(op, a) if general => general::unary(s, result, op, a),
-            Inst::Unary(op, a) => vector::unary(s, result, op, a),
-            Inst::Binary(op, a, b) if general => general::binary(s, result, op, a, b),
-            Inst::Binary(op, a, b) => vector::binary(s, result, op, a, b),
-            Inst::MulAdd(a, b, c) => vector::mul_add(s, result, a, b, c),
-            Inst::Compare(condition, a, b) if general => general::mask(s, result, condition, a, b),
-            Inst::Compare(condition, a, b) => vector::compare(s, result, condition, a, b),
-            Inst::Select(mask, a, b) if ty.is_vector() => vector::select(s, result, mask, a, b),
-            Inst::Select(mask, a, b) => {
-                let flags = general::test(s, mask);
-                general::choose(s, result, flags, a, b)
-            }
-            Inst::Convert(conversion, a) if ty.is_vector() => lanes::convert(s, result, conversion, a, ty),
-            Inst::Convert(conversion, a) => general::convert(s, result, conversion, a, ty),
-            Inst::Widen { conversion, value, high } => lanes::widen(s, result, conversion, value, high),
-            Inst::Narrow(conversion, low, high) => lanes::narrow(s, result, conversion, low, high),
-            Inst::Splat(a) => lanes::splat(s, result, a),
-            Inst::Extract(vector, lane) => lanes::extract(s, result, vector, lane),
-            Inst::Insert(vector, scalar, lane) => lanes::insert(s, result, vector, scalar, lane),
-            Inst::Shuffle(a, b, ref sources) => lanes::shuffle(s, result, a, b, sources),
-            Inst::MaskBits(mask) => lanes::mask_bits(s, result, mask),
-            Inst::Load { address, storage, extent, .. } => lanes::load(s, result, ty, address, storage, extent),
-            _ => unreachable!("`{}` is not legal", function.describe(value)),
-        }
-        if let Some(packed) = s.current.packed.expand() {
-            vector::part_pairs(s, packed, result);
-        }
+        Inst::Convert(conversion, a) if ty.is_vector() => lanes::convert(s, result, conversion, a, ty),
+        Inst::Convert(conversion, a) => general::convert(s, result, conversion, a, ty),
+        Inst::Widen { conversion, value, high } => lanes::widen(s, result, conversion, value, high),
+        Inst::Narrow(conversion, low, high) => lanes::narrow(s, result, conversion, low, high),
+        Inst::Splat(a) => lanes::splat(s, result, a),
+        Inst::Extract(vector, lane) => lanes::extract(s, result, vector, lane),
+        Inst::Insert(vector, scalar, lane) => lanes::insert(s, result, vector, scalar, lane),
+        Inst::Shuffle(a, b, ref sources) => lanes::shuffle(s, result, a, b, sources),
+        Inst::MaskBits(mask) => lanes::mask_bits(s, result, mask),
+        Inst::Load { address, storage, extent, .. } => lanes::load(s, result, ty, address, storage, extent),
+        _ => unreachable!("`{}` is not legal", function.describe(value)),
     }
-
-    fn advance(&self, s: &mut Selector, advanced: Virtual, counter: Virtual, step: i32, end: Option<Value>) {
-        general::advance(s, advanced, counter, step, end)
-    }
-
-    fn subtract(&self, s: &mut Selector, result: Virtual, a: Value, b: Value) {
-        general::binary(s, result, BinaryOp::Sub, a, b)
-    }
-
-    fn compare(&self, s: &mut Selector, condition: Condition, a: Value, b: Value) -> Flags {
-        general::compare(s, condition, a, b)
-    }
-
-    fn test(&self, s: &mut Selector, condition: Value) -> Flags {
-        general::test(s, condition)
-    }
-
-    fn assembler(&self, _: &Target) -> Box<dyn Assembler> {
-        Box::<assemble::ArmAssembler>::default()
-    }
-
-    fn disassemble(&self, function: &Assembled) -> String {
-        disassemble::disassemble(function)
+    if let Some(packed) = s.current.packed.expand() {
+        vector::part_pairs(s, packed, result);
     }
 }

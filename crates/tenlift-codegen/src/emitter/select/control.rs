@@ -2,7 +2,7 @@
 
 use super::Selector;
 use crate::emitter::steps::{Content, Flags, MachineStep, ParallelCopy};
-use crate::ir::{Condition, Inst, Value};
+use crate::ir::{BinaryOp, Condition, Inst, Value};
 
 impl Selector<'_> {
     /// A loop is tested once before it starts and then at its end. If the body ignores the index, the loop counts what
@@ -16,7 +16,7 @@ impl Selector<'_> {
 
         self.group(|this| {
             let advanced = this.new_general();
-            this.set.advance(this, advanced, counter, step, (!counts_down).then_some(end));
+            (this.set.advance)(this, advanced, counter, step, (!counts_down).then_some(end));
             let mut next = vec![(counter, advanced)];
             next.extend(this.copies(carried, &function[body].yields));
             let mut finals = vec![this.new_general()];
@@ -34,11 +34,11 @@ impl Selector<'_> {
                 None if function.integer(begin) == Some(0) => this.register(end),
                 None => {
                     let count = this.new_general();
-                    this.set.subtract(this, count, end, begin);
+                    (this.set.binary)(this, count, BinaryOp::Sub, end, begin);
                     count
                 }
             };
-            let skip = known.is_none().then(|| this.set.compare(this, Condition::Le, end, begin));
+            let skip = known.is_none().then(|| (this.set.compare)(this, Condition::Le, end, begin));
             let mut first = vec![(counter, start)];
             first.extend(this.copies(carried, initial));
             this.steps.push(MachineStep::Loop { first, skip });
@@ -61,7 +61,7 @@ impl Selector<'_> {
         self.block(first);
         self.current = here;
         self.group(|this| {
-            let holds = this.set.test(this, condition);
+            let holds = (this.set.test)(this, condition);
             this.steps.push(MachineStep::If { second: if cold { holds } else { !holds }, cold });
         });
     }

@@ -23,7 +23,7 @@ use crate::ir::{Block, Conversion, Extent, Function, Inst, Slot, Type, Value};
 const MAX_SLOT_BYTES: i64 = 1 << 28;
 
 /// The instructions for a legalised function.
-pub(super) fn select(function: &Function, set: &dyn InstructionSet) -> Result<Selected> {
+pub(super) fn select(function: &Function, set: &InstructionSet) -> Result<Selected> {
     let mut end = i64::from(frame::SLOTS) * function.target.vector_bytes as i64;
     let mut slots = PrimaryMap::new();
     for &bytes in function.slots.values() {
@@ -75,7 +75,7 @@ impl ValueFacts {
 
 pub struct Selector<'a> {
     pub function: &'a Function,
-    set: &'a dyn InstructionSet,
+    set: &'a InstructionSet,
     /// The offset of each slot in the frame.
     slots: PrimaryMap<Slot, i32>,
     pub facts: SecondaryMap<Value, ValueFacts>,
@@ -159,7 +159,7 @@ impl<'a> Selector<'a> {
                 let status = self.register(status);
                 self.steps.push(MachineStep::Return(status));
             }
-            _ => self.set.select(self, value),
+            _ => (self.set.select)(self, value),
         }
     }
 

@@ -34,12 +34,14 @@ fn conditional_move(flags: Flags) -> Code {
 }
 
 impl Selector<'_> {
-    pub(super) fn compare_with(&mut self, counter: Virtual, end: Value) {
+    pub(super) fn advance(&mut self, advanced: Virtual, counter: Virtual, step: i32, end: Option<Value>) {
+        self.with_immediate(if end.is_some() { BinaryOp::Add } else { BinaryOp::Sub }, advanced, counter, step);
+        let Some(end) = end else { return };
         let (code, limit) = match self.immediate(end) {
             Some(limit) => (Cmp_rm64_imm32, Immediate(limit)),
             None => (Cmp_r64_rm64, self.any(end)),
         };
-        self.emit(code, &[Read(counter, Qword), limit]);
+        self.emit(code, &[Read(advanced, Qword), limit]);
     }
 
     /// `value` if it is a constant that an instruction can hold.
@@ -53,7 +55,7 @@ impl Selector<'_> {
     }
 
     /// One of the operations of [`two_operands`], which sets the flags.
-    pub(super) fn with_immediate(&mut self, op: BinaryOp, result: Virtual, source: Virtual, constant: i32) {
+    fn with_immediate(&mut self, op: BinaryOp, result: Virtual, source: Virtual, constant: i32) {
         let [_, short, long] = two_operands(op);
         let code = if i8::try_from(constant).is_ok() { short } else { long };
         self.emit(code, &[update(result, source), Immediate(constant)]);

@@ -4,6 +4,7 @@
 mod assemble;
 mod avx2;
 mod avx512;
+mod common;
 mod disassemble;
 mod general;
 mod legalize;
@@ -13,14 +14,12 @@ mod tables;
 mod vector;
 
 use iced_x86::Register;
-use tenlift_core::Target;
 
 use super::InstructionSet;
-use super::assemble::{Assembled, Assembler};
 use super::registers::{Convention, Physical, Set};
 use super::select::{Selector, in_general_register};
-use super::steps::{Class, Flags, Virtual, Width};
-use crate::ir::{BinaryOp, Condition, Extent, Function, Inst, Value};
+use super::steps::{Class, Width};
+use crate::ir::{Conversion, Extent, Inst, Value};
 use tables::Tables;
 
 /// The processor's number for each general register. They are `rax`, the other eight that a call may change, the six
@@ -69,67 +68,45 @@ impl Selector<'_> {
     }
 }
 
-pub struct X86;
+pub(super) static X86: InstructionSet = InstructionSet {
+    convention: &CONVENTION,
+    legalize: legalize::legalize,
+    select,
+    advance: |s, advanced, counter, step, end| s.advance(advanced, counter, step, end),
+    binary: |s, result, op, a, b| s.general_binary(result, op, a, b),
+    compare: |s, condition, a, b| s.compare_flags(condition, a, b),
+    test: |s, condition| s.test(condition),
+    assembler: |target| Box::new(assemble::X86Assembler::new(target)),
+    disassemble: disassemble::disassemble,
+};
 
-impl InstructionSet for X86 {
-    fn convention(&self) -> &'static Convention {
-        &CONVENTION
+fn select(s: &mut Selector, value: Value) {
+    let (function, ty) = (s.function, s.function.ty(value));
+    match function[value] {
+        _ if (s.tables().recipes)(s, value) => return,
+        Inst::Store { address, storage, extent: Extent::All, value } => return s.store(value, address, storage),
+        Inst::Prefetch(address) => return s.prefetch(address),
+        Inst::Convert(Conversion::FloatToHalf, a) if ty.is_vector() => return s.floats_to_halves(value, a),
+        _ => {}
     }
-
-    fn legalize(&self, function: &Function) -> Function {
-        legalize::legalize(function, Tables::of(&function.target))
-    }
-
-    fn select(&self, s: &mut Selector, value: Value) {
-        let (function, ty) = (s.function, s.function.ty(value));
-        match function[value] {
-            _ if (s.tables().recipes)(s, value) => return,
-            Inst::Store { address, storage, extent: Extent::All, value } => return s.store(value, address, storage),
-            Inst::Prefetch(address) => return s.prefetch(address),
-            _ => {}
+    let (result, general) = (s.register(value), in_general_register(ty));
+    match function[value] {
+        Inst::Unary(_, a) if general => s.complement(result, a),
+        Inst::Unary(op, a) => s.unary(result, op, a),
+        Inst::Binary(op, a, b) if general => s.general_binary(result, op, a, b),
+        Inst::Binary(op, a, b) => s.binary(result, op, a, b),
+        Inst::MulAdd(a, b, c) => s.mul_add(result, a, b, c),
+        Inst::Compare(condition, a, b) if in_general_register(function.ty(a)) => {
+            s.general_compare(result, condition, a, b)
         }
-        let (result, general) = (s.register(value), in_general_register(ty));
-        match function[value] {
-            Inst::Unary(_, a) if general => s.complement(result, a),
-            Inst::Unary(op, a) => s.unary(result, op, a),
-            Inst::Binary(op, a, b) if general => s.general_binary(result, op, a, b),
-            Inst::Binary(op, a, b) => s.binary(result, op, a, b),
-            Inst::MulAdd(a, b, c) => s.mul_add(result, a, b, c),
-            Inst::Compare(condition, a, b) if in_general_register(function.ty(a)) => {
-                s.general_compare(result, condition, a, b)
-            }
-            Inst::Select(mask, a, b) if general => s.general_select(result, mask, a, b),
-            Inst::Convert(conversion, a) => s.convert(result, conversion, a, ty),
-            Inst::Splat(a) => s.splat(result, a),
-            Inst::Load { address, storage, extent: extent @ (Extent::All | Extent::Broadcast), .. } => {
-                s.load(result, ty, address, storage, extent)
-            }
-            _ => unreachable!("the tier has no recipe for `{}`", function.describe(value)),
+        Inst::Select(mask, a, b) if general => s.general_select(result, mask, a, b),
+        Inst::Convert(conversion, a) => s.convert(result, conversion, a, ty),
+        Inst::Widen { conversion, value, high } => s.widen(result, conversion, value, high),
+        Inst::Narrow(Conversion::Demote, low, high) => s.demote(result, low, high),
+        Inst::Splat(a) => s.splat(result, a),
+        Inst::Load { address, storage, extent: extent @ (Extent::All | Extent::Broadcast), .. } => {
+            s.load(result, ty, address, storage, extent)
         }
-    }
-
-    fn advance(&self, s: &mut Selector, advanced: Virtual, counter: Virtual, step: i32, end: Option<Value>) {
-        s.with_immediate(if end.is_some() { BinaryOp::Add } else { BinaryOp::Sub }, advanced, counter, step);
-        end.inspect(|&end| s.compare_with(advanced, end));
-    }
-
-    fn subtract(&self, s: &mut Selector, result: Virtual, a: Value, b: Value) {
-        s.general_binary(result, BinaryOp::Sub, a, b)
-    }
-
-    fn compare(&self, s: &mut Selector, condition: Condition, a: Value, b: Value) -> Flags {
-        s.compare_flags(condition, a, b)
-    }
-
-    fn test(&self, s: &mut Selector, condition: Value) -> Flags {
-        s.test(condition)
-    }
-
-    fn assembler(&self, target: &Target) -> Box<dyn Assembler> {
-        Box::new(assemble::X86Assembler::new(target))
-    }
-
-    fn disassemble(&self, function: &Assembled) -> String {
-        disassemble::disassemble(function)
+        _ => unreachable!("the tier has no recipe for `{}`", function.describe(value)),
     }
 }

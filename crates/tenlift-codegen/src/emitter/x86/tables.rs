@@ -1,10 +1,10 @@
-//! All that the emitter knows of an x86 tier, beyond its `Target`. The other parts name no vector instruction but
-//! `vzeroupper`.
+//! All that the emitter knows of an x86 tier, beyond its `Target`. The shared parts name vector instructions only by
+//! their mnemonics.
 
-use iced_x86::{Code, Instruction};
+use iced_x86::{Code, EncodingKind, Instruction, Mnemonic};
 use tenlift_core::{Target, Tier};
 
-use super::{avx2, avx512};
+use super::{avx2, avx512, common};
 use crate::emitter::select::Selector;
 use crate::ir::{BinaryOp, Condition, Conversion, Lane, Storage, Type, UnaryOp, Value};
 
@@ -24,6 +24,11 @@ pub enum Row {
     Spill,
     /// The low lane of a register to every lane.
     Broadcast,
+    /// The upper half of a register, and a register with a new upper half.
+    HighHalf,
+    InsertHalf,
+    /// The low 16 bits of a register, to a general register.
+    LowWord,
     Unary(UnaryOp),
     /// `AndNot` inverts its first operand, as x86 does. `DotSmallQuads` stops at sums of two products.
     Binary(BinaryOp),
@@ -37,13 +42,11 @@ pub enum Row {
 
 /// One tier's instructions.
 pub struct Tables {
-    /// The instructions for a row with 32-bit and with 64-bit results, or `INVALID` where the tier has none.
-    pub float_vectors: fn(Row) -> [Code; 2],
-    pub integer_vectors: fn(Row) -> [Code; 2],
+    /// The encoding in which it takes the [`common`] instructions.
+    pub encoding: EncodingKind,
+    /// Its own instructions for the other rows, with 32-bit and with 64-bit results, or `INVALID` where it has none.
+    pub vectors: fn(Row) -> [Code; 2],
     pub scalars: fn(Row) -> [Code; 2],
-    /// The 132, 213 and 231 forms of `a*b + c`, `a*b - c`, `-a*b + c` and `-a*b - c`. Each is given for vectors of
-    /// `f32` and of `f64`, and then for scalars.
-    pub mul_add: [[[Code; 3]; 4]; 4],
     /// An instruction that sets every bit of a register if it is given that register three times.
     pub ones: Option<Code>,
     /// Selects the instructions for a value that is not a matter of one row, and returns false for any other.
@@ -61,9 +64,14 @@ impl Tables {
 
     /// The instruction for `row` whose result is a `ty`, if the tier has one.
     pub fn find(&self, row: Row, ty: Type) -> Option<Code> {
-        let vectors = if ty.is_float() { self.float_vectors } else { self.integer_vectors };
-        let codes = if ty.is_vector() { vectors(row) } else { (self.scalars)(row) };
-        Some(codes[usize::from(ty.lane.bytes() == 8)]).filter(|&code| code != Code::INVALID)
+        let own = if ty.is_vector() { self.vectors } else { self.scalars };
+        let common = common::form(self.encoding, common::mnemonic(row, ty), ty);
+        common.or(Some(own(row)[usize::from(ty.lane.bytes() == 8)]).filter(|&code| code != Code::INVALID))
+    }
+
+    /// The tier's form of `mnemonic` for a `ty`.
+    pub fn form(&self, mnemonic: Mnemonic, ty: Type) -> Code {
+        common::form(self.encoding, mnemonic, ty).unwrap_or_else(|| panic!("the tier has no {mnemonic:?}"))
     }
 
     /// As [`Tables::find`], for a row that `legalize` has no way around.

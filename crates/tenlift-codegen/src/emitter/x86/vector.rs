@@ -1,12 +1,14 @@
 //! Arithmetic in vector registers: on vectors, and on scalar floats.
 
-use iced_x86::Code;
+use iced_x86::{Code, Mnemonic};
 
 use crate::emitter::select::{Selector, width};
 use crate::emitter::steps::Operand::{Any, Immediate, Read, Write};
-use crate::emitter::steps::{Freedom, Operand, Virtual, Width};
+use crate::emitter::steps::Width::{self, Dword, Qword, Xmm};
+use crate::emitter::steps::{Freedom, Operand, Virtual};
+use crate::emitter::x86::common;
 use crate::emitter::x86::tables::Row;
-use crate::ir::{BinaryOp, Conversion, Inst, Storage, Type, UnaryOp, Value};
+use crate::ir::{BinaryOp, Conversion, Inst, Lane, Storage, Type, UnaryOp, Value};
 
 impl Selector<'_> {
     pub(super) fn unary(&mut self, result: Virtual, op: UnaryOp, a: Value) {
@@ -90,8 +92,7 @@ impl Selector<'_> {
             Inst::Unary(UnaryOp::Neg, inner) => (inner, true),
             _ => (value, false),
         });
-        let shapes = &self.tables().mul_add[2 * usize::from(minus_a != minus_b) + usize::from(minus_c)];
-        let codes = &shapes[2 * usize::from(!ty.is_vector()) + usize::from(ty.lane.bytes() == 8)];
+        let codes = common::mul_add(minus_a != minus_b, minus_c, ty).map(|order| self.tables().form(order, ty));
         let mut operands = [Write(result, width(ty)); 4];
         let mut folded = false;
         for (operand, (value, negated)) in operands[1..].iter_mut().zip([(a, minus_a), (b, minus_b), (c, minus_c)]) {
@@ -106,12 +107,12 @@ impl Selector<'_> {
         let ty = Type::vector(self.function.ty(scalar).lane, self.function.target.vector_bytes);
         let (row, source) = match self.fold_load(scalar, Storage::Lane) {
             Some(memory) => (Row::LoadBroadcast, Operand::Memory(memory)),
-            None => (Row::Broadcast, Any(self.enter_vector(scalar), Width::Xmm)),
+            None => (Row::Broadcast, Any(self.enter_vector(scalar), Xmm)),
         };
         self.define(result, width(ty), self.tables().code(row, ty), &[source]);
     }
 
-    /// A conversion of a vector or a scalar that is one instruction.
+    /// A conversion of a scalar, or of a vector if it is one instruction.
     pub(super) fn convert(&mut self, result: Virtual, conversion: Conversion, a: Value, ty: Type) {
         use Conversion::*;
         let (code, width) = match conversion {
@@ -119,17 +120,69 @@ impl Selector<'_> {
                 let a = self.register(a);
                 return self.leave_vector(result, ty, a);
             }
+            HalfToFloat => {
+                let half = self.enter_vector(a);
+                return self.define(result, Xmm, self.tables().form(Mnemonic::Vcvtph2ps, ty), &[Any(half, Xmm)]);
+            }
+            FloatToHalf => {
+                let (code, a) = (self.tables().form(Mnemonic::Vcvtps2ph, ty), self.read(a));
+                let sources = [Read(self.temporary(Xmm, code, &[a, Immediate(0)]), Xmm), Immediate(0)];
+                return self.define(result, Dword, self.tables().code(Row::LowWord, ty), &sources);
+            }
             // Writing the low half of a general register clears the high half.
-            ZeroExtend => (Code::Mov_r32_rm32, Width::Dword),
-            SignExtend => (Code::Movsxd_r64_rm32, Width::Qword),
+            ZeroExtend => (Code::Mov_r32_rm32, Dword),
+            SignExtend => (Code::Movsxd_r64_rm32, Qword),
             _ => (self.tables().code(Row::Convert(conversion, self.function.ty(a).lane), ty), width(ty)),
         };
         let mut sources = vec![self.operand(a)];
         if !ty.is_vector() && ty.is_float() && conversion != Bitcast {
             // These keep the upper lanes of another register. With zero there, they wait for nothing.
-            sources.insert(0, Read(self.lanes(8, |_| 0), Width::Xmm));
+            sources.insert(0, Read(self.lanes(8, |_| 0), Xmm));
         }
         self.define(result, width, code, &sources);
+    }
+
+    /// The instruction packs its `f16`s side by side, and they are spread over the lanes only if a user needs that.
+    pub(super) fn floats_to_halves(&mut self, value: Value, a: Value) {
+        let (ty, tables, half) = (self.function.ty(value), self.tables(), self.half_width());
+        let (packed, a) = (self.packed(value), self.read(a));
+        self.define(packed, half, tables.form(Mnemonic::Vcvtps2ph, ty), &[a, Immediate(0)]);
+        if let Some(spread) = self.current.register.expand() {
+            self.define(spread, width(ty), tables.code(Row::LoadNarrow(Storage::U16), ty), &[Any(packed, half)]);
+        }
+    }
+
+    fn half_width(&self) -> Width {
+        Width::vector(self.function.target.vector_bytes / 2)
+    }
+
+    pub fn high_half(&mut self, vector: Virtual) -> Virtual {
+        let ty = Type::vector(Lane::I32, self.function.target.vector_bytes);
+        let code = self.tables().code(Row::HighHalf, ty);
+        self.temporary(self.half_width(), code, &[Read(vector, width(ty)), Immediate(1)])
+    }
+
+    pub(super) fn widen(&mut self, result: Virtual, conversion: Conversion, value: Value, high: bool) {
+        let mnemonic = match conversion {
+            Conversion::SignExtend => Mnemonic::Vpmovsxdq,
+            Conversion::ZeroExtend => Mnemonic::Vpmovzxdq,
+            Conversion::Promote => Mnemonic::Vcvtps2pd,
+            _ => Mnemonic::Vcvtdq2pd,
+        };
+        let (ty, whole) = (self.function.ty(value), self.register(value));
+        let half = if high { self.high_half(whole) } else { whole };
+        self.define(result, width(ty), self.tables().form(mnemonic, ty), &[Any(half, self.half_width())]);
+    }
+
+    /// Two vectors of `f64` as one of `f32`.
+    pub(super) fn demote(&mut self, result: Virtual, low: Value, high: Value) {
+        let (ty, tables, half) = (self.function.ty(low), self.tables(), self.half_width());
+        let [low, high] = [low, high].map(|doubles| {
+            let doubles = self.operand(doubles);
+            self.temporary(half, tables.form(Mnemonic::Vcvtpd2ps, ty), &[doubles])
+        });
+        let sources = [Read(low, width(ty)), Any(high, half), Immediate(1)];
+        self.define(result, width(ty), tables.code(Row::InsertHalf, ty), &sources);
     }
 
     /// A scalar of any type in the low lane of a vector register.
@@ -139,16 +192,12 @@ impl Selector<'_> {
             return self.register(scalar);
         }
         let source = self.any(scalar);
-        self.temporary(
-            Width::Xmm,
-            self.tables().code(Row::Convert(Conversion::Bitcast, ty.lane), ty.float()),
-            &[source],
-        )
+        self.temporary(Xmm, self.tables().code(Row::Convert(Conversion::Bitcast, ty.lane), ty.float()), &[source])
     }
 
     /// Moves the low lane of `vector`, as wide as those of `ty`, to a general register.
     pub fn leave_vector(&mut self, result: Virtual, ty: Type, vector: Virtual) {
         let (row, ty) = (Row::Convert(Conversion::Bitcast, ty.float().lane), ty.element().integer());
-        self.define(result, width(ty), self.tables().code(row, ty), &[Read(vector, Width::Xmm)]);
+        self.define(result, width(ty), self.tables().code(row, ty), &[Read(vector, Xmm)]);
     }
 }

@@ -2,7 +2,7 @@
 
 use iced_x86::Code::{self, *};
 
-use super::shuffle::{high_half, pack};
+use super::shuffle::pack;
 use crate::emitter::select::{Selector, by_width};
 use crate::emitter::steps::Operand::{Any, Immediate, Read};
 use crate::emitter::steps::Width::{Xmm, Ymm};
@@ -72,7 +72,7 @@ pub(super) fn store(s: &mut Selector, value: Value, address: Address, storage: S
         (if storage == Storage::Lane { s.register(value) } else { pack(s, value, size) }, lanes * size);
     store_bytes(s, whole, memory, bytes.min(HALF_BYTES));
     if bytes > HALF_BYTES {
-        let high = high_half(s, whole);
+        let high = s.high_half(whole);
         store_bytes(s, high, memory.plus(HALF_BYTES), bytes - HALF_BYTES);
     }
 }

@@ -12,17 +12,13 @@ use crate::ir::{Conversion, Inst, Value};
 /// The source of each 32-bit lane: below 8 from the first vector, and from there on from the second.
 type Permutation = [u8; 8];
 
-pub(super) fn high_half(s: &mut Selector, vector: Virtual) -> Virtual {
-    s.temporary(Xmm, VEX_Vextractf128_xmmm128_ymm_imm8, &[Read(vector, Ymm), Immediate(1)])
-}
-
 pub(super) fn extract(s: &mut Selector, result: Virtual, vector: Value, lane: u8) {
     let (ty, whole) = (s.function.ty(vector), s.register(vector));
     let (high, position) = (lane >= ty.lanes / 2, i32::from(lane % (ty.lanes / 2)));
     if ty.is_float() && position == 0 {
         return s.define(result, Xmm, VEX_Vextractf128_xmmm128_ymm_imm8, &[Read(whole, Ymm), Immediate(high.into())]);
     }
-    let half = if high { high_half(s, whole) } else { whole };
+    let half = if high { s.high_half(whole) } else { whole };
     if ty.is_float() {
         let code = by_width(ty, VEX_Vpermilps_xmm_xmmm128_imm8, VEX_Vpermilpd_xmm_xmmm128_imm8);
         s.define(result, Xmm, code, &[Any(half, Xmm), Immediate(position)]);
@@ -53,7 +49,7 @@ pub(super) fn pack(s: &mut Selector, vector: Value, width: usize) -> Virtual {
     });
     let vector = s.read(vector);
     let spread = s.temporary(Ymm, VEX_Vpshufb_ymm_ymm_ymmm256, &[vector, Any(control, Ymm)]);
-    let high = high_half(s, spread);
+    let high = s.high_half(spread);
     s.temporary(Xmm, VEX_Vpor_xmm_xmm_xmmm128, &[Read(spread, Xmm), Any(high, Xmm)])
 }
 
@@ -113,29 +109,6 @@ fn permute(s: &mut Selector, result: Virtual, vector: Virtual, pattern: Permutat
         let control = s.lanes(4, |lane| pattern[lane].into());
         s.define(result, Ymm, VEX_Vpermps_ymm_ymm_ymmm256, &[Read(control, Ymm), source]);
     }
-}
-
-pub(super) fn widen(s: &mut Selector, result: Virtual, conversion: Conversion, value: Value, high: bool) {
-    let code = match conversion {
-        Conversion::SignExtend => VEX_Vpmovsxdq_ymm_xmmm128,
-        Conversion::ZeroExtend => VEX_Vpmovzxdq_ymm_xmmm128,
-        Conversion::Promote => VEX_Vcvtps2pd_ymm_xmmm128,
-        _ => VEX_Vcvtdq2pd_ymm_xmmm128,
-    };
-    let whole = s.register(value);
-    let half = if high { high_half(s, whole) } else { whole };
-    s.define(result, Ymm, code, &[Any(half, Xmm)]);
-}
-
-pub(super) fn narrow(s: &mut Selector, result: Virtual, conversion: Conversion, low: Value, high: Value) {
-    if conversion == Conversion::Wrap {
-        return shuffle(s, result, low, high, &[0, 2, 4, 6, 8, 10, 12, 14]);
-    }
-    let [low, high] = [low, high].map(|half| {
-        let half = s.operand(half);
-        s.temporary(Xmm, VEX_Vcvtpd2ps_xmm_ymmm256, &[half])
-    });
-    s.define(result, Ymm, VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, &[Read(low, Ymm), Any(high, Xmm), Immediate(1)]);
 }
 
 /// The one instruction that does `pattern` with its inputs in order, and its immediate.

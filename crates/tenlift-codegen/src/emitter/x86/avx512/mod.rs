@@ -2,29 +2,71 @@
 
 mod masks;
 mod memory;
-mod rows;
 mod shuffle;
 
-use iced_x86::Code::*;
+use iced_x86::Code::{self, *};
+use iced_x86::EncodingKind;
 use tenlift_core::DotProduct;
 
+use super::tables::Row::{self, *};
 use super::tables::Tables;
 use crate::emitter::select::{Selector, in_general_register};
-use crate::emitter::steps::Operand::{self, Any, Immediate, Memory, Read, Update};
+use crate::emitter::steps::Operand::{self, Any, Immediate, Memory, Update};
 use crate::emitter::steps::Virtual;
-use crate::emitter::steps::Width::{Dword, Xmm, Ymm, Zmm};
+use crate::emitter::steps::Width::{Ymm, Zmm};
 use crate::ir::BinaryOp::{self, *};
 use crate::ir::Conversion::*;
-use crate::ir::{Extent, Inst, Storage, Value};
+use crate::ir::UnaryOp::{Ceil, Floor, Nearest, Trunc};
+use crate::ir::{Condition, Extent, Inst, Lane, Storage, Value};
 
-pub static TABLES: Tables = Tables {
-    float_vectors: rows::float_vectors,
-    integer_vectors: rows::integer_vectors,
-    scalars: rows::scalars,
-    mul_add: rows::MUL_ADD,
-    ones: None,
-    recipes,
-};
+/// Even scalars take the EVEX encodings, since only those reach all 32 registers.
+pub static TABLES: Tables = Tables { encoding: EncodingKind::EVEX, vectors, scalars, ones: None, recipes };
+
+fn vectors(row: Row) -> [Code; 2] {
+    match row {
+        // The width of a lane matters under a mask.
+        Load => [EVEX_Vmovups_zmm_k1z_zmmm512, EVEX_Vmovupd_zmm_k1z_zmmm512],
+        Store => [EVEX_Vmovups_zmmm512_k1z_zmm, EVEX_Vmovupd_zmmm512_k1z_zmm],
+        Copy => [EVEX_Vmovaps_zmm_k1z_zmmm512; 2],
+        Spill => [EVEX_Vmovaps_zmmm512_k1z_zmm; 2],
+        HighHalf => [EVEX_Vextractf64x4_ymmm256_k1z_zmm_imm8; 2],
+        InsertHalf => [EVEX_Vinsertf64x4_zmm_k1z_zmm_ymmm256_imm8; 2],
+        LoadBroadcast | Broadcast => [EVEX_Vbroadcastss_zmm_k1z_xmmm32, EVEX_Vbroadcastsd_zmm_k1z_xmmm64],
+        Unary(Floor | Ceil | Trunc | Nearest) => {
+            [EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae, EVEX_Vrndscalepd_zmm_k1z_zmmm512b64_imm8_sae]
+        }
+        Binary(And) => [EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpandq_zmm_k1z_zmm_zmmm512b64],
+        Binary(Or) => [EVEX_Vpord_zmm_k1z_zmm_zmmm512b32, EVEX_Vporq_zmm_k1z_zmm_zmmm512b64],
+        Binary(Xor) => [EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32, EVEX_Vpxorq_zmm_k1z_zmm_zmmm512b64],
+        Binary(AndNot) => [EVEX_Vpandnd_zmm_k1z_zmm_zmmm512b32, EVEX_Vpandnq_zmm_k1z_zmm_zmmm512b64],
+        ShiftByConstant(Shl) => [EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8, EVEX_Vpsllq_zmm_k1z_zmmm512b64_imm8],
+        ShiftByConstant(Shr) => [EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8, EVEX_Vpsraq_zmm_k1z_zmmm512b64_imm8],
+        ShiftByConstant(ShrUnsigned) => [EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8, EVEX_Vpsrlq_zmm_k1z_zmmm512b64_imm8],
+        Compare(Condition::LtUnsigned | Condition::LeUnsigned) => {
+            [EVEX_Vpcmpud_kr_k1_zmm_zmmm512b32_imm8, EVEX_Vpcmpuq_kr_k1_zmm_zmmm512b64_imm8]
+        }
+        Compare(_) => [EVEX_Vpcmpd_kr_k1_zmm_zmmm512b32_imm8, EVEX_Vpcmpq_kr_k1_zmm_zmmm512b64_imm8],
+        _ => [INVALID; 2],
+    }
+}
+
+fn scalars(row: Row) -> [Code; 2] {
+    match row {
+        Load => [EVEX_Vmovss_xmm_k1z_m32, EVEX_Vmovsd_xmm_k1z_m64],
+        Store => [EVEX_Vmovss_m32_k1_xmm, EVEX_Vmovsd_m64_k1_xmm],
+        Unary(Floor | Ceil | Trunc | Nearest) => {
+            [EVEX_Vrndscaless_xmm_k1z_xmm_xmmm32_imm8_sae, EVEX_Vrndscalesd_xmm_k1z_xmm_xmmm64_imm8_sae]
+        }
+        LowWord => [EVEX_Vpextrw_r32_xmm_imm8, INVALID],
+        Convert(Bitcast, Lane::I32 | Lane::I64) => [EVEX_Vmovd_xmm_rm32, EVEX_Vmovq_xmm_rm64],
+        Convert(Bitcast, Lane::F32 | Lane::F64) => [EVEX_Vmovd_rm32_xmm, EVEX_Vmovq_rm64_xmm],
+        Convert(FloatToIntInRange, Lane::F32) => [EVEX_Vcvttss2si_r32_xmmm32_sae, EVEX_Vcvttss2si_r64_xmmm32_sae],
+        Convert(FloatToIntInRange, Lane::F64) => [EVEX_Vcvttsd2si_r32_xmmm64_sae, EVEX_Vcvttsd2si_r64_xmmm64_sae],
+        Convert(IntToFloat, Lane::I32) => [EVEX_Vcvtsi2ss_xmm_xmm_rm32_er, EVEX_Vcvtsi2sd_xmm_xmm_rm32_er],
+        Convert(IntToFloat, Lane::I64) => [EVEX_Vcvtsi2ss_xmm_xmm_rm64_er, EVEX_Vcvtsi2sd_xmm_xmm_rm64_er],
+        _ => [INVALID; 2],
+    }
+}
 
 /// A whole register that holds `source` before an instruction and `result` after.
 fn update(result: Virtual, source: Virtual) -> Operand {
@@ -67,8 +109,9 @@ fn recipes(s: &mut Selector, value: Value) -> bool {
         (&Inst::Extract(vector, lane), Some(result)) => shuffle::extract(s, result, vector, lane),
         (&Inst::Insert(vector, scalar, lane), Some(result)) => shuffle::insert(s, result, vector, scalar, lane),
         (&Inst::Shuffle(a, b, ref sources), Some(result)) => shuffle::shuffle(s, result, a, b, sources),
-        (&Inst::Widen { conversion, value, high }, Some(result)) => shuffle::widen(s, result, conversion, value, high),
-        (&Inst::Narrow(conversion, low, high), Some(result)) => shuffle::narrow(s, result, conversion, low, high),
+        (&Inst::Narrow(Wrap, low, high), Some(result)) => {
+            shuffle::shuffle(s, result, low, high, &std::array::from_fn::<_, 16, _>(|lane| 2 * lane as u8))
+        }
         (&Inst::Convert(HalfToFloat, a), Some(result)) if ty.is_vector() => {
             let halves = match s.fold_load(a, Storage::U16) {
                 Some(memory) => Memory(memory),
@@ -79,21 +122,6 @@ fn recipes(s: &mut Selector, value: Value) -> bool {
                 }
             };
             s.define(result, Zmm, EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae, &[halves])
-        }
-        (&Inst::Convert(HalfToFloat, a), Some(result)) => {
-            let half = s.enter_vector(a);
-            s.define(result, Xmm, EVEX_Vcvtph2ps_xmm_k1z_xmmm64, &[Any(half, Xmm)])
-        }
-        // The instruction packs its `f16`s side by side, and they are spread over the lanes only if a user needs that.
-        (&Inst::Convert(FloatToHalf, a), spread) if ty.is_vector() => {
-            let (packed, a) = (s.packed(value), s.read(a));
-            s.define(packed, Ymm, EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae, &[a, Immediate(0)]);
-            spread.inspect(|&spread| s.define(spread, Zmm, EVEX_Vpmovzxwd_zmm_k1z_ymmm256, &[Any(packed, Ymm)]));
-        }
-        (&Inst::Convert(FloatToHalf, a), Some(result)) => {
-            let a = s.read(a);
-            let half = s.temporary(Xmm, EVEX_Vcvtps2ph_xmmm64_k1z_xmm_imm8, &[a, Immediate(0)]);
-            s.define(result, Dword, EVEX_Vpextrw_r32_xmm_imm8, &[Read(half, Xmm), Immediate(0)])
         }
         _ => return false,
     }

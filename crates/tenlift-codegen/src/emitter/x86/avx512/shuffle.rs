@@ -6,10 +6,10 @@ use super::{masks, update};
 use crate::emitter::select::{Selector, by_width};
 use crate::emitter::steps::Operand::{Any, Immediate, Memory, Read};
 use crate::emitter::steps::Virtual;
-use crate::emitter::steps::Width::{Predicate, Ymm, Zmm};
+use crate::emitter::steps::Width::{Predicate, Zmm};
 use crate::emitter::x86::patterns::{blocks_alike, fields, groups, in_words};
 use crate::emitter::x86::tables::Row;
-use crate::ir::{Conversion, Storage, Value};
+use crate::ir::{Storage, Value};
 
 pub(super) fn extract(s: &mut Selector, result: Virtual, vector: Value, lane: u8) {
     let (ty, mut rotated) = (s.function.ty(vector), s.register(vector));
@@ -88,30 +88,4 @@ fn two_inputs(pattern: [u8; 16]) -> Option<(Code, Option<i32>)> {
         }
         _ => None,
     }
-}
-
-pub(super) fn widen(s: &mut Selector, result: Virtual, conversion: Conversion, value: Value, high: bool) {
-    let code = match conversion {
-        Conversion::SignExtend => EVEX_Vpmovsxdq_zmm_k1z_ymmm256,
-        Conversion::ZeroExtend => EVEX_Vpmovzxdq_zmm_k1z_ymmm256,
-        Conversion::Promote => EVEX_Vcvtps2pd_zmm_k1z_ymmm256b32_sae,
-        _ => EVEX_Vcvtdq2pd_zmm_k1z_ymmm256b32_er,
-    };
-    let mut half = s.register(value);
-    if high {
-        half = s.temporary(Ymm, EVEX_Vextractf64x4_ymmm256_k1z_zmm_imm8, &[Read(half, Zmm), Immediate(1)]);
-    }
-    s.define(result, Zmm, code, &[Any(half, Ymm)]);
-}
-
-pub(super) fn narrow(s: &mut Selector, result: Virtual, conversion: Conversion, low: Value, high: Value) {
-    if conversion == Conversion::Wrap {
-        return shuffle(s, result, low, high, &std::array::from_fn::<_, 16, _>(|lane| 2 * lane as u8));
-    }
-    let [low, high] = [low, high].map(|half| {
-        let half = s.operand(half);
-        s.temporary(Ymm, EVEX_Vcvtpd2ps_ymm_k1z_zmmm512b64_er, &[half])
-    });
-    let sources = [Read(low, Zmm), Any(high, Ymm), Immediate(1)];
-    s.define(result, Zmm, EVEX_Vinsertf64x4_zmm_k1z_zmm_ymmm256_imm8, &sources);
 }
