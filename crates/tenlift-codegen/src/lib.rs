@@ -18,6 +18,7 @@ use tenlift_loops::Kernel;
 pub use image::Image;
 use ir::{Function, Global};
 pub use module::{MachineCode, Relocation, define};
+pub use portable::isa::cranelift_flags;
 
 /// Which texts to keep beside the machine code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

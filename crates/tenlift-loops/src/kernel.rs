@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use tenlift_core::int::Atom;
 use tenlift_core::{Int, IntParts, Symbol, Var};
 
 use crate::print::Names;
@@ -30,28 +29,12 @@ impl Kernel {
 
     /// The symbols that the kernel uses, in the order in which it takes their values.
     pub fn sizes(&self) -> Vec<Symbol> {
-        let mut symbols = BTreeSet::new();
-        for int in self.ints() {
-            int.visit(|atom| {
-                if let Atom::Symbol(symbol) = atom {
-                    symbols.insert(symbol.clone());
-                }
-            });
-        }
-        symbols.into_iter().collect()
+        self.ints().flat_map(Int::symbols).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// The loop over `var`.
     pub fn find_loop(&self, var: Var) -> Option<&Loop> {
-        fn find(block: &[Stmt], var: Var) -> Option<&Loop> {
-            block.iter().find_map(|stmt| match stmt {
-                Stmt::For(each) if each.var == var => Some(each),
-                Stmt::For(each) => find(&each.body, var),
-                Stmt::If { then, otherwise, .. } => find(then, var).or_else(|| find(otherwise, var)),
-                _ => None,
-            })
-        }
-        find(&self.body, var)
+        Stmt::loops(&self.body).find(|each| each.var == var)
     }
 
     /// Gives each loop and buffer that is not in `old` a name of its own, so that messages agree with the text.

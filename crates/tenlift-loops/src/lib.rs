@@ -20,7 +20,7 @@ mod verify;
 pub use binding::{Binding, Check, Relation};
 pub use build::{Array, Builder, Operand, Unrolled, Value};
 pub use expr::{BinaryOp, Expr, ExprId, FaultId, Indices, UnaryOp};
-pub use interpret::{Evaluation, Interpreter, interpret};
+pub use interpret::{Evaluation, Interpreter, interpret, unravel};
 pub use kernel::Kernel;
 pub use program::{Axis, Definition, Fault, Nest, Origin, OriginId, Program, Step};
 pub use schedule::{Care, Factor, Schedule, Tail};

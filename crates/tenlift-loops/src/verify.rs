@@ -5,7 +5,9 @@ use rustc_hash::FxHashSet;
 use tenlift_core::int::{Atom, row_major_strides};
 use tenlift_core::{DType, Int, IntParts, Result, Var, bail, ensure};
 
-use crate::{Axis, BufferId, Definition, Expr, ExprId, Kernel, Loop, LoopKind, Nest, Program, Step, Stmt, Tables};
+use crate::{
+    Axis, BufferId, Definition, Expr, ExprId, Kernel, Loop, LoopKind, Nest, Program, ReduceOp, Step, Stmt, Tables,
+};
 
 impl Kernel {
     /// Checks the structural rules. A failure is a fault in whatever made the kernel.
@@ -158,21 +160,14 @@ impl<'a> Verifier<'a> {
                 let mut reduce = None;
                 if let Definition::Reduce { op, over, .. } = &nest.definition {
                     self.axes(over)?;
-                    reduce = Some(op.binary());
+                    reduce = Some(*op);
                 }
                 self.expressions([*value])?;
                 self.define(*output)?;
-                let (buffer, dtype) = (&tables[*output], tables.dtype(*value));
+                let buffer = &tables[*output];
                 let fits = nest.axes.iter().map(|axis| &axis.extent).eq(&buffer.shape);
                 ensure!(fits, Internal, "the axes of the nest are not the shape of `{}`", buffer.name);
-                ensure!(
-                    buffer.dtype == dtype,
-                    Internal,
-                    "`{}` holds {}, but is given {dtype}",
-                    buffer.name,
-                    buffer.dtype
-                );
-                ensure!(reduce.is_none_or(|op| op.takes(dtype)), Internal, "`{}` cannot reduce {dtype}", buffer.name);
+                self.stored(*output, reduce, *value)?;
             }
             Definition::Opaque { outputs, body } => {
                 nest.base.into_iter().try_for_each(|base| self.read(base))?;
@@ -227,9 +222,7 @@ impl<'a> Verifier<'a> {
             Stmt::Store { buffer, indices, reduce, value } => {
                 self.write(*buffer)?;
                 self.element(*buffer, indices)?;
-                let (name, held, dtype) = (&tables[*buffer].name, tables[*buffer].dtype, tables.dtype(*value));
-                ensure!(held == dtype, Internal, "`{name}` holds {held}, but is given {dtype}");
-                ensure!(reduce.is_none_or(|op| op.binary().takes(dtype)), Internal, "`{name}` cannot reduce {dtype}");
+                self.stored(*buffer, *reduce, *value)?;
             }
             Stmt::Prefetch(buffer, indices) => self.element(*buffer, indices)?,
             Stmt::Call { inputs, outputs, .. } => {
@@ -238,6 +231,13 @@ impl<'a> Verifier<'a> {
                 outputs.iter().try_for_each(|&output| self.write(output))?;
             }
         }
+        Ok(())
+    }
+
+    fn stored(&self, buffer: BufferId, reduce: Option<ReduceOp>, value: ExprId) -> Result<()> {
+        let (name, held, dtype) = (&self.tables[buffer].name, self.tables[buffer].dtype, self.tables.dtype(value));
+        ensure!(held == dtype, Internal, "`{name}` holds {held}, but is given {dtype}");
+        ensure!(reduce.is_none_or(|op| op.binary().takes(dtype)), Internal, "`{name}` cannot reduce {dtype}");
         Ok(())
     }
 
@@ -257,7 +257,7 @@ impl<'a> Verifier<'a> {
                 }
                 (LoopKind::Parallel { .. }, _) => {}
                 _ => {
-                    let varies = tables.index_uses(&each.begin, *var) || tables.index_uses(&each.end, *var);
+                    let varies = each.is_bounded_by(tables, *var);
                     ensure!(!varies, Internal, "the bounds of `{name}` vary with `{outer}`, which runs in lockstep");
                 }
             }

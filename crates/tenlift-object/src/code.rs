@@ -43,17 +43,8 @@ impl Unit {
             Architecture::X86_64 => "x86_64-unknown-linux-gnu",
             Architecture::AArch64 => "aarch64-unknown-linux-gnu",
         };
-        let mut flags = settings::builder();
-        for (name, value) in [
-            ("is_pic", "true"),
-            ("opt_level", "speed"),
-            ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
-            ("enable_probestack", "true"),
-            ("probestack_strategy", "inline"),
-            ("unwind_info", "false"),
-        ] {
-            flags.set(name, value).map_err(internal)?;
-        }
+        let mut flags = tenlift_codegen::cranelift_flags(true)?;
+        flags.enable("is_pic").map_err(internal)?;
         let isa =
             isa::lookup_by_name(triple).map_err(internal)?.finish(settings::Flags::new(flags)).map_err(internal)?;
         let builder = ObjectBuilder::new(isa, name, cranelift_module::default_libcall_names()).map_err(internal)?;

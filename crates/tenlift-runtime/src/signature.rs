@@ -3,7 +3,6 @@
 //! Compiled code trusts its sizes and strides, so this is what keeps it in bounds. It allocates only to report.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenlift_core::int::Atom;
 use tenlift_core::limits::MAX_TENSOR_BYTES;
 use tenlift_core::{DType, Error, Int, IntParts, Result, Scalar, Symbol, Tensor, View, bail, ensure, error};
 use tenlift_graph::internal::*;
@@ -51,6 +50,7 @@ enum Source {
 }
 
 /// What a graph needs of its inputs.
+#[derive(Default)]
 pub struct Signature {
     inputs: Vec<Input>,
     output_names: Vec<String>,
@@ -76,17 +76,12 @@ impl Signature {
         let local_checks = local_checks.filter(|it| it.relation == Relation::Broadcast && !it.is_computed());
         let local_checks = local_checks.cloned().collect();
         let mut signature = Signature {
-            inputs: Vec::new(),
             output_names: graph.outputs().iter().map(|output| output.name.clone()).collect(),
-            sources: Vec::new(),
-            symbols: FxHashMap::default(),
-            value_inputs: Vec::new(),
             checks: tenlift_graph::Sizes { checks: graph.sizes().checks.clone(), local_checks, ..Default::default() },
-            shapes: Vec::new(),
-            computed_shapes: Vec::new(),
             has_user_loops: graph.walk().flat_map(|graph| graph.nodes()).any(|node| {
                 matches!(node.kind, Kind::Op(op) if graph.registry()[op].lowering.as_ref().is_some_and(Lowering::is_guarded))
             }),
+            ..Signature::default()
         };
         let mut unsolved = Vec::new();
         for (input, port) in graph.inputs().iter().enumerate() {
@@ -147,10 +142,8 @@ impl Signature {
         }
         let mut shapes: Vec<Vec<Int>> = loops.tables.buffers.values().map(|buffer| buffer.shape.clone()).collect();
         if self.has_user_loops {
-            for step in Step::walk(&loops.body) {
-                if let Step::Run(nest) = step
-                    && let Definition::Reduce { over, .. } = &nest.definition
-                {
+            for nest in Step::work(&loops.body) {
+                if let Definition::Reduce { over, .. } = &nest.definition {
                     shapes.push(over.iter().map(|axis| axis.extent.clone()).collect());
                 }
             }
@@ -210,8 +203,7 @@ impl Signature {
 
     /// The value of a size.
     pub fn evaluate(&self, value: &Int, sizes: &Sizes) -> Result<i64> {
-        let mut lookup = |atom: &Atom| if let Atom::Symbol(symbol) = atom { self.size(symbol, sizes) } else { None };
-        value.evaluate(&mut lookup).ok_or_else(|| {
+        value.evaluate_sizes(|symbol| self.size(symbol, sizes)).ok_or_else(|| {
             match value.symbols().into_iter().find(|symbol| !self.symbols.contains_key(symbol)) {
                 Some(symbol) => error!(Input, "no input gives the size {symbol}"),
                 None => error!(Limit, "the size {value} overflows"),

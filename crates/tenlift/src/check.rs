@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tenlift_core::{Allocation, DType, ErrorKind, Result, Scalar, Tensor, View, ViewMut, bail, error};
-use tenlift_loops::{BufferId, Evaluation, Interpreter, Step};
+use tenlift_loops::{BufferId, Evaluation, Interpreter, Step, unravel};
 use tenlift_runtime::Context;
 
 use crate::Program;
@@ -150,14 +150,6 @@ impl Program {
         }
         bail!(Internal, "an output differs, but nothing writes it")
     }
-}
-
-fn unravel(mut position: usize, shape: &[usize]) -> Vec<usize> {
-    let mut index = vec![0; shape.len()];
-    for (index, size) in index.iter_mut().zip(shape).rev() {
-        (*index, position) = (position % size, position / size);
-    }
-    index
 }
 
 fn call_host(

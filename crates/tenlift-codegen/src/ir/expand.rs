@@ -74,73 +74,47 @@ impl Builder {
     /// A gather, or a load or a store of some lanes, with a scalar access for each lane.
     pub fn access_by_lanes(&mut self, access: Inst, ty: Type) -> Value {
         let b = self;
-        match access {
-            Inst::Gather { address, mask } => load_lanes(b, ty, address, Storage::Lane, mask),
-            Inst::Load { address, storage, extent, .. } => partially(
-                b,
-                ty,
-                extent,
-                |b| Some(b.load(ty, address, storage, Extent::All)),
-                |b, mask| Some(load_lanes(b, ty, address, storage, Some(mask))),
-            ),
-            Inst::Store { address, storage, extent, value } => {
-                let ty = b.ty(value);
-                let whole = |b: &mut Builder| {
-                    b.store(value, address, storage, Extent::All);
-                    None
-                };
-                partially(b, ty, extent, whole, |b, mask| {
-                    for lane in 0..ty.lanes {
-                        let (place, element) =
-                            (lane_address(b, ty, address, storage, Some(mask), lane), b.extract(value, lane));
-                        b.store(element, place, storage, Extent::All);
-                    }
-                    None
-                })
-            }
+        let (address, storage, extent, stored) = match access {
+            Inst::Gather { address, mask } => return load_lanes(b, ty, address, Storage::Lane, mask),
+            Inst::Load { address, storage, extent, .. } => (address, storage, extent, None),
+            Inst::Store { address, storage, extent, value } => (address, storage, extent, Some(value)),
             _ => unreachable!("{access:?} is no access"),
+        };
+        let ty = stored.map_or(ty, |value| b.ty(value));
+        // The extent covers every lane but at an edge, and one access then does.
+        let (is_whole, count_or_mask) = match extent {
+            Extent::First(count) => {
+                let lanes = b.index(ty.lanes.into());
+                (b.less_or_equal(lanes, count), count)
+            }
+            Extent::Masked(mask) => {
+                let (set, all) = (b.any(mask), b.integer(Type::I32, (1 << ty.lanes) - 1));
+                (b.equal(set, all), mask)
+            }
+            Extent::All | Extent::Broadcast => unreachable!("{extent:?} is not partial"),
+        };
+        let may_be_whole = b.function().constant(is_whole) != Some(0);
+        if may_be_whole {
+            b.begin_if(is_whole, false);
+            stored.inspect(|&value| b.store(value, address, storage, Extent::All));
+            let loaded = stored.is_none().then(|| b.load(ty, address, storage, Extent::All));
+            b.begin_else(loaded.as_slice());
         }
+        let mask = Some(if let Extent::First(count) = extent { b.first_lanes(ty, count) } else { count_or_mask });
+        stored.inspect(|&value| store_lanes(b, value, address, storage, mask));
+        let loaded = stored.is_none().then(|| load_lanes(b, ty, address, storage, mask));
+        let loaded = if may_be_whole { b.end_if(loaded.as_slice()).first().copied() } else { loaded };
+        // A store has no value, and nothing reads what stands for it.
+        loaded.unwrap_or(is_whole)
     }
 }
 
-/// Runs `whole` if `extent` covers every lane, as it does but at an edge, and else `by_lane` with the mask.
-fn partially(
-    b: &mut Builder,
-    ty: Type,
-    extent: Extent,
-    whole: impl FnOnce(&mut Builder) -> Option<Value>,
-    by_lane: impl FnOnce(&mut Builder, Value) -> Option<Value>,
-) -> Value {
-    let is_whole = match extent {
-        Extent::First(count) => {
-            let lanes = b.index(ty.lanes.into());
-            b.less_or_equal(lanes, count)
-        }
-        Extent::Masked(mask) => {
-            let (set, all) = (b.any(mask), b.integer(Type::I32, (1 << ty.lanes) - 1));
-            b.equal(set, all)
-        }
-        Extent::All | Extent::Broadcast => unreachable!("{extent:?} is not partial"),
-    };
-    let partial = |b: &mut Builder| match extent {
-        Extent::First(count) => {
-            let mask = b.first_lanes(ty, count);
-            by_lane(b, mask)
-        }
-        Extent::Masked(mask) => by_lane(b, mask),
-        Extent::All | Extent::Broadcast => None,
-    };
-    let result = if b.function().constant(is_whole) == Some(0) {
-        partial(b)
-    } else {
-        b.begin_if(is_whole, false);
-        let result = whole(b);
-        b.begin_else(result.as_slice());
-        let result = partial(b);
-        b.end_if(result.as_slice()).first().copied()
-    };
-    // A store has no value, and nothing reads what stands for it.
-    result.unwrap_or(is_whole)
+fn store_lanes(b: &mut Builder, value: Value, address: Address, storage: Storage, mask: Option<Value>) {
+    let ty = b.ty(value);
+    for lane in 0..ty.lanes {
+        let (place, element) = (lane_address(b, ty, address, storage, mask, lane), b.extract(value, lane));
+        b.store(element, place, storage, Extent::All);
+    }
 }
 
 fn load_lanes(b: &mut Builder, ty: Type, address: Address, storage: Storage, mask: Option<Value>) -> Value {

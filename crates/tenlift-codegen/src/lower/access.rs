@@ -100,7 +100,7 @@ impl<'k> Lowerer<'k> {
     fn find_pattern(&self, offset: &Int) -> LanePattern {
         let steps: Option<Vec<i64>> = match (self.lane_stride(offset), self.vector) {
             (Some(stride), _) => (0..self.lanes as i64).map(|lane| stride.as_constant()?.checked_mul(lane)).collect(),
-            (None, Some(vector)) if !offset.any(&mut |atom| matches!(atom, Atom::Data(_))) => {
+            (None, Some(vector)) if !offset.reads_data() => {
                 // A register starts a whole number of registers into the loop, which can settle a division.
                 let start = vector.begin + Int::from(Var(u32::MAX)) * self.lanes;
                 let at = |lane: usize| Ranges::default().simplify(&offset.with(vector.var, &(&start + lane)));

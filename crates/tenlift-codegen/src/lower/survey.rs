@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tenlift_core::int::{Atom, Operation, Ranges};
 use tenlift_core::{DType, Int, IntParts, Result, Symbol, Target, Var, ensure};
+use tenlift_loops::indices::accesses;
 use tenlift_loops::{BinaryOp, BufferId, Expr, ExprId, Indices, Kernel, Loop, LoopKind, ReduceOp, Stmt, UnaryOp};
 
 use super::level_bits;
@@ -120,15 +121,8 @@ pub(super) fn buffer_bit(buffer: BufferId) -> u64 {
 
 /// The buffers that `block` stores to.
 pub(super) fn writes<'s>(block: impl IntoIterator<Item = &'s Stmt>) -> BTreeSet<BufferId> {
-    let mut writes = BTreeSet::new();
-    for stmt in block.into_iter().flat_map(|stmt| Stmt::walk(std::slice::from_ref(stmt))) {
-        match stmt {
-            Stmt::Store { buffer, .. } | Stmt::Declare(buffer) => writes.extend([*buffer]),
-            Stmt::Call { outputs, .. } => writes.extend(outputs),
-            Stmt::For(_) | Stmt::If { .. } | Stmt::Prefetch(..) => {}
-        }
-    }
-    writes
+    let all = block.into_iter().flat_map(|stmt| Stmt::walk(std::slice::from_ref(stmt)));
+    all.flat_map(|stmt| stmt.writes().into_iter().chain(stmt.declared())).collect()
 }
 
 /// Whether there is a loop anywhere in `block`.
@@ -276,9 +270,7 @@ impl<'k> Survey<'k> {
                     total = total.saturating_add(self.plan_block(otherwise, candidates));
                     candidates[first..].iter_mut().for_each(|candidate| candidate.certain = false);
                 }
-                &Stmt::Store { buffer, ref indices, reduce: Some(op), .. }
-                    if !indices.iter().any(|index| index.any(&mut |atom| matches!(atom, Atom::Data(_)))) =>
-                {
+                &Stmt::Store { buffer, ref indices, reduce: Some(op), .. } if !indices.iter().any(Int::reads_data) => {
                     candidates.push(Candidate { buffer, indices, op, certain: true, placed: None });
                 }
                 _ => {}
@@ -336,10 +328,7 @@ impl<'k> Survey<'k> {
         let (narrow, level) = (self.target.lanes(DType::F32), self.var_levels[&each.var]);
         let loaded = tables.reachable(Stmt::walk(&each.body).flat_map(Stmt::exprs)).into_iter();
         let loaded = loaded.filter(|&id| matches!(tables[id], Expr::Load(..)) && self.facts[id].varies & level != 0);
-        let stored = Stmt::walk(&each.body).filter_map(|stmt| match *stmt {
-            Stmt::Store { buffer, .. } => Some(tables[buffer].dtype),
-            _ => None,
-        });
+        let stored = Stmt::walk(&each.body).flat_map(Stmt::writes).map(|buffer| tables[buffer].dtype);
         let dtypes: Vec<DType> = loaded.map(|id| tables.dtype(id)).chain(stored).collect();
         let has = |wide: bool| dtypes.iter().any(|dtype| (dtype.size() == 8) == wide);
         if has(true) && (!has(false) || !count.is_multiple_of(narrow)) { narrow / 2 } else { narrow }
@@ -350,19 +339,11 @@ impl<'k> Survey<'k> {
     fn is_repeatable(&self, each: &Loop, writes: &BTreeSet<BufferId>) -> bool {
         let tables = &self.kernel.tables;
         let is_own = |buffer| self.local_levels[buffer] & self.var_levels[&each.var] != 0;
-        let unaligned = |buffer: BufferId, indices: &Indices| {
-            let divided =
-                |atom: &Atom| matches!(atom, Atom::Apply(Operation::Div | Operation::Mod, a, _) if a.uses(each.var));
-            (is_own(buffer) || !tables[buffer].in_registers)
+        let divided =
+            |atom: &Atom| matches!(atom, Atom::Apply(Operation::Div | Operation::Mod, a, _) if a.uses(each.var));
+        accesses(tables, &each.body).all(|(buffer, indices, stores)| {
+            (is_own(buffer) || !tables[buffer].in_registers && (stores || !writes.contains(&buffer)))
                 && !indices.iter().any(|index| index.any(&mut |atom| divided(atom)))
-        };
-        let exprs = tables.reachable(Stmt::walk(&each.body).flat_map(Stmt::exprs));
-        exprs.into_iter().all(|id| match &tables[id] {
-            Expr::Load(buffer, indices) => (is_own(*buffer) || !writes.contains(buffer)) && unaligned(*buffer, indices),
-            _ => true,
-        }) && Stmt::walk(&each.body).all(|stmt| match stmt {
-            Stmt::Store { buffer, indices, .. } => unaligned(*buffer, indices),
-            _ => true,
         })
     }
 
@@ -441,10 +422,8 @@ impl<'k> Survey<'k> {
                 _ => {}
             }
         }
-        for id in tables.reachable(Stmt::walk(block).flat_map(Stmt::exprs)) {
-            if let Expr::Load(buffer, _) = tables[id] {
-                reduced.remove(&buffer);
-            }
+        for (buffer, ..) in accesses(tables, block).filter(|&(.., stores)| !stores) {
+            reduced.remove(&buffer);
         }
         reduced
     }

@@ -4,7 +4,7 @@
 //!   out[i, j] = x[j, i]                store the 8 rows out[i, 0..8]
 //! ```
 
-use tenlift_core::int::{Atom, IntParts};
+use tenlift_core::IntParts;
 use tenlift_loops::{BufferId, ExprId, Indices};
 
 use super::access::{LanePattern, MemoryAccess};
@@ -25,8 +25,7 @@ impl<'k> Lowerer<'k> {
         let (memory, access) = (memory.clone(), self.access(buffer, indices));
         let strided = matches!(self.pattern(&access), LanePattern::Steps(_) | LanePattern::Scattered);
         let fills_register = self.register_lanes(lane_for(self.tables[buffer].dtype)) == self.lanes;
-        let has_data = access.offset.any(&mut |atom| matches!(atom, Atom::Data(_)));
-        if !strided || !fills_register || has_data || memory.per_lane {
+        if !strided || !fills_register || access.offset.reads_data() || memory.per_lane {
             return None;
         }
         // A local that is declared inside a level has a copy for each of its instances.

@@ -102,18 +102,17 @@ impl Translator<'_> {
 
     fn unary(&mut self, op: UnaryOp, a: Value, ty: Type) -> clif::Value {
         let a = self.value(a);
-        if op == UnaryOp::Not {
-            let bits = self.cast(clif_type(ty.integer()), a);
-            let complement = self.builder.ins().bnot(bits);
-            return self.cast(clif_type(ty), complement);
-        }
         let ins = self.builder.ins();
         match op {
             UnaryOp::Neg if ty.is_float() => ins.fneg(a),
             UnaryOp::Abs if ty.is_float() => ins.fabs(a),
             UnaryOp::Neg => ins.ineg(a),
             UnaryOp::Abs => ins.iabs(a),
-            UnaryOp::Not => ins.bnot(a),
+            UnaryOp::Not => {
+                let bits = self.cast(clif_type(ty.integer()), a);
+                let complement = self.builder.ins().bnot(bits);
+                self.cast(clif_type(ty), complement)
+            }
             UnaryOp::Sqrt => ins.sqrt(a),
             UnaryOp::Floor => ins.floor(a),
             UnaryOp::Ceil => ins.ceil(a),

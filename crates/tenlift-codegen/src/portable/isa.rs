@@ -18,6 +18,11 @@ pub(super) fn for_target(target: &Target, optimize: bool) -> Result<OwnedTargetI
     for feature in target.features.iter().chain(implied) {
         let _ = builder.enable(&format!("has_{feature}"));
     }
+    builder.finish(settings::Flags::new(cranelift_flags(optimize)?)).map_err(unsupported)
+}
+
+/// Cranelift's settings for all the code that tenlift has it compile.
+pub fn cranelift_flags(optimize: bool) -> Result<settings::Builder> {
     let mut flags = settings::builder();
     for (name, value) in [
         ("opt_level", if optimize { "speed" } else { "none" }),
@@ -28,7 +33,7 @@ pub(super) fn for_target(target: &Target, optimize: bool) -> Result<OwnedTargetI
     ] {
         flags.set(name, value).map_err(unsupported)?;
     }
-    builder.finish(settings::Flags::new(flags)).map_err(unsupported)
+    Ok(flags)
 }
 
 fn unsupported(cause: impl Display) -> Error {

@@ -4,7 +4,7 @@
 //! and the code never calls Cranelift's own library.
 
 mod arithmetic;
-mod isa;
+pub(crate) mod isa;
 mod legalize;
 mod memory;
 mod translate;

@@ -1,6 +1,6 @@
 //! Opaque nests, and the statements that they are written in.
 
-use tenlift_core::{DType, Int, error};
+use tenlift_core::{DType, Int, IntParts, error};
 
 use super::{Array, Builder, Value};
 use crate::{Definition, Loop, Stmt};
@@ -65,8 +65,7 @@ impl Builder {
     pub fn for_range(&self, name: &str, begin: impl Into<Int>, end: impl Into<Int>, body: impl FnOnce(&Int)) {
         let (begin, end) = (self.simplify(&begin.into()), self.simplify(&end.into()));
         // A bound that is read from data may change while the loop runs, and so proves nothing.
-        let steady = |bound: &Int| crate::ExprId::all_in(bound).is_empty();
-        let var = if steady(&begin) && steady(&end) {
+        let var = if !begin.reads_data() && !end.reads_data() {
             self.variable(name.into(), &begin, &end)
         } else {
             self.with_program(|program| program.tables.var(name))

@@ -29,6 +29,15 @@ fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     Ok(elements)
 }
 
+/// The index of the element at `position` in row-major order.
+pub fn unravel(mut position: usize, shape: &[usize]) -> Vec<usize> {
+    let mut index = vec![0; shape.len()];
+    for (index, size) in index.iter_mut().zip(shape).rev() {
+        (*index, position) = (position % size, position / size);
+    }
+    index
+}
+
 impl<'a> Memory<'a> {
     pub(super) fn holding(name: &'a str, tensor: &'a Tensor) -> Self {
         let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
@@ -52,12 +61,8 @@ impl<'a> Memory<'a> {
     }
 
     fn check_complete(&self) -> Result<()> {
-        let Some(mut position) = self.written.iter().flatten().position(|written| !written) else { return Ok(()) };
-        let mut indices = vec![0; self.shape.len()];
-        for (index, size) in indices.iter_mut().zip(&self.shape).rev() {
-            (*index, position) = (position % size, position / size);
-        }
-        Err(error!(Internal, "`{}`{indices:?} is never written", self.name))
+        let Some(position) = self.written.iter().flatten().position(|written| !written) else { return Ok(()) };
+        Err(error!(Internal, "`{}`{:?} is never written", self.name, unravel(position, &self.shape)))
     }
 
     #[inline(always)]
@@ -151,13 +156,9 @@ impl Machine<'_, '_> {
     fn execute(&mut self, tape: &[Instruction]) -> bool {
         let mut succeeded = true;
         for instruction in tape {
-            self.values[instruction.result] = match self.result(instruction) {
-                Some(bits) => bits,
-                None => {
-                    succeeded = false;
-                    0
-                }
-            };
+            let bits = self.result(instruction);
+            succeeded &= bits.is_some();
+            self.values[instruction.result] = bits.unwrap_or(0);
         }
         succeeded
     }

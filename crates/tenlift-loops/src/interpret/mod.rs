@@ -10,9 +10,9 @@ mod tape;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
-use tenlift_core::int::Atom;
-use tenlift_core::{DType, Error, Int, IntParts, Result, Symbol, Tensor, ensure, error};
+use tenlift_core::{DType, Error, Int, Result, Symbol, Tensor, ensure, error};
 
+pub use self::machine::unravel;
 use self::machine::{Machine, Memory};
 use self::tape::{Code, Flattener};
 use crate::{Binding, Buffer, BufferId, FaultId, Kernel, Nest, Program, Step, Tables};
@@ -64,8 +64,7 @@ impl Sizes {
 
     fn shape(&self, buffer: &Buffer) -> Result<Vec<usize>> {
         let size = |size: &Int| {
-            let value =
-                size.evaluate(&mut |atom| if let Atom::Symbol(symbol) = atom { self.of(symbol).ok() } else { None });
+            let value = size.evaluate_sizes(|symbol| self.of(symbol).ok());
             let value = value.ok_or_else(|| error!(Input, "the size {size} of `{}` is not known", buffer.name))?;
             usize::try_from(value).map_err(|_| error!(Input, "the size {size} of `{}` is {value}", buffer.name))
         };

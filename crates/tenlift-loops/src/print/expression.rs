@@ -102,16 +102,7 @@ impl Printer {
                     BinaryOp::Ne => ("!=", Loose, Sum, Sum),
                     BinaryOp::Lt => ("<", Loose, Sum, Sum),
                     BinaryOp::Le => ("<=", Loose, Sum, Sum),
-                    BinaryOp::Rem
-                    | BinaryOp::Min
-                    | BinaryOp::Max
-                    | BinaryOp::Pow
-                    | BinaryOp::Atan2
-                    | BinaryOp::DotPairs
-                    | BinaryOp::DotQuads
-                    | BinaryOp::DotSmallQuads => {
-                        return call(op.name(), &[a, b]);
-                    }
+                    _ => return call(op.name(), &[a, b]),
                 };
                 let chained = op == BinaryOp::And
                     && tables.dtype(a) == DType::Bool

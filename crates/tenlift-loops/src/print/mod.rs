@@ -10,7 +10,7 @@ use std::fmt;
 
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
-use tenlift_core::int::{Atom, row_major_strides};
+use tenlift_core::int::row_major_strides;
 use tenlift_core::{Int, IntParts, Var};
 
 pub use names::{Names, identifier};
@@ -132,13 +132,8 @@ impl Printer {
     }
 
     fn header(&mut self, keyword: &str, name: &str, tables: &Tables, parameters: &[BufferId]) -> String {
-        for size in tables.buffers.values().flat_map(|buffer| &buffer.shape) {
-            size.visit(|atom| {
-                if let Atom::Symbol(symbol) = atom {
-                    self.names.reserve(symbol.name());
-                }
-            });
-        }
+        let symbols = tables.buffers.values().flat_map(|buffer| &buffer.shape).flat_map(Int::symbols);
+        symbols.for_each(|symbol| self.names.reserve(symbol.name()));
         let parameters: Vec<_> = parameters.iter().map(|&id| self.declaration(id, &tables[id])).collect();
         format!("{keyword} {}({})", identifier(if name.is_empty() { "main" } else { name }), parameters.join(", "))
     }

@@ -38,7 +38,7 @@ use std::cell::LazyCell;
 
 use rustc_hash::FxHashSet;
 use tenlift_core::int::{Atom, Operation, Ranges};
-use tenlift_core::{Error, Int, IntParts, Result, Symbol, Var, bail, ensure, error};
+use tenlift_core::{Error, Int, IntParts, Result, Var, bail, ensure, error};
 
 pub use pack::Factor;
 pub use split::Tail;
@@ -133,14 +133,9 @@ impl Schedule {
 
     /// Checks that `arguments` name no size that the kernel is not given.
     fn check_sizes(&self, arguments: &[Argument]) -> Result<()> {
-        let (known, mut unknown) = (LazyCell::new(|| self.kernel.sizes()), None::<Symbol>);
-        for argument in arguments {
-            let Argument::Int(value) = argument else { continue };
-            value.visit(|atom| match atom {
-                Atom::Symbol(symbol) if !known.contains(symbol) => unknown = Some(symbol.clone()),
-                _ => {}
-            });
-        }
+        let known = LazyCell::new(|| self.kernel.sizes());
+        let named = arguments.iter().flat_map(|it| if let Argument::Int(it) = it { it.symbols() } else { Vec::new() });
+        let unknown = named.rev().find(|symbol| !known.contains(symbol));
         unknown.map_or(Ok(()), |symbol| Err(error!(Schedule, "there is no size or loop named `{}`", symbol.name())))
     }
 
@@ -191,9 +186,8 @@ impl Schedule {
     /// The loop over `var`. Its header stays behind, for [`Schedule::replace`] to find.
     fn take(&mut self, var: Var) -> Result<Loop> {
         let header = Stmt::For(self.header(var)?);
-        match locate(&mut self.kernel.body, &|stmt| is_loop(stmt, var))
-            .map(|(block, at)| std::mem::replace(&mut block[at], header))
-        {
+        let place = locate(&mut self.kernel.body, &|stmt| is_loop(stmt, var));
+        match place.map(|(block, at)| std::mem::replace(&mut block[at], header)) {
             Some(Stmt::For(each)) => Ok(each),
             _ => bail!(Internal, "a loop was found and then lost"),
         }

@@ -72,12 +72,8 @@ impl Schedule {
             let local = tables.buffers.push(Buffer::new(name, tables.dtype(value), shape.clone()));
             let indices: Vec<Int> = loops.iter().map(|each| Int::from(each.var) - &each.begin).collect();
             let mut fill = Band { loops: loops.clone(), body: vec![Stmt::store(local, indices.clone(), value)] }.wrap();
-            for condition in conditions {
-                fill = vec![Stmt::If {
-                    condition: tables.intern(Expr::NonNegative(condition)),
-                    then: fill,
-                    otherwise: Vec::new(),
-                }];
+            for condition in conditions.into_iter().map(|test| tables.intern(Expr::NonNegative(test))) {
+                fill = vec![Stmt::If { condition, then: fill, otherwise: Vec::new() }];
             }
             let mut block = vec![Stmt::Declare(local)];
             if let (Some((last, others)), Some(size)) = (loops.split_last(), shape.last())
