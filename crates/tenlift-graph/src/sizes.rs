@@ -64,6 +64,11 @@ pub struct Substitution {
 }
 
 impl Substitution {
+    /// Has each size replace its symbol. If a symbol comes twice, the first counts.
+    pub fn of(sizes: &[(Symbol, Int)]) -> Substitution {
+        Substitution { symbols: sizes.iter().rev().cloned().collect(), ..Substitution::default() }
+    }
+
     /// Has `size` replace `symbol`.
     pub fn insert(&mut self, symbol: Symbol, size: Int) {
         self.symbols.insert(symbol, size);

@@ -7,7 +7,7 @@ mod export;
 mod file;
 mod import;
 
-pub use export::{Attribute, NewNode, Translation, Translations, Wire, Writer, export, export_with};
+pub use export::{Attribute, NewNode, Translation, Translations, Wire, Writer, export};
 pub use file::{Declared, Header, Model, Port};
 pub use import::{
     DRAW, Given, Imported, Importer, Importers, NEWEST_OPSET, Need, Node, breaks_assumption, coverage_table,

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use tenlift_core::int::Atom;
 use tenlift_core::{DType, Int, IntParts, Result, Symbol, View, bail, ensure};
-use tenlift_graph::Graph;
 use tenlift_graph::internal::*;
+use tenlift_graph::{Graph, Substitution};
 use tenlift_onnx::{Given, Header};
 
 use crate::onnx_source::OnnxSource;
@@ -160,16 +159,11 @@ impl Model {
     }
 
     pub(crate) fn from_onnx(source: OnnxSource) -> Result<Model> {
-        let fixed = |size: &Int| {
-            size.substitute(&mut |atom| {
-                let given = source.sizes.iter().find(|(symbol, _)| matches!(atom, Atom::Symbol(own) if own == symbol));
-                given.map(|(_, value)| value.clone())
-            })
-        };
+        let fixed = Substitution::of(&source.sizes);
         let inputs = source.onnx.inputs(&source.fed)?.into_iter().map(|input| Port {
             name: input.name.clone(),
             dtype: Some(input.dtype),
-            shape: input.shape.as_ref().map(|shape| shape.iter().map(fixed).collect()),
+            shape: input.shape.as_ref().map(|shape| shape.iter().map(|size| fixed.apply(size)).collect()),
         });
         let inputs: Arc<[Port]> = inputs.collect();
         // With its sizes fixed, the graph need not cover any others, or compute those that follow from them.

@@ -14,7 +14,7 @@ pub(crate) struct OnnxSource {
     pub registry: Arc<Registry>,
     pub importers: Importers,
     /// The file's contents.
-    pub bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    pub bytes: bytes::Bytes,
     pub sizes: Vec<(Symbol, Int)>,
     /// The inputs that have initialisers, and are fed all the same.
     pub fed: Vec<String>,
@@ -25,7 +25,7 @@ impl OnnxSource {
     pub fn import(&self, ports: &[Port], views: Option<&[View<'_>]>, given: Given) -> Result<Result<(Graph, Given)>> {
         let mut given = Given { fed: self.fed.clone(), ..given };
         loop {
-            let (needs, cause) = match self.onnx.import_with(Arc::clone(&self.registry), &self.importers, &given)? {
+            let (needs, cause) = match self.onnx.import(Arc::clone(&self.registry), &self.importers, &given)? {
                 Imported::Graph(graph) if self.sizes.is_empty() => return Ok(Ok((graph, given))),
                 Imported::Graph(graph) => return Ok(Ok((tenlift_transform::specialize(&graph, &self.sizes)?, given))),
                 Imported::Needs(needs, cause) => (needs, cause),

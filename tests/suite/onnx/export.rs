@@ -30,10 +30,15 @@ fn random_inputs(graph: &Graph) -> Vec<Tensor> {
 
 #[track_caller]
 fn assert_round_trip(name: &str, original: &Graph) {
-    let bytes = export(original, &Translations::default()).unwrap_or_else(|error| panic!("{name}: {error}"));
+    let bytes = export(original, &Translations::default(), &Default::default())
+        .unwrap_or_else(|error| panic!("{name}: {error}"));
     let (model, inputs) = (Model::from_bytes(bytes).unwrap(), random_inputs(original));
     let Ok(expected) = evaluate(original, &inputs) else { panic!("{name} does not run") };
-    let import = |given| model.import(&Importers::default(), &given).unwrap_or_else(|error| panic!("{name}: {error}"));
+    let import = |given| {
+        model
+            .import(tenlift::registry(), &Importers::default(), &given)
+            .unwrap_or_else(|error| panic!("{name}: {error}"))
+    };
     let Imported::Graph(imported) = import(Given::default()) else { panic!("{name} lost its symbolic sizes") };
     assert_eq!(imported.input_types(), original.input_types(), "{name}");
     let found = evaluate(&imported, &inputs).unwrap_or_else(|error| panic!("{name}: {error}"));
@@ -107,7 +112,7 @@ fn with_composite() -> Graph {
 
 /// The ops that the exported file imports as.
 fn exported_ops(original: &Graph, translations: &Translations) -> Vec<String> {
-    let imported = graph(export(original, translations).unwrap()).unwrap();
+    let imported = graph(export(original, translations, &Default::default()).unwrap()).unwrap();
     imported.nodes().iter().map(|node| imported.op_name(node).to_owned()).collect()
 }
 
@@ -117,8 +122,8 @@ fn a_composite_is_kept_whole_just_when_it_has_a_translation() {
     translations.register("acme.swish", |w, call, _| {
         Ok(vec![w.node("Swish", call.operands()).domain("acme", 2).attribute("order", 3).output()])
     });
-    let model = Model::from_bytes(export(&original, &translations).unwrap()).unwrap();
-    let refusal = model.import(&Importers::default(), &Given::default()).unwrap_err();
+    let model = Model::from_bytes(export(&original, &translations, &Default::default()).unwrap()).unwrap();
+    let refusal = model.import(tenlift::registry(), &Importers::default(), &Given::default()).unwrap_err();
     assert_eq!(refusal.message(), "the model uses unsupported ops: acme.Swish");
 
     let mut importers = Importers::default();
@@ -141,13 +146,15 @@ fn a_custom_translation_wins_unless_it_turns_the_call_down() {
     assert_eq!(exported_ops(&original, &translations), ["hardsigmoid", "multiply", "log_softmax", "exp"]);
 
     translations.register("sofmax", |_, _, _| Ok(Vec::new()));
-    assert!(export(&original, &translations).unwrap_err().message().contains("did you mean `softmax`"));
+    assert!(
+        export(&original, &translations, &Default::default()).unwrap_err().message().contains("did you mean `softmax`")
+    );
 }
 
 #[test]
 fn what_onnx_cannot_express_is_named() {
     let b = Builder::new("calls", registry());
     b.output("y", b.host_call("clock", &[], &[tenlift_graph::Type::scalar(DType::F64)]).unwrap()[0]).unwrap();
-    let error = export(&b.finish().unwrap(), &Translations::default()).unwrap_err();
+    let error = export(&b.finish().unwrap(), &Translations::default(), &Default::default()).unwrap_err();
     assert_eq!(error.message(), "cannot export `host`: ONNX has no form for it");
 }

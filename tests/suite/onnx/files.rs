@@ -78,7 +78,8 @@ fn damaged_bytes_never_panic() {
     for _ in 0..3000 {
         let mut bytes = whole.clone();
         bytes[generator.random_range(0..whole.len())] = generator.random_range(0..128);
-        let outcome = Model::from_bytes(bytes).and_then(|model| model.import(&Importers::default(), &Given::default()));
+        let outcome = Model::from_bytes(bytes)
+            .and_then(|model| model.import(tenlift::registry(), &Importers::default(), &Given::default()));
         assert!(outcome.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Internal), "{outcome:?}");
         refused += usize::from(outcome.is_err());
     }

@@ -9,7 +9,7 @@ use super::message::*;
 use super::{floats, graph, graph_with, run};
 
 fn needs(model: &Model, given: &Given) -> Vec<Need> {
-    match model.import(&Importers::default(), given).unwrap() {
+    match model.import(tenlift::registry(), &Importers::default(), given).unwrap() {
         Imported::Needs(needs, _) => needs,
         Imported::Graph(_) => Vec::new(),
     }
@@ -108,7 +108,7 @@ fn a_registered_importer_serves_its_own_table_alone() {
     assert_eq!(outputs(&importers), [0.0, 6.0]);
     importers.register("", "Relu", |n| Ok([n.negative(n.input(0)?)?].into_iter().collect()));
     assert_eq!(outputs(&importers), [3.0, -6.0]);
-    assert!(model.import(&Importers::default(), &Given::default()).is_err());
+    assert!(model.import(tenlift::registry(), &Importers::default(), &Given::default()).is_err());
 }
 
 #[test]

@@ -12,7 +12,7 @@ use tenlift_graph::internal::*;
 use tenlift_onnx::{Given, Imported, Importers, Model};
 
 fn graph_with(model: &Model, importers: &Importers, given: &Given) -> Result<Graph> {
-    match model.import(importers, given)? {
+    match model.import(tenlift::registry(), importers, given)? {
         Imported::Graph(graph) => graph.verify().map(|()| graph),
         Imported::Needs(needs, _) => panic!("the import needs {needs:?}"),
     }

@@ -54,13 +54,8 @@ impl fmt::Debug for Translations {
     }
 }
 
-/// The bytes of an ONNX file that computes `graph`, with its symbolic sizes.
-pub fn export(graph: &Graph, translations: &Translations) -> Result<Vec<u8>> {
-    export_with(graph, translations, &BTreeMap::new())
-}
-
-/// As [`export`], with `metadata` for the file's `metadata_props`.
-pub fn export_with(graph: &Graph, translations: &Translations, metadata: &BTreeMap<String, String>) -> Result<Vec<u8>> {
+/// The bytes of an ONNX file that computes `graph`, with its symbolic sizes, and `metadata` for its `metadata_props`.
+pub fn export(graph: &Graph, translations: &Translations, metadata: &BTreeMap<String, String>) -> Result<Vec<u8>> {
     graph.verify_symbols()?;
     // A table may use an op's former name, and a name that matches nothing is a mistake worth hearing of.
     let mut present = Translations::default();

@@ -1,7 +1,6 @@
 //! The walk over a graph: what is kept whole, and how nodes and control flow are written.
 
 use rustc_hash::FxHashMap;
-use tenlift_core::int::Atom;
 use tenlift_core::limits::MAX_NESTING;
 use tenlift_core::{DType, ErrorKind, Int, IntParts, Result, Symbol, bail, ensure};
 use tenlift_graph::internal::*;
@@ -85,13 +84,8 @@ impl Writer {
         let (operands, results) = (types(&call.operands()), types(&node.results));
         let attributes = call.args().iter().flat_map(Arg::items);
         let attributes = attributes.filter_map(|arg| if let Arg::Int(size) = arg { Some(size) } else { None });
-        for size in operands.iter().chain(&results).flat_map(|ty| &ty.shape).chain(attributes) {
-            size.visit(|atom| {
-                if let Atom::Symbol(symbol) = atom {
-                    trial.state.borrow_mut().bindings.insert(symbol.clone(), Binding::Trial);
-                }
-            });
-        }
+        let sizes = operands.iter().chain(&results).flat_map(|ty| &ty.shape).chain(attributes);
+        trial.state.borrow_mut().bindings.extend(sizes.flat_map(Int::symbols).map(|symbol| (symbol, Binding::Trial)));
         let operands: Vec<Wire> = operands.iter().map(|ty| trial.typed(trial.fresh("operand"), ty)).collect();
         !matches!(trial.translated(&call.with_operands(&operands), &results), Err(error) if error.kind() == ErrorKind::Unsupported)
     }

@@ -96,11 +96,6 @@ impl Model {
     }
 
     fn decode(bytes: Bytes, external: impl FnOnce(&[&proto::Tensor]) -> Result<External>) -> Result<Self> {
-        ensure!(
-            !bytes.starts_with(b"version https://git-lfs"),
-            Parse,
-            "this is a Git LFS pointer, not the model itself"
-        );
         let mut model = proto::Model::decode(bytes)
             .map_err(|cause| error!(Parse, "not an ONNX model, or a truncated one ({cause})"))?;
         let Some(mut graph) = model.graph.take() else {

@@ -83,13 +83,8 @@ struct Import<'a> {
 type Functions<'a> = FxHashMap<(&'a str, &'a str, &'a str), &'a proto::Function>;
 
 impl Model {
-    /// The model as a graph of the built-in ops, or what must be known of its inputs first.
-    pub fn import(&self, importers: &Importers, given: &Given) -> Result<Imported> {
-        self.import_with(tenlift_ops::registry(), importers, given)
-    }
-
-    /// As [`Model::import`], for importers that apply ops which the user added to `registry`.
-    pub fn import_with(&self, registry: Arc<Registry>, importers: &Importers, given: &Given) -> Result<Imported> {
+    /// The model as a graph of the ops of `registry`, or what must be known of its inputs first.
+    pub fn import(&self, registry: Arc<Registry>, importers: &Importers, given: &Given) -> Result<Imported> {
         let model = &*self.0;
         let functions = model.functions.iter().map(|f| ((f.domain.as_str(), f.name.as_str(), f.overload.as_str()), f));
         let functions: Functions = functions.collect();

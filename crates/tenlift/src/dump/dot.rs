@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use tenlift_loops::{BufferId, Expr, OriginId, Program, Step};
+use tenlift_loops::{BufferId, OriginId, Program, Step};
 use tenlift_schedule::Module;
 
 /// What is drawn as a node. A buffer is an input, a constant, an output, or a value that control flow carries.
@@ -56,11 +56,8 @@ impl Dataflow {
         for step in Step::walk(&program.body) {
             match step {
                 Step::Run(stage) => {
-                    for id in tables.reachable(stage.exprs()) {
-                        if let Expr::Load(buffer, _) = tables[id] {
-                            link(op(stage.origin), buffer);
-                        }
-                    }
+                    let loaded = tables.reachable(stage.exprs()).into_iter().filter_map(|id| tables[id].loaded());
+                    loaded.for_each(|buffer| link(op(stage.origin), buffer));
                 }
                 &Step::Copy { from, to } => link(Item::Buffer(to), from),
                 Step::If { .. } | Step::While { .. } | Step::Bind(_) => {}

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tenlift_core::files::Contents;
 use tenlift_core::{Result, bail, ensure, error};
 use tenlift_graph::{Registry, text};
@@ -11,7 +12,7 @@ use tenlift_onnx::Importers;
 use tenlift_runtime::shielded;
 
 use super::foreign::foreign_format;
-use super::weights::{self, Bytes, Weights};
+use super::weights::{self, Weights};
 use super::{GRAPH_KEY, has_extension, is_text_path, pair};
 use crate::Model;
 use crate::onnx_source::OnnxSource;
@@ -47,14 +48,14 @@ impl Loader {
     /// any is handed over, no external data is read from disk.
     #[must_use]
     pub fn external_data(mut self, name: &str, contents: impl AsRef<[u8]> + Send + Sync + 'static) -> Loader {
-        self.external.push((name.into(), Arc::new(contents)));
+        self.external.push((name.into(), Bytes::from_owner(contents)));
         self
     }
 
     /// As [`Model::load`].
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
-        let bytes = Arc::new(Contents::read(path)?);
+        let bytes = Bytes::from_owner(Contents::read(path)?);
         self.read(bytes, Some(path)).map_err(|error| match error.message().contains(&*path.to_string_lossy()) {
             true => error,
             false => error.context(path.display()),
@@ -63,7 +64,7 @@ impl Loader {
 
     /// As [`Model::from_bytes`].
     pub fn load_bytes(&self, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Model> {
-        self.read(Arc::new(bytes), None)
+        self.read(Bytes::from_owner(bytes), None)
     }
 
     /// As [`Model::parse`].
@@ -71,15 +72,14 @@ impl Loader {
         self.parse_beside(text, None)
     }
 
-    fn read(&self, contents: Bytes, path: Option<&Path>) -> Result<Model> {
+    fn read(&self, bytes: Bytes, path: Option<&Path>) -> Result<Model> {
         let _span = tracing::info_span!("tenlift::load").entered();
-        let bytes = (*contents).as_ref();
         ensure!(!bytes.is_empty(), Parse, "the file is empty");
-        if let Some(what) = foreign_format(bytes) {
+        if let Some(what) = foreign_format(&bytes) {
             bail!(Parse, "this is not a model, but {what}");
         }
-        if weights::is_safetensors(bytes) {
-            let weights = Weights::read(&contents)?;
+        if weights::is_safetensors(&bytes) {
+            let weights = Weights::read(&bytes)?;
             let Some(text) = weights.metadata.get(GRAPH_KEY) else {
                 bail!(Parse, "this is not a model, but a safetensors file of weights with no graph");
             };
@@ -91,23 +91,13 @@ impl Loader {
             return shielded(|| {
                 let Loader { registry, importers, external } = self.clone();
                 let onnx = match path.filter(|path| path.is_file() && external.is_empty()) {
-                    Some(path) => tenlift_onnx::Model::from_file(weights::Part::whole(&contents), path)?,
-                    None => tenlift_onnx::Model::from_parts(
-                        weights::Part::whole(&contents),
-                        external.into_iter().map(|(name, contents)| (name, weights::Part::whole(&contents))),
-                    )?,
+                    Some(path) => tenlift_onnx::Model::from_file(bytes.clone(), path)?,
+                    None => tenlift_onnx::Model::from_parts(bytes.clone(), external)?,
                 };
-                Model::from_onnx(OnnxSource {
-                    onnx,
-                    registry,
-                    importers,
-                    bytes: Arc::clone(&contents),
-                    sizes: Vec::new(),
-                    fed: Vec::new(),
-                })
+                Model::from_onnx(OnnxSource { onnx, registry, importers, bytes, sizes: Vec::new(), fed: Vec::new() })
             });
         }
-        let text = std::str::from_utf8(bytes).map_err(|cause| {
+        let text = std::str::from_utf8(&bytes).map_err(|cause| {
             let line = 1 + bytes[..cause.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
             error!(Parse, "line {line} is not UTF-8 text")
         })?;

@@ -6,6 +6,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tenlift_core::files::Draft;
@@ -48,7 +49,8 @@ pub(super) fn save(graph: &Graph, path: &Path) -> Result<()> {
     if tensors.is_empty() {
         return text.commit();
     }
-    let tensors = Draft::write(&home, Some(path), |file| weights::write(file, &tensors, None))?;
+    let write = |file: &mut dyn Write| weights::pieces(&tensors, None)?.iter().try_for_each(|it| file.write_all(it));
+    let tensors = Draft::write(&home, Some(path), write)?;
 
     let replaces = home.exists();
     if replaces {

@@ -1,7 +1,7 @@
 //! Writing a model to a file or to bytes.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::io::{self, Write};
 use std::path::Path;
 
 use tenlift_core::files::Draft;
@@ -29,7 +29,7 @@ impl Model {
 
     /// The model as an ONNX file. Ops that neither `translations` nor tenlift can translate are decomposed.
     pub fn to_onnx(&self, translations: &Translations) -> Result<Vec<u8>> {
-        shielded(|| tenlift_onnx::export_with(&*self.graph()?, translations, self.metadata()))
+        shielded(|| tenlift_onnx::export(&*self.graph()?, translations, self.metadata()))
     }
 
     /// The graph and its constants in one piece, for sending to another process.
@@ -39,7 +39,7 @@ impl Model {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         if let Some(source) = self.onnx.as_ref().filter(|source| source.sizes.is_empty() && source.fed.is_empty()) {
             if !source.onnx.has_external_data() && (source.importers.is_default() || self.graph.is_none()) {
-                return collect(|bytes| bytes.write_all((*source.bytes).as_ref()));
+                return join(&[Cow::Borrowed(&source.bytes)]);
             }
             ensure!(
                 self.graph.is_some(),
@@ -50,7 +50,7 @@ impl Model {
         let graph = self.graph()?;
         let (text, tensors) = text::print(&graph, "weights", |name, _| name.into());
         read_back(&graph, &text, &tensors)?;
-        collect(|bytes| weights::write(bytes, &tensors, Some((GRAPH_KEY, &text))))
+        join(&weights::pieces(&tensors, Some((GRAPH_KEY, &text))).map_err(|cause| error!(Io, "{cause}"))?)
     }
 }
 
@@ -63,25 +63,10 @@ pub(super) fn read_back(graph: &Graph, text: &str, tensors: &[(String, Tensor)])
     read.map(drop).map_err(|cause| error!(Unsupported, "the graph cannot be saved as text: {}", cause.message()))
 }
 
-/// What `write` writes. It runs twice, first to count, so that too little memory is an error and not an abort.
-fn collect(write: impl Fn(&mut dyn Write) -> io::Result<()>) -> Result<Vec<u8>> {
-    struct Count(usize);
-
-    impl Write for Count {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0 += bytes.len();
-            Ok(bytes.len())
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-
-    let (mut count, mut bytes) = (Count(0), Vec::new());
-    let failed = |cause| error!(Io, "{cause}");
-    write(&mut count).map_err(failed)?;
-    bytes.try_reserve_exact(count.0).map_err(|_| error!(Limit, "cannot allocate {} bytes", count.0))?;
-    write(&mut bytes).map_err(failed)?;
+/// `pieces` end to end. Too little memory is an error, and not an abort.
+fn join(pieces: &[Cow<'_, [u8]>]) -> Result<Vec<u8>> {
+    let (length, mut bytes) = (pieces.iter().map(|piece| piece.len()).sum(), Vec::new());
+    bytes.try_reserve_exact(length).map_err(|_| error!(Limit, "cannot allocate {length} bytes"))?;
+    pieces.iter().for_each(|piece| bytes.extend_from_slice(piece));
     Ok(bytes)
 }

@@ -1,11 +1,11 @@
 //! Safetensors files. Tensors are read in place, and written without a second copy in memory.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, Write};
-use std::ops::Range;
+use std::io;
 use std::path::Path;
-use std::sync::Arc;
 
+use bytes::Bytes;
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use tenlift_core::files::Contents;
@@ -20,23 +20,6 @@ const DTYPES: [Dtype; 13] = {
 /// The header's length comes first.
 const LENGTH_BYTES: usize = 8;
 
-pub(crate) type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
-
-/// Some of a file's bytes.
-pub(crate) struct Part(Bytes, Range<usize>);
-
-impl Part {
-    pub fn whole(bytes: &Bytes) -> Part {
-        Part(Arc::clone(bytes), 0..(**bytes).as_ref().len())
-    }
-}
-
-impl AsRef<[u8]> for Part {
-    fn as_ref(&self) -> &[u8] {
-        &(*self.0).as_ref()[self.1.clone()]
-    }
-}
-
 pub(crate) fn is_safetensors(bytes: &[u8]) -> bool {
     matches!(bytes, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
 }
@@ -48,8 +31,7 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
-    pub fn read(contents: &Bytes) -> Result<Weights> {
-        let bytes = (**contents).as_ref();
+    pub fn read(bytes: &Bytes) -> Result<Weights> {
         if let Some(what) = super::foreign::foreign_format(bytes) {
             bail!(Parse, "this is not a safetensors file, but {what}");
         }
@@ -60,15 +42,14 @@ impl Weights {
                 bail!(Unsupported, "tensor `{name}` has the dtype {}", info.dtype);
             };
             let (start, (first, end)) = (LENGTH_BYTES + header, info.data_offsets);
-            Tensor::from_storage(DType::ALL[dtype], &info.shape, Part(Arc::clone(contents), start + first..start + end))
+            Tensor::from_storage(DType::ALL[dtype], &info.shape, bytes.slice(start + first..start + end))
         };
         let tensors = metadata.tensors().into_iter().map(|(name, info)| (name.clone(), tensor(&name, info))).collect();
         Ok(Weights { tensors, metadata: metadata.metadata().clone().unwrap_or_default() })
     }
 
     pub fn from_file(path: &Path) -> Result<Weights> {
-        let contents: Bytes = Arc::new(Contents::read(path)?);
-        Weights::read(&contents).map_err(|error| error.context(path.display()))
+        Weights::read(&Bytes::from_owner(Contents::read(path)?)).map_err(|error| error.context(path.display()))
     }
 
     /// The tensor at `key`, for a graph that calls these weights `file`.
@@ -94,7 +75,11 @@ pub fn read_safetensors_if(
     tensors.map(|(name, tensor)| Ok((name, tensor.map_err(|error| error.context(path.as_ref().display()))?))).collect()
 }
 
-pub(crate) fn write(out: &mut dyn Write, tensors: &[(String, Tensor)], note: Option<(&str, &str)>) -> io::Result<()> {
+/// A file of `tensors`, in pieces that go end to end.
+pub(crate) fn pieces<'a>(
+    tensors: &'a [(String, Tensor)],
+    note: Option<(&str, &str)>,
+) -> io::Result<Vec<Cow<'a, [u8]>>> {
     // The format has no padding, so the widest elements go first to stay aligned.
     let mut tensors: Vec<_> = tensors.iter().collect();
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));
@@ -108,7 +93,6 @@ pub(crate) fn write(out: &mut dyn Write, tensors: &[(String, Tensor)], note: Opt
     let note = note.map(|(key, value)| HashMap::from([(key.to_owned(), value.to_owned())]));
     let mut header = serde_json::to_vec(&Metadata::new(note, infos.collect()).map_err(io::Error::other)?)?;
     header.resize((LENGTH_BYTES + header.len()).next_multiple_of(64) - LENGTH_BYTES, b' ');
-    out.write_all(&(header.len() as u64).to_le_bytes())?;
-    out.write_all(&header)?;
-    tensors.iter().try_for_each(|(_, tensor)| out.write_all(tensor.bytes()))
+    let start = [(header.len() as u64).to_le_bytes().to_vec(), header].map(Cow::from);
+    Ok(start.into_iter().chain(tensors.iter().map(|(_, tensor)| tensor.bytes().into())).collect())
 }

@@ -54,6 +54,12 @@ macro_rules! functions {
             Expr(self.0.$name())
         }
     )+};
+    ($($name:ident($other:ident) $op:ident $doc:literal,)+) => {$(
+        #[doc = $doc]
+        pub fn $name(self, $other: impl Into<Operand<'s>>) -> Self {
+            self.binary(BinaryOp::$op, $other)
+        }
+    )+};
 }
 
 impl<'s> Expr<'s> {
@@ -121,44 +127,15 @@ impl<'s> Expr<'s> {
         Expr(self.0.branch(then.into().0, otherwise.into().0))
     }
 
-    /// The lesser value, or NaN if either is.
-    pub fn min(self, other: impl Into<Operand<'s>>) -> Self {
-        self.binary(BinaryOp::Min, other)
-    }
-
-    /// The greater value, or NaN if either is.
-    pub fn max(self, other: impl Into<Operand<'s>>) -> Self {
-        self.binary(BinaryOp::Max, other)
-    }
-
-    /// This to the power `exponent`.
-    pub fn pow(self, exponent: impl Into<Operand<'s>>) -> Self {
-        self.binary(BinaryOp::Pow, exponent)
-    }
-
-    /// The angle of the point `(x, self)`.
-    pub fn atan2(self, x: impl Into<Operand<'s>>) -> Self {
-        self.binary(BinaryOp::Atan2, x)
-    }
-
-    /// Whether the values are equal.
-    pub fn eq(self, other: impl Into<Operand<'s>>) -> Self {
-        self.binary(BinaryOp::Eq, other)
-    }
-
-    /// Whether the values differ, as NaN does from everything.
-    pub fn ne(self, other: impl Into<Operand<'s>>) -> Self {
-        self.binary(BinaryOp::Ne, other)
-    }
-
-    /// Whether this is less than `other`.
-    pub fn lt(self, other: impl Into<Operand<'s>>) -> Self {
-        self.binary(BinaryOp::Lt, other)
-    }
-
-    /// Whether this is at most `other`.
-    pub fn le(self, other: impl Into<Operand<'s>>) -> Self {
-        self.binary(BinaryOp::Le, other)
+    functions! {
+        min(other) Min "The lesser value, or NaN if either is.",
+        max(other) Max "The greater value, or NaN if either is.",
+        pow(exponent) Pow "This to the power `exponent`.",
+        atan2(x) Atan2 "The angle of the point `(x, self)`.",
+        eq(other) Eq "Whether the values are equal.",
+        ne(other) Ne "Whether the values differ, as NaN does from everything.",
+        lt(other) Lt "Whether this is less than `other`.",
+        le(other) Le "Whether this is at most `other`.",
     }
 
     /// Whether this is greater than `other`.

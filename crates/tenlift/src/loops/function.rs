@@ -4,10 +4,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tenlift_core::int::Atom;
-use tenlift_core::{Int, IntParts, Result, Symbol, Tensor, ensure};
+use tenlift_core::{Int, Result, Symbol, Tensor, ensure};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Arg, Builder, Call, Lowering, LoweringRule, OpDef, Param, ParamKind, Registry, Type};
+use tenlift_graph::{
+    Arg, Builder, Call, Lowering, LoweringRule, OpDef, Param, ParamKind, Registry, Substitution, Type,
+};
 use tenlift_loops::print::Names;
 use tenlift_loops::{Array, BufferId, Interpreter};
 
@@ -57,10 +58,6 @@ pub fn lowering(define: impl Fn(&Call<Type>) -> Result<Function> + Send + Sync +
 }
 
 impl Function {
-    pub(super) fn new(program: tenlift_loops::Program) -> Function {
-        Function { program: program.into() }
-    }
-
     /// Compiles the function on its own, with the automatic schedule.
     pub fn compile(&self, options: &Options) -> Result<Program> {
         self.model()?.compile(options)
@@ -128,22 +125,17 @@ impl Function {
     }
 
     fn result_types(&self, builder: &Builder, operands: &[Type]) -> Result<Vec<Type>> {
-        let (program, sizes) = (&self.program, self.bind(operands)?);
-        for (&input, operand) in program.inputs.iter().zip(operands) {
-            let buffer = &program.tables[input];
-            builder
-                .require_same_shape(&bound(&buffer.shape, &sizes), &operand.shape)
-                .map_err(|it| it.context(&buffer.name))?;
+        let (program, sizes) = (&self.program, Substitution::of(&self.bind(operands)?));
+        let bound = |buffer: &BufferId| sizes.apply_to_type(&self.type_of(*buffer));
+        for (input, operand) in program.inputs.iter().zip(operands) {
+            let name = &program.tables[*input].name;
+            builder.require_same_shape(&bound(input).shape, &operand.shape).map_err(|it| it.context(name))?;
         }
-        for buffer in program.tables.buffers.values() {
+        for (id, buffer) in &program.tables.buffers {
             let context = |error: crate::Error| error.context(format_args!("a size of `{}`", buffer.name));
-            bound(&buffer.shape, &sizes)
-                .iter()
-                .try_for_each(|size| builder.require_at_most(&Int::ZERO, size))
-                .map_err(context)?;
+            bound(&id).shape.iter().try_for_each(|size| builder.require_at_most(&Int::ZERO, size)).map_err(context)?;
         }
-        let result = |&id: &BufferId| Type::new(program.tables[id].dtype, bound(&program.tables[id].shape, &sizes));
-        Ok(program.outputs.iter().map(result).collect())
+        Ok(program.outputs.iter().map(bound).collect())
     }
 
     fn lower<'b>(
@@ -156,7 +148,7 @@ impl Function {
         // Indices were proved in range for the placeholders. An operand whose shape is spelt otherwise is read through
         // checks, so that nothing rests on a rule elsewhere having found the two equal.
         let fit = |(&input, &operand): (&BufferId, &Array<'b>)| {
-            let (shape, actual) = (bound(&self.program.tables[input].shape, &sizes), operand.shape());
+            let (shape, actual) = (Substitution::of(&sizes).apply_to_type(&self.type_of(input)).shape, operand.shape());
             if shape == actual {
                 return operand;
             }
@@ -171,16 +163,6 @@ impl Function {
         let operands: Vec<_> = self.program.inputs.iter().zip(operands).map(fit).collect();
         builder.include(&self.program, &operands, &sizes)
     }
-}
-
-fn bound(shape: &[Int], sizes: &[(Symbol, Int)]) -> Vec<Int> {
-    let mut value = |atom: &Atom| {
-        sizes
-            .iter()
-            .find(|(symbol, _)| matches!(atom, Atom::Symbol(own) if own == symbol))
-            .map(|(_, size)| size.clone())
-    };
-    shape.iter().map(|size| size.substitute(&mut value)).collect()
 }
 
 impl fmt::Display for Function {

@@ -160,7 +160,7 @@ impl Scope {
                 guard_loads(&mut program.tables, &mut program.faults, nest);
             }
         }
-        Ok(Function::new(program))
+        Ok(Function { program: program.into() })
     }
 
     /// The expression of this scope that has this [`Expr::id`].
