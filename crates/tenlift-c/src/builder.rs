@@ -4,11 +4,11 @@ use std::ffi::c_char;
 
 use dlpack_ffi::{DLDataType, DLTensor};
 use tenlift::{Arg, Builder, Int, Result, Type, Value};
-use tenlift_core::dlpack;
+use tenlift_core::{bail, dlpack, ensure, error};
 
 use crate::model::TenliftModel;
 use crate::pointers::{create, destroy, exclusive, list, results, shared, text};
-use crate::status::{TenliftStatus, bad_argument, status};
+use crate::status::{TenliftStatus, status};
 
 /// A graph under construction.
 pub struct TenliftBuilder(Option<Builder>);
@@ -66,7 +66,7 @@ pub struct TenliftArg {
 }
 
 fn finished() -> tenlift::Error {
-    bad_argument("the builder has finished")
+    error!(Input, "the builder has finished")
 }
 
 unsafe fn open<'a>(builder: *mut TenliftBuilder) -> Result<&'a Builder> {
@@ -109,7 +109,7 @@ impl TenliftArg {
                     let items = list(self.items, self.count, "items")?.iter();
                     Arg::List(items.map(|item| item.read(builder, true)).collect::<Result<_>>()?)
                 }
-                kind => return Err(bad_argument(format_args!("an argument cannot be of kind {kind} here"))),
+                kind => bail!(Input, "an argument cannot be of kind {kind} here"),
             })
         }
     }
@@ -124,9 +124,7 @@ unsafe fn give<List: IntoIterator<Item = Value>>(
     // SAFETY: the crate's contract.
     let out = unsafe { results(out, count, TenliftValue::MAX, "out")? };
     let values: Vec<TenliftValue> = add()?.into_iter().map(Value::as_u32).collect();
-    if values.len() != count {
-        return Err(bad_argument(format_args!("there are {} results, but room was given for {count}", values.len())));
-    }
+    ensure!(values.len() == count, Input, "there are {} results, but room was given for {count}", values.len());
     out.copy_from_slice(&values);
     Ok(())
 }

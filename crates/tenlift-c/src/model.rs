@@ -4,10 +4,10 @@ use std::ffi::{CString, c_char, c_void};
 
 use dlpack_ffi::DLDataType;
 use tenlift::{Model, Port, Result};
-use tenlift_core::dlpack;
+use tenlift_core::{bail, dlpack};
 
 use crate::pointers::{create, destroy, list, results, shared, text};
-use crate::status::{TenliftStatus, bad_argument, status};
+use crate::status::{TenliftStatus, status};
 
 /// A graph with its constants.
 pub struct TenliftModel {
@@ -43,7 +43,7 @@ impl TenliftModel {
     unsafe fn port(&self, side: usize, index: usize, out: *mut TenliftPort) -> Result<()> {
         let ports = [self.model.inputs(), self.model.outputs()][side];
         let Some((port, (name, shape))) = ports.get(index).zip(self.ports[side].get(index)) else {
-            return Err(bad_argument(format_args!("the index is {index}, but there are {}", ports.len())));
+            bail!(Input, "the index is {index}, but there are {}", ports.len());
         };
         let dtype = port.dtype().map_or(DLDataType { code: 0, bits: 0, lanes: 0 }, dlpack::data_type);
         let ndim = port.shape().map_or(-1, |shape| shape.len() as i32);

@@ -4,11 +4,12 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
 use dlpack_ffi::DLTensor;
-use tenlift::{Error, ErrorKind, Executor, Options, Result};
+use tenlift::{Executor, Options, Result};
+use tenlift_core::error;
 
 use crate::dlpack::described;
 use crate::pointers::{create, destroy, exclusive, text};
-use crate::status::{TenliftStatus, bad_argument, status};
+use crate::status::{TenliftStatus, status};
 use tenlift_core::buffers::Few;
 
 /// How to compile and run. The defaults come from TENLIFT_NUM_THREADS, TENLIFT_ISA, TENLIFT_WINOGRAD and TENLIFT_DUMP.
@@ -48,7 +49,7 @@ unsafe impl<F> Sync for Callback<F> {}
 
 impl<F: Copy> Callback<F> {
     fn new(function: Option<F>, user: *mut c_void) -> Result<Self> {
-        Ok(Callback(function.ok_or_else(|| bad_argument("`function` is null"))?, user))
+        Ok(Callback(function.ok_or_else(|| error!(Input, "`function` is null"))?, user))
     }
 
     fn parts(&self) -> (F, *mut c_void) {
@@ -155,7 +156,7 @@ pub unsafe extern "C" fn tenlift_options_add_host_function(
                 };
                 match described(&views, call) {
                     0 => Ok(()),
-                    code => Err(Error::new(ErrorKind::Host, format_args!("it returned {code}"))),
+                    code => Err(error!(Host, "it returned {code}")),
                 }
             }))
         })

@@ -4,11 +4,10 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
 use tenlift::{Error, Result};
-
-use crate::status::bad_argument;
+use tenlift_core::error;
 
 fn null(what: &str) -> Error {
-    bad_argument(format_args!("`{what}` is null"))
+    error!(Input, "`{what}` is null")
 }
 
 pub(crate) unsafe fn shared<'a, T>(pointer: *const T, what: &str) -> Result<&'a T> {
@@ -61,5 +60,5 @@ pub(crate) unsafe fn destroy<T>(handle: *mut T) {
 pub(crate) unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str> {
     // SAFETY: the pointer is null, or points to a string that ends in a zero.
     let text = unsafe { shared(pointer, what).map(|_| CStr::from_ptr(pointer))? };
-    text.to_str().map_err(|_| bad_argument(format_args!("`{what}` is not UTF-8")))
+    text.to_str().map_err(|_| error!(Input, "`{what}` is not UTF-8"))
 }

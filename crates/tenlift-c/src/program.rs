@@ -5,12 +5,13 @@ use std::ffi::{CString, c_char};
 use dlpack_ffi::{DLManagedTensor, DLTensor};
 use tenlift::{Context, Format, Input, Options, Program, Stage};
 use tenlift_core::buffers::untangle;
+use tenlift_core::{bail, ensure};
 
 use crate::dlpack::{export, views};
 use crate::model::TenliftModel;
 use crate::options::TenliftOptions;
 use crate::pointers::{create, destroy, exclusive, results, shared, text};
-use crate::status::{TenliftStatus, bad_argument, status};
+use crate::status::{TenliftStatus, status};
 
 /// A model as native code.
 pub struct TenliftProgram(Program);
@@ -47,9 +48,7 @@ pub unsafe extern "C" fn tenlift_program_call(
         let outputs = results(outputs, output_count, std::ptr::null_mut(), "outputs")?;
         let program = &shared(program, "program")?.0;
         let count = program.outputs().len();
-        if count != output_count {
-            return Err(bad_argument(format_args!("there are {count} outputs, but room was given for {output_count}")));
-        }
+        ensure!(count == output_count, Input, "there are {count} outputs, but room was given for {output_count}");
         let tensors = program.call(&views(inputs, input_count, "inputs")?)?;
         outputs.iter_mut().zip(tensors).for_each(|(output, tensor)| *output = export(tensor));
         Ok(())
@@ -169,11 +168,10 @@ pub unsafe extern "C" fn tenlift_context_call_into(
         if state_count == 0 {
             return context.0.call_in_place(&given, &mut outputs);
         }
-        if given.iter().any(|input| matches!(input, Input::Output(_))) {
-            return Err(bad_argument("with a `state_count`, no output may also be one of `inputs`"));
-        }
+        let are_apart = given.iter().all(|input| matches!(input, Input::View(_)));
+        ensure!(are_apart, Input, "with a `state_count`, no output may also be one of `inputs`");
         let Some((state, outputs)) = outputs.split_at_mut_checked(state_count) else {
-            return Err(bad_argument("`state_count` is more than `output_count`"));
+            bail!(Input, "`state_count` is more than `output_count`");
         };
         context.0.update(state, &inputs, outputs)
     })

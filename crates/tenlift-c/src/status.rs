@@ -40,10 +40,6 @@ pub enum TenliftStatus {
     Internal = 10,
 }
 
-pub(crate) fn bad_argument(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Input, message)
-}
-
 /// Runs the body of an exported function.
 pub(crate) fn status(body: impl FnOnce() -> Result<()>) -> TenliftStatus {
     let result = catch_unwind(AssertUnwindSafe(body));

@@ -8,11 +8,11 @@ use std::path::Path;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenlift::{DType, Int, Model, Port, Program, Result, Scalar, Symbol, Tensor};
-use tenlift_core::IntParts;
+use tenlift_core::{IntParts, bail, error};
 use tenlift_graph::internal::*;
 
 use crate::arguments::Job;
-use crate::{bad_input, npy};
+use crate::npy;
 
 /// What a symbolic size is in a random input, if nothing says.
 const DEFAULT_SIZE: i64 = 16;
@@ -31,7 +31,7 @@ pub fn gather(job: &Job, program: &Program, make_up: bool) -> Result<Vec<Tensor>
         let names = names.join(", ");
         if all.is_empty() && !ports.is_empty() {
             let wanted = ports.iter().map(Port::name).collect::<Vec<_>>().join(", ");
-            return Err(bad_input!("{} holds ({names}), but the inputs are ({wanted})", path.display()));
+            bail!(Input, "{} holds ({names}), but the inputs are ({wanted})", path.display());
         }
         given.extend(all);
     }
@@ -54,17 +54,17 @@ pub fn gather(job: &Job, program: &Program, make_up: bool) -> Result<Vec<Tensor>
 }
 
 fn open(path: &Path) -> Result<BufReader<File>> {
-    File::open(path).map(BufReader::new).map_err(|cause| bad_input!("cannot read {}: {cause}", path.display()))
+    File::open(path).map(BufReader::new).map_err(|cause| error!(Input, "cannot read {}: {cause}", path.display()))
 }
 
 fn read_archive(path: &Path, wanted: impl FnMut(&str) -> bool) -> Result<Vec<(String, Tensor)>> {
     let mut file = open(path)?;
-    let start = file.fill_buf().map_err(|cause| bad_input!("cannot read {}: {cause}", path.display()))?;
+    let start = file.fill_buf().map_err(|cause| error!(Input, "cannot read {}: {cause}", path.display()))?;
     if start.starts_with(b"PK") && start.get(8) != Some(&b'{') {
         return npy::read_archive(file, wanted).map_err(|error| error.context(path.display()));
     }
     match npy::foreign_format(start).filter(|_| start.get(8) != Some(&b'{')) {
-        Some(what) => Err(bad_input!("{}: this is not an .npz or .safetensors file, but {what}", path.display())),
+        Some(what) => Err(error!(Input, "{}: this is not an .npz or .safetensors file, but {what}", path.display())),
         None => tenlift::read_safetensors_if(path, wanted),
     }
 }
@@ -89,7 +89,7 @@ fn random(job: &Job, model: &Model, given: &[(String, Tensor)]) -> Result<Vec<(S
     let value = |symbol: &Symbol| sizes.get(symbol).copied().unwrap_or(DEFAULT_SIZE);
     let mut generator = SmallRng::seed_from_u64(job.seed);
     let make = |(position, port): (usize, &Port)| {
-        let unknown = || bad_input!("cannot make up input `{port}`: give it with --input, or its sizes with --dim");
+        let unknown = || error!(Input, "cannot make up input `{port}`: give it with --input, or its sizes with --dim");
         let (dtype, shape): (DType, _) = port.dtype().zip(port.shape()).ok_or_else(unknown)?;
         let size = |size: &Int| usize::try_from(size.evaluate_sizes(|symbol| Some(value(symbol)))?).ok();
         let shape: Vec<usize> = shape.iter().map(size).collect::<Option<_>>().ok_or_else(unknown)?;

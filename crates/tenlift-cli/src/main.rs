@@ -19,11 +19,3 @@ fn main() -> ExitCode {
         }
     }
 }
-
-/// An error in what the user gave.
-macro_rules! bad_input {
-    ($($message:tt)+) => {
-        tenlift::Error::new(tenlift::ErrorKind::Input, format_args!($($message)+))
-    };
-}
-use bad_input;

@@ -4,8 +4,7 @@ use std::io::{self, Read, Seek, Write};
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use tenlift::{Category, DType, Result, Tensor, View};
-
-use crate::bad_input;
+use tenlift_core::{bail, ensure, error};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
@@ -26,7 +25,7 @@ pub fn foreign_format(start: &[u8]) -> Option<&'static str> {
 /// Up to `length` bytes. Memory is taken as they arrive, so a false length cannot exhaust it.
 fn take(file: &mut impl Read, length: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.take(length as u64).read_to_end(&mut bytes).map_err(|cause| bad_input!("{cause}"))?;
+    file.take(length as u64).read_to_end(&mut bytes).map_err(|cause| error!(Input, "{cause}"))?;
     Ok(bytes)
 }
 
@@ -35,29 +34,25 @@ fn read_header(file: &mut impl Read) -> Result<NpyHeader> {
     let end = match header.strip_prefix(MAGIC) {
         Some(&[1, _, a, b, _, _]) => 10 + u16::from_le_bytes([a, b]) as usize,
         Some(&[2 | 3, _, a, b, c, d]) => 12 + u32::from_le_bytes([a, b, c, d]) as usize,
-        Some(_) => return Err(bad_input!("the header is cut short, or of a version other than 1, 2 and 3")),
+        Some(_) => bail!(Input, "the header is cut short, or of a version other than 1, 2 and 3"),
         None => {
             let what = foreign_format(&header).map(|what| format!(", but {what}")).unwrap_or_default();
-            return Err(bad_input!("this is not an .npy file{what}"));
+            bail!(Input, "this is not an .npy file{what}");
         }
     };
     header.extend(take(file, end.min(MAX_HEADER_BYTES).saturating_sub(12))?);
     let text = String::from_utf8_lossy(&header[if header[6] == 1 { 10 } else { 12 }..]);
-    if text.contains("'|O'") {
-        return Err(bad_input!("this is a pickled array of Python objects, not an array of numbers"));
-    }
-    if text.matches(['(', '[', '{']).count() > 2 {
-        return Err(bad_input!("this is an array of records, not of numbers"));
-    }
+    ensure!(!text.contains("'|O'"), Input, "this is a pickled array of Python objects, not an array of numbers");
+    ensure!(text.matches(['(', '[', '{']).count() <= 2, Input, "this is an array of records, not of numbers");
     NpyHeader::from_reader(&header[..header.len().min(end)])
-        .map_err(|_| bad_input!("the header is malformed or cut short"))
+        .map_err(|_| error!(Input, "the header is malformed or cut short"))
 }
 
 /// Reads one array. `ml_dtypes` saves `bf16` as two opaque bytes, so those are read as it.
 pub fn read(mut file: impl Read) -> Result<Tensor> {
     let header = read_header(&mut file)?;
     let npyz::DType::Plain(descriptor) = header.dtype() else {
-        return Err(bad_input!("this is not an array of numbers"));
+        bail!(Input, "this is not an array of numbers");
     };
     let matches = |dtype: &DType| {
         dtype.size() as u64 == descriptor.size_field()
@@ -71,16 +66,12 @@ pub fn read(mut file: impl Read) -> Result<Tensor> {
             }
     };
     let dtype =
-        DType::ALL.into_iter().find(matches).ok_or_else(|| bad_input!("there is no dtype for `{descriptor}`"))?;
+        DType::ALL.into_iter().find(matches).ok_or_else(|| error!(Input, "there is no dtype for `{descriptor}`"))?;
     let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
     let length = Tensor::byte_size(dtype, &shape)?;
     let mut bytes = take(&mut file, length)?;
-    if bytes.len() < length {
-        return Err(bad_input!(
-            "the file is cut short: {dtype}{shape:?} takes {length} bytes, but it has {}",
-            bytes.len()
-        ));
-    }
+    let found = bytes.len();
+    ensure!(found == length, Input, "the file is cut short: {dtype}{shape:?} takes {length} bytes, but it has {found}");
     // Reading on to the end is what has an archive test its checksum.
     take(&mut file, 1)?;
     if descriptor.endianness() == Endianness::Big {
@@ -97,14 +88,13 @@ pub fn read(mut file: impl Read) -> Result<Tensor> {
 
 /// Reads the `wanted` arrays of an `.npz` file, compressed or not. The others may hold anything.
 pub fn read_archive(file: impl Read + Seek, mut wanted: impl FnMut(&str) -> bool) -> Result<Vec<(String, Tensor)>> {
-    let mut archive = zip::ZipArchive::new(file).map_err(|cause| bad_input!("the archive is damaged: {cause}"))?;
+    let mut archive = zip::ZipArchive::new(file).map_err(|cause| error!(Input, "the archive is damaged: {cause}"))?;
     let mut arrays = Vec::new();
     for position in 0..archive.len() {
-        let entry = archive.by_index(position).map_err(|cause| bad_input!("the archive is damaged: {cause}"))?;
+        let entry = archive.by_index(position).map_err(|cause| error!(Input, "the archive is damaged: {cause}"))?;
         let file = entry.name().to_owned();
-        if file.ends_with(".pkl") {
-            return Err(bad_input!("this is a PyTorch checkpoint, which is a pickle; save it with numpy.savez"));
-        }
+        let is_pickle = file.ends_with(".pkl");
+        ensure!(!is_pickle, Input, "this is a PyTorch checkpoint, which is a pickle; save it with numpy.savez");
         let name = file.strip_suffix(".npy").unwrap_or(&file);
         if wanted(name) {
             arrays.push((name.to_owned(), read(entry).map_err(|error| error.context(&file))?));

@@ -4,14 +4,15 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tenlift::{Error, ErrorKind, Result};
+use tenlift::{Error, Result};
+use tenlift_core::error;
 
 /// Writes to standard output. A reader that has gone away is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(ErrorKind::Io, format_args!("cannot write to standard output: {cause}")))
+            Err(error!(Io, "cannot write to standard output: {cause}"))
         }
         _ => Ok(()),
     }

@@ -10,10 +10,11 @@ use std::io::Read;
 use clap::CommandFactory;
 use tenlift::transform;
 use tenlift::{Error, ErrorKind, Model, Options, Program, Result, Stage, Tensor, View};
+use tenlift_core::{ensure, error};
 
 use crate::arguments::{Arguments, Code, Command, Compile, Format, Job, Source};
+use crate::inputs;
 use crate::terminal::{print, progress};
-use crate::{bad_input, inputs};
 
 /// The most that is read from standard input.
 const MAX_INPUT_BYTES: u64 = 1 << 31;
@@ -39,9 +40,8 @@ fn load(source: &Source, symbolic: bool) -> Result<Model> {
     let mut model = if source.model.as_os_str() == "-" {
         let mut bytes = Vec::new();
         let read = std::io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes);
-        if read.map_err(|cause| bad_input!("cannot read standard input: {cause}"))? as u64 == MAX_INPUT_BYTES {
-            return Err(bad_input!("standard input is 2 GiB or more"));
-        }
+        let length = read.map_err(|cause| error!(Input, "cannot read standard input: {cause}"))?;
+        ensure!((length as u64) < MAX_INPUT_BYTES, Input, "standard input is 2 GiB or more");
         Model::from_bytes(bytes).map_err(|error| error.context("standard input"))?
     } else {
         Model::load(&source.model)?
@@ -58,14 +58,9 @@ fn load(source: &Source, symbolic: bool) -> Result<Model> {
 }
 
 /// `options`, with the threads and the instructions that `job` asks for.
-fn machine(job: &Job, mut options: Options) -> Options {
-    if let Some(threads) = job.threads {
-        options = options.threads(threads);
-    }
-    if let Some(isa) = job.code.isa {
-        options = options.isa(isa);
-    }
-    options
+fn machine(job: &Job, options: Options) -> Options {
+    let options = job.threads.into_iter().fold(options, Options::threads);
+    job.code.isa.into_iter().fold(options, Options::isa)
 }
 
 /// `options`, with the convolutions and the schedules that `code` asks for.
@@ -78,15 +73,10 @@ fn scheduled(code: &Code, options: Options) -> Options {
 fn program(job: &Job, options: Options) -> Result<Program> {
     let options = scheduled(&job.code, machine(job, options));
     let model = load(&job.source, job.symbolic)?;
-    let optional = model
-        .onnx_header()
-        .iter()
-        .flat_map(|header| &header.optional_inputs)
-        .map(|input| &*input.name)
-        .collect::<Vec<_>>();
+    let optional = model.onnx_header().into_iter().flat_map(|header| &header.optional_inputs).map(|input| &*input.name);
     let is_fed =
         |name: &&str| job.input.iter().any(|text| text.strip_prefix(name).is_some_and(|rest| rest.starts_with('=')));
-    Program::new(&model.with_inputs(&optional.into_iter().filter(is_fed).collect::<Vec<_>>())?, &options.seed(job.seed))
+    Program::new(&model.with_inputs(&optional.filter(is_fed).collect::<Vec<_>>())?, &options.seed(job.seed))
 }
 
 fn views(tensors: &[Tensor]) -> Vec<View<'_>> {

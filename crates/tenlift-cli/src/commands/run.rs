@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use tenlift::{Error, ErrorKind, Options, Port, Result, Scalar, Tensor};
+use tenlift::{Options, Port, Result, Scalar, Tensor};
+use tenlift_core::error;
 use tenlift_core::files::Draft;
 
 use crate::arguments::Job;
@@ -59,7 +60,7 @@ fn file_name(output: &str, taken: &mut HashSet<String>) -> String {
 /// Every file is written in full before any takes its name.
 fn save(directory: &Path, ports: &[Port], tensors: &[Tensor]) -> Result<()> {
     std::fs::create_dir_all(directory)
-        .map_err(|cause| Error::new(ErrorKind::Io, format_args!("cannot write to {}: {cause}", directory.display())))?;
+        .map_err(|cause| error!(Io, "cannot write to {}: {cause}", directory.display()))?;
     let mut taken = HashSet::new();
     let write = |(port, tensor): (&Port, &Tensor)| {
         Draft::write(&directory.join(file_name(port.name(), &mut taken)), None, |file| npy::write(file, tensor))
