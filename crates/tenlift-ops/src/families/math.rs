@@ -4,96 +4,46 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI, SQRT_2};
 
 use crate::prelude::*;
 
-pub(crate) fn exp_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
-    b.multiply(t, y)
+/// Defines a rule for each formula, in terms of the builder and of the fields of a [`Partial`].
+macro_rules! partials {
+    (|$b:ident, $fields:pat_param| $($name:ident: $formula:expr,)+) => {$(
+        #[allow(unused_variables)]
+        pub(crate) fn $name($b: &Builder, $fields: Partial) -> Result<Value> {
+            $formula
+        }
+    )+};
 }
 
-pub(crate) fn exp2_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.multiply(y, LN_2)?)
-}
-
-pub(crate) fn expm1_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.add(y, 1)?)
-}
-
-pub(crate) fn log_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, x)
-}
-
-pub(crate) fn log2_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, b.multiply(x, LN_2)?)
-}
-
-pub(crate) fn log10_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, b.multiply(x, LN_10)?)
-}
-
-pub(crate) fn log1p_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, b.add(x, 1)?)
-}
-
-pub(crate) fn sin_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.cos(x)?)
-}
-
-pub(crate) fn cos_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.negative(b.sin(x)?)?)
-}
-
-pub(crate) fn tan_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.add(b.square(y)?, 1)?)
-}
-
-pub(crate) fn asin_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, b.sqrt(one_less_square(b, x)?)?)
-}
-
-pub(crate) fn acos_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, b.negative(b.sqrt(one_less_square(b, x)?)?)?)
-}
-
-pub(crate) fn atan_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, b.add(b.square(x)?, 1)?)
-}
-
-pub(crate) fn sinh_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.cosh(x)?)
-}
-
-pub(crate) fn cosh_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.sinh(x)?)
-}
-
-pub(crate) fn tanh_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.subtract(1, b.square(y)?)?)
-}
-
-pub(crate) fn asinh_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, b.sqrt(b.add(b.square(x)?, 1)?)?)
+partials! {
+    |b, Partial { x, t, y, .. }|
+    exp_partial: b.multiply(t, y),
+    exp2_partial: b.multiply(t, b.multiply(y, LN_2)?),
+    expm1_partial: b.multiply(t, b.add(y, 1)?),
+    log_partial: b.divide(t, x),
+    log2_partial: b.divide(t, b.multiply(x, LN_2)?),
+    log10_partial: b.divide(t, b.multiply(x, LN_10)?),
+    log1p_partial: b.divide(t, b.add(x, 1)?),
+    sin_partial: b.multiply(t, b.cos(x)?),
+    cos_partial: b.multiply(t, b.negative(b.sin(x)?)?),
+    tan_partial: b.multiply(t, b.add(b.square(y)?, 1)?),
+    asin_partial: b.divide(t, b.sqrt(one_less_square(b, x)?)?),
+    acos_partial: b.divide(t, b.negative(b.sqrt(one_less_square(b, x)?)?)?),
+    atan_partial: b.divide(t, b.add(b.square(x)?, 1)?),
+    sinh_partial: b.multiply(t, b.cosh(x)?),
+    cosh_partial: b.multiply(t, b.sinh(x)?),
+    tanh_partial: b.multiply(t, b.subtract(1, b.square(y)?)?),
+    asinh_partial: b.divide(t, b.sqrt(b.add(b.square(x)?, 1)?)?),
+    atanh_partial: b.divide(t, one_less_square(b, x)?),
+    sigmoid_partial: b.multiply(t, b.multiply(y, b.subtract(1, y)?)?),
+    erf_partial: b.multiply(t, b.multiply(gaussian(b, x)?, FRAC_2_SQRT_PI)?),
+    erfc_partial: b.multiply(t, b.multiply(gaussian(b, x)?, -FRAC_2_SQRT_PI)?),
+    lgamma_partial: b.multiply(t, b.digamma(x)?),
+    erfinv_partial: b.multiply(t, b.divide(b.exp(b.square(y)?)?, FRAC_2_SQRT_PI)?),
+    ndtri_partial: b.multiply(t, b.multiply(b.exp(b.multiply(b.square(y)?, 0.5)?)?, (2.0 * PI).sqrt())?),
 }
 
 pub(crate) fn acosh_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
     b.divide(t, b.sqrt(b.multiply(b.subtract(x, 1)?, b.add(x, 1)?)?)?)
-}
-
-pub(crate) fn atanh_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, one_less_square(b, x)?)
-}
-
-pub(crate) fn sigmoid_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.multiply(y, b.subtract(1, y)?)?)
-}
-
-pub(crate) fn erf_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.multiply(gaussian(b, x)?, FRAC_2_SQRT_PI)?)
-}
-
-pub(crate) fn erfc_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.multiply(gaussian(b, x)?, -FRAC_2_SQRT_PI)?)
-}
-
-pub(crate) fn lgamma_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.digamma(x)?)
 }
 
 pub(crate) fn atan2_partial(b: &Builder, Partial { x, t, other, first, .. }: Partial) -> Result<Value> {
@@ -139,18 +89,10 @@ pub(crate) fn erfinv(b: &Builder, call: &Call) -> Result<Value> {
     error_function_root(b, x, b.subtract(1, size)?, b.dtype(x) == DType::F64)
 }
 
-pub(crate) fn erfinv_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.divide(b.exp(b.square(y)?)?, FRAC_2_SQRT_PI)?)
-}
-
 pub(crate) fn ndtri(b: &Builder, call: &Call) -> Result<Value> {
     let x = call.value("x");
     let rest = b.multiply(b.minimum(x, b.subtract(1, x)?)?, 2)?;
     b.multiply(error_function_root(b, b.subtract(b.multiply(x, 2)?, 1)?, rest, true)?, SQRT_2)
-}
-
-pub(crate) fn ndtri_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result<Value> {
-    b.multiply(t, b.multiply(b.exp(b.multiply(b.square(y)?, 0.5)?)?, (2.0 * PI).sqrt())?)
 }
 
 /// The `x` with `erf(x) = y`. `rest` is `1 - abs(y)`, and keeps digits that `y` lacks. Unless it `may_be_tiny`, it is 0
