@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 import numpy as _np
 
 from . import _dtypes, _tracing
+from . import fft as fft
+from . import linalg as linalg
 from . import loops as loops
 from . import random as random
 from . import tree as tree
@@ -89,6 +91,8 @@ int64 = _dtypes.DType("i64")
 float16 = _dtypes.DType("f16")
 float32 = _dtypes.DType("f32")
 float64 = _dtypes.DType("f64")
+complex64 = _dtypes.DType("c64")
+complex128 = _dtypes.DType("c128")
 # NumPy has no such dtype until `ml_dtypes` is imported, and it compares equal to this name from then on.
 bfloat16 = "bfloat16"
 

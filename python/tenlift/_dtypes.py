@@ -14,8 +14,13 @@ _NUMPY_NAMES = {
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "bf16": "bfloat16",
+    **{f"c{bits}": f"complex{bits}" for bits in (64, 128)},
 }
 _NAMES = {numpy_name: name for name, numpy_name in _NUMPY_NAMES.items()}
+
+
+# What a Python number of each dtype becomes where nothing else decides.
+DEFAULTS = {"f64": "f32", "c128": "c64"}
 
 
 def from_name(name: str) -> np.dtype[Any]:
@@ -104,12 +109,14 @@ def to_ndarray(value: Any, name: str | None) -> np.ndarray[Any, Any]:
         raise Error(f"a {type(value).__name__} cannot be read as an array: {cause}", "input") from cause
     own = to_name(array.dtype)
     if not hasattr(value, "dtype"):
-        is_bare = own == "f64" and isinstance(value, float | list | tuple)
+        is_bare = own in DEFAULTS and isinstance(value, float | complex | list | tuple)
         wanted = name or (
-            "f32" if is_bare and not any(hasattr(it, "dtype") for it in _native.flatten(value)[1]) else own
+            DEFAULTS[own] if is_bare and not any(hasattr(it, "dtype") for it in _native.flatten(value)[1]) else own
         )
+        if own.startswith("c") and not wanted.startswith("c"):
+            raise Error(f"complex numbers cannot be held in {wanted}", "input")
         cast = array.astype(from_name(wanted))
-        if "f" not in wanted and not np.array_equal(cast, array):
+        if cast.dtype.kind in "biu" and not np.array_equal(cast, array):
             raise Error(f"the numbers given cannot be held in {wanted}", "input")
         return cast
     if array.dtype.isnative and all(stride % array.itemsize == 0 for stride in array.strides):

@@ -94,6 +94,18 @@ def attention_with_logsumexp(query: Any, key: Any, value: Any, mask: Any = None,
     """`attention`, and the `logsumexp` of each row of scores, which for halves is `f32`."""
 def banded_attention(query: Any, key: Any, value: Any, mask: Any = None, first: Any = None, last: Any = None, count: Any = None, scale: float | None = None, cap: float | None = None) -> Any:
     """`attention_with_logsumexp` in which a query sees only the keys that `band_mask` shows, whatever the others and their values hold. The bounds broadcast to `[.., heads]`. With `cap`, scores become `cap * tanh(scores / cap)` before `mask` applies."""
+def angle(x: Any) -> Any:
+    """The angle from the positive real axis, from minus pi to pi."""
+def complex(real: Any, imag: Any) -> Any:
+    """The complex number with these parts."""
+def complex_part(x: Any, imaginary: _Bool = False) -> Any:
+    """The real or the imaginary part of a complex `x`."""
+def conj(x: Any) -> Any:
+    """The complex conjugate, which is `x` itself unless that is complex."""
+def imag(x: Any) -> Any:
+    """The imaginary part, which is zero unless `x` is complex."""
+def real(x: Any) -> Any:
+    """The real part, which is `x` itself unless that is complex."""
 def contract(a: Any, b: Any, a_labels: int | Sequence[int], b_labels: int | Sequence[int], labels: int | Sequence[int]) -> Any:
     """The sum of products over the labels that the result lacks. Each list labels the axes of one tensor with distinct numbers, and each label is in at least two lists."""
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
@@ -101,7 +113,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 def matmul(a: Any, b: Any, transpose_a: _Bool = False, transpose_b: _Bool = False) -> Any:
     """The matrix product, as NumPy's. Batch axes broadcast. A flag swaps the last two axes of its operand, and is ignored on a vector."""
 def vecdot(x1: Any, x2: Any, axis: int = -1) -> Any:
-    """The dot product along an axis of the broadcast operands."""
+    """The dot product along an axis of the broadcast operands, of which the first is conjugated."""
 def conv_transpose(x: Any, weight: Any, bias: Any = None, stride: int | Sequence[int] = (1,), padding: int | Size | Sequence[int | Size] = (0,), dilation: int | Sequence[int] = (1,), groups: int | Size = 1, output_padding: int | Size | Sequence[int | Size] = (0,)) -> Any:
     """The transpose of `convolution`: `[N, C, ..]` with `[C, O / groups, ..]`. `output_padding` lengthens the far end of each spatial axis."""
 def conv_weight_gradient(x: Any, cotangent: Any, window: int | Size | Sequence[int | Size], stride: int | Sequence[int] = (1,), padding: int | Size | Sequence[int | Size] = (0,), dilation: int | Sequence[int] = (1,), groups: int | Size = 1) -> Any:
@@ -122,8 +134,10 @@ def tril(x: Any, k: int | Size = 0) -> Any:
     """Zeroes what lies above diagonal `k` of the last two axes."""
 def triu(x: Any, k: int | Size = 0) -> Any:
     """Zeroes what lies below diagonal `k` of the last two axes."""
-def dft(x: Any, length: int | Size | None = None, axis: int = -2, inverse: _Bool = False, onesided: _Bool = False) -> Any:
-    """The discrete Fourier transform along `axis`, cut or padded with zeros to `length` points. The last axis holds a real part and maybe an imaginary one. `onesided` gives only the first `length // 2 + 1` points, or with `inverse` takes those and gives a real signal. The time is quadratic in `length`."""
+def dft(x: Any, length: int | Size | None = None, axis: int = -1, inverse: _Bool = False, onesided: _Bool = False, norm: str = 'backward') -> Any:
+    """The discrete Fourier transform along `axis`, cut or padded with zeros to `length` points. `onesided` gives only the first `length // 2 + 1` points, or with `inverse` takes those and gives a real signal. `norm` names the direction that divides by `length`."""
+def dft_parts(real: Any, imag: Any) -> Any:
+    """The forward `dft` along the last axis, on the parts of its numbers, which the result has on its last axis but one. The length is a constant up to 65,536 with no prime factor above 13."""
 def gather(params: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) -> Any:
     """Slices of `params` along `axis` (by default `batch_dims`), in the shape `params[:axis] + indices[batch_dims:] + params[axis+1:]`. A negative index is out of range."""
 def gather_nd(x: Any, indices: Any, batch_dims: int = 0) -> Any:
@@ -136,10 +150,22 @@ def scatter_nd(x: Any, indices: Any, updates: Any, reduce: str = 'replace') -> A
     """`x` with `updates` combined into the slices that `gather_nd` would read."""
 def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Any:
     """One element for each index, which stands in for its own position on `axis`. Negative indices count from the end. On other axes a size of 1 broadcasts."""
+def cholesky(a: Any, upper: _Bool = False) -> Any:
+    """The lower triangular `l` with `l @ l^H = a`, or with `upper` its adjoint. It reads only that triangle of `a`. A matrix that is not positive definite gives NaN."""
+def cholesky_rows(a: Any) -> Any:
+    """The upper `cholesky` factor, with NaN in only the rows from the first at which it fails."""
 def det(a: Any) -> Any:
     """The determinant of each square matrix in the last two axes."""
 def inv(a: Any) -> Any:
-    """The inverse of each square matrix in the last two axes. One whose elimination meets a pivot of zero gives NaN."""
+    """The inverse of each square matrix in the last two axes, or NaN as for `solve`."""
+def lu(a: Any) -> Any:
+    """The factors of the square `a[permutation] = l @ u`, by partial pivoting, in one matrix that leaves out the ones on the diagonal of `l`. Step `i` swapped the rows `i` and `pivots[i]`."""
+def slogdet(a: Any) -> Any:
+    """The sign of the determinant, and the logarithm of its absolute value."""
+def solve(a: Any, b: Any, transpose_a: _Bool = False) -> Any:
+    """The matrix `x` with `a @ x = b`. Batch axes broadcast. A matrix whose `lu` has a pivot of zero gives NaN."""
+def solve_triangular(a: Any, b: Any, lower: _Bool = False, unit_diagonal: _Bool = False) -> Any:
+    """The matrix `x` with `a @ x = b`, where only one triangle of `a` is read. Batch axes broadcast. A zero on the diagonal gives NaN."""
 def bitwise_and(x1: Any, x2: Any) -> Any:
     """The and of each bit."""
 def bitwise_invert(x: Any) -> Any:
@@ -268,6 +294,12 @@ def rms_norm(x: Any, weight: Any = None, axis: int = -1, epsilon: float = 1e-05)
     """Divides by the root mean square over the axes from `axis` on, then scales."""
 def softmax(x: Any, axis: int = -1) -> Any:
     """`exp(x) / sum(exp(x))` along an axis, without overflow."""
+def eigh(a: Any, vectors: _Bool = True) -> Any:
+    """The eigenvalues of a Hermitian matrix from the least up, and with `vectors` its eigenvectors as columns. It reads only the lower triangle."""
+def qr(a: Any, mode: str = 'reduced') -> Any:
+    """`q` with orthonormal columns and the upper triangular `r`, with `q @ r = a`. A `complete` `q` is square, and the mode `r` gives that alone."""
+def svd(a: Any, vectors: _Bool = True, full_matrices: _Bool = False) -> Any:
+    """The singular values `s` from the greatest down, and with `vectors` then `u` and `vh`, with `u * s @ vh = a`. `full_matrices` makes those square."""
 def adaptive_avg_pool(x: Any, shape: int | Size | Sequence[int | Size]) -> Any:
     """Averages the last `len(shape)` axes down to `shape`. Output `i` of `m` covers `floor(i * n / m)..ceil((i + 1) * n / m)`."""
 def adaptive_max_pool(x: Any, shape: int | Size | Sequence[int | Size]) -> Any:

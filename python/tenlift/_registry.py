@@ -65,8 +65,8 @@ def _operand(trace: Trace, operand: Any, floats: set[str]) -> Any:
         return float(operand)
     if "f64" in floats and isinstance(operand, list | tuple):
         leaves = _native.flatten(operand)[1]
-        if any(isinstance(leaf, float) for leaf in leaves) and not is_traced(leaves):
-            return trace._constant(operand, "f64")
+        if any(isinstance(leaf, float | complex) for leaf in leaves) and not is_traced(leaves):
+            return trace._constant(operand, "c128" if any(isinstance(leaf, complex) for leaf in leaves) else "f64")
     if operand is None or is_number(operand):
         return operand._int if isinstance(operand, Size) else operand
     return trace._value(operand)
@@ -77,6 +77,7 @@ def _floats_among(op: Op, operands: dict[int, Any]) -> set[str]:
     if not any(type(it) in (list, tuple) or (type(it) is int and abs(it) >= 2**63) for it in operands.values()):
         return set()
     found = {getattr(it, "_dtype", "f32" if isinstance(it, float) else "") for it in operands.values()}
+    found = {{"c64": "f32", "c128": "f64"}.get(dtype, dtype) for dtype in found}
     return {dtype for dtype in found if "f" in dtype} or ({"f32"} if op.makes_floats else set())
 
 
@@ -89,7 +90,7 @@ def _attribute(op: Op, parameter: Parameter, value: Any) -> Any:
         return value.tolist()
     if isinstance(value, tuple | list | range):
         return [_attribute(op, parameter, item) for item in value]
-    if isinstance(value, bool | int | float | str | Size):
+    if isinstance(value, bool | int | float | complex | str | Size):
         return value._int if isinstance(value, Size) else value
     if hasattr(value, "_trace"):
         raise TracingError(

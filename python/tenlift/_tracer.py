@@ -44,7 +44,7 @@ class Tracer:
 
     def __init__(self, trace: Trace, value: _native.Value, dtype: str, shape: tuple[Any, ...]) -> None:
         self._trace, self._value, self.shape = trace, value, shape
-        self._dtype = "f32" if value.weak and dtype == "f64" else dtype
+        self._dtype = _dtypes.DEFAULTS.get(dtype, dtype) if value.weak else dtype
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -70,6 +70,22 @@ class Tracer:
     def mT(self) -> Tracer:
         """This with its last two axes swapped."""
         return apply("matrix_transpose", self)
+
+    @property
+    def real(self) -> Tracer:
+        """The real part."""
+        return apply("real", self)
+
+    @property
+    def imag(self) -> Tracer:
+        """The imaginary part."""
+        return apply("imag", self)
+
+    def conj(self) -> Tracer:
+        """The complex conjugate."""
+        return apply("conj", self)
+
+    conjugate = conj
 
     @property
     def at(self) -> Any:

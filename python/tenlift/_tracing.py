@@ -45,7 +45,7 @@ def current() -> Trace | None:
 
 def is_number(value: Any) -> bool:
     """Whether `value` is one of Python's own numbers, or a size. NumPy's scalars are arrays."""
-    return isinstance(value, bool | int | float | Size) and not hasattr(value, "dtype")
+    return isinstance(value, bool | int | float | complex | Size) and not hasattr(value, "dtype")
 
 
 def is_traced(tree: Any) -> bool:

@@ -47,9 +47,12 @@ class Traced:
 def fitted(trace: Trace, given: Any, like: Tracer) -> _native.Value:
     """`given` as a tensor. A number takes the dtype of `like`, unless that would drop a fraction."""
     if is_number(given):
-        fits = "f" in like._dtype or not isinstance(given, float) or given.is_integer()
+        is_whole = not isinstance(given, float) or given.is_integer()
+        fits = like._dtype[0] == "c" or (not isinstance(given, complex) and ("f" in like._dtype or is_whole))
     else:
-        fits = isinstance(given, Tracer) and given._value.weak and ("f" in like._dtype or "f" not in given._dtype)
+        is_weak = isinstance(given, Tracer) and given._value.weak
+        keeps_all = is_weak and given._dtype[0] != "c" and ("f" in like._dtype or "f" not in given._dtype)
+        fits = keeps_all or (is_weak and like._dtype[0] == "c")
     return trace._tensor(converted(given, like._dtype) if fits else given)
 
 

@@ -65,7 +65,7 @@ def agree(expected: Any, name: str, *operands: Any, ulps: float = 0, floor: floa
     assert len(found) == len(wanted)
     for result, reference in zip(found, wanted, strict=False):
         rtol = atol = 0.0
-        if reference.is_floating_point():
+        if reference.is_floating_point() or reference.is_complex():
             limits = torch.finfo(reference.dtype)
             rtol = ulps * limits.eps
             atol = rtol * max(floor, limits.smallest_normal)

@@ -10,6 +10,9 @@ import tenlift as tl
 from onnx_support import assert_same, session
 
 CASES = sorted((Path(__file__).parents[1] / "ops").glob("*.tl"))
+# ONNX has no factorisations, and no op that makes the complex results of these cases.
+NOT_IN_ONNX = {"cholesky", "cholesky_rows", "lu", "solve", "solve_triangular", "inv", "slogdet", "qr", "eigh", "svd"}
+NOT_IN_ONNX |= {"complex", "conj", "dft"}
 
 
 def check(program: tl.Program, folder: Path, tolerance: float = 1e-5) -> onnx.ModelProto:
@@ -29,7 +32,11 @@ def check(program: tl.Program, folder: Path, tolerance: float = 1e-5) -> onnx.Mo
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
 def test_each_op(case: Path, tmp_path: Path) -> None:
-    check(tl.load(case), tmp_path)
+    if case.stem in NOT_IN_ONNX:
+        with pytest.raises(tl.Error, match="no translation to ONNX"):
+            tl.load(case).save(tmp_path / "model.onnx")
+    else:
+        check(tl.load(case), tmp_path)
 
 
 @pytest.mark.parametrize("dtype", ["u8", "i8", "i16", "u16", "u32", "i64", "f16", "f64"])

@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 TEXT = b"graph f(%x: f32[N], %y: f32[N]) { %s = add(%x, %y) %d = subtract(%x, %y) return %s, %d }"
 X = np.arange(6, dtype=np.float32)
 DTYPES = [np.bool_, np.uint8, np.uint16, np.uint32, np.uint64, np.int8, np.int16, np.int32, np.int64, np.longlong]
-DTYPES += [np.float16, np.float32, np.float64, ml_dtypes.bfloat16]
+DTYPES += [np.float16, np.float32, np.float64, ml_dtypes.bfloat16, np.complex64, np.complex128]
 
 
 @tl.jit
@@ -122,7 +122,7 @@ def test_outputs_go_into_the_caller_s_arrays():
         ({"x": X, "y": X, "z": X}, "no input `z`"),
         ({"x": X, "y": X.astype(np.float64)}, "f64"),
         ({"x": X, "y": X[:4]}, "4"),
-        ({"x": X, "y": X.astype(np.complex64)}, "complex64 is not supported"),
+        ({"x": X, "y": X.astype("M8[s]")}, r"datetime64\[s\] is not supported"),
         ({"x": X, "y": None}, "object is not supported"),
         ({"x": X, "y": np.ma.masked_less(X, 2)}, "mask"),
         (X, "must be a dict"),

@@ -72,18 +72,18 @@ def test_control_flow():
 def test_fallback_runs_between_compiled_parts_and_is_reported():
     def function(x):
         y = (x @ x.t() + torch.eye(4)).t()
-        return torch.linalg.cholesky(y).tanh()[1:] * y[0], torch.fft.rfft(y).abs() + 1
+        return torch.geqrf(y)[0].tanh()[1:] * y[0], torch.fft.rfft(y).cumprod(0).abs() + 1
 
     x = torch.randn(4, 4)
-    with pytest.raises(Exception, match="linalg_cholesky_ex.default: it has no translation") as refusal:
+    with pytest.raises(Exception, match="geqrf.default: it has no translation") as refusal:
         compiled(function)(x)
     assert isinstance(refusal.value.inner_exception, tl.Error)
     with pytest.warns(UserWarning, match="tenlift runs") as caught:
         check(function, x, fallback=True)
-    assert sum("cholesky" in str(each.message) for each in caught) == 1
+    assert sum("geqrf" in str(each.message) for each in caught) == 1
     reasons = {each.op: each for each in tenlift.torch.fallbacks()}
-    assert reasons["aten._fft_r2c.default"].reason == "tenlift has no torch.complex64"
-    assert reasons["aten._fft_r2c.default"].source.startswith("test_torch.py:")
+    assert "complex" in reasons["aten.cumprod.default"].reason
+    assert reasons["aten.cumprod.default"].source.startswith("test_torch.py:")
 
 
 def test_sizes_that_depend_on_data():

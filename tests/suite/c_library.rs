@@ -72,3 +72,8 @@ fn mistakes_are_errors() {
 fn the_library_can_be_unloaded_over_and_over() {
     assert_eq!(run("tests/c/reload.c", None, &[&LIBRARIES.join("libtenlift.so")]), "");
 }
+
+#[test]
+fn complex_numbers_are_those_of_c() {
+    run("tests/c/complex.c", Some("libtenlift.so"), &[]);
+}

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tenlift::{DType, Error, ErrorKind, Int, Model, Ops, Options, Program, Tensor, Type, View, ViewMut, arrays};
+use tenlift::{
+    Complex, DType, Error, ErrorKind, Int, Model, Ops, Options, Program, Tensor, Type, View, ViewMut, arrays,
+};
 
 use crate::support::{assert_matches_interpreter, compile, model, random, random_inputs, repository, views};
 
@@ -37,6 +39,20 @@ fn one_specialisation_serves_every_size() {
 fn the_bundled_example_agrees_with_the_interpreter() {
     let model = Model::load(repository("docs/examples/attention.tl")).unwrap();
     assert_matches_interpreter(&model, &views(&random_inputs(&model, &[("B", 2), ("S", 7)])));
+}
+
+#[test]
+fn complex_tensors_go_in_and_come_out() {
+    let program = compile("graph(%z: c64[N]) { %y = mul(%z, c64(0.0, 1.0)) %size = abs(%z) return %y, %size }");
+    let z = Tensor::from_slice(&[2], &[Complex::new(3f32, 4.0), Complex::new(0.0, -2.0)]).unwrap();
+    let outputs = program.call(&[z.view()]).unwrap();
+    assert_eq!(Type::of(&outputs[0]), Type::new(DType::C64, [2]));
+    assert_eq!(outputs[0].to_vec::<Complex<f32>>(), [Complex::new(-4.0, 3.0), Complex::new(2.0, 0.0)]);
+    assert_eq!(outputs[1].to_vec::<f32>(), [5.0, 2.0]);
+
+    let sum = compile("graph(%a: c64[N], %b: c64[M]) { %y = add(%a, %b) return %y }");
+    let twice = sum.call(&[z.view(), z.view()]).unwrap()[0].to_vec::<Complex<f32>>();
+    assert_eq!(twice, [Complex::new(6.0, 8.0), Complex::new(0.0, -4.0)]);
 }
 
 #[test]

@@ -216,3 +216,14 @@ fn names_stay_plain_text_in_dumps() {
     let written: Vec<_> = fs::read_dir(dumps).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!((written.len(), fs::read_dir(&written[0]).unwrap().count()), (1, Stage::ALL.len() + 2));
 }
+
+#[test]
+fn complex_weights_survive_bytes() {
+    for dtype in [DType::C64, DType::C128] {
+        let (b, weights) = (tenlift::builder("weights"), random(dtype.real(), &[5000, 2], 0).paired_into(dtype));
+        b.output("y", b.constant(weights.clone())).unwrap();
+        let copy = Model::from_bytes(Model::from(b.finish().unwrap()).to_bytes().unwrap()).unwrap();
+        let found = copy.compile(&Options::new()).unwrap().call(&[]).unwrap().remove(0);
+        assert!(Type::of(&found) == Type::of(&weights) && found.bytes() == weights.bytes());
+    }
+}

@@ -14,7 +14,7 @@
 // The part of DLPack that tenlift uses. To have all of it, include <dlpack/dlpack.h> first.
 #ifndef DLPACK_DLPACK_H_
 enum { kDLCPU = 1 };
-enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6 };
+enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLComplex = 5, kDLBool = 6 };
 typedef struct {
   int32_t device_type;
   int32_t device_id;

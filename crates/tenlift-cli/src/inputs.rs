@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tenlift::{DType, Int, Model, Port, Program, Result, Scalar, Symbol, Tensor};
+use tenlift::{Complex, DType, Int, Model, Port, Program, Result, Scalar, Symbol, Tensor};
 use tenlift_core::{IntParts, bail, error};
 use tenlift_graph::internal::*;
 
@@ -97,6 +97,9 @@ fn random(job: &Job, model: &Model, given: &[(String, Tensor)]) -> Result<Vec<(S
         let tensor = Tensor::from_fn(dtype, &shape, |_| match size {
             Some(size) => size.into(),
             None if dtype.is_float() => generator.random_range(-1.0..1.0f64).into(),
+            None if dtype.is_complex() => {
+                Complex::new(generator.random_range(-1.0..1.0f64), generator.random_range(-1.0..1.0)).into()
+            }
             None => generator.random::<bool>().into(),
         });
         Ok((port.name().to_owned(), tensor?))

@@ -61,6 +61,7 @@ pub fn read(mut file: impl Read) -> Result<Tensor> {
                 TypeChar::Int => dtype.is_signed(),
                 TypeChar::Uint => dtype.is_integer() && !dtype.is_signed(),
                 TypeChar::Float => dtype.is_float(),
+                TypeChar::Complex => dtype.is_complex(),
                 TypeChar::RawData => *dtype == DType::BF16,
                 _ => false,
             }
@@ -75,7 +76,7 @@ pub fn read(mut file: impl Read) -> Result<Tensor> {
     // Reading on to the end is what has an archive test its checksum.
     take(&mut file, 1)?;
     if descriptor.endianness() == Endianness::Big {
-        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+        bytes.chunks_exact_mut(dtype.real().size()).for_each(<[u8]>::reverse);
     }
     if header.order() == Order::C {
         return Tensor::from_storage(dtype, &shape, bytes);
@@ -109,6 +110,7 @@ pub fn write(file: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
     let kind = match dtype.category() {
         Category::Bool => 'b',
         Category::Float => 'f',
+        Category::Complex => 'c',
         Category::Integer if dtype.is_signed() => 'i',
         Category::Integer => 'u',
     };

@@ -15,6 +15,7 @@ pub fn data_type(dtype: DType) -> DLDataType {
     let code = match dtype {
         DType::Bool => Code::kDLBool,
         DType::BF16 => Code::kDLBfloat,
+        _ if dtype.is_complex() => Code::kDLComplex,
         _ if dtype.is_float() => Code::kDLFloat,
         _ if dtype.is_signed() => Code::kDLInt,
         _ => Code::kDLUInt,

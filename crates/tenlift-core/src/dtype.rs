@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use half::{bf16, f16};
+use num_complex::Complex;
 
 use crate::{Error, error};
 
@@ -36,6 +37,10 @@ pub enum DType {
     F32,
     /// IEEE 754 double precision.
     F64,
+    /// A complex number: an `f32` for the real part, and then one for the imaginary part.
+    C64,
+    /// A complex number of two `f64`s.
+    C128,
 }
 
 /// The families of dtypes, in the order in which promotion ranks them.
@@ -47,18 +52,27 @@ pub enum Category {
     Integer,
     /// Floating-point numbers.
     Float,
+    /// Complex numbers.
+    Complex,
 }
 
 impl DType {
     /// Every dtype. A later release may have more.
-    pub const ALL: [DType; 13] = {
+    pub const ALL: [DType; 15] = {
+        use DType::*;
+        [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128]
+    };
+
+    /// The dtypes that are not complex, which are those that loops work in.
+    pub const REAL: [DType; 13] = {
         use DType::*;
         [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64]
     };
 
     /// The name that the text format uses.
     pub const fn name(self) -> &'static str {
-        ["bool", "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"][self as usize]
+        ["bool", "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64", "c64", "c128"]
+            [self as usize]
     }
 
     /// Bytes in one element.
@@ -69,7 +83,8 @@ impl DType {
             Bool | U8 | I8 => 1,
             U16 | I16 | F16 | BF16 => 2,
             U32 | I32 | F32 => 4,
-            U64 | I64 | F64 => 8,
+            U64 | I64 | F64 | C64 => 8,
+            C128 => 16,
         }
     }
 
@@ -85,12 +100,37 @@ impl DType {
             Bool => Category::Bool,
             U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64 => Category::Integer,
             F16 | BF16 | F32 | F64 => Category::Float,
+            C64 | C128 => Category::Complex,
         }
     }
 
-    /// Whether this is a floating-point type.
+    /// Whether this is a real floating-point type.
     pub const fn is_float(self) -> bool {
         matches!(self.category(), Category::Float)
+    }
+
+    /// Whether this is `c64` or `c128`.
+    pub const fn is_complex(self) -> bool {
+        matches!(self.category(), Category::Complex)
+    }
+
+    /// Whether this is a float or complex, and so can be differentiated.
+    pub const fn is_inexact(self) -> bool {
+        self.is_float() || self.is_complex()
+    }
+
+    /// The dtype of each part of a complex number. Any other dtype is its own.
+    pub const fn real(self) -> DType {
+        match self {
+            DType::C64 => DType::F32,
+            DType::C128 => DType::F64,
+            _ => self,
+        }
+    }
+
+    /// The complex dtype of the same precision: `c128` for `f64` and itself, and otherwise `c64`.
+    pub const fn complex(self) -> DType {
+        if matches!(self.real(), DType::F64) { DType::C128 } else { DType::C64 }
     }
 
     /// Whether this is an integer type. `bool` is not.
@@ -136,10 +176,18 @@ mod sealed {
 pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
     /// The matching dtype.
     const DTYPE: DType;
-    /// The value's bits, zero-extended.
+    /// The bits of the value, or of its real part, zero-extended.
     fn to_raw(self) -> u64;
     /// The value that has these low bits.
     fn from_raw(bits: u64) -> Self;
+    /// The bits of the imaginary part.
+    fn imaginary_raw(self) -> u64 {
+        0
+    }
+    /// The value whose parts have these low bits. A real type ignores the second.
+    fn from_raw_parts(real: u64, _imaginary: u64) -> Self {
+        Self::from_raw(real)
+    }
 }
 
 macro_rules! elements {
@@ -173,4 +221,30 @@ elements! {
     bf16, BF16, |x| x.to_bits().into(), |b| bf16::from_bits(b as u16);
     f32, F32, |x| x.to_bits().into(), |b| f32::from_bits(b as u32);
     f64, F64, f64::to_bits, f64::from_bits;
+}
+
+macro_rules! complex_elements {
+    ($($part:ty, $dtype:ident;)+) => {$(
+        impl sealed::Sealed for Complex<$part> {}
+        impl Element for Complex<$part> {
+            const DTYPE: DType = DType::$dtype;
+            fn to_raw(self) -> u64 {
+                self.re.to_raw()
+            }
+            fn from_raw(bits: u64) -> Self {
+                Self::from_raw_parts(bits, 0)
+            }
+            fn imaginary_raw(self) -> u64 {
+                self.im.to_raw()
+            }
+            fn from_raw_parts(real: u64, imaginary: u64) -> Self {
+                Complex::new(<$part>::from_raw(real), <$part>::from_raw(imaginary))
+            }
+        }
+    )+};
+}
+
+complex_elements! {
+    f32, C64;
+    f64, C128;
 }

@@ -25,6 +25,7 @@ pub use dtype::{Category, DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use int::{Int, IntParts, Symbol, Var};
+pub use num_complex::Complex;
 pub use promote::{Priority, promote};
 pub use scalar::Scalar;
 pub use target::{Architecture, Caches, DotProduct, Target, Tier};

@@ -11,13 +11,26 @@ use crate::{Category, DType, Element};
 pub struct Scalar {
     dtype: DType,
     bits: u64,
+    /// The bits of the imaginary part, which are zero unless the dtype is complex.
+    imaginary: u64,
 }
 
 impl Scalar {
-    /// The value of `dtype` that has these low bits.
+    /// The value of `dtype` that has these low bits. For a complex dtype they are those of the real part.
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
-        let bits = bits & (u64::MAX >> (64 - dtype.bits()));
-        Self { dtype, bits: if dtype == DType::Bool { u64::from(bits != 0) } else { bits } }
+        let bits = bits & (u64::MAX >> (64 - dtype.real().bits()));
+        Self { dtype, bits: if dtype == DType::Bool { u64::from(bits != 0) } else { bits }, imaginary: 0 }
+    }
+
+    /// The number of the complex `dtype` that has these parts.
+    pub fn complex(dtype: DType, real: Scalar, imaginary: Scalar) -> Self {
+        let [bits, imaginary] = [real, imaginary].map(|part| part.cast(dtype.complex().real()).bits);
+        Self { dtype: dtype.complex(), bits, imaginary }
+    }
+
+    /// The real and the imaginary part. That of a number which is not complex is zero.
+    pub fn parts(self) -> [Scalar; 2] {
+        [self.bits, self.imaginary].map(|bits| Self { dtype: self.dtype.real(), bits, imaginary: 0 })
     }
 
     /// `value` cast to `dtype`.
@@ -28,7 +41,7 @@ impl Scalar {
     /// The least value of `dtype`: minus infinity for a float.
     pub fn lowest(dtype: DType) -> Self {
         match dtype.category() {
-            Category::Float => Self::of(dtype, f32::NEG_INFINITY),
+            Category::Float | Category::Complex => Self::of(dtype, f32::NEG_INFINITY),
             _ => Self::from_bits(dtype, u64::from(dtype.is_signed()) << (dtype.bits() - 1)),
         }
     }
@@ -36,7 +49,7 @@ impl Scalar {
     /// The greatest value of `dtype`: infinity for a float.
     pub fn highest(dtype: DType) -> Self {
         match dtype.category() {
-            Category::Float => Self::of(dtype, f32::INFINITY),
+            Category::Float | Category::Complex => Self::of(dtype, f32::INFINITY),
             _ => Self::from_bits(dtype, !Self::lowest(dtype).bits),
         }
     }
@@ -46,21 +59,22 @@ impl Scalar {
         self.dtype
     }
 
-    /// The value's bits, zero-extended.
+    /// The bits of the value, or of its real part, zero-extended.
     pub fn bits(self) -> u64 {
         self.bits
     }
 
     /// The value cast to `T`.
     pub fn to<T: Element>(self) -> T {
-        T::from_raw(self.cast(T::DTYPE).bits)
+        let Self { bits, imaginary, .. } = self.cast(T::DTYPE);
+        T::from_raw_parts(bits, imaginary)
     }
 
     /// The value as `dtype`.
     ///
     /// Integers wrap. A float becomes an integer by truncation: it saturates at the range of a 32-bit or 64-bit
     /// target, and NaN gives 0; for a narrower target it goes to `i32` so, and then wraps. Anything but zero is
-    /// true. Every cast to a half goes through `f32`.
+    /// true. Every cast to a half goes through `f32`. A complex number becomes any other by its real part, but for `bool`.
     #[must_use]
     pub fn cast(self, dtype: DType) -> Self {
         use DType::*;
@@ -68,6 +82,9 @@ impl Scalar {
             return self;
         }
         match (self.float(), dtype) {
+            (_, C64 | C128) => Self::complex(dtype, self.parts()[0], self.parts()[1]),
+            (_, Bool) if self.dtype.is_complex() => self.parts().iter().any(|part| part.to()).into(),
+            _ if self.dtype.is_complex() => self.parts()[0].cast(dtype),
             (_, F16) => f16::from_f32(self.to()).into(),
             (_, BF16) => bf16::from_f32(self.to()).into(),
             (Some(x), Bool) => (x != 0.0).into(),
@@ -102,7 +119,7 @@ impl Scalar {
 
 impl<T: Element> From<T> for Scalar {
     fn from(value: T) -> Self {
-        Self { dtype: T::DTYPE, bits: value.to_raw() }
+        Self { dtype: T::DTYPE, bits: value.to_raw(), imaginary: value.imaginary_raw() }
     }
 }
 
@@ -110,6 +127,7 @@ impl<T: Element> From<T> for Scalar {
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.float() {
+            _ if self.dtype.is_complex() => write!(f, "({}, {})", self.parts()[0], self.parts()[1]),
             Some(x) if x.is_nan() => f.write_str("nan"),
             Some(x) if self.dtype == DType::F64 => write!(f, "{x:?}"),
             Some(x) => write!(f, "{:?}", x as f32),
@@ -121,6 +139,6 @@ impl fmt::Display for Scalar {
 
 impl fmt::Debug for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}({self})", self.dtype)
+        if self.dtype.is_complex() { write!(f, "{}{self}", self.dtype) } else { write!(f, "{}({self})", self.dtype) }
     }
 }

@@ -104,7 +104,10 @@ impl Tensor {
     pub fn from_fn(dtype: DType, shape: &[usize], mut element: impl FnMut(usize) -> Scalar) -> Result<Self> {
         let mut storage = Allocation::zeroed(Self::byte_size(dtype, shape)?)?;
         for (position, bytes) in storage.as_mut().chunks_exact_mut(dtype.size()).enumerate() {
-            bytes.copy_from_slice(&element(position).cast(dtype).bits().to_le_bytes()[..dtype.size()]);
+            let (element, size) = (element(position).cast(dtype), dtype.real().size());
+            for (bytes, part) in bytes.chunks_exact_mut(size).zip(element.parts()) {
+                bytes.copy_from_slice(&part.bits().to_le_bytes()[..size]);
+            }
         }
         Self::from_storage(dtype, shape, storage)
     }
@@ -143,9 +146,31 @@ impl Tensor {
 
     /// The elements in row-major order.
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
-        self.bytes().chunks_exact(self.dtype.size()).map(|bytes| {
-            Scalar::from_bits(self.dtype, bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+        let (dtype, real) = (self.dtype, self.dtype.real());
+        let read = move |bytes: &[u8]| {
+            Scalar::from_bits(real, bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+        };
+        self.bytes().chunks_exact(dtype.size()).map(move |bytes| match bytes.split_at(real.size()) {
+            (whole, []) => read(whole),
+            (first, second) => Scalar::complex(dtype, read(first), read(second)),
         })
+    }
+
+    /// A complex tensor as a real one over the same memory, with a last axis for the two parts. Any other is as it is.
+    #[must_use]
+    pub fn as_pairs(&self) -> Tensor {
+        let shape = self.shape.iter().copied().chain(self.dtype.is_complex().then_some(2)).collect();
+        Tensor { dtype: self.dtype.real(), shape, storage: self.storage.clone() }
+    }
+
+    /// Undoes [`Tensor::as_pairs`], if this is what that makes of a tensor of `dtype`. Any other is as it is.
+    #[must_use]
+    pub fn paired_into(mut self, dtype: DType) -> Tensor {
+        if dtype.is_complex() && self.dtype == dtype.real() && self.shape.last() == Some(&2) {
+            self.shape.pop();
+            self.dtype = dtype;
+        }
+        self
     }
 
     /// The elements in row-major order, each cast to `T`.

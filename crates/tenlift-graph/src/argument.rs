@@ -20,7 +20,7 @@ pub enum Arg<V = Value> {
     Value(V),
     /// An integer, which may be symbolic.
     Int(Int),
-    /// A float, a `bool`, or an integer that an `i64` cannot hold.
+    /// A float, a complex number, a `bool`, or an integer that an `i64` cannot hold.
     Scalar(Scalar),
     /// A string.
     Str(Arc<str>),

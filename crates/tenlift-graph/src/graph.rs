@@ -55,6 +55,12 @@ impl Type {
         Type::new(tensor.dtype(), tensor.shape().iter().copied())
     }
 
+    /// The type that this is stored as: if it is complex, a real one with a last axis for the two parts.
+    #[must_use]
+    pub fn as_pairs(&self) -> Type {
+        Type::new(self.dtype.real(), self.shape.iter().cloned().chain(self.dtype.is_complex().then(|| 2.into())))
+    }
+
     /// The number of axes.
     pub fn rank(&self) -> usize {
         self.shape.len()

@@ -34,8 +34,8 @@ pub use graph::{
     Definition, Graph, Input, Kind, Mode, Node, NodeId, Origin, Output, Scan, Shape, Type, Value, ValueData, Values,
 };
 pub use op::{
-    Batching, BatchingRule, Decomposition, Derivative, JvpRule, Lowering, LoweringRule, OpDef, Param, ParamKind,
-    Promotion, ShapeRule, Tangents, TransposeRule,
+    Batching, BatchingRule, Decomposition, Derivative, JvpRule, Lowering, LoweringRule, OnComplex, OpDef, Param,
+    ParamKind, Promotion, ShapeRule, Tangents, TransposeRule,
 };
 pub use registry::{OpId, Registry};
 pub use replay::Replay;

@@ -73,7 +73,7 @@ pub type TransposeRule = Arc<dyn Fn(&Builder, &Call, &[bool], Value) -> Result<T
 /// The attributes are those of the call without it.
 pub type BatchingRule = Arc<dyn Fn(&Builder, &Call, &[bool], &Int) -> Result<Values> + Send + Sync>;
 
-/// How an op is differentiated. Results that are not floats never have a tangent.
+/// How an op is differentiated. Results that are neither floats nor complex never have a tangent.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Derivative {
@@ -95,6 +95,19 @@ pub enum Batching {
     Pointwise,
     /// A rule maps it.
     Rule(BatchingRule),
+}
+
+/// What an op does with complex numbers. Its derivative and batching rules serve those as they do floats.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub enum OnComplex {
+    /// It refuses them.
+    #[default]
+    Refuse,
+    /// Its decomposition holds for them too. A lowering sees each such tensor with a last axis for the two parts.
+    Same,
+    /// This decomposition, into ops on the parts, takes the place of its own or of its lowering.
+    Split(Decomposition),
 }
 
 /// What the builder does to the dtypes of the operands that take part in promotion.
@@ -207,6 +220,8 @@ pub struct OpDef {
     pub promotion: Promotion,
     /// The families of dtypes that are refused as the outcome of promotion.
     pub refuses: &'static [Category],
+    /// What it does with complex numbers.
+    pub complex: OnComplex,
     /// Without one, the types are found by running the decomposition.
     pub shape: Option<ShapeRule>,
     /// The op's loops. With them, it is never decomposed in order to be compiled.

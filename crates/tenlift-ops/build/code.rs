@@ -41,10 +41,15 @@ fn definition(module: &str, name: &str, op: &Op) -> String {
         "pointwise" => "Batching::Pointwise".into(),
         _ => format!("Batching::Rule(Arc::new({}))", path(rule)),
     };
+    fields.extend(op.complex.as_ref().map(|rule| match rule.as_str() {
+        "same" => "complex: OnComplex::Same".into(),
+        _ => format!("complex: OnComplex::Split(decomposition(crate::families::complex::{rule}))"),
+    }));
+    let plural = if op.results.is_empty() { "" } else { "s" };
     let rules = [
         ("decomposition", op.decompose.as_ref().map(|rule| format!("decomposition({})", path(rule)))),
-        ("shape", op.shape.as_ref().map(|rule| format!("shape({})", path(rule)))),
-        ("lowering", op.lower.as_ref().map(|rule| format!("lowering({})", path(rule)))),
+        ("shape", op.shape.as_ref().map(|rule| format!("shape{plural}({})", path(rule)))),
+        ("lowering", op.lower.as_ref().map(|rule| format!("lowering{plural}({})", path(rule)))),
         ("derivative", op.partial.as_ref().map(|rule| format!("pointwise::derivative({})", path(rule)))),
         ("derivative", op.derivative.as_ref().map(derivative)),
         ("transpose", op.transpose.as_ref().map(|rule| format!("Arc::new({})", path(rule)))),

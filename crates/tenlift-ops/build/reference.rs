@@ -38,6 +38,10 @@ fn row(name: &str, op: &Op) -> String {
         Takes::Integers => ", integers",
         Takes::Bits => ", not floats",
     });
+    let mut dtypes = format!("{promotion}{takes}");
+    if op.complex.is_some() {
+        dtypes += if dtypes.is_empty() { "complex too" } else { ", complex too" };
+    }
     let mut doc = op.doc.clone();
     for param in op.params().filter(Param::is_choice) {
         doc += &format!(" `{}` is one of `{}`.", param.name, param.kind.replace('|', "`, `"));
@@ -46,8 +50,7 @@ fn row(name: &str, op: &Op) -> String {
     if !former.is_empty() {
         doc += &format!(" Also parsed: `{}`.", former.join("`, `"));
     }
-    format!("| {bold}`{name}`{bold}`({}){results}` | {promotion}{takes} | {doc} |\n", params.join(", "))
-        .replace("``(", "(")
+    format!("| {bold}`{name}`{bold}`({}){results}` | {dtypes} | {doc} |\n", params.join(", ")).replace("``(", "(")
 }
 
 fn parameter(param: &Param) -> String {

@@ -32,6 +32,7 @@ pub struct Op {
     #[serde(default)]
     pub promotion: Promotion,
     pub takes: Option<Takes>,
+    pub complex: Option<String>,
     pub decompose: Option<String>,
     #[serde(default)]
     pub widen: bool,

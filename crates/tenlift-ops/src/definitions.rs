@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use tenlift_core::Category;
 use tenlift_graph::{
-    Batching, Decomposition, Derivative, Lowering, OpDef, Param, ParamKind, Promotion, Registry, ShapeRule,
+    Batching, Decomposition, Derivative, Lowering, OnComplex, OpDef, Param, ParamKind, Promotion, Registry, ShapeRule,
 };
 use tenlift_loops::{BinaryOp, UnaryOp};
 
@@ -64,15 +64,25 @@ pub(crate) fn shape(rule: fn(&Builder, &mut Call) -> Result<Type>) -> ShapeRule 
     Arc::new(move |b, call| Ok(vec![rule(b, call)?]))
 }
 
+fn shapes(rule: fn(&Builder, &mut Call) -> Result<Vec<Type>>) -> ShapeRule {
+    Arc::new(rule)
+}
+
 pub(crate) fn lowering(
     rule: impl for<'b> Fn(&'b Loops, &Call<Array<'b>>, &Type) -> Array<'b> + Send + Sync + 'static,
 ) -> Lowering {
+    lowerings(move |loops, call, types| vec![rule(loops, call, &types[0])])
+}
+
+fn lowerings(
+    rule: impl for<'b> Fn(&'b Loops, &Call<Array<'b>>, &[Type]) -> Vec<Array<'b>> + Send + Sync + 'static,
+) -> Lowering {
     Lowering::trusting(Arc::new(move |loops, call, types| {
-        let result = &types[0];
         // An empty result reads nothing, which spares every rule the index arithmetic of an axis of size zero.
-        Ok(vec![match result.shape.iter().any(|size| size.is(0)) {
-            true => loops.compute(call.name(), &result.shape, |_| loops.literal(result.dtype, 0)),
-            false => rule(loops, call, result),
-        }])
+        let empty = |ty: Type| loops.compute(call.name(), &ty.shape, |_| loops.literal(ty.dtype, 0));
+        Ok(match types.iter().all(|ty| ty.shape.iter().any(|size| size.is(0))) {
+            true => types.iter().map(Type::as_pairs).map(empty).collect(),
+            false => rule(loops, call, types),
+        })
     }))
 }

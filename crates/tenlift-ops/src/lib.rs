@@ -3,6 +3,8 @@
 
 mod definitions;
 mod families;
+mod matrices;
+mod number;
 mod pointwise;
 mod support;
 mod window;

@@ -160,7 +160,7 @@ pub(crate) fn each_line<'b>(
     result: &Type,
     body: impl FnOnce(Array<'b>, &Int, &dyn Fn(&Int) -> Vec<Int>),
 ) -> Array<'b> {
-    let (output, axis) = (loops.buffer(call.name(), result.dtype, &result.shape), call.axis("axis"));
+    let (output, axis) = (loops.buffer(call.name(), result.dtype.real(), &result.as_pairs().shape), call.axis("axis"));
     match result.shape.get(axis) {
         Some(length) => loops.opaque(&[output], &removed(&result.shape, axis), |line| {
             body(output, length, &|position| inserted(line, axis, position.clone()))
@@ -208,6 +208,11 @@ pub(crate) fn with_batch(b: &Builder, x: Value, batched: bool, size: &Int) -> Re
 pub(crate) fn all_batched(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Call> {
     let operands = call.operands().into_iter().zip(batched).map(|(x, &batched)| with_batch(b, x, batched, size));
     Ok(call.with_operands(&operands.collect::<Result<Values>>()?))
+}
+
+/// The batching rule of an op whose operands all start with the same batch axes, of any number.
+pub(crate) fn leading_batch(b: &Builder, call: &Call, batched: &[bool], size: &Int) -> Result<Values> {
+    b.reapply(all_batched(b, call, batched, size)?)
 }
 
 /// A batched `x` with axes of size 1 after the batch, so that it has `rank` axes in all.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use tenlift::{ErrorKind, OpDef, Param, ParamKind, Registry, Type};
+use tenlift::{ErrorKind, OnComplex, OpDef, Param, ParamKind, Registry, Type};
 use tenlift_core::fork::Lock;
 use tenlift_graph::internal::*;
 use tenlift_graph::{Call, Promotion};
@@ -91,7 +91,12 @@ pub(crate) fn register_composite(
             results.iter().map(|result| builder.check_usable(result.value).map(|()| result.value)).collect()
         })
     };
-    register(OpDef { doc, decomposition: Some(Arc::new(rule)), ..OpDef::new(name, params(signature)?) })
+    register(OpDef {
+        doc,
+        complex: OnComplex::Same,
+        decomposition: Some(Arc::new(rule)),
+        ..OpDef::new(name, params(signature)?)
+    })
 }
 
 /// Adds an op whose loops are `define(arguments)`, in which each operand is its type.

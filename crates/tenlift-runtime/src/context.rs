@@ -142,7 +142,7 @@ impl Context {
         self.output_sizes.clear();
         self.outputs.clear();
         for (shape, &output) in tape.output_shapes.iter().zip(&compiled.module.outputs) {
-            let (start, dtype) = (self.output_sizes.len(), compiled.module.buffers[output].dtype);
+            let (start, dtype) = (self.output_sizes.len(), compiled.signature.output_types[self.outputs.len()].dtype);
             self.output_sizes.extend(shape.iter().map(|&size| self.frame.ints[size] as usize));
             Tensor::byte_size(dtype, &self.output_sizes[start..])?;
             let is_computed = matches!(compiled.plan.homes[output], Home::Arena(_));

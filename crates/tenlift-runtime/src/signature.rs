@@ -54,6 +54,8 @@ enum Source {
 pub struct Signature {
     inputs: Vec<Input>,
     output_names: Vec<String>,
+    /// A complex output lies in a real buffer, which has one more axis than its type.
+    pub(crate) output_types: Vec<Type>,
     sources: Vec<Source>,
     /// Each symbol's place in `sources`. Those that the program computes come after its end.
     symbols: FxHashMap<Symbol, usize>,
@@ -77,6 +79,7 @@ impl Signature {
         let local_checks = local_checks.cloned().collect();
         let mut signature = Signature {
             output_names: graph.outputs().iter().map(|output| output.name.clone()).collect(),
+            output_types: graph.output_types(),
             checks: tenlift_graph::Sizes { checks: graph.sizes().checks.clone(), local_checks, ..Default::default() },
             has_user_loops: graph.walk().flat_map(|graph| graph.nodes()).any(|node| {
                 matches!(node.kind, Kind::Op(op) if graph.registry()[op].lowering.as_ref().is_some_and(Lowering::is_guarded))

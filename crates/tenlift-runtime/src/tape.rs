@@ -284,7 +284,8 @@ impl Writer<'_> {
         let Writer { module, plan, .. } = *self;
         self.tape.block_bytes = plan.blocks.iter().map(|block| self.int(block.bytes.clone())).collect();
         for (position, &output) in module.outputs.iter().enumerate() {
-            let shape: Vec<usize> = module.buffers[output].shape.iter().map(|size| self.int(size.clone())).collect();
+            let sizes = &module.buffers[output].shape[..signature.output_types[position].rank()];
+            let shape: Vec<usize> = sizes.iter().map(|size| self.int(size.clone())).collect();
             self.tape.output_shapes.push(shape);
             if let Home::Arena(_) = plan.homes[output] {
                 self.tape.computed_outputs.push((position, self.tape.arguments.len()));

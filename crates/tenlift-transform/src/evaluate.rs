@@ -22,5 +22,7 @@ pub fn evaluate(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let ty = graph.type_of(input.value);
         ensure!(*ty == Type::of(tensor), Input, "input `{}` must be {ty}, not {tensor:?}", input.name);
     }
-    interpret(&lower(&optimize(&graph, graph.registry())?, &[])?, inputs)
+    let inputs: Vec<Tensor> = inputs.iter().map(Tensor::as_pairs).collect();
+    let outputs = interpret(&lower(&optimize(&graph, graph.registry())?, &[])?, &inputs)?;
+    Ok(outputs.into_iter().zip(graph.output_types()).map(|(output, ty)| output.paired_into(ty.dtype)).collect())
 }

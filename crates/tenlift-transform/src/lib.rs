@@ -5,6 +5,7 @@
 //! those in [`whole`] map one finished graph to another.
 
 mod batch;
+mod complex;
 mod derive;
 mod evaluate;
 mod expand;

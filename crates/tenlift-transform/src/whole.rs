@@ -43,7 +43,7 @@ fn choose<'a>(
     let (names, values): (Vec<&str>, Vec<Value>) = all.map(|(name, value)| (name.as_str(), value)).unzip();
     if wanted.is_empty() {
         let floats: Vec<usize> =
-            (0..names.len()).filter(|&position| graph.type_of(values[position]).dtype.is_float()).collect();
+            (0..names.len()).filter(|&position| graph.type_of(values[position]).dtype.is_inexact()).collect();
         ensure!(!floats.is_empty(), Graph, "no {what} is a float, so there is nothing to differentiate");
         return Ok(floats);
     }
@@ -106,7 +106,7 @@ pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph
     }
     for position in choose(graph, "output", graph.outputs().iter().map(|output| (&output.name, output.value)), of)? {
         let (name, ty) = (&graph.outputs()[position].name, graph.type_of(graph.outputs()[position].value));
-        ensure!(ty.dtype.is_float(), Graph, "output `{name}` is {ty}, but only floats can be differentiated");
+        ensure!(ty.dtype.is_inexact(), Graph, "output `{name}` is {ty}, but only floats can be differentiated");
         ensure!(cotangents[position].is_none(), Graph, "output `{name}` is named twice");
         // An input cannot have a broadcast or computed symbol in its type, so it gets one of its own that must be equal.
         for symbol in ty.shape.iter().flat_map(Int::symbols).filter(Symbol::is_computed) {
@@ -137,7 +137,7 @@ pub fn jvp(graph: &Graph, with_respect_to: &[&str]) -> Result<Graph> {
     let (outputs, tangents) = crate::jvp(&b, graph, &inputs, &tangents)?;
     let mut names = Names::of_outputs(&b, graph, &outputs)?;
     for ((output, ty), tangent) in graph.outputs().iter().zip(b.types_of(&outputs)?).zip(tangents) {
-        if ty.dtype.is_float() {
+        if ty.dtype.is_inexact() {
             b.output(&names.derive("tangent", &output.name), or_zeros(&b, tangent, &ty)?)?;
         }
     }

@@ -101,9 +101,9 @@ impl Program {
         let interpreter = interpreter.host(|function, operands, results| {
             call_host(&settings, names.get(function as usize).copied().unwrap_or_default(), operands, results)
         });
-        let tensors = inputs.iter().map(View::to_tensor).collect::<Result<Vec<_>>>()?;
+        let tensors = inputs.iter().map(|input| Ok(input.to_tensor()?.as_pairs())).collect::<Result<Vec<_>>>()?;
         let (outputs, evaluation): (_, Evaluation) = match (outputs, interpreter.program(&loops, &tensors)) {
-            (Ok(outputs), Ok(evaluation)) => (outputs, evaluation),
+            (Ok(outputs), Ok(evaluation)) => (outputs.iter().map(Tensor::as_pairs).collect::<Vec<_>>(), evaluation),
             (Err(error), Ok(_)) if error.kind() == ErrorKind::Runtime => {
                 bail!(Internal, "the interpreter succeeds, but compiled code fails: {error}")
             }

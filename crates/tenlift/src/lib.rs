@@ -23,7 +23,7 @@
 //! The API is what this crate exports. The other `tenlift-*` crates, and their traits on the types here, are how the
 //! compiler's own layers reach each other: they are no part of it, and change in any release. Enums may gain variants
 //! and structs may gain fields, so match with `_` and start from a constructor. [`Values`] is a `SmallVec` of
-//! `smallvec` 1, and [`struct@f16`] and [`bf16`] are those of `half` 2.
+//! `smallvec` 1, and [`struct@f16`] and [`bf16`] are those of `half` 2. [`Complex`] is that of `num-complex` 0.4.
 
 #![warn(missing_docs)]
 
@@ -57,10 +57,12 @@ pub use profile::{KernelProfile, Profile};
 pub use program::Program;
 pub use tenlift_core::buffers::Input;
 pub use tenlift_core::{
-    Category, DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
+    Category, Complex, DType, Element, Error, ErrorKind, Int, Result, Scalar, Symbol, Tensor, View, ViewMut, bf16, f16,
 };
 pub use tenlift_graph::{Arg, Builder, Graph, Type, Value, Values, args};
-pub use tenlift_graph::{Batching, Call, Derivative, Lowering, OpDef, Param, ParamKind, Promotion, Registry};
+pub use tenlift_graph::{
+    Batching, Call, Derivative, Lowering, OnComplex, OpDef, Param, ParamKind, Promotion, Registry,
+};
 pub use tenlift_ops::Ops;
 pub use tenlift_runtime::Executor;
 

@@ -32,17 +32,17 @@ class RunIndexError(RunError, IndexError):
     """An index was out of range. Eager raises an `IndexError` in some ops, and a `RuntimeError` in others."""
 
 
+def _borrowed(tensor: torch.Tensor) -> Any:
+    """A tensor may hold the negations or the conjugates of its elements, which DLPack cannot say."""
+    return to_dlpack(tensor.resolve_neg().resolve_conj() if tensor.is_neg() or tensor.is_conj() else tensor)
+
+
 def _run(program: Program, inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
     """Fills `outputs`. If there are none, the program allocates them, and they are returned."""
     written = list(map(to_dlpack, outputs))
     # An input that is updated in place is exported once. An optimiser has hundreds.
     exported = dict(zip(map(id, outputs), written, strict=True)).get
-    # A tensor with the negative bit holds the negations of its elements, which DLPack cannot say.
-    borrowed = [
-        exported(id(each))
-        or (to_dlpack(each.resolve_neg() if each.is_neg() else each) if isinstance(each, torch.Tensor) else each)
-        for each in inputs
-    ]
+    borrowed = [exported(id(each)) or (_borrowed(each) if isinstance(each, torch.Tensor) else each) for each in inputs]
     try:
         return program.run_into(borrowed, written) if outputs else program(*borrowed)
     except Error as error:

@@ -107,8 +107,9 @@ def _may_be_rejected(op: Any, arguments: Arguments) -> bool:
 
 
 def _error(op: Any, arguments: Arguments, tiny: bool) -> Exception | None:
-    """What `op` raises for made-up tensors: ones, which can divide, or else zeros, which can index."""
-    make = torch.ones if torch.Tag.pointwise in op.tags or "divide" in op.__name__ else torch.zeros
+    """What `op` raises for made-up tensors: ones, which can divide or be pivots, or else zeros, which can index."""
+    takes_ones = "divide" in op.__name__ or op.__name__.startswith(("linalg_lu_", "lu_"))
+    make = torch.ones if torch.Tag.pointwise in op.tags or takes_ones else torch.zeros
 
     def sample(value: Any) -> Any:
         if isinstance(value, torch.Tensor):

@@ -9,6 +9,7 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode, get_proxy_slot
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ._checks import guard_numbers, objection
 from ._foreach import foreach_decompositions
@@ -113,6 +114,36 @@ def _quantization() -> dict[Any, Callable[..., Any]]:
 
 
 @functools.cache
+def _transposed_factors() -> dict[Any, Callable[..., Any]]:
+    """Some ops, in some versions, give the LU factors of the transpose of a real matrix that is contiguous, and their
+    gradients rely on it. Translations give those of the operand, so such a call is made on the transpose."""
+
+    def flips(a: torch.Tensor) -> bool:
+        return a.is_contiguous() and not a.mT.is_contiguous() and not a.is_complex()
+
+    def determinant(op: Any) -> Callable[..., Any]:
+        return lambda a: op(a.mT) if flips(a) else NotImplemented
+
+    def solve(a: torch.Tensor, b: torch.Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
+        is_vector = b.dim() == 1 or b.shape == a.shape[:-1]
+        if not flips(a) or (is_vector and not left):
+            return NotImplemented
+        sides = b.unsqueeze(-2) if is_vector else b.mT
+        x, *rest = aten._linalg_solve_ex.default(a.mT, sides, left=not left, check_errors=check_errors)
+        return x.squeeze(-2) if is_vector else x.mT, *rest
+
+    with _disable_current_modes():
+        a = torch.tensor([[2.0, 1.0], [0.0, 2.0]], dtype=torch.float32, device="cpu")
+        samples = [
+            (aten._linalg_det.default, aten._linalg_det(a)[1], determinant(aten._linalg_det.default)),
+            (aten._linalg_slogdet.default, aten._linalg_slogdet(a)[2], determinant(aten._linalg_slogdet.default)),
+            (aten._linalg_solve_ex.default, aten._linalg_solve_ex(a, a)[1], solve),
+        ]
+        # A triangular matrix is its own factors.
+        return {op: rule for op, factors, rule in samples if not torch.equal(factors, a)}
+
+
+@functools.cache
 def _rules() -> dict[Any, Callable[..., Any]]:
     further = get_decompositions([getattr(aten, name) for name in _ALSO_DECOMPOSED.split() if hasattr(aten, name)])
     stock = {**core_aten_decompositions(), **further}
@@ -135,7 +166,7 @@ def decompositions(module: GraphModule) -> dict[Any, Callable[..., Any]]:
     # Dynamo defines this op when it first rewrites `addcmul_` or the like.
     if hasattr(prims, "fma"):
         rules[prims.fma.default] = lambda a, b, c: a * b + c
-    return {op: rule for op, rule in rules.items() if op not in TRANSLATIONS}
+    return {op: rule for op, rule in rules.items() if op not in TRANSLATIONS} | _transposed_factors()
 
 
 def is_decomposed(op: Any) -> bool:

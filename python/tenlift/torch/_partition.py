@@ -36,12 +36,12 @@ from ._mutation import can_fail, final_copies, is_partial_write
 from ._random import layout_operand
 from ._report import Fallback
 from ._sizes import SYMBOLIC, Source, numbers_in, symbols_in, value_of
-from ._table import DTYPES, TRANSLATIONS, is_random
+from ._table import DTYPES, TAKES_COMPLEX, TRANSLATIONS, is_random
 
 # Ops that compute nothing, so that running them in PyTorch is no fallback.
 _ASSERTIONS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
 _BOOKKEEPING = {"_assert_async", "_functional_assert_async", "_local_scalar_dense", "as_strided", *_ASSERTIONS}
-_BOOKKEEPING |= {"copy_", "set_", "shallow_copy_data_"}
+_BOOKKEEPING |= {"copy_", "set_", "shallow_copy_data_", "_linalg_check_errors"}
 
 
 def source_of(node: Node) -> str:
@@ -51,7 +51,7 @@ def source_of(node: Node) -> str:
 
 
 def _aten_name(node: Node) -> str:
-    op = node.target
+    op = node.args[1] if getattr(node.target, "__name__", "") == "with_effects" else node.target
     return op.overloadpacket.__name__ if isinstance(op, OpOverload) and op.namespace == "aten" else ""
 
 
@@ -68,6 +68,8 @@ def obstacle(node: Node) -> str | None:
                 return f"tenlift has no {value.dtype}"
             if value.device.type != "cpu" or value.layout != torch.strided or value.is_nested:
                 return "a tensor is not a dense one in the CPU's memory"
+            if value.is_complex() and _aten_name(node) not in ("", *TAKES_COMPLEX):
+                return "it has no translation for complex numbers"
     if node.target is operator.getitem:
         return None
     if node.target not in TRANSLATIONS and not is_decomposed(node.target):
@@ -242,7 +244,7 @@ class Partition:
             return False
         if (old.dtype, old.device) != (new.dtype, new.device) or str(old.shape) != str(new.shape):
             return False
-        if old.is_neg() or not is_compact(old) or self._stage[self.root(source)] != stage:
+        if old.is_neg() or old.is_conj() or not is_compact(old) or self._stage[self.root(source)] != stage:
             return False
         # Copying all of a cache for the sake of one row would cost more than the step does.
         if self._may_be_spoilt(source) and not is_partial_write(source, target):

@@ -25,6 +25,8 @@ DTYPES = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.complex64: "c64",
+    torch.complex128: "c128",
 }
 
 
@@ -39,6 +41,8 @@ class Result:
 Translation = TypeVar("Translation", bound=Callable[..., Any])
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {}
+# The ATen ops whose translations hold for complex tensors too, by name.
+TAKES_COMPLEX: set[str] = set()
 
 
 def translates(*ops: Any) -> Callable[[Translation], Translation]:

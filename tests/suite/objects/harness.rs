@@ -113,9 +113,9 @@ impl Batch {
             let tensors = self.models[*model].1.outputs().iter().map(|port| {
                 let shape: Vec<usize> = take_bytes(&mut rest).chunks(8).map(|mut it| take_number(&mut it)).collect();
                 let (dtype, room) = (port.dtype().unwrap(), take_bytes(&mut rest));
-                let (elements, beyond) = room.split_at(Tensor::byte_size(dtype, &shape).unwrap());
+                let (elements, beyond) = room.split_at(Tensor::byte_size(dtype.real(), &shape).unwrap());
                 assert!(beyond.iter().all(|&byte| byte == 0xa5), "an output is written past its end");
-                Tensor::from_storage(dtype, &shape, elements.to_vec()).unwrap()
+                Tensor::from_storage(dtype.real(), &shape, elements.to_vec()).unwrap().paired_into(dtype)
             });
             Ok(tensors.collect())
         });
@@ -168,6 +168,7 @@ impl Batch {
 
 /// Whether floats differ by no more than rounding makes of the greatest of them.
 pub fn are_close(expected: &Tensor, found: &Tensor) -> bool {
+    let (expected, found) = (expected.as_pairs(), found.as_pairs());
     let tolerance = match expected.dtype() {
         DType::F16 | DType::BF16 => 1e-2,
         DType::F32 => 1e-5,

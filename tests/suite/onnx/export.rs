@@ -13,6 +13,9 @@ use tenlift_transform::{evaluate, whole};
 
 use super::{floats, graph, run};
 
+/// ONNX has no factorisations, and no op that makes the complex results of the last three cases.
+const NOT_IN_ONNX: &str = "cholesky cholesky_rows lu solve solve_triangular inv slogdet qr eigh svd complex conj dft";
+
 fn parse(text: &str, registry: &Arc<Registry>) -> Result<Graph> {
     text::parse(text, registry, &mut |file, _| bail!(Io, "there is no file `{file}`"))
 }
@@ -68,8 +71,13 @@ fn every_op_and_its_gradient_export_and_import_again() {
         if path.extension().is_some_and(|extension| extension == "tl") {
             let name = path.file_stem().unwrap().to_string_lossy();
             let graph = parse(&std::fs::read_to_string(&path).unwrap(), &registry()).unwrap();
+            if NOT_IN_ONNX.split(' ').any(|op| op == name) {
+                assert!(export(&graph, &Translations::default(), &Default::default()).is_err(), "{name} is exported");
+                continue;
+            }
             assert_round_trip(&name, &graph);
-            if let Ok(gradient) = gradient_of(&graph) {
+            // The gradient of a determinant is made of its factors.
+            if let Some(gradient) = gradient_of(&graph).ok().filter(|_| name != "det") {
                 assert_round_trip(&format!("the gradient of {name}"), &gradient);
                 count += 1;
             }

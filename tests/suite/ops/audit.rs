@@ -51,13 +51,16 @@ fn lowerings() {
 /// Ops are grouped by the dtype of their first result for each dtype of their operands. `-` is a refusal.
 #[test]
 fn dtypes() {
-    let row = |cells: [&str; 13]| cells.map(|cell| format!("{cell:5}")).concat().trim_end().to_owned();
+    let row = |cells: [&str; 15]| cells.map(|cell| format!("{cell:5}")).concat().trim_end().to_owned();
     let mut groups: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for case in Case::all() {
         let result = |dtype| match case.graph_of(dtype) {
             Ok(graph) => graph.output_types()[0].dtype.name(),
             Err(error) => {
-                assert!(error.kind() == ErrorKind::Graph && error.message().contains(&case.op), "{error}");
+                assert!(
+                    error.kind() == ErrorKind::Graph && (error.message().contains(&case.op) || dtype.is_complex()),
+                    "{error}"
+                );
                 "-"
             }
         };

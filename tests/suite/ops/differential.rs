@@ -16,7 +16,7 @@ const RUNS: [(usize, bool); 4] = [(19, false), (37, true), (1, false), (0, false
 
 fn inputs(graph: &Graph, size: usize, extremes: bool) -> Vec<Tensor> {
     let mut generator = SmallRng::seed_from_u64(size as u64);
-    let mut tensor = |dtype: DType, shape: &[usize]| {
+    let mut real = |dtype: DType, shape: &[usize]| {
         let (lowest, highest) = (Scalar::lowest(dtype), Scalar::highest(dtype));
         let element = |_| match generator.random_range(0..if extremes { 24 } else { 1 }) {
             1 => lowest,
@@ -32,7 +32,10 @@ fn inputs(graph: &Graph, size: usize, extremes: bool) -> Vec<Tensor> {
         Tensor::from_fn(dtype, shape, element).unwrap()
     };
     let extent = |extent: &tenlift::Int| extent.as_constant().map_or(size, |extent| extent as usize);
-    graph.input_types().iter().map(|ty| tensor(ty.dtype, &ty.shape.iter().map(extent).collect::<Vec<_>>())).collect()
+    let tensor = |ty: &tenlift::Type| {
+        real(ty.dtype.real(), &ty.as_pairs().shape.iter().map(extent).collect::<Vec<_>>()).paired_into(ty.dtype)
+    };
+    graph.input_types().iter().map(tensor).collect()
 }
 
 /// What another order of summation, fused multiply-adds and 4 ULP in a math function may cost, for an element of 1 or
@@ -57,6 +60,7 @@ fn difference(expected: &Result<Vec<Tensor>>, found: &Result<Vec<Tensor>>) -> Op
         if (expected.dtype(), expected.shape()) != (found.dtype(), found.shape()) {
             return Some(format!("{found:?}, but the interpreter gives {expected:?}"));
         }
+        let (expected, found) = (expected.as_pairs(), found.as_pairs());
         expected.scalars().zip(found.scalars()).enumerate().find_map(|(position, (expected, found))| {
             let (a, b, dtype) = (expected.to::<f64>(), found.to::<f64>(), expected.dtype());
             let near = dtype.is_float() && a.is_finite() && (a - b).abs() <= tolerance(dtype) * a.abs().max(1.0);
@@ -78,6 +82,10 @@ fn compare(dtypes: &[DType]) {
                 let inputs = inputs(&graph, size, extremes);
                 (size, tenlift_transform::evaluate(&graph, &inputs), inputs)
             });
+            // Some ops turn complex numbers down only for some of their attributes, as they are split.
+            if dtype.is_complex() && runs[0].1.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
+                continue;
+            }
             assert!(runs[0].1.is_ok(), "{} on {dtype}: {:?}", case.op, runs[0].1);
             let model = Model::from(graph);
             for isa in tiers() {
@@ -100,6 +108,11 @@ fn compare(dtypes: &[DType]) {
 #[test]
 fn floats() {
     compare(&[DType::F32, DType::F64]);
+}
+
+#[test]
+fn complex_numbers() {
+    compare(&[DType::C64, DType::C128]);
 }
 
 #[test]

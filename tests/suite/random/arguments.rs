@@ -6,6 +6,7 @@ use rand::seq::SliceRandom;
 use tenlift::{Arg, DType, Int, Param, ParamKind, Scalar};
 use tenlift_graph::internal::*;
 
+use super::backward::FACTORISATIONS;
 use super::case::{Argument, value_of};
 use super::generate::Generator;
 
@@ -261,6 +262,16 @@ impl Generator {
             }
             "random_uniform" | "random_normal" => vec![("shape", ints([self.any_size(3)]))],
             "compress" => vec![("condition", self.tensor(DType::Bool, shape.get(..1)?)), ("axis", int(0))],
+            // The interpreter factors each matrix many times over.
+            _ if FACTORISATIONS.contains(&op) || ["det", "inv", "slogdet", "cholesky", "solve"].contains(&op) => {
+                let [batch @ .., rows, _] = shape else { return None };
+                (shape.iter().map(|size| length(size).max(1)).product::<usize>() <= 400).then_some(())?;
+                let sides = [self.reduced(batch), vec![rows.clone(), self.any_size(9)]].concat();
+                if op.starts_with("solve") { vec![("b", self.tensor(dtype, &sides))] } else { Vec::new() }
+            }
+            // A symbolic length takes another algorithm than the constant that the interpreter is given.
+            "dft" => vec![("length", int(self.pick(&[1, 2, 3, 4, 6, 8, 15, 16, 17, 22, 32, 64, 100])))],
+            "dft_parts" => vec![("imag", self.tensor(dtype, shape))],
             "linear_recurrence" => vec![("b", self.tensor(dtype, shape))],
             "trunc_divide" | "floor_divide" | "fmod" | "remainder" if !dtype.is_float() => {
                 let (shape, divisors) = (self.reduced(shape), [1i64, -1, 2, 3, -7, 16, 101, i64::MAX]);

@@ -212,7 +212,7 @@ impl Case {
                     // Rotated copies keep indices in range.
                     let elements: Vec<_> = tensor.scalars().collect();
                     let element = |at: usize| {
-                        elements[(at + at / elements.len() * usize::from(tensor.dtype().is_float())) % elements.len()]
+                        elements[(at + at / elements.len() * usize::from(tensor.dtype().is_inexact())) % elements.len()]
                     };
                     *tensor = Tensor::from_fn(tensor.dtype(), &[&[count], tensor.shape()].concat(), element)?;
                 }
@@ -240,9 +240,9 @@ fn gradient(graph: &Graph) -> Result<Graph> {
     let b = tenlift::builder("gradient");
     let inputs = graph.inputs().iter().map(|input| b.input(&input.name, graph.type_of(input.value).clone()));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let floats: Vec<usize> = (0..inputs.len()).filter(|&position| b.dtype(inputs[position]).is_float()).collect();
+    let floats: Vec<usize> = (0..inputs.len()).filter(|&position| b.dtype(inputs[position]).is_inexact()).collect();
     let (outputs, pullback) = tenlift_transform::vjp(&b, graph, &inputs, &floats)?;
-    let cotangents: Vec<_> = outputs.iter().map(|&output| b.dtype(output).is_float().then_some(output)).collect();
+    let cotangents: Vec<_> = outputs.iter().map(|&output| b.dtype(output).is_inexact().then_some(output)).collect();
     for (position, value) in pullback.apply_or_zeros(&b, &cotangents)?.into_iter().chain([outputs[0]]).enumerate() {
         b.output(&format!("y{position}"), value)?;
     }

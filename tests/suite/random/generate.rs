@@ -5,7 +5,11 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tenlift::{Arg, Builder, DType, ErrorKind, Int, Result, Scalar, Tensor, Type, Value};
 
+use super::backward::FACTORISATIONS;
 use super::case::{Case, Control, Slot, Source, Step, Supply, Transform, fixed, is_plain, value_of};
+
+/// The most elements of a complex tensor. An op on one splits into as many as hundreds, which the oracle replays often.
+const MOST_COMPLEX: usize = 300;
 
 /// The ops that decide how kernels are fused and scheduled, which are drawn more often than the rest.
 const COMMON: &str = "add add multiply multiply subtract maximum where astype astype exp tanh relu less sum sum sum max \
@@ -65,14 +69,18 @@ impl Generator {
     /// A generator of a few ops on large tensors.
     pub fn large(seed: u64) -> Generator {
         let mut it = Generator::new(!seed);
-        it.dtype =
-            it.pick(&[DType::F32, DType::F32, DType::F32, DType::F32, DType::F32, DType::I8, DType::F64, it.dtype]);
+        it.dtype = it
+            .pick(&[DType::F32, DType::F32, DType::F32, DType::F32, DType::F32, DType::I8, DType::F64, it.dtype])
+            .real();
         (it.budget, it.extreme) = (it.pick(&[12_000, 40_000, 150_000]), it.pick(&[0.0, 0.0, 0.0002]));
         Generator { large: true, whole: it.chance(0.6), constant: 0.4, ..it }
     }
 
     /// A whole case. An error is a fault in tenlift.
     pub fn graph(mut self) -> Result<Case> {
+        if self.dtype.is_complex() {
+            self.budget = self.budget.min(MOST_COMPLEX / 2);
+        }
         let registry = tenlift::registry();
         let all: Vec<&str> = registry.ops().map(|op| op.name.as_str()).collect();
         let theme = match self.large {
@@ -82,7 +90,7 @@ impl Generator {
         };
         let common: Vec<&str> = theme.split_whitespace().collect();
         if theme == IMAGES {
-            (self.budget, self.constant, self.dtype) = (12_000, 0.7, self.pick(&[self.dtype, DType::F32]));
+            (self.budget, self.constant, self.dtype) = (12_000, 0.7, self.pick(&[self.dtype.real(), DType::F32]));
         }
         let (wanted, mut steps) = (self.random.random_range(1..=if self.large { 4 } else { 8 }), Vec::<usize>::new());
         for _ in 0..5 * wanted {
@@ -106,7 +114,7 @@ impl Generator {
         }
         self.case.hint = self.pick(&[None, None, Some(1), Some(8), Some(64), Some(1000)]);
         self.case.transform = match self.below(10) {
-            0 | 1 if self.dtype.is_float() => Transform::Gradient,
+            0 | 1 if self.dtype.is_inexact() => Transform::Gradient,
             2 if self.budget < 10_000 => {
                 let count = self.pick(&[1, 2, 3, 9, 16]).min(9000 / self.budget);
                 Transform::Map(count, self.random.random::<u64>() | 1)
@@ -159,6 +167,11 @@ impl Generator {
         let ty = self.typer.type_of(value);
         let elements = value_of(&ty.elements()).filter(|&count| count <= 4 * self.budget as i64 + 100);
         if elements.is_none() || ty.rank() > 6 || ty.shape.iter().any(|size| value_of(size).is_none()) {
+            return Ok(None);
+        }
+        let is_complex = |&slot: &usize| self.case.slots[slot].ty.dtype.is_complex();
+        let longest = lengths.iter().copied().fold(elements.unwrap_or(0) as usize, usize::max);
+        if longest > MOST_COMPLEX && (ty.dtype.is_complex() || step.operands().iter().any(is_complex)) {
             return Ok(None);
         }
         let keeps_type = step.operands().first().is_some_and(|&first| self.case.slots[first].ty == ty);
@@ -250,7 +263,8 @@ impl Generator {
             let position = self.below(shape.len() + 1);
             shape.insert(position, size);
         }
-        if matches!(op, "matrix_exp" | "det" | "inv") {
+        if matches!(op, "matrix_exp" | "det" | "inv" | "slogdet" | "cholesky" | "solve") || FACTORISATIONS.contains(&op)
+        {
             let size = self.any_size(5);
             shape = vec![self.any_size(10), size.clone(), size];
         }
@@ -279,7 +293,8 @@ impl Generator {
     /// A new input of ordinary numbers and edge cases.
     pub fn input(&mut self, dtype: DType, shape: &[Int]) -> usize {
         let (extreme, style) = (self.extreme, if self.whole { 0 } else { self.below(4) });
-        self.input_of(dtype, shape, |random| {
+        let (whole_dtype, dtype) = (dtype, dtype.real());
+        self.input_of(whole_dtype, shape, |random| {
             let ordinary = match style {
                 _ if dtype == DType::Bool => f64::from(random.random_range(0..2)),
                 0 => f64::from(random.random_range(-4..5)),
@@ -313,8 +328,9 @@ impl Generator {
             .map(|size| if is_plain(size) && supply != Supply::Constant { size.clone() } else { fixed(size) })
             .collect();
         let sizes: Vec<usize> = shape.iter().map(|size| value_of(size).unwrap() as usize).collect();
-        let mut elements: Vec<Scalar> =
-            (0..sizes.iter().product()).map(|_| element(&mut self.random).cast(dtype)).collect();
+        let mut part = || element(&mut self.random);
+        let draw = |_| if dtype.is_complex() { Scalar::complex(dtype, part(), part()) } else { part().cast(dtype) };
+        let mut elements: Vec<Scalar> = (0..sizes.iter().product()).map(draw).collect();
         if matches!(supply, Supply::Strided(_)) && !sizes.is_empty() && self.chance(0.3) {
             let axis = self.below(sizes.len());
             let stride: usize = sizes[axis + 1..].iter().product();

@@ -5,6 +5,7 @@
 
 mod allowance;
 mod arguments;
+mod backward;
 mod case;
 mod generate;
 mod guarded;

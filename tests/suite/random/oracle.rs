@@ -107,6 +107,7 @@ impl Oracle {
             if Type::of(expected) != Type::of(found) {
                 return Err(format!("output {output} is {}, not {}", Type::of(found), Type::of(expected)));
             }
+            let (expected, found) = (expected.as_pairs(), found.as_pairs());
             let differing = expected.scalars().zip(found.scalars()).enumerate().filter(|&(_, (a, b))| !same(a, b));
             suspects.extend(differing.map(|(at, (expected, found))| (output, at, found, vec![expected])));
         }
@@ -120,7 +121,8 @@ impl Oracle {
             if run.faulted && !self.expected.faulted {
                 continue;
             }
-            let values: Vec<Vec<Scalar>> = run.outputs.iter().map(|output| output.scalars().collect()).collect();
+            let values: Vec<Vec<Scalar>> =
+                run.outputs.iter().map(|output| output.as_pairs().scalars().collect()).collect();
             telling_runs += usize::from(suspects.iter().any(|it| !values[it.0][it.1].to::<f64>().is_nan()));
             suspects.retain_mut(|(output, at, found, seen)| {
                 seen.extend(Some(values[*output][*at]).filter(|value| !seen.contains(value)));
@@ -138,7 +140,7 @@ impl Oracle {
 }
 
 pub fn all_same(a: &[Tensor], b: &[Tensor]) -> bool {
-    a.iter().zip(b).all(|(a, b)| a.scalars().zip(b.scalars()).all(|(a, b)| same(a, b)))
+    a.iter().zip(b).all(|(a, b)| a.as_pairs().scalars().zip(b.as_pairs().scalars()).all(|(a, b)| same(a, b)))
 }
 
 /// Whether `found` could come from the same source as the distinct values that have been `seen`.
@@ -182,6 +184,19 @@ mod tests {
         assert!(sum(0.6) && sum(0.6f32.next_up()));
         assert!(!sum(0.6001) && !sum(f32::NAN) && !sum(f32::INFINITY));
         assert!(!accepts("%f = astype(%i, f32) %y = sum(%f)", Ok(&[6f32.next_up()])));
+    }
+
+    #[test]
+    fn only_a_singular_matrix_may_have_any_inverse() {
+        let graph = crate::support::model("graph(%a: f32[2, 2, 2]) { %y = inv(%a) return %y }").graph().unwrap();
+        let matrices = Tensor::from_slice(&[2, 2, 2], &[3f32, 6.0, 1.0, 2.0, 2.0, 1.0, 1.0, 1.0]).unwrap();
+        let mut oracle = Oracle::new(&graph, vec![matrices]).unwrap();
+        let mut accepts = |singular: f32, corner: f32| {
+            let found = Tensor::from_slice(&[2, 2, 2], &[[singular; 4], [1.0, -1.0, -1.0, corner]].concat());
+            oracle.judge(&Ok(vec![found.unwrap()]), &Options::new().threads(1)).is_ok()
+        };
+        assert!(accepts(f32::NAN, 2.0) && accepts(1e7, 2.0));
+        assert!(!accepts(f32::NAN, 2.001) && !accepts(f32::NAN, f32::NAN));
     }
 
     #[test]

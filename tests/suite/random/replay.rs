@@ -11,6 +11,7 @@ use tenlift_graph::{Definition, Kind, Node};
 use tenlift_loops::{BinaryOp, Definition as Work, Expr, Program, Step, Stmt, Tables, interpret};
 
 use super::allowance::Allowance;
+use super::backward;
 use crate::support::views;
 
 /// Where the result of each primitive comes from.
@@ -83,6 +84,7 @@ impl Replay<'_> {
         };
         let mut disturbed = operands.iter().any(|(_, disturbed)| *disturbed);
         let operands: Vec<Tensor> = operands.into_iter().map(|(operand, _)| operand).collect();
+        let (whole, operands) = (views(&operands), operands.iter().map(Tensor::as_pairs).collect::<Vec<_>>());
         // No index suits an empty axis, but only where the size is symbolic is an empty result worked on at all.
         self.faulted |= graph.op_name(node) == "scatter" && operands[0].is_empty() && !operands[2].is_empty();
         let (mut results, mended) = match interpret(program, &operands) {
@@ -95,29 +97,41 @@ impl Replay<'_> {
         };
         if !matches!(self.way, Way::Interpreted) {
             let (op, program) = (graph.op_name(node), mended.as_ref().unwrap_or(program));
-            let allowances = Allowance::of(op, program, &operands, &results[0], disturbed)?;
-            disturbed |= allowances.iter().any(|allowance| allowance.disturbs());
-            let values: Vec<Scalar> = results[0].scalars().collect();
-            match &mut self.way {
-                Way::Noisy { random, reorders } => {
+            let all = match backward::allowances(op, program, (&alone.input_types(), &operands), &results)? {
+                Some(all) => all,
+                None => vec![Allowance::of(op, program, &operands, &results[0], disturbed)?],
+            };
+            disturbed |= all.iter().flatten().any(|allowance| allowance.disturbs());
+            let compiled = match &self.way {
+                Way::Compiled(options) if mended.is_none() => {
+                    Model::from(alone.clone()).compile(options)?.call(&whole)?
+                }
+                _ => Vec::new(),
+            };
+            for (position, (result, allowances)) in results.iter_mut().zip(all).enumerate() {
+                let (values, dtype): (Vec<Scalar>, _) = (result.scalars().collect(), result.dtype());
+                if let Way::Noisy { random, reorders } = &mut self.way {
                     let draw = |at: usize| match allowances[at] {
-                        Allowance::Any if !*reorders => values[at],
+                        // Pivots are indices, which have to stay in range.
+                        Allowance::Any if !*reorders || !dtype.is_float() => values[at],
                         allowance => allowance.draw(values[at], random),
                     };
-                    results[0] = Tensor::from_fn(results[0].dtype(), results[0].shape(), draw)?;
-                }
-                Way::Compiled(options) if mended.is_none() => {
-                    results[0] = Model::from(alone.clone()).compile(options)?.call(&views(&operands))?.remove(0);
-                    for (at, found) in results[0].scalars().enumerate() {
+                    *result = Tensor::from_fn(dtype, result.shape(), draw)?;
+                } else if let Some(compiled) = compiled.get(position) {
+                    *result = compiled.as_pairs();
+                    for (at, found) in result.scalars().enumerate() {
                         if !allowances[at].admits(values[at], found) {
                             bail!(Internal, "element {at} of `{op}` alone is {found}, not {}", values[at]);
                         }
                     }
                 }
-                _ => {}
             }
         }
-        Ok(results.into_iter().map(|result| (result, disturbed)).collect())
+        Ok(results
+            .into_iter()
+            .zip(alone.output_types())
+            .map(|(result, ty)| (result.paired_into(ty.dtype), disturbed))
+            .collect())
     }
 }
 

@@ -48,7 +48,12 @@ fn run(graph: &Graph, inputs: &[Tensor]) -> Vec<Vec<f64>> {
 
 #[track_caller]
 fn numbers(graph: &Graph, inputs: &[Tensor]) -> Vec<Vec<f64>> {
-    evaluate(graph, inputs).unwrap_or_else(|error| panic!("{error}\n{graph}")).iter().map(Tensor::to_vec).collect()
+    evaluate(graph, inputs).unwrap_or_else(|error| panic!("{error}\n{graph}")).iter().map(reals).collect()
+}
+
+/// The elements, with a complex one as its two parts.
+fn reals(tensor: &Tensor) -> Vec<f64> {
+    tensor.as_pairs().to_vec()
 }
 
 #[track_caller]
@@ -102,18 +107,20 @@ impl Inputs {
 
     fn all(&mut self, types: &[Type]) -> Vec<Tensor> {
         let tensor = |ty: &Type| {
-            let element = |_| match ty.dtype.is_float() {
+            let element = |_| match ty.dtype.is_inexact() {
                 true => Scalar::from(self.random.random_range(self.range.clone())),
                 false => Scalar::from(self.random.random_range(0..2)),
             };
-            Tensor::from_fn(ty.dtype, &ty.static_shape().unwrap(), element).unwrap()
+            Tensor::from_fn(ty.dtype.real(), &ty.as_pairs().static_shape().unwrap(), element)
+                .unwrap()
+                .paired_into(ty.dtype)
         };
         types.iter().map(tensor).collect()
     }
 }
 
 fn is_float(ty: &Type) -> bool {
-    ty.dtype.is_float()
+    ty.dtype.is_inexact()
 }
 
 /// Holds forward mode to central differences, and reverse mode to forward mode; then does the same to the reverse
@@ -129,7 +136,12 @@ fn check_derivatives(graph: &Graph, order: usize) {
         let cotangents = source.all(&reverse.input_types()[inputs.len()..]);
         inputs.extend(cotangents.iter().cloned());
         let dot = |a: &[Vec<f64>], b: &[Tensor]| {
-            a.concat().iter().zip(b.iter().flat_map(Tensor::to_vec::<f64>)).map(|(a, b)| a * b).sum::<f64>()
+            // The real part of the product, in which the imaginary parts count against the sum.
+            let conjugates = b.iter().flat_map(Tensor::scalars).flat_map(|number| {
+                let [real, imaginary] = number.parts().map(Scalar::to::<f64>);
+                [real].into_iter().chain(number.dtype().is_complex().then_some(-imaginary))
+            });
+            a.concat().iter().zip(conjugates).map(|(a, b)| a * b).sum::<f64>()
         };
         assert_close(&[dot(&run(&reverse, &inputs), &directions)], &[dot(&slopes, &cotangents)], 1e-10, &what);
         graph = reverse;
@@ -146,11 +158,13 @@ fn check_forward(graph: &Graph, source: &mut Inputs, inputs: &[Tensor], what: &s
     let at = |step: f64| {
         let mut directions = directions.iter();
         let moved = |input: &Tensor| {
-            if !input.dtype().is_float() {
+            if !input.dtype().is_inexact() {
                 return input.clone();
             }
-            let (start, direction) = (input.to_vec::<f64>(), directions.next().unwrap().to_vec::<f64>());
-            Tensor::from_fn(DType::F64, input.shape(), |at| (start[at] + step * direction[at]).into()).unwrap()
+            let (start, direction) = (reals(input), reals(directions.next().unwrap()));
+            Tensor::from_fn(DType::F64, input.as_pairs().shape(), |at| (start[at] + step * direction[at]).into())
+                .unwrap()
+                .paired_into(input.dtype())
         };
         let outputs =
             numbers(graph, &inputs.iter().map(moved).collect::<Vec<_>>()).into_iter().zip(graph.output_types());

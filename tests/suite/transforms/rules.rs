@@ -93,11 +93,15 @@ fn cases() -> Vec<(String, Graph)> {
     });
     // The cases of these change the precision, which finite differences would measure instead.
     let own = own.filter(|(name, _)| !["astype", "bitcast"].contains(&name.as_str()));
+    let own: Vec<_> = own.collect();
+    let complex = own.iter().map(|(name, text)| (format!("complex {name}"), text.replace(": f32[", ": c128[")));
+    let is_taken = |text: &str| text.contains("c128") && !text.contains("reduce=max") && try_parse(text).is_ok();
+    let complex: Vec<_> = complex.filter(|(_, text)| is_taken(text)).collect();
     let variants =
         VARIANTS.iter().flat_map(|(inputs, ops)| ops.iter().map(|op| ((*op).to_owned(), single(inputs, op))));
     let sized =
         |text: String| specialize(&parse(&text.replace("f32", "f64")), &[(Symbol::new("N"), 5.into())]).unwrap();
-    own.map(|(name, text)| (name, sized(text))).chain(variants).collect()
+    own.into_iter().chain(complex).map(|(name, text)| (name, sized(text))).chain(variants).collect()
 }
 
 /// Runs `check` on every case, and names all that fail.
@@ -114,7 +118,9 @@ fn check_all(check: impl Fn(&str, &Graph) -> bool) {
 }
 
 fn is_differentiable(name: &str, graph: &Graph) -> bool {
-    name != "stop_gradient" && graph.input_types().iter().any(is_float) && graph.output_types().iter().any(is_float)
+    !name.ends_with("stop_gradient")
+        && graph.input_types().iter().any(is_float)
+        && graph.output_types().iter().any(is_float)
 }
 
 #[test]

@@ -91,7 +91,7 @@ impl Lowerer<'_> {
                 self.zip(masks, |builder, [a, b]| logical(builder, op, a, b))
             }
             Category::Integer => self.zip([a, b], |builder, [a, b]| integer(builder, op, dtype, a, b)),
-            Category::Float => self.zip([a, b], |builder, [a, b]| float(builder, op, a, b)),
+            Category::Float | Category::Complex => self.zip([a, b], |builder, [a, b]| float(builder, op, a, b)),
         }
     }
 

@@ -14,6 +14,7 @@ impl Lowerer<'_> {
         let lane = lane_for(to);
         match (from.category(), to.category()) {
             _ if from == to => pack,
+            (Complex, _) | (_, Complex) => unreachable!("loops hold no complex numbers"),
             _ if from.is_half() => {
                 let float = self.map(pack, |builder, bits| match from {
                     DType::F16 => builder.convert(Conversion::HalfToFloat, Lane::F32, bits),

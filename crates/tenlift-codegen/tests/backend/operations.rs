@@ -59,7 +59,7 @@ fn is_math(op: BinaryOp, dtype: DType) -> bool {
 
 #[test]
 fn exact_operations_give_the_same_bits() {
-    for dtype in DType::ALL {
+    for dtype in DType::REAL {
         let case = on_pairs(dtype, |nest, x, y| {
             let unary = UnaryOp::ALL.iter().filter(|op| op.takes(dtype) && !op.is_transcendental());
             let ties = |op| dtype.is_float() && matches!(op, BinaryOp::Min | BinaryOp::Max);
@@ -100,11 +100,11 @@ fn sums_of_byte_products_are_exact() {
 
 #[test]
 fn casts_give_the_same_bits() {
-    for from in DType::ALL {
+    for from in DType::REAL {
         let case = on_pairs(from, |_, x, _| {
             let same_size = |to: &DType| to.size() == from.size() && ![from, *to].contains(&DType::Bool);
-            let bitcasts = DType::ALL.into_iter().filter(same_size).map(|to| x.bitcast(to));
-            let results = DType::ALL.into_iter().map(|to| x.cast(to)).chain(bitcasts);
+            let bitcasts = DType::REAL.into_iter().filter(same_size).map(|to| x.bitcast(to));
+            let results = DType::REAL.into_iter().map(|to| x.cast(to)).chain(bitcasts);
             results.flat_map(|value| [value, value.cast(DType::I64)]).collect()
         });
         check_pairs(&case, from, &identical);
@@ -138,7 +138,7 @@ fn math_functions_reach_their_implementations() {
 
 #[test]
 fn every_reduction_combines_its_lanes() {
-    for dtype in DType::ALL {
+    for dtype in DType::REAL {
         let ops = [ReduceOp::Add, ReduceOp::Mul, ReduceOp::Min, ReduceOp::Max, ReduceOp::And, ReduceOp::Or];
         let case = case(|nest| {
             let n = Int::symbol("N");

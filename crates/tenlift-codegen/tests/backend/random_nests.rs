@@ -142,7 +142,7 @@ impl<'b> Generator<'b> {
                 shrink(local.at(local.shape().iter().map(index)))
             }
             3 => shrink(self.nest.index(self.index(scope, false).0)),
-            4 => shrink(self.load(scope, self.pick(&DType::ALL))),
+            4 => shrink(self.load(scope, self.pick(&DType::REAL))),
             0..6 => self.load(scope, dtype),
             6 | 7 => operand() * self.load(scope, dtype),
             8 => self.condition(scope).select(operand(), operand()),

@@ -7,7 +7,7 @@ use tenlift_core::{DType, Error, Priority, Result, Scalar, bail, ensure, promote
 
 use super::{Builder, bind};
 use crate::internal::*;
-use crate::{Arg, Call, Kind, OpId, Promotion, ShapeRule, Type, Value, Values, args};
+use crate::{Arg, Call, Kind, OnComplex, OpId, Promotion, ShapeRule, Type, Value, Values, args};
 
 impl Builder {
     /// Applies the op of this name, which has one result: `b.op("add", args![x, 1])`.
@@ -72,6 +72,9 @@ impl Builder {
             bind::normalize(param, arg, rank)?;
         }
         let rounded = self.promote(&mut call)?;
+        if let (OnComplex::Refuse, Some(dtype)) = (&call.definition.complex, self.complex_dtype(&call)) {
+            bail!(Graph, "the op does not take {dtype}");
+        }
         let types = match call.definition.shape.clone() {
             Some(rule) => self.types_by_rule(&rule, &mut call)?,
             None => match self.types_by_decomposition(&call)? {
@@ -104,8 +107,8 @@ impl Builder {
         let standings = promoted.iter().map(|arg| self.standing(arg));
         let common = if promotion == Promotion::Bool { DType::Bool } else { promote(standings)? };
         let common = match (promotion, common) {
-            (Promotion::Float | Promotion::Divide, common) if !common.is_float() => DType::F32,
-            (Promotion::Sum, common) if !common.is_float() => DType::I64,
+            (Promotion::Float | Promotion::Divide, common) if !common.is_inexact() => DType::F32,
+            (Promotion::Sum, common) if !common.is_inexact() => DType::I64,
             (_, common) => common,
         };
         ensure!(!call.definition.refuses.contains(&common.category()), Graph, "the op does not take {common}");
@@ -171,8 +174,10 @@ impl Builder {
     }
 
     fn expand(&self, call: &Call) -> Result<Values> {
-        let Some(decomposition) = &call.definition.decomposition else {
-            bail!(Unsupported, "`{}` has no decomposition", call.name());
+        let decomposition = match (&call.definition.complex, &call.definition.decomposition) {
+            (OnComplex::Split(split), _) if self.complex_dtype(call).is_some() => split,
+            (_, Some(decomposition)) => decomposition,
+            _ => bail!(Unsupported, "`{}` has no decomposition", call.name()),
         };
         let operands = call.operands();
         let floats = || operands.iter().map(|&operand| self.dtype(operand)).filter(|dtype| dtype.is_float());
@@ -207,6 +212,17 @@ impl Builder {
             [result] => Ok(result),
             ref results => bail!(Graph, "`{}` has {} results, not one", self.registry[op].name, results.len()),
         }
+    }
+
+    /// The first complex dtype that an argument of `call` has or names.
+    pub fn complex_dtype(&self, call: &Call) -> Option<DType> {
+        let mut dtypes = call.args.iter().flat_map(Arg::items).filter_map(|arg| match *arg {
+            Arg::Value(value) => Some(self.dtype(value)),
+            Arg::Scalar(scalar) => Some(scalar.dtype()),
+            Arg::DType(dtype) => Some(dtype),
+            _ => None,
+        });
+        dtypes.find(|dtype| dtype.is_complex())
     }
 
     /// Adds the nodes of `call`'s decomposition, and returns its results.

@@ -73,7 +73,9 @@ fn normalize_item(param: &Param, item: &mut Arg, rank: usize) -> Result<()> {
             *item = axis.rem_euclid(count).into();
         }
         (Bool, Arg::Scalar(flag), _) if is_bool(flag.dtype()) => {}
-        (Float | Floats, Arg::Scalar(number), _) if !is_bool(number.dtype()) => *item = number.to::<f64>().into(),
+        (Float | Floats, Arg::Scalar(number), _) if !is_bool(number.dtype()) && !number.dtype().is_complex() => {
+            *item = number.to::<f64>().into()
+        }
         (Float | Floats, _, Some(number)) => *item = (number as f64).into(),
         (Choice(choices), Arg::Str(text), _) => {
             ensure!(choices.contains(&&**text), Graph, "`{name}` must be one of {choices:?}, not {text:?}");

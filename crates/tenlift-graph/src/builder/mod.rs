@@ -266,7 +266,9 @@ impl Builder {
 }
 
 fn check_type(ty: &Type) -> Result<()> {
-    ensure!(ty.rank() <= MAX_RANK, Limit, "a tensor of rank {} passes the limit of {MAX_RANK}", ty.rank());
+    // The parts of a complex number take an axis.
+    let most = MAX_RANK - usize::from(ty.dtype.is_complex());
+    ensure!(ty.rank() <= most, Limit, "a tensor of rank {} passes the limit of {most}", ty.rank());
     let mut least = [1; MAX_RANK];
     for (size, least) in ty.shape.iter().zip(&mut least) {
         let foreign = size.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)));

@@ -20,7 +20,11 @@ impl Builder {
         Ok(match kind {
             Kind::Op(op) => bail!(Internal, "`{}` must be applied as an op", self.registry[*op].name),
             Kind::Bind { .. } => bail!(Internal, "sizes must be read with `sizes_from`"),
-            Kind::Host { .. } => declared.to_vec(),
+            Kind::Host { .. } => {
+                let is_real = operands.iter().chain(declared).all(|ty| !ty.dtype.is_complex());
+                ensure!(is_real, Unsupported, "a host function cannot take or give complex numbers: pass their parts");
+                declared.to_vec()
+            }
             Kind::If { then, otherwise, varying } => {
                 let (condition, rest) = operands.split_at(operands.len().min(1));
                 self.agree("if: the condition", condition, &truth)?;

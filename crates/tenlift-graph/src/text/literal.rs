@@ -64,8 +64,15 @@ impl Parser<'_> {
         Ok(Type { dtype, shape })
     }
 
-    /// A number that is to be of `dtype`, or the bits of one in hexadecimal.
+    /// A number that is to be of `dtype`, or the bits of one in hexadecimal. A complex one is `(real, imaginary)`.
     pub(super) fn element(&mut self, dtype: DType) -> Result<Scalar> {
+        if dtype.is_complex() {
+            self.lexer.expect("(")?;
+            let real = self.element(dtype.real())?;
+            self.lexer.expect(",")?;
+            let imaginary = self.element(dtype.real())?;
+            return self.lexer.expect(")").map(|()| Scalar::complex(dtype, real, imaginary));
+        }
         let position = self.lexer.position;
         if let Token::Number(text) = self.lexer.token
             && let Some(Ok(bits)) = text.strip_prefix("0x").map(|digits| u64::from_str_radix(digits, 16))
@@ -193,13 +200,7 @@ impl Parser<'_> {
             Token::Word("none") if !none_is_choice => self.lexer.advance().map(|_| Arg::None),
             Token::Word(word) if word.parse::<DType>().is_ok() && self.lexer.precedes("(") => {
                 let dtype = self.dtype()?;
-                self.lexer.expect("(")?;
-                let mut ahead = self.lexer.clone();
-                while ahead.eat("-")? {}
-                let is_number = matches!(ahead.token, Token::Number(_)) || RESERVED.iter().any(|word| ahead.at(word));
-                let number =
-                    if is_number && ahead.precedes(")") { self.element(dtype)?.into() } else { self.size()?.into() };
-                self.lexer.expect(")")?;
+                let number = if dtype.is_complex() { self.element(dtype)?.into() } else { self.in_brackets(dtype)? };
                 let is_operand = matches!(kind, Some(ParamKind::Tensor | ParamKind::Tensors));
                 if is_operand { self.builder.operand(&number, dtype).map(Arg::Value) } else { Ok(number) }
             }
@@ -212,6 +213,16 @@ impl Parser<'_> {
             Token::Word(_) | Token::Quoted(_) | Token::Number(_) | Token::Sign("-" | "(") => self.number(),
             _ => Err(self.lexer.unexpected("an argument")),
         }
+    }
+
+    /// The number of `dtype`, or the size, in the brackets that follow the name of that dtype.
+    fn in_brackets(&mut self, dtype: DType) -> Result<Arg> {
+        self.lexer.expect("(")?;
+        let mut ahead = self.lexer.clone();
+        while ahead.eat("-")? {}
+        let is_number = matches!(ahead.token, Token::Number(_)) || RESERVED.iter().any(|word| ahead.at(word));
+        let number = if is_number && ahead.precedes(")") { self.element(dtype)?.into() } else { self.size()?.into() };
+        self.lexer.expect(")").map(|()| number)
     }
 
     /// A value, or a number, which is then a `bool`, an `i64` or an `f32`.

@@ -420,7 +420,7 @@ impl<'a> Parser<'a> {
         let shape = ty.static_shape().ok_or_else(|| position.error(format_args!("a constant cannot be {ty}")))?;
         let tensor = if self.lexer.eat("from")? {
             let (file, key) = (self.lexer.name("the name of a file")?, self.lexer.name("a key")?);
-            let tensor = (self.load)(&file, &key)?;
+            let tensor = (self.load)(&file, &key)?.paired_into(dtype);
             if Type::of(&tensor) != ty {
                 return Err(position.error(format_args!("{key:?} in {file:?} is {tensor:?}, not {ty}")));
             }

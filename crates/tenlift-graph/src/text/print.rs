@@ -120,7 +120,7 @@ impl Printer<'_> {
     fn operand(&mut self, printed: &mut Printed<'_>, value: Value) -> String {
         let data = &printed.graph.values[value];
         match &data.definition {
-            Definition::Scalar(scalar) => return format!("{}({})", scalar.dtype(), element_text(*scalar)),
+            Definition::Scalar(scalar) => return typed_text(*scalar),
             Definition::Size(size) => return format!("i64({})", size_text(size)),
             Definition::Constant(tensor) if printed.texts[value].is_empty() => {
                 let name = self.fresh(printed.graph, value);
@@ -129,7 +129,8 @@ impl Printer<'_> {
                 } else {
                     let key = self.keys.entry((tensor.bytes().as_ptr(), data.ty.clone())).or_insert_with(|| {
                         let key = (self.key)(&name, tensor);
-                        self.stored.push((key.clone(), tensor.clone()));
+                        // Safetensors has no name for `c128`.
+                        self.stored.push((key.clone(), tensor.as_pairs()));
                         key
                     });
                     format!("from {:?} {key:?}", self.file)
@@ -256,7 +257,9 @@ fn arguments(graph: &Graph, op: &OpDef, node: &Node, operands: Vec<String>) -> S
     let mut operands = node.operands().into_iter().zip(operands).zip(takes_part).map(|((value, text), takes_part)| {
         let prefix = format!("{}(", graph.type_of(value).dtype);
         match text.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(')')) {
-            Some(number) if anchored && takes_part && !number.starts_with("0x") => number.to_owned(),
+            Some(number) if anchored && takes_part && !number.starts_with("0x") && !number.contains(',') => {
+                number.to_owned()
+            }
             _ => text,
         }
     });
@@ -279,7 +282,7 @@ fn argument(arg: &Arg, operands: &mut impl Iterator<Item = String>) -> String {
         Arg::Int(size) => size_text(size),
         Arg::Scalar(scalar) => match element_text(*scalar) {
             text if matches!(scalar.dtype(), DType::F64 | DType::Bool | DType::U64) && !text.starts_with("0x") => text,
-            text => format!("{}({text})", scalar.dtype()),
+            _ => typed_text(*scalar),
         },
         Arg::Str(text) => format!("{text:?}"),
         Arg::DType(dtype) => dtype.to_string(),
@@ -287,8 +290,17 @@ fn argument(arg: &Arg, operands: &mut impl Iterator<Item = String>) -> String {
     }
 }
 
+/// A number with its dtype: `f32(0.5)` or `c64(0.5, 2.0)`.
+fn typed_text(scalar: Scalar) -> String {
+    let (dtype, text) = (scalar.dtype(), element_text(scalar));
+    if dtype.is_complex() { format!("{dtype}{text}") } else { format!("{dtype}({text})") }
+}
+
 /// A number, or its bits where no number reads back as them: an unusual NaN, say.
 fn element_text(scalar: Scalar) -> String {
+    if scalar.dtype().is_complex() {
+        return format!("({})", join(scalar.parts().map(element_text)));
+    }
     let text = scalar.to_string();
     let exact =
         !scalar.dtype().is_float() || text.parse::<f64>().is_ok_and(|read| Scalar::of(scalar.dtype(), read) == scalar);

@@ -120,6 +120,7 @@ impl Builder {
 
     /// A new row-major buffer, which a nest or a copy is yet to define.
     pub fn buffer(&self, name: &str, dtype: DType, shape: &[Int]) -> Array<'_> {
+        self.require_real(dtype);
         self.array(self.with_program(|program| program.tables.buffers.push(Buffer::new(name, dtype, shape.to_vec()))))
     }
 
@@ -222,7 +223,15 @@ impl Builder {
 
     /// The handle of `expr`, which is taken as it is.
     pub fn intern(&self, expr: Expr) -> Value<'_> {
-        self.value(self.with_program(|program| program.tables.intern(expr)))
+        let value = self.value(self.with_program(|program| program.tables.intern(expr)));
+        self.require_real(value.dtype());
+        value
+    }
+
+    fn require_real(&self, dtype: DType) {
+        if dtype.is_complex() {
+            self.fail(error!(Graph, "loops do not take {dtype}: work on the real and imaginary parts"));
+        }
     }
 
     /// A new buffer whose element at each index is `element(index)`.

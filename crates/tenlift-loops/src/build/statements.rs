@@ -3,7 +3,7 @@
 use tenlift_core::{DType, Int, IntParts, error};
 
 use super::{Array, Builder, Value};
-use crate::{Definition, Loop, Stmt};
+use crate::{Definition, Freedom, Loop, Stmt};
 
 impl Builder {
     /// Appends a nest whose statements `body` writes, for each index in `axes`. Those iterations must be independent,
@@ -72,6 +72,15 @@ impl Builder {
         };
         let body = self.block(|| body(&var.into()));
         self.statement(Stmt::For(Loop { begin, ..Loop::serial(var, end, body) }));
+    }
+
+    /// The statement `for name in range`, whose bounds read no data. The caller vouches that its iterations have this
+    /// `freedom`, which lets the schedule vectorise a loop that it could prove nothing of.
+    pub fn for_free(&self, name: &str, freedom: Freedom, range: &std::ops::Range<Int>, body: impl FnOnce(&Int)) {
+        let count = self.simplify(&(&range.end - &range.start));
+        let var = self.variable(name.into(), &Int::ZERO, &count);
+        let body = self.block(|| body(&(&range.start + var)));
+        self.statement(Stmt::For(Loop { freedom, ..Loop::serial(var, count, body) }));
     }
 
     /// A nest of loops over every index in `shape`, in row-major order.

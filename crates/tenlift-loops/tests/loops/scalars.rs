@@ -65,8 +65,8 @@ fn promotion_follows_the_rules() {
         assert_eq!((promote([a, b]).ok(), promote([b, a]).ok()), (expected, expected), "{a:?} with {b:?}");
     }
     let all = |dtypes: [DType; 3]| promote(dtypes.map(|dtype| (dtype, Tensor))).ok();
-    for (a, b) in DType::ALL.into_iter().flat_map(|a| DType::ALL.map(|b| (a, b))) {
-        for c in DType::ALL {
+    for (a, b) in DType::REAL.into_iter().flat_map(|a| DType::REAL.map(|b| (a, b))) {
+        for c in DType::REAL {
             assert_eq!(all([a, b, c]), all([c, a, b]), "the order of {a}, {b} and {c} matters");
         }
     }

@@ -101,6 +101,8 @@ pub fn find(op: OpId) -> Option<Entry> {
         op::ARGSORT => Entry(OperandsWidened, Written(argsort)),
         op::MATMUL => written(matmul),
         op::CONTRACT => written(contract),
+        op::DET => written(|w, call, _| Ok(w.op("Det", call.operands()))),
+        op::DFT_PARTS => written(fourier_transform),
         op::CORRELATE | op::CONVOLUTION => written(convolution),
         op::MAX_POOL => written(max_pool),
         op::AVG_POOL => written(|w, call, ty| pool(w, "AveragePool", call, ty, call.operand(0))),
@@ -142,6 +144,13 @@ impl Entry {
         };
         Ok(vec![w.cast(result, ty.dtype, types[0].dtype)])
     }
+}
+
+/// `DFT` has the parts of its numbers on the last axis.
+fn fourier_transform(w: &Writer, call: &Call<Wire>, ty: &Type) -> Result<Wire> {
+    let parts = call.operands().into_iter().map(|part| w.op("Unsqueeze", [part, w.ints(&[-1])]));
+    let (pairs, rank) = (w.node("Concat", parts).attribute("axis", -1i64).output(), ty.rank() as i64);
+    Ok(transposed(w, w.op("DFT", [pairs]), (0..rank - 2).chain([rank - 1, rank - 2]).collect()))
 }
 
 /// ONNX Runtime cannot choose between `u64`s, and a cast keeps their bits.

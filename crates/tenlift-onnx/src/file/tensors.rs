@@ -21,13 +21,15 @@ pub fn dtype_code(dtype: DType) -> i32 {
         DType::F64 => 11,
         DType::U32 => 12,
         DType::U64 => 13,
+        DType::C64 => 14,
+        DType::C128 => 15,
         DType::BF16 => 16,
     }
 }
 
 /// The dtype that ONNX numbers `code`.
 pub fn dtype_of(code: i64) -> Result<DType> {
-    DType::ALL.into_iter().find(|&dtype| i64::from(dtype_code(dtype)) == code).ok_or_else(|| {
+    DType::REAL.into_iter().find(|&dtype| i64::from(dtype_code(dtype)) == code).ok_or_else(|| {
         let family = match code {
             8 => "strings",
             14 | 15 => "complex numbers",

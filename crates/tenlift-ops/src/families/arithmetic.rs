@@ -36,7 +36,15 @@ pub(crate) fn negative_transpose(b: &Builder, _: &Call, _: &[bool], cotangent: V
     Ok(vec![Some(b.negative(cotangent)?)])
 }
 
+pub(crate) fn abs_shape(b: &Builder, call: &mut Call) -> Result<Type> {
+    let ty = b.type_of(call.value("x"));
+    Ok(Type { dtype: ty.dtype.real(), ..ty })
+}
+
 pub(crate) fn abs_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
+    if b.dtype(x).is_complex() {
+        return b.real(b.multiply(t, b.conj(b.sign(x)?)?)?);
+    }
     b.multiply(t, b.sign(x)?)
 }
 
@@ -44,10 +52,15 @@ pub(crate) fn sqrt_partial(b: &Builder, Partial { t, y, .. }: Partial) -> Result
     b.multiply(t, b.divide(0.5, y)?)
 }
 
+/// The value of `x`, if it is a number with no imaginary part.
+fn real_number(b: &Builder, x: Value) -> Option<f64> {
+    b.as_scalar(x).filter(|number| !number.parts()[1].to::<bool>()).map(Scalar::to)
+}
+
 pub(crate) fn pow(b: &Builder, call: &Call) -> Result<Value> {
     let (base, exponent) = (call.operand(0), call.operand(1));
-    let float = b.dtype(base).is_float();
-    match b.as_scalar(exponent).map(Scalar::to::<f64>) {
+    let float = b.dtype(base).is_inexact();
+    match real_number(b, exponent) {
         Some(1.0) => Ok(base),
         Some(2.0) => b.multiply(base, base),
         Some(3.0) => b.multiply(b.multiply(base, base)?, base),
@@ -62,13 +75,13 @@ pub(crate) fn pow(b: &Builder, call: &Call) -> Result<Value> {
 pub(crate) fn general_pow_partial(b: &Builder, Partial { x, t, y, other, first }: Partial) -> Result<Value> {
     // Where the result is constant, the formulas would multiply zero by infinity.
     let slope = if first {
-        let lowered = match b.as_scalar(other).map(Scalar::to::<f64>) {
+        let lowered = match real_number(b, other) {
             Some(exponent) => like(b, x, if exponent == 0.0 { 0.0 } else { exponent - 1.0 }),
             None => b.where_(b.logical_or(x, other)?, b.subtract(other, 1)?, 0)?,
         };
         b.multiply(other, b.pow(x, lowered)?)?
     } else {
-        let constant = b.logical_and(b.equal(other, 0)?, b.greater_equal(x, 0)?)?;
+        let constant = b.logical_and(b.equal(other, 0)?, b.greater_equal(b.real(x)?, 0)?)?;
         b.multiply(y, b.log(b.where_(constant, 1, other)?)?)?
     };
     b.multiply(t, slope)
@@ -145,10 +158,11 @@ pub(crate) fn hypot(b: &Builder, call: &Call) -> Result<Value> {
     let (limit, down, up) = if b.dtype(x1) == DType::F64 { (500, -600, 600) } else { (60, -70, 90) };
     let power = |exponent| like(b, x1, 2f64.powi(exponent));
     let greater = b.fmax(b.abs(x1)?, b.abs(x2)?)?;
-    let scale = b.where_(b.less(greater, power(-limit))?, power(up), power(0))?;
-    let scale = b.where_(b.less(power(limit), greater)?, power(down), scale)?;
+    let (is_tiny, is_huge) = (b.less(greater, power(-limit))?, b.less(power(limit), greater)?);
+    let scaling = |sign: i32| b.where_(is_huge, power(sign * down), b.where_(is_tiny, power(sign * up), power(0))?);
+    let scale = scaling(1)?;
     let squares = b.add(b.square(b.multiply(x1, scale)?)?, b.square(b.multiply(x2, scale)?)?)?;
-    b.where_(b.isinf(greater)?, f64::INFINITY, b.divide(b.sqrt(squares)?, scale)?)
+    b.where_(b.isinf(greater)?, f64::INFINITY, b.multiply(b.sqrt(squares)?, scaling(-1)?)?)
 }
 
 pub(crate) fn lerp(b: &Builder, call: &Call) -> Result<Value> {

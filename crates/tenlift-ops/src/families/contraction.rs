@@ -175,5 +175,6 @@ pub(crate) fn linear(b: &Builder, call: &Call) -> Result<Value> {
 
 pub(crate) fn vecdot(b: &Builder, call: &Call) -> Result<Value> {
     let (x1, x2) = (call.operand(0), call.operand(1));
+    let x1 = if b.dtype(x1).is_complex() { b.conj(x1)? } else { x1 };
     b.convert(b.sum(b.multiply(widened(b, x1)?, widened(b, x2)?)?, call.int("axis"), false)?, b.dtype(x1))
 }

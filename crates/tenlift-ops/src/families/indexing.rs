@@ -256,7 +256,7 @@ pub(crate) fn scatter_along_axis(b: &Builder, call: &Call) -> Result<Value> {
         let counts = scatter(b.full(b.shape(block), i64::from(include_self), NONE)?, b.scalar(1i64), "add")?;
         let counts = b.maximum(counts, 1)?;
         block = match b.dtype(x) {
-            float if float.is_float() => b.divide(block, b.convert(counts, float)?)?,
+            float if float.is_inexact() => b.divide(block, b.convert(counts, float)?)?,
             DType::U64 => b.floor_divide(block, b.convert(counts, DType::U64)?)?,
             integer => b.convert(b.floor_divide(b.convert(block, DType::I64)?, counts)?, integer)?,
         };

@@ -43,7 +43,16 @@ partials! {
 }
 
 pub(crate) fn acosh_partial(b: &Builder, Partial { x, t, .. }: Partial) -> Result<Value> {
-    b.divide(t, b.sqrt(b.multiply(b.subtract(x, 1)?, b.add(x, 1)?)?)?)
+    let (below, above) = (b.subtract(x, 1)?, b.add(x, 1)?);
+    // The root of the product has the other sign in the left half of the complex plane.
+    b.divide(
+        t,
+        if b.dtype(x).is_complex() {
+            b.multiply(b.sqrt(below)?, b.sqrt(above)?)?
+        } else {
+            b.sqrt(b.multiply(below, above)?)?
+        },
+    )
 }
 
 pub(crate) fn atan2_partial(b: &Builder, Partial { x, t, other, first, .. }: Partial) -> Result<Value> {

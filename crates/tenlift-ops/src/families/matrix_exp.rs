@@ -3,6 +3,7 @@
 //! Each matrix of a batch has its own number of squarings, so the loop cannot be differentiated in reverse, and both ops
 //! name their derivatives.
 
+use super::complex::squared_size;
 use crate::prelude::*;
 
 /// The polynomial is evaluated at matrices whose powers grow no faster than those of this number. The first term that
@@ -42,7 +43,7 @@ fn halvings(b: &Builder, excess: Value) -> Result<Value> {
 
 /// The exponential of `blocks`. The diagonal block alone decides the squarings.
 fn exponential(b: &Builder, blocks: &[Value]) -> Result<Blocks> {
-    let (shape, dtype) = (b.shape(blocks[0]), b.dtype(blocks[0]));
+    let (shape, dtype) = (b.shape(blocks[0]), b.dtype(blocks[0]).real());
     let (degree, safe_exponent) = if dtype == DType::F64 { (20, 120) } else { (12, 15) };
     let times =
         |blocks: &[Value], factor| blocks.iter().map(|&block| b.multiply(block, factor)).collect::<Result<Blocks>>();
@@ -56,8 +57,9 @@ fn exponential(b: &Builder, blocks: &[Value]) -> Result<Blocks> {
 
     // The norms of the third and fourth powers bound those of all from the sixth on. Unlike the norm of `a` itself they
     // are not misled by a large element off the diagonal, and every needless squaring would double the error.
-    let growth =
-        |power: Value, exponent: f64| b.multiply(b.log2(b.sum(b.square(power)?, [-2, -1], true)?)?, 0.5 / exponent);
+    let growth = |power: Value, exponent: f64| {
+        b.multiply(b.log2(b.sum(squared_size(b, power)?, [-2, -1], true)?)?, 0.5 / exponent)
+    };
     let second = halvings(b, b.subtract(b.maximum(growth(cube[0], 3.0)?, growth(fourth[0], 4.0)?)?, RADIUS.log2())?)?;
     let (scale, mut factor, mut powers) = (b.exp2(b.negative(second)?)?, like(b, second, 1), Vec::new());
     for power in [a, square, cube, fourth] {
@@ -104,7 +106,7 @@ pub(crate) fn matrix_exp_derivative(b: &Builder, call: &Call, tangents: &[Option
 /// A power of two near the largest element of each matrix of `e`. The derivative is linear in `e`, so dividing by this
 /// and multiplying back is exact, and keeps a large or a tiny `e` from overflowing or driving the squarings.
 fn magnitude(b: &Builder, e: Value) -> Result<Value> {
-    let limit = if b.dtype(e) == DType::F64 { 1022 } else { 126 };
+    let limit = if b.dtype(e).real() == DType::F64 { 1022 } else { 126 };
     let largest = b.maximum(b.max(b.abs(b.stop_gradient(e)?)?, [-2, -1], true, true)?, 0)?;
     b.exp2(b.where_(b.equal(largest, 0)?, 0, b.clip(b.ceil(b.log2(largest)?)?, -limit, limit)?)?)
 }

@@ -3,6 +3,7 @@
 pub(crate) mod activation;
 pub(crate) mod arithmetic;
 pub(crate) mod attention;
+pub(crate) mod complex;
 pub(crate) mod contraction;
 pub(crate) mod convolution;
 pub(crate) mod creation;
@@ -14,6 +15,7 @@ pub(crate) mod masked;
 pub(crate) mod math;
 pub(crate) mod matrix_exp;
 pub(crate) mod normalization;
+pub(crate) mod orthogonal;
 pub(crate) mod pooling;
 pub(crate) mod random;
 pub(crate) mod reduction;

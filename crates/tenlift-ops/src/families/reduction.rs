@@ -69,13 +69,17 @@ pub(crate) fn sum_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Val
     Ok(vec![Some(expanded(b, with_kept_axes(b, call, cotangent)?, &b.shape(call.value("x")))?)])
 }
 
+/// `x` with the axes that the call reduces merged into one last axis.
+pub(crate) fn as_lines(b: &Builder, call: &Call, x: Value) -> Result<Value> {
+    let (shape, axes) = (b.shape(x), call.axes("axis"));
+    let order: Vec<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+    reshaped(b, permuted(b, x, &order)?, &[reduced_shape(&shape, &axes, false), vec![count(b, call)]].concat())
+}
+
 /// Each element's factor is the product of those before it and those after, so that no zero is divided by.
 pub(crate) fn prod_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
-    let (x, axes, Some(tangent)) = (call.value("x"), call.axes("axis"), tangents[0]) else { return Ok(vec![None]) };
-    let shape = b.shape(x);
-    let order: Vec<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
-    let merged = [reduced_shape(&shape, &axes, false), vec![count(b, call)]].concat();
-    let lines = |value| reshaped(b, permuted(b, widened(b, value)?, &order)?, &merged);
+    let (x, Some(tangent)) = (call.value("x"), tangents[0]) else { return Ok(vec![None]) };
+    let lines = |value| as_lines(b, call, widened(b, value)?);
     let x = lines(x)?;
     let others = b.multiply(b.cumulative_prod(x, -1, true, false)?, b.cumulative_prod(x, -1, true, true)?)?;
     let total = b.sum(b.multiply(lines(tangent)?, others)?, -1, false)?;
@@ -157,7 +161,7 @@ pub(crate) fn std(b: &Builder, call: &Call) -> Result<Value> {
 }
 
 /// A root whose slope at zero is zero, as a norm's is taken to be.
-fn root(b: &Builder, x: Value, degree: f64) -> Result<Value> {
+pub(crate) fn root(b: &Builder, x: Value, degree: f64) -> Result<Value> {
     let zero = b.equal(x, 0)?;
     b.where_(zero, 0f64.powf(1.0 / degree), b.pow(b.where_(zero, 1, x)?, 1.0 / degree)?)
 }

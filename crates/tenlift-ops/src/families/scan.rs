@@ -1,6 +1,7 @@
 //! Running reductions: a serial loop along one axis for each line. Floats accumulate in `f64`, since each
 //! result is rounded by itself. A few long sums are cut into blocks, each of which starts from the total before it.
 
+use crate::number::Number;
 use crate::prelude::*;
 
 fn accumulator(dtype: DType) -> DType {
@@ -88,12 +89,17 @@ pub(crate) fn linear_recurrence_shape(b: &Builder, call: &mut Call) -> Result<Ty
 
 pub(crate) fn linear_recurrence_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     each_line(loops, call, result, |output, length, at| {
-        let state = loops.variable_holding("state", loops.constant(0.0));
+        let variable = || loops.variable_holding("state", loops.constant(0.0));
+        let (real, imaginary) = (variable(), result.dtype.is_complex().then(variable));
         loops.for_range("k", 0, length, |step| {
             let index = at(&visited(call, length, step));
-            let [factor, term] = ["a", "b"].map(|name| call.value(name).at(&index).cast(DType::F64));
-            state.set(loops.less(0, step).select(factor * state.get() + term, term));
-            output.store(&index, state.get().cast(result.dtype));
+            let [factor, term] =
+                ["a", "b"].map(|name| Number::load(call.value(name), &index).map(|part| part.cast(DType::F64)));
+            let state = Number { real: real.get(), imaginary: imaginary.map(Array::get) };
+            let next = (factor * state + term).or(loops.less(0, step), term);
+            let next = if imaginary.is_some() { next.bound("next") } else { next };
+            [Some(real), imaginary].into_iter().flatten().zip(next.parts()).for_each(|(part, value)| part.set(value));
+            state.store(output, &index);
         });
     })
 }

@@ -89,8 +89,9 @@ pub(crate) fn broadcast_to_shape(b: &Builder, call: &mut Call) -> Result<Type> {
     Ok(Type { shape, ..x })
 }
 
+/// It is not split where it only gives a complex input the sizes that stand for its own.
 pub(crate) fn broadcast_to_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
-    pointwise::lower(loops, call, result, |x| x[0])
+    pointwise::lower(loops, call, &result.as_pairs(), |x| x[0])
 }
 
 /// The cotangent is summed to the operand's shape by whoever applies the rule.

@@ -5,7 +5,7 @@ mod numpy;
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyFloat, PyInt, PyString};
+use pyo3::types::{PyCapsule, PyComplex, PyFloat, PyInt, PyString};
 use pyo3::{IntoPyObjectExt, PyTypeInfo, intern};
 use smallvec::SmallVec;
 use tenlift::{DType, Scalar, Tensor, View};
@@ -139,11 +139,12 @@ pub(crate) fn copy<'py>(array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>
     to_ndarray(array.py(), to_tensor(array)?)
 }
 
-/// A `bool`, an `int` or a `float`.
+/// A `bool`, an `int`, a `float` or a `complex`.
 pub(crate) fn from_scalar(py: Python<'_>, number: Scalar) -> PyResult<Bound<'_, PyAny>> {
     match number.dtype() {
         DType::Bool => number.to::<bool>().into_bound_py_any(py),
         dtype if dtype.is_float() => number.to::<f64>().into_bound_py_any(py),
+        dtype if dtype.is_complex() => Ok(PyComplex::from_doubles(py, number.to(), number.parts()[1].to()).into_any()),
         dtype if dtype.is_signed() => number.to::<i64>().into_bound_py_any(py),
         _ => number.to::<u64>().into_bound_py_any(py),
     }

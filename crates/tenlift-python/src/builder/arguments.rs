@@ -1,13 +1,13 @@
 //! The arguments of an op, and the rule for Python's numbers.
 //!
 //! A number is *bare* until it meets a tensor. It is either a literal, or a *weak* value of the graph, such as an
-//! argument of a jitted function: one that is held as `f64`, `i64` or `bool`, and promoted as a literal would be. An op
+//! argument of a jitted function: one that is held as `c128`, `f64`, `i64` or `bool`, and promoted as a literal would be. An op
 //! on bare numbers alone works in those dtypes, and gives a weak value.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString};
-use tenlift::{Arg, Builder, DType, OpDef, Param, Result, Scalar, Values};
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyString};
+use tenlift::{Arg, Builder, Complex, DType, OpDef, Param, Result, Scalar, Values};
 use tenlift_core::{Priority, promote};
 use tenlift_graph::Promotion;
 use tenlift_graph::internal::*;
@@ -31,6 +31,8 @@ pub(crate) fn argument_from_python(object: &Bound<'_, PyAny>, in_list: bool) -> 
         Arg::Scalar(flag.is_true().into())
     } else if let Ok(number) = object.cast::<PyFloat>() {
         Arg::Scalar(number.value().into())
+    } else if let Ok(number) = object.cast::<PyComplex>() {
+        Arg::Scalar(Complex::new(number.real(), number.imag()).into())
     } else if let Ok(text) = object.cast::<PyString>() {
         Arg::Str(text.to_cow()?.into())
     } else if let Some(list) = object.cast::<PyList>().ok().filter(|_| !in_list) {
@@ -72,7 +74,8 @@ pub(super) fn apply(builder: &Builder, name: &str, args: &[Arg<Value>]) -> Resul
     // `bitcast` reads the bits of the tensor that its operand would make.
     if operands(op, args).next().is_some() && values.iter().all(|operand| operand.weak) && id != BITCAST {
         let results = as_numbers(builder, op, args).and_then(|args| builder.apply(id, args));
-        let is_number = |value| matches!(builder.dtype(value), DType::F64 | DType::I64 | DType::U64 | DType::Bool);
+        let is_number =
+            |value| matches!(builder.dtype(value), DType::C128 | DType::F64 | DType::I64 | DType::U64 | DType::Bool);
         // An op that makes a tensor out of numbers, as `stack` does, makes one of the default dtype.
         if let Some(results) = results.ok().filter(|results| results.iter().all(|&it| builder.rank(it) == 0)) {
             let weak = |value| id != ASTYPE && is_number(value);
@@ -80,6 +83,15 @@ pub(super) fn apply(builder: &Builder, name: &str, args: &[Arg<Value>]) -> Resul
         }
     }
     Ok(among_tensors(builder, op, args, |args| builder.apply(id, args))?.into_iter().map(Value::from).collect())
+}
+
+/// The dtype of the tensor that a weak value of `dtype` makes by itself.
+pub(super) fn default_dtype(dtype: DType) -> DType {
+    match dtype {
+        _ if dtype.is_complex() => DType::C64,
+        _ if dtype.is_float() => DType::F32,
+        _ => dtype,
+    }
 }
 
 /// Each operand with its parameter.
@@ -108,7 +120,7 @@ fn common_dtype(builder: &Builder, op: &OpDef, args: &[Arg<Value>]) -> Option<DT
     let common = promote(promoted.map(|(_, operand)| standing(builder, operand))).ok()?;
     Some(match op.promotion {
         Promotion::Bool => DType::Bool,
-        Promotion::Float | Promotion::Divide if !common.is_float() => DType::F32,
+        Promotion::Float | Promotion::Divide if !common.is_inexact() => DType::F32,
         _ => common,
     })
 }
@@ -136,7 +148,11 @@ fn converted(
 
 /// The arguments of an op on bare numbers alone, in which no float is narrowed.
 fn as_numbers(builder: &Builder, op: &OpDef, args: &[Arg<Value>]) -> Result<Vec<Arg>> {
-    let common = common_dtype(builder, op, args).map(|dtype| if dtype.is_float() { DType::F64 } else { dtype });
+    let common = common_dtype(builder, op, args).map(|dtype| match dtype {
+        _ if dtype.is_complex() => DType::C128,
+        _ if dtype.is_float() => DType::F64,
+        _ => dtype,
+    });
     converted(builder, op, args, |param, operand| match is_promoted(op, param) {
         true => common,
         false => Some(standing(builder, operand).0),
@@ -160,7 +176,7 @@ fn among_tensors(
         match common.filter(|_| is_promoted(op, param)) {
             Some(_) if rounded.is_some() => Some(DType::F32),
             Some(common) => weak.then_some(common),
-            None => (weak && builder.dtype(value).is_float()).then_some(DType::F32),
+            None => weak.then(|| default_dtype(builder.dtype(value))),
         }
     })?)?;
     results.into_iter().map(|result| rounded.map_or(Ok(result), |half| builder.convert(result, half))).collect()

@@ -10,7 +10,7 @@ use std::thread::{self, ThreadId};
 
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
-use tenlift::{Arg, DType, Result, Symbol, Type, Values};
+use tenlift::{Arg, Result, Symbol, Type, Values};
 use tenlift_core::error;
 use tenlift_graph::internal::*;
 use tenlift_graph::{Definition, Mode};
@@ -157,12 +157,12 @@ impl Builder {
         })
     }
 
-    /// `value` as a tensor: a weak float becomes `f32`.
+    /// `value` as a tensor: a weak float becomes `f32`, and a weak complex number `c64`.
     fn strengthen(&self, value: Value) -> PyResult<Value> {
         self.with(|b| {
             b.check_usable(value.value)?;
-            let is_float = value.weak && b.dtype(value.value).is_float();
-            Ok(if is_float { b.convert(value.value, DType::F32)? } else { value.value }.into())
+            let dtype = arguments::default_dtype(b.dtype(value.value));
+            Ok(if value.weak { b.convert(value.value, dtype)? } else { value.value }.into())
         })
     }
 
@@ -211,7 +211,7 @@ impl Builder {
     fn digest(&self, value: Value) -> PyResult<u64> {
         self.with(|b| match b.definition(value.value) {
             Definition::Constant(tensor) => Ok(FxBuildHasher.hash_one(tensor.bytes())),
-            Definition::Scalar(scalar) => Ok(scalar.bits()),
+            Definition::Scalar(scalar) => Ok(FxBuildHasher.hash_one(scalar)),
             _ => Err(error!(Internal, "only a constant has a digest")),
         })
     }

@@ -73,10 +73,20 @@ impl Scheduler<'_> {
     fn each_of(&mut self, loops: Vec<Var>, place: Place) -> Result<()> {
         loops.into_iter().try_for_each(|var| match self.get(var) {
             each if is_independent(each) => self.nest(self.band(var), place),
-            each if self.findings.opaque || each.reads_data() => self.each_of(outermost(&each.body), Place::Inner),
+            each if self.findings.opaque && each.freedom == Freedom::Unknown => self.steps(var, place),
+            each if each.reads_data() => self.each_of(outermost(&each.body), Place::Inner),
             // A contraction of one row, whose loop over columns also holds a reduction.
             each if self.contraction_in(each).is_some() => self.block_rows(Vec::new(), None, &[var], Place::Inner),
             _ => self.reduction(var),
+        })
+    }
+
+    /// Schedules what a serial loop of an opaque nest holds. Threads meet again at each of its steps, so they share only
+    /// a nest that does several loops' work in each iteration.
+    fn steps(&mut self, var: Var, place: Place) -> Result<()> {
+        outermost(&self.get(var).body).into_iter().try_for_each(|inner| {
+            let is_heavy = Stmt::loops(&self.get(inner).body).count() > 1;
+            self.each_of(vec![inner], if is_heavy { place } else { Place::Inner })
         })
     }
 

@@ -15,7 +15,7 @@
 
 use tenlift_core::{Int, Result, Var};
 use tenlift_loops::indices::accesses;
-use tenlift_loops::{BufferId, Expr, ExprId, Factor, Indices, Loop, Stmt, SumOfProducts};
+use tenlift_loops::{BufferId, Expr, ExprId, Factor, Freedom, Indices, Loop, Stmt, SumOfProducts};
 
 use super::cost::code_cost;
 use super::{Band, Place, Scheduler, has_loops};
@@ -206,6 +206,28 @@ impl Scheduler<'_> {
         let width = self.trips(self.get(lane)).as_constant().unwrap_or(1);
         self.step().vectorize(lane, width)?;
         self.schedule_fills(fills)
+    }
+
+    /// Makes a register tile of the last two loops of `band`, in an opaque nest, if they hold sums whose terms neighbouring
+    /// rows share. Nothing is packed: a lowering that works in place has chosen its own blocks.
+    pub(super) fn tile_in_place(&mut self, band: &[Var]) -> Result<bool> {
+        let &[.., rows, columns] = band else { return Ok(false) };
+        let [terms] = Stmt::loops(self.body(band)).collect::<Vec<_>>()[..] else { return Ok(false) };
+        let is_shared = |(buffer, indices, _): (_, &Indices, _)| {
+            [rows, columns].map(|var| self.stride(buffer, indices, var)) == [Stride::Invariant, Stride::Step(1)]
+        };
+        let totals = Stmt::totals(&terms.body);
+        let suits = terms.freedom == Freedom::Commuting
+            && accesses(self.tables(), &terms.body).any(is_shared)
+            && self.runs_in_lockstep(&self.get(rows).body, rows);
+        let Some((total, ..)) = totals.first().filter(|_| suits) else { return Ok(false) };
+        let (dtype, terms, count) = (self.tables()[*total].dtype, terms.var, self.trips(self.get(rows)));
+        let width = panel_width(self.target, dtype, &count, &self.trips(self.get(columns)));
+        let height =
+            tile_rows(self.target, dtype, width / self.target.lanes(dtype) as i64, &count) / totals.len() as i64;
+        self.step().unroll(terms, TERM_UNROLL / 2)?;
+        self.step().interleave(rows, height.max(1))?;
+        self.step().vectorize(columns, width).map(|()| true)
     }
 
     /// Where the operand is contiguous along its columns, has each of its rows read once, into all the panels.

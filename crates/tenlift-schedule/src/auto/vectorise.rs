@@ -41,8 +41,11 @@ impl Scheduler<'_> {
         if let Some(rows) = self.loop_down_columns(band[last]) {
             return self.sweep_rows(band, rows);
         }
-        self.vectorise_loop(band[last])?;
         if self.findings.opaque {
+            return if self.tile_in_place(band)? { Ok(()) } else { self.vectorise_loop(band[last]) };
+        }
+        self.vectorise_loop(band[last])?;
+        if self.weave(band)? {
             return Ok(());
         }
         self.serial_reductions(band[last])?;
@@ -112,10 +115,33 @@ impl Scheduler<'_> {
         self.step().vectorize(var, needed.min(if gathers { lanes } else { registers * lanes }))
     }
 
+    /// Interleaves a short loop, just around the vector loop or inside it, whose stores fill the gaps between the lanes, as
+    /// the parts of complex numbers do. They are then stored in whole registers.
+    fn weave(&mut self, band: &[Var]) -> Result<bool> {
+        let (&lanes, outer) = band.split_last().expect("a band has a loop");
+        let candidate = match Stmt::loops(self.body(band)).collect::<Vec<_>>()[..] {
+            [] => outer.last().map(|&var| self.get(var)),
+            [inner] => Some(inner).filter(|inner| is_independent(inner)),
+            _ => None,
+        };
+        let Some(each) = candidate else { return Ok(false) };
+        let (var, Some(count @ 2..=MAX_SHUFFLED_STRIDE)) = (each.var, each.extent().as_constant()) else {
+            return Ok(false);
+        };
+        let fills_gaps = accesses(self.tables(), &each.body).any(|(buffer, indices, writes)| {
+            writes && [var, lanes].map(|along| self.stride(buffer, indices, along)) == [1, count].map(Stride::Step)
+        });
+        let pays = fills_gaps && !self.get(lanes).is_bounded_by(self.tables(), var);
+        if pays {
+            self.step().interleave(var, count)?;
+        }
+        Ok(pays)
+    }
+
     /// The position of a loop along which an access is contiguous that is strided along the innermost loop.
     fn transposed_along(&self, band: &[Var]) -> Option<usize> {
         let body = self.body(band);
-        let (&last, outer) = band.split_last().filter(|_| !has_loops(body) && !self.findings.opaque)?;
+        let (&last, outer) = band.split_last().filter(|_| !has_loops(body))?;
         accesses(self.tables(), body).find_map(|(buffer, indices, _)| {
             let strided =
                 matches!(self.stride(buffer, indices, last), Stride::Step(step) if step > MAX_SHUFFLED_STRIDE);

@@ -31,7 +31,8 @@ impl Forward<'_> {
         graph.inputs().iter().zip(given).for_each(|(input, &tangent)| tangents[input.value] = tangent);
         let outputs = Replay::new(self.b, graph, primals)?.run(|replay, node| {
             let given: Tangents = node.operands().into_iter().map(|operand| tangents[operand]).collect();
-            let floats: Vec<bool> = node.results.iter().map(|&result| graph.type_of(result).dtype.is_float()).collect();
+            let floats: Vec<bool> =
+                node.results.iter().map(|&result| graph.type_of(result).dtype.is_inexact()).collect();
             if given.iter().all(Option::is_none) || !floats.contains(&true) {
                 return replay.copy(node);
             }
@@ -48,7 +49,7 @@ impl Forward<'_> {
             );
             for ((&old, &result), tangent) in node.results.iter().zip(&results).zip(found) {
                 let ty = self.b.type_of(result);
-                if let Some(tangent) = tangent.filter(|_| ty.dtype.is_float()) {
+                if let Some(tangent) = tangent.filter(|_| ty.dtype.is_inexact()) {
                     self.b.check_usable(tangent)?;
                     tangents[old] = Some(expanded(self.b, self.b.convert(tangent, ty.dtype)?, &ty.shape)?);
                 }
@@ -77,7 +78,7 @@ impl Forward<'_> {
             Derivative::Rule(rule) => rule(b, &call, given)?,
             Derivative::Linear => {
                 let replace = |(&operand, &tangent): (&Value, &Option<Value>)| match b.type_of(operand) {
-                    ty if ty.dtype.is_float() => or_zeros(b, tangent, &ty),
+                    ty if ty.dtype.is_inexact() => or_zeros(b, tangent, &ty),
                     _ => Ok(operand),
                 };
                 let operands = operands.iter().zip(given).map(replace).collect::<Result<Values>>()?;

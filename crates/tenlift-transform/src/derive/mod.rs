@@ -121,7 +121,7 @@ impl Pullback {
 fn differentiable(graph: &Graph, position: usize, ty: &Type) -> Result<()> {
     let name = graph.inputs().get(position).map(|input| &input.name).filter(|name| !name.is_empty());
     let argument = name.map_or_else(|| position.to_string(), |name| format!("`{name}`"));
-    ensure!(ty.dtype.is_float(), Graph, "argument {argument} is {ty}, but only floats can be differentiated");
+    ensure!(ty.dtype.is_inexact(), Graph, "argument {argument} is {ty}, but only floats can be differentiated");
     Ok(())
 }
 

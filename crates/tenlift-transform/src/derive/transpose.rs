@@ -135,7 +135,7 @@ fn transpose(b: &Builder, entry: &Entry, linear: &[bool], cotangents: &[Option<V
     let operands = &entry.operands;
     if let Some(call) = &entry.call {
         let variables = chosen(linear, operands);
-        let is_linear = variables.iter().all(|&operand| b.dtype(operand).is_float())
+        let is_linear = variables.iter().all(|&operand| b.dtype(operand).is_inexact())
             && (variables.len() == 1 || !matches!(call.definition().derivative, Some(Derivative::Multilinear)));
         return match (&call.definition().transpose, cotangents) {
             (Some(rule), &[Some(cotangent)]) if is_linear => rule(b, call, linear, cotangent),

@@ -1,11 +1,12 @@
 //! From an optimised graph to loops: each op's own lowering, in order, and copies around control flow.
+//! A complex value is a real array with a last axis for its two parts.
 
 mod small_loops;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Computed;
-use tenlift_core::{DType, Int, Result, Symbol, bail, ensure};
+use tenlift_core::{DType, Int, Result, Symbol, Tensor, bail, ensure};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Check, Definition, Graph, Kind, Node, Substitution, Type, Value, varying_sizes};
 use tenlift_loops::{Array, Binding, BufferId, Builder, Origin, Program, Step};
@@ -33,7 +34,7 @@ pub fn lower_in_place(graph: &Graph, strides: &[Option<Vec<Int>>], in_place: &[(
         let (ty, is_updated) = (graph.type_of(input.value), in_place.iter().any(|pair| pair.0 == position));
         // It takes the sizes that stand for its own in the rest of the graph, or else the update would be a copy.
         let ty = if is_updated { unified.apply_to_type(ty) } else { ty.clone() };
-        let array = builder.input(&input.name, ty.dtype, &ty.shape);
+        let array = builder.input(&input.name, ty.dtype.real(), &ty.as_pairs().shape);
         if let Some(Some(strides)) = strides.get(position) {
             ensure!(
                 strides.len() == ty.rank(),
@@ -41,7 +42,11 @@ pub fn lower_in_place(graph: &Graph, strides: &[Option<Vec<Int>>], in_place: &[(
                 "input `{}` is {ty}, but has the strides {strides:?}",
                 input.name
             );
-            builder.with_program(|program| program.tables.buffers[array.id()].strides = strides.clone());
+            let strides = match ty.dtype.is_complex() {
+                true => strides.iter().map(|stride| stride * 2).chain([Int::ONE]).collect(),
+                false => strides.clone(),
+            };
+            builder.with_program(|program| program.tables.buffers[array.id()].strides = strides);
         }
         inputs.push(if is_updated { array.replaceable() } else { array });
     }
@@ -174,15 +179,20 @@ impl<'b> Lowerer<'b> {
         }
         let (builder, ty, name) = (self.builder, graph.type_of(value), name(graph, value));
         let element = match &graph.values()[value].definition {
+            Definition::Scalar(scalar) if ty.dtype.is_complex() => {
+                return Ok(builder.tensor(&name, Tensor::from_fn(ty.dtype, &[], |_| *scalar)?.as_pairs()));
+            }
             Definition::Scalar(scalar) => builder.constant(*scalar),
             Definition::Size(size) => builder.index(size),
-            Definition::Constant(tensor) => match tensor.scalars().next().filter(|_| tensor.len() == 1) {
-                Some(scalar) => builder.constant(scalar),
-                None => {
-                    let known = self.constants.entry((tensor.bytes().as_ptr(), ty.clone()));
-                    return Ok(*known.or_insert_with(|| builder.tensor(&name, tensor.clone())));
+            Definition::Constant(tensor) => {
+                match tensor.scalars().next().filter(|_| tensor.len() == 1 && !ty.dtype.is_complex()) {
+                    Some(scalar) => builder.constant(scalar),
+                    None => {
+                        let known = self.constants.entry((tensor.bytes().as_ptr(), ty.clone()));
+                        return Ok(*known.or_insert_with(|| builder.tensor(&name, tensor.as_pairs())));
+                    }
                 }
-            },
+            }
             _ => bail!(Internal, "{value} is used before it is defined"),
         };
         let array = builder.uniform(&name, &ty.shape, element);
@@ -194,7 +204,8 @@ impl<'b> Lowerer<'b> {
         let builder = self.builder;
         let here = || builder.set_origin(origin(graph, node));
         here();
-        let types: Vec<Type> = node.results.iter().map(|&result| graph.type_of(result).clone()).collect();
+        let declared: Vec<Type> = node.results.iter().map(|&result| graph.type_of(result).clone()).collect();
+        let types: Vec<Type> = declared.iter().map(Type::as_pairs).collect();
         let fresh = || types.iter().map(|ty| builder.buffer("", ty.dtype, &ty.shape)).collect::<Vec<_>>();
         let results = match (&node.kind, graph.call(node)) {
             (_, Some(call)) => {
@@ -202,7 +213,7 @@ impl<'b> Lowerer<'b> {
                     bail!(Unsupported, "`{}` has no lowering", call.name())
                 };
                 let call = call.with_operands(operands);
-                let results = lowering.rule()(builder, &call, &types)?;
+                let results = lowering.rule()(builder, &call, &declared)?;
                 self.conform(results, &types, lowering.is_guarded())?
             }
             (Kind::Host { function }, _) => {

@@ -42,7 +42,8 @@ pub(crate) fn carries_little(types: &[Type]) -> bool {
 /// Whether a node of this kind is a small loop, or a map of one. Its subgraphs are optimised already.
 pub(crate) fn is_small_loop(kind: &Kind, operands: &[Type]) -> bool {
     let builder = Builder::new(Program::default());
-    let operands: Vec<_> = operands.iter().map(|ty| builder.input("", ty.dtype, &ty.shape)).collect();
+    let operands: Vec<_> =
+        operands.iter().map(Type::as_pairs).map(|ty| builder.input("", ty.dtype, &ty.shape)).collect();
     let mut round = Unrolled::new(&builder, MOST_OPERATIONS);
     // The members of a batch fill the vectors, whatever each of them does.
     Lowerer::new(&builder, Vec::new()).write_loop(kind, &operands, &Int::ONE, &mut round).is_some()
@@ -102,7 +103,8 @@ impl<'b> Lowerer<'b> {
         let nodes = || graphs.iter().flat_map(|graph| graph.walk()).flat_map(|graph| graph.nodes());
         let is_plain = nodes().all(|node| matches!(node.kind, Kind::Op(_) | Kind::If { .. }));
         (is_plain && nodes().count() <= MOST_NODES && carries_little(&types[..carried])).then_some(())?;
-        let inputs: Vec<_> = types.iter().map(|ty| builder.buffer("", ty.dtype, &ty.shape)).collect();
+        let inputs: Vec<_> =
+            types.iter().map(Type::as_pairs).map(|ty| builder.buffer("", ty.dtype, &ty.shape)).collect();
         let origin = builder.origin();
         let lower = || graphs.iter().map(|graph| self.graph(graph, &inputs).ok()).collect::<Option<Vec<_>>>();
         let (steps, outputs) = builder.capture(lower);

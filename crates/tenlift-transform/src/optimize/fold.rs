@@ -9,6 +9,10 @@ const MAX_ELEMENTS: usize = 128;
 
 /// The results of `call` as constants, if its operands are small constants and it does not make more of them.
 pub(super) fn fold(b: &Builder, call: &Call) -> Option<Values> {
+    // The parts of a complex value stay in sight of the ops that take it apart.
+    if call.op() == tenlift_ops::op::COMPLEX || b.complex_dtype(call).is_some() {
+        return None;
+    }
     let operands = call.operands();
     let elements = |&operand: &_| match b.definition(operand) {
         Definition::Scalar(_) => Some(1),

@@ -11,6 +11,7 @@ use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Closure, Graph, Kind, Node, Registry, Replay, Scan, Substitution, Value, Values};
 
 use crate::batch::expand_map;
+use crate::complex::{known_part, must_split};
 use crate::expand::Nesting;
 use crate::lower::is_small_loop;
 use crate::scan::expand_scan_in_pairs;
@@ -101,12 +102,16 @@ impl Walk<'_> {
     fn node(&self, nesting: Nesting<'_>, replay: &mut Replay<'_>, graph: &Graph, node: &Node) -> Result<Values> {
         let b = self.b;
         if let Some(call) = replay.call(node)? {
+            if let Some(part) = known_part(b, &call)? {
+                return Ok(Values::from_slice(&[part]));
+            }
+            let splits = must_split(b, &call);
             return match &self.simplifier {
                 _ if call.op() == tenlift_ops::op::ZERO_UNUSED && self.updated.contains(&call.operand(0)) => {
                     Ok(Values::from_slice(&[call.operand(0)]))
                 }
-                _ if !(self.keep)(graph, node) => {
-                    if call.definition().decomposition.is_none() {
+                _ if splits || !(self.keep)(graph, node) => {
+                    if !splits && call.definition().decomposition.is_none() {
                         let within = b.origin().within.map(|op| format!(", which `{op}` needs,")).unwrap_or_default();
                         bail!(Unsupported, "`{}`{within} is not supported here, and has no decomposition", call.name());
                     }

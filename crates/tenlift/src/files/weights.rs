@@ -11,10 +11,10 @@ use safetensors::{Dtype, SafeTensors};
 use tenlift_core::files::Contents;
 use tenlift_core::{DType, Result, Tensor, bail, error};
 
-/// The format's name for each of [`DType::ALL`].
-const DTYPES: [Dtype; 13] = {
+/// The format's name for each of [`DType::ALL`] but `c128`, which it lacks. A graph stores complex constants as pairs.
+const DTYPES: [Dtype; 14] = {
     use Dtype::*;
-    [BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64]
+    [BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, C64]
 };
 
 /// The header's length comes first.

@@ -1,9 +1,11 @@
 """A small function for each ATen op that is compiled. Importing this fills the table."""
 
 from . import (
+    _complex,
     _control,
     _indexing,
     _layers,
+    _linalg,
     _normalization,
     _pointwise,
     _recurrent,
@@ -15,9 +17,11 @@ from . import (
 )
 
 __all__ = [
+    "_complex",
     "_control",
     "_indexing",
     "_layers",
+    "_linalg",
     "_normalization",
     "_pointwise",
     "_recurrent",

@@ -12,7 +12,7 @@ from ._support import HALVES, cast, filled, is_constant, is_float, ops, pulled_b
 _LEAST_BATCHED_BLAS = 400
 
 
-@translates(*ops("mm bmm mv dot vdot"))
+@translates(*ops("mm bmm mv dot"))
 def matmul(_: Result, a: Any, b: Any) -> Any:
     return tl.matmul(a, b)
 
@@ -40,11 +40,6 @@ def add_matmul(result: Result, bias: Any, a: Any, b: Any, beta: Any, alpha: Any)
 def matmul_with_bytes(_: Result, x: Any, weight: Any, scales: Any) -> Any:
     x = widened(x)
     return tl.linear(x, cast(weight, x._dtype)) * widened(scales)
-
-
-@translates(aten.linalg_matrix_exp.default)
-def matrix_exp(_: Result, a: Any) -> Any:
-    return tl.matrix_exp(a)
 
 
 @translates(aten.convolution.default)

@@ -14,7 +14,7 @@ from .._table import DTYPES, Result, aten, prims, translates
 from ._support import HALVES, cast, is_constant, is_float, is_number, operand, ops, scaled, wide, widened
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma erf erfc exp exp2 expm1 floor fmax fmin hardsigmoid
+    acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma erf erfc exp exp2 expm1 floor fmax fmin hardsigmoid
     hardswish hypot lgamma log log10 log1p log2 logaddexp maximum minimum mish reciprocal relu round rsqrt sigmoid sign
     silu sin sinh sqrt tan tanh trunc pow.Tensor_Tensor pow.Scalar
     xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other lerp.Scalar lerp.Tensor

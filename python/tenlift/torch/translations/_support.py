@@ -24,7 +24,8 @@ def refuse(reason: str) -> NoReturn:
 
 
 def is_float(dtype: str) -> bool:
-    return "f" in dtype
+    """Whether `dtype` is a float or complex."""
+    return "f" in dtype or dtype.startswith("c")
 
 
 def wide(dtype: str) -> str:

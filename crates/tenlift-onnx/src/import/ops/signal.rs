@@ -2,22 +2,20 @@
 
 use std::f64::consts::TAU;
 
-use tenlift_core::{DType, Result, Tensor, ensure};
+use tenlift_core::{DType, Result, Tensor, bail, ensure};
 use tenlift_graph::Value;
 use tenlift_ops::Ops;
 
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
-const QUADRATIC: &str = "The time is quadratic in the length of the transform.";
-
 pub const OPS: &[Entry] = &[
     Entry::new("BlackmanWindow", One(|n| cosine_window(n, &[0.42, -0.5, 0.08]))),
-    Entry::new("DFT", One(dft)).but(QUADRATIC),
+    Entry::new("DFT", One(dft)),
     Entry::new("HammingWindow", One(hamming_window)),
     Entry::new("HannWindow", One(|n| cosine_window(n, &[0.5, -0.5]))),
     Entry::new("MelWeightMatrix", One(mel_weight_matrix)),
-    Entry::new("STFT", One(stft)).but(QUADRATIC),
+    Entry::new("STFT", One(stft)),
 ];
 
 fn cosine_window(n: &Node, coefficients: &[f64]) -> Result<Value> {
@@ -42,7 +40,29 @@ fn dft(n: &Node) -> Result<Value> {
     let default = if n.opset() < 20 { n.int("axis", 1)? } else { -2 };
     let axis = n.optional(2)?.map_or(Ok(default), |axis| n.int_of(axis))?;
     let length = n.optional(1)?.map(|length| n.size_of(length)).transpose()?;
-    n.dft(x, length, axis, n.flag("inverse", false)?, n.flag("onesided", false)?)
+    let rank = shape.len() as i64;
+    ensure!((-rank..rank).contains(&axis), Graph, "axis {axis} is out of range for rank {rank}");
+    ensure!(axis.rem_euclid(rank) < rank - 1, Graph, "the last axis holds the parts of a complex number, not a signal");
+    let (inverse, one_sided) = (n.flag("inverse", false)?, n.flag("onesided", false)?);
+    parted(n, n.dft(joined(n, x)?, length, axis.rem_euclid(rank), inverse, one_sided, "backward")?, n.dtype(x))
+}
+
+/// The numbers of `x`, whose last axis holds a real part and maybe an imaginary one.
+fn joined(n: &Node, x: Value) -> Result<Value> {
+    match n.shape(x)[n.rank(x) - 1].as_constant() {
+        Some(1) => n.select(x, -1, 0),
+        Some(2) => n.complex(n.select(x, -1, 0)?, n.select(x, -1, 1)?),
+        _ => bail!(Graph, "the last axis must hold 1 or 2 parts of a number, but the tensor is {}", n.type_of(x)),
+    }
+}
+
+/// Undoes [`joined`], to parts of `dtype`.
+fn parted(n: &Node, x: Value, dtype: DType) -> Result<Value> {
+    let x = n.expand_dims(x, -1)?;
+    if !n.dtype(x).is_complex() {
+        return n.convert(x, dtype);
+    }
+    n.convert(n.where_(n.equal(n.iota(2)?, 0)?, n.real(x)?, n.imag(x)?)?, dtype)
 }
 
 fn stft(n: &Node) -> Result<Value> {
@@ -57,7 +77,8 @@ fn stft(n: &Node) -> Result<Value> {
     let frames = n.sliding_windows(n.moveaxis(signal, 1, 2)?, [&length], [n.int_of(n.input(1)?)?], [1])?;
     let frames = window.map_or(Ok(frames), |window| n.multiply(frames, window))?;
     n.fixed(&n.shape(signal)[2])?;
-    n.dft(n.moveaxis(frames, 1, 3)?, length, -2, false, n.flag("onesided", true)?)
+    let frames = joined(n, n.moveaxis(frames, 1, 3)?)?;
+    parted(n, n.dft(frames, length, -1, false, n.flag("onesided", true)?, "backward")?, n.dtype(signal))
 }
 
 /// The most entries in a mel matrix, which is computed during the import.

@@ -1,0 +1,12 @@
+# Rounding is magnified by the condition number, so the matrices are kept far from singular.
+graph cholesky_rows(%a: f32[N, 3, 3]) {
+  %finite = nan_to_num(%a, posinf=1.0, neginf=-1.0)
+  %half = multiply(%finite, 0.5)
+  %size = abs(%half)
+  %limit = add(%size, 0.5)
+  %bounded = divide(%half, %limit)
+  %diagonal = constant bool[3, 3] [true, false, false, false, true, false, false, false, true]
+  %regular = where(%diagonal, 8, %bounded)
+  %y = cholesky_rows(%regular)
+  return %y
+}
