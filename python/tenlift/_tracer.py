@@ -181,6 +181,9 @@ class Tracer:
     def __divmod__(self, other: Any) -> tuple[Tracer, Tracer]:
         return self // other, self % other
 
+    def __round__(self, decimals: int = 0) -> Tracer:
+        return self.round(decimals)
+
     def __pos__(self) -> Tracer:
         return self
 

@@ -14,13 +14,14 @@ import numpy as np
 from . import _dtypes
 from ._control import while_loop
 from ._errors import Error
-from ._numpy.support import Array, axis_of, broadcast_shape, composite, flat, is_inexact, listed, op, widened
+from ._numpy.support import Array, axis_of, broadcast_shape, composite, flat, inexact, is_inexact, listed, op, widened
 from ._transforms import vmap
+from .linalg import cholesky
 
 # fmt: off
 __all__ = [
     "PRNGKey", "bernoulli", "beta", "bits", "categorical", "choice", "exponential", "fold_in", "gamma", "gumbel", "key",
-    "laplace", "normal", "permutation", "randint", "split", "truncated_normal", "uniform",
+    "laplace", "multivariate_normal", "normal", "permutation", "randint", "split", "truncated_normal", "uniform",
 ]
 # fmt: on
 
@@ -115,6 +116,14 @@ def truncated_normal(key: Array, lower: Array, upper: Array, shape: Any = None, 
     first, last = (op.erfc(-side * it / math.sqrt(2)) / 2 for it in (lower, upper))
     share = op.astype(_positive(key, shape, _float(dtype)), "f64")
     return op.astype(op.clip(side * op.ndtri(op.lerp(first, last, share)), lower, upper), _float(dtype))
+
+
+@composite
+def multivariate_normal(key: Array, mean: Array, cov: Array, shape: Any = None, dtype: Any = None) -> Any:
+    """Vectors, along the last axis, from the normal distribution with this mean and this positive definite `cov`."""
+    shape = _shape(shape, mean[..., 0], cov[..., 0, 0])
+    standard = normal(key, [*shape, mean.shape[-1]], inexact(mean + cov[..., 0]).dtype if dtype is None else dtype)
+    return op.astype(mean + (cholesky(cov) @ standard[..., None])[..., 0], standard._dtype)
 
 
 @composite

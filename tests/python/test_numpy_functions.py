@@ -28,6 +28,8 @@ x.ravel(); x.swapaxes(0, 2); m.dot(v); v.round(2); v.repeat(n); x.take(n, 1); x.
 m.copy(); up.searchsorted(v); x.std(ddof=1); divmod(v, 0.3); np.ones(5) @ v; np.float32(2) * v; scipy.special.expit(v)
 scipy.special.gammaln(v); scipy.special.erfinv(up / 3); sliding_window_view(m, (2, 3)); sliding_window_view(x, 2, 1)
 np.nan_to_num(holes, True, 7.0)
+np.linalg.cholesky(m[:, :4] + 9 * np.eye(4)); np.linalg.eigvalsh(m[:, :4], "U"); np.linalg.eigh(m[:, 1:])[0]
+np.linalg.pinv(m, 0.5); np.linalg.norm(m, 1, 0); np.fft.rfft(v, 4); np.conj(v * 1j); np.iscomplexobj(v)
 """
 EITHER_WAY = """
 sum(x, axis=(0, 2), keepdims=True); sum(m, where=m > 0, initial=2); prod(n + 1, dtype=float); mean(m, 1, where=v > -9)
@@ -64,6 +66,8 @@ cbrt(x * 1e9); cbrt(holes); sinc(up + 1); heaviside(holes, 0.5); deg2rad(v); deg
 isclose(holes, holes, equal_nan=True); allclose(v, up); array_equal(v, v); array_equal(v, m); isposinf(holes)
 isneginf(-holes); polyval(v, m); polyval([2, 0, 1], v[0]); arctan2(v, up); mod(n, 2); power(v, 2); left_shift(n, 2)
 fabs(v); positive(v); rint(v); shape(x); ndim(m); size(x, 1)
+cov(m + 1j * m[::-1]); nanvar(holes[:, :3] * (1 + 2j), 0); sign(v + 1j * up); logspace(v[0] * 1j, 2, 3)
+apply_along_axis(lambda line: np.outer(line, up[:2]), 1, x); apply_along_axis(np.sort, 0, x)
 """
 
 
@@ -109,6 +113,7 @@ def test_floats_are_narrow_by_default():
         (lambda x: np.exp(x, out=x), "`out` of numpy.exp is not implemented"),
         (lambda x: np.ravel(x, "F"), "`order` of numpy.ravel is not implemented"),
         (lambda x: np.pad(x, 1, reflect_type="odd"), "`reflect_type` of numpy.pad is not implemented"),
+        (lambda x: np.linalg.matrix_rank(x, 0.1), "`tol` of numpy.linalg.matrix_rank is not implemented"),
         (lambda x: x.tolist(), "`tolist` of NumPy's arrays is not implemented"),
         (lambda x: tl.unwrap(x), "tenlift does not implement NumPy's `unwrap`"),
     ],

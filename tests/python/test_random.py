@@ -24,6 +24,7 @@ def test_the_numbers_are_jax_s(seed):
     calls = [(name, [(5, 7)]) for name in ("bits", "uniform", "normal", "exponential", "gumbel", "laplace")]
     calls += [("bits", [(9,), np.uint8]), ("uniform", [(9,), np.float32, -2, 5]), ("bernoulli", [0.3, (50,)])]
     calls += [("categorical", [logits]), ("categorical", [logits, 0, (6, 4)])]
+    calls += [("multivariate_normal", [np.float32([1, -2]), np.float32([[4, 1], [1, 2]]), (5,)])]
     for name, arguments in calls:
         found, expected = getattr(random, name)(ours, *arguments), getattr(jax.random, name)(theirs, *arguments)
         assert_allclose(found, expected, rtol=2e-5, atol=1e-6, err_msg=name)

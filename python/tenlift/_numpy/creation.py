@@ -11,7 +11,7 @@ from .. import _dtypes
 from .._array_api import asarray, check_device, zeros, zeros_like
 from .._errors import Error
 from .._tracing import current
-from .support import Array, as_dtype, choose, composite, inexact, is_inexact, lying_along, op
+from .support import Array, as_dtype, choose, composite, doubled, inexact, is_inexact, lying_along, op
 
 # fmt: off
 __all__ = [
@@ -78,11 +78,12 @@ def linspace(
     """`num` evenly spaced numbers along a new first axis. They are computed in `float64`, as NumPy's are."""
     check_device(device)
     own = inexact(op.where(True, start, stop))._dtype
-    start, stop = (op.astype(it, "c128" if own[0] == "c" else "f64") for it in (start, stop))
+    start, stop = doubled(start), doubled(stop)
     gaps = op.astype(op.maximum(num - 1 if endpoint else num, 1), "f64")
     step = (stop - start) / gaps
     counts = lying_along(op.iota(num), 0, step.ndim + 1)
-    numbers = op.astype(counts, start._dtype) * step + start
+    # The choice keeps the product from being rounded together with the sum, which NumPy's is not.
+    numbers = op.where(counts == 0, 0, op.astype(counts, "f64") * step) + start
     if endpoint:
         numbers = op.where((counts == num - 1) & (counts > 0), stop, numbers)
     if dtype is not None and not is_inexact(as_dtype(start, dtype)):
@@ -96,7 +97,7 @@ def logspace(
     start: Array, stop: Array, num: Any = 50, endpoint: bool = True, base: float = 10.0, dtype: Any = None
 ) -> Any:
     """`base` to the powers that `linspace` gives."""
-    powers = op.general_pow(base, linspace(start, stop, num, endpoint, dtype=np.float64))
+    powers = op.general_pow(base, linspace(doubled(start), doubled(stop), num, endpoint))
     return op.astype(powers, inexact(start + stop)._dtype) if dtype is None else as_dtype(powers, dtype)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,10 +14,10 @@ import tenlift as tl
 
 from .._errors import TracingError
 from .._tracing import users_line
-from .support import Array, Arrays, as_dtype, composite, op
+from .support import Array, Arrays, as_dtype, composite, is_complex, op
 
 # NumPy's names for parameters that tenlift's functions call something else.
-_RENAMED = {"a_min": "min", "a_max": "max", "reps": "repetitions", "newshape": "shape", "arrays": "tensors"}
+_RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 # Parameters that tenlift's functions may lack, with the values at which they change nothing.
 _IDLE: dict[str, tuple[Any, ...]] = {
     "out": (None,),
@@ -72,6 +73,14 @@ _OTHERS: dict[str, Callable[..., Any] | None] = {
     "select": _select,
     "around": lambda a, decimals=0: tl.round(a, decimals),
     "fix": op.trunc,
+    "conjugate": op.conj,
+    "iscomplexobj": is_complex,
+    "isrealobj": lambda x: not is_complex(x),
+    # Where `tl.linalg` follows JAX, which reads both triangles and drops more singular values.
+    "linalg.cholesky": lambda a, *, upper=False: tl.linalg.cholesky(a, upper=upper, symmetrize_input=False),
+    "linalg.eigh": lambda a, UPLO="L": tl.linalg.eigh(a, UPLO, symmetrize_input=False),
+    "linalg.eigvalsh": lambda a, UPLO="L": tl.linalg.eigvalsh(a, UPLO, symmetrize_input=False),
+    "linalg.pinv": lambda a, rcond=None, *, rtol=1e-15: tl.linalg.pinv(a, rtol if rcond is None else rcond),
 }
 
 
@@ -80,34 +89,36 @@ def refuse(what: str, advice: str = "Write it in other functions, or use tl.host
 
 
 @functools.cache
-def _parameters(function: Callable[..., Any]) -> tuple[list[str], dict[str, Any] | None]:
-    """The names of the positional parameters, and all the parameters unless any name is taken."""
+def _parameters(function: Callable[..., Any] | None) -> tuple[list[str], dict[str, bool] | None]:
+    """The names of the positional parameters; and if they can be read, whether each parameter is a named option."""
     try:
-        every = inspect.signature(function).parameters
-    except ValueError:
+        every = inspect.signature(function).parameters.values()  # type: ignore[arg-type]
+    except (TypeError, ValueError):
         return [], None
-    positional = [name for name, it in every.items() if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
-    return positional, None if any(it.kind == it.VAR_KEYWORD for it in every.values()) else dict(every)
+    positional = [it.name for it in every if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
+    return positional, {it.name: it.default is not it.empty and it.kind != it.POSITIONAL_ONLY for it in every}
 
 
-def _call(label: str, ours: Callable[..., Any] | None, names: list[str], args: Any, keywords: dict[str, Any]) -> Any:
-    """Calls `ours` with arguments that were meant for a function whose positional parameters have these `names`."""
+def _call(label: str, ours: Callable[..., Any] | None, theirs: Any, args: Any, keywords: dict[str, Any]) -> Any:
+    """Calls `ours` with arguments that were meant for the function `theirs`, if their places are to be read from it.
+
+    An argument that NumPy requires keeps its place, whatever its name. Any other goes by its name.
+    """
     if ours is None:
         refuse(label)
-    (places, known), given = _parameters(ours), []
+    (places, known), (names, options), given = _parameters(ours), _parameters(theirs), []
+    optional = [name for name in names if options and options[name]]
     named: dict[str, Any] = {}
-    for position, argument in enumerate(args):
-        name = _RENAMED.get(names[position], names[position]) if position < len(names) else ""
-        is_elsewhere = (name in (known or ()) or name in _IDLE) and places[position : position + 1] != [name]
-        if position and name and (named or is_elsewhere):
-            named[name] = argument
+    for name, argument in itertools.zip_longest(names[: len(args)], args):
+        if name in optional:
+            named[_RENAMED.get(name, name)] = argument
         else:
             given.append(argument)
     for name, argument in keywords.items():
-        is_placed = name in names[: min(2, len(places))] and name not in (known or ()) and name not in _IDLE
+        is_placed = name in names[: len(places)] and name not in optional
         named[places[names.index(name)] if is_placed else _RENAMED.get(name, name)] = argument
     for name, argument in list(named.items()):
-        if known is not None and name not in known:
+        if known is not None and name not in known and "keywords" not in known:
             if not (isinstance(argument, bool | str | None) and argument in _IDLE.get(name, ())):
                 advice = "A traced value cannot be written into: use the result" if name == "out" else "Leave it out"
                 refuse(f"`{name}` of {label}", advice)
@@ -119,12 +130,13 @@ def call_function(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
     """What `function` of NumPy gives for these arguments."""
     module, name = function.__module__, function.__name__
     if module.startswith(("numpy.linalg", "numpy.fft")):
-        ours = getattr(getattr(tl, module.split(".")[1], None), name, None)
+        part = module.split(".")[1]
+        ours = _OTHERS.get(f"{part}.{name}", getattr(getattr(tl, part), name, None))
     elif module in ("numpy", "numpy.lib.stride_tricks") or module.startswith("numpy.lib._"):
         ours = _OTHERS.get(name, getattr(tl, name, None))
     else:
         ours = None
-    return _call(f"{module}.{name}", ours, _parameters(function)[0], args, keywords)
+    return _call(f"{module}.{name}", ours, function, args, keywords)
 
 
 def call_ufunc(ufunc: Any, method: str, operands: Any, keywords: dict[str, Any]) -> Any:
@@ -135,13 +147,13 @@ def call_ufunc(ufunc: Any, method: str, operands: Any, keywords: dict[str, Any])
     if method == "at":
         refuse(label, "Use x.at[index].add(values) and its kin")
     if method == "reduce":
-        return _call(label, getattr(tl, _REDUCTIONS.get(name, ""), None), [], operands, {"axis": 0, **keywords})
+        return _call(label, getattr(tl, _REDUCTIONS.get(name, ""), None), None, operands, {"axis": 0, **keywords})
     if keywords.get("dtype") is not None:
         operands, keywords = [as_dtype(it, keywords["dtype"]) for it in operands], {**keywords, "dtype": None}
     if method == "accumulate" and name in _ACCUMULATIONS:
-        return _call(label, lambda x, axis=0: _ACCUMULATIONS[name](x, axis), [], operands, keywords)
+        return _call(label, lambda x, axis=0: _ACCUMULATIONS[name](x, axis), None, operands, keywords)
     if method == "outer":
         first, second = map(tl.asarray, operands)
         operands = first[(..., *[None] * second.ndim)], second
     ours = _OTHERS.get(name, getattr(tl, name, None)) if method in ("__call__", "outer") else None
-    return _call(label, ours, [], operands, keywords)
+    return _call(label, ours, None, operands, keywords)

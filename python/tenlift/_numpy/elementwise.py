@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import Error
 from .._registry import function, results
-from .support import Array, composite, inexact, is_inexact, op, widened
+from .support import Array, composite, inexact, is_complex, is_inexact, op, widened
 
 # fmt: off
 __all__ = [
@@ -48,7 +48,7 @@ def fabs(x: Array) -> Any:
 @composite
 def sign(x: Array) -> Any:
     """-1, 0 or 1, and NaN for NaN."""
-    return op.where(op.isnan(x), op.stop_gradient(x), op.sign(x)) if is_inexact(x) else op.sign(x)
+    return op.where(op.isnan(x), op.stop_gradient(x), op.sign(x)) if is_inexact(x) and not is_complex(x) else op.sign(x)
 
 
 @composite

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
-from .support import Array, along, as_dtype, axis_of, composite, filled, inexact, is_inexact, op, widened
+from .support import Array, along, as_dtype, axis_of, composite, doubled, filled, inexact, is_inexact, op, widened
 
 # fmt: off
 __all__ = [
@@ -144,10 +144,10 @@ def var(
     x, correction = inexact(as_dtype(x, dtype)), _correction(correction, ddof)
     if where is None:
         return op.var(x, axis, keepdims, correction)
-    wide = op.astype(x, "f64")
-    deviations = op.where(where, wide - mean(wide, axis, True, where=where), 0)
+    wide = doubled(x)
+    deviations = abs(op.where(where, wide - mean(wide, axis, True, where=where), 0))
     freedom = op.maximum(op.astype(_count(where, x, axis, keepdims), "f64") - correction, 0)
-    return op.astype(op.sum(deviations * deviations, axis, keepdims) / freedom, x._dtype)
+    return op.astype(op.sum(deviations * deviations, axis, keepdims) / freedom, op.real(x)._dtype)
 
 
 @composite

@@ -10,6 +10,7 @@ import numpy as np
 from .._array_api import asarray, split
 from .._errors import Error
 from .._tracing import is_traced
+from .._transforms import vmap
 from .support import (
     Array,
     Arrays,
@@ -28,9 +29,9 @@ from .support import (
 
 # fmt: off
 __all__ = [
-    "append", "array_split", "atleast_1d", "atleast_2d", "broadcast_arrays", "column_stack", "concat", "concatenate",
-    "delete", "dstack", "fliplr", "flipud", "hstack", "moveaxis", "pad", "ravel", "repeat", "reshape", "roll", "rot90",
-    "sliding_window_view", "swapaxes", "unstack", "vstack",
+    "append", "apply_along_axis", "array_split", "atleast_1d", "atleast_2d", "broadcast_arrays", "column_stack",
+    "concat", "concatenate", "delete", "dstack", "fliplr", "flipud", "hstack", "moveaxis", "pad", "ravel", "repeat",
+    "reshape", "roll", "rot90", "sliding_window_view", "swapaxes", "unstack", "vstack",
 ]
 # fmt: on
 
@@ -218,6 +219,18 @@ def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Any:
     for each, window in zip(axes, windows, strict=True):
         x = op.moveaxis(op.sliding_windows(op.moveaxis(x, each, -1), [window]), -2, each)
     return x
+
+
+@composite
+def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **keywords: Any) -> Any:
+    """`func1d` of each line along `axis`, by `vmap`. The axes of its result take the place of that one."""
+    axis = axis_of(axis, arr.ndim)
+    function: Any = lambda line: func1d(line, *args, **keywords)  # noqa: E731
+    for _ in range(axis + 1, arr.ndim):
+        function = vmap(function, -1, -1)
+    for _ in range(axis):
+        function = vmap(function)
+    return function(arr)
 
 
 def _pairs(given: Any, rank: int, name: str) -> list[Any]:

@@ -120,7 +120,7 @@ def cov(m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof
         raise Error("cov: the observations must be a vector or a matrix")
     rows = op.concat([it.T if it.ndim == 2 and not rowvar else with_rank(it, 2) for it in given])
     rows = rows - op.mean(rows, 1, True)
-    result = rows @ rows.T / not_below_zero(rows.shape[1] - (int(not bias) if ddof is None else ddof))
+    result = rows @ op.conj(rows.T) / not_below_zero(rows.shape[1] - (int(not bias) if ddof is None else ddof))
     return result[0, 0] if isinstance(rows.shape[0], int) and rows.shape[0] == 1 else result
 
 

@@ -48,7 +48,7 @@ def composite(function: Function) -> Function:
             raise Error(f"{function.__name__}: {cause}") from None
 
         def record(trace: Trace, arrays: dict[str, Any]) -> Any:
-            has_doubles = any(getattr(it, "_dtype", "") == "f64" for it in _native.flatten(arrays)[1])
+            has_doubles = any(getattr(it, "_dtype", "") in ("f64", "c128") for it in _native.flatten(arrays)[1])
             for name, given in arrays.items():
                 items = [_lifted(trace, it, has_doubles) for it in (given if is_list[name] else [given])]
                 bound.arguments[name] = items if is_list[name] else items[0]
@@ -62,13 +62,22 @@ def composite(function: Function) -> Function:
 def _lifted(trace: Trace, given: Any, has_doubles: bool) -> Any:
     """A list of floats keeps its precision if it is to meet a `float64`."""
     is_plain_list = has_doubles and isinstance(given, list | tuple) and not is_traced(given)
-    if is_plain_list and any(isinstance(it, float) for it in _native.flatten(given)[1]):
-        return converted(given, "f64")
+    if is_plain_list and any(isinstance(it, float | complex) for it in _native.flatten(given)[1]):
+        return converted(given, "c128" if np.iscomplexobj(given) else "f64")
     return trace._lift(given)
 
 
 def is_inexact(x: Any) -> bool:
     return x._dtype[0] not in "iu" and x._dtype != "bool"
+
+
+def is_complex(x: Any) -> bool:
+    return x._dtype[0] == "c"
+
+
+def doubled(x: Any) -> Any:
+    """`x` as `float64`, or if it is complex as `complex128`."""
+    return op.astype(x, "c128" if is_complex(x) else "f64")
 
 
 def as_dtype(x: Any, dtype: Any) -> Any:
