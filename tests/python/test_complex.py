@@ -107,3 +107,15 @@ def test_constants_are_stored(dtype, tmp_path):
 def test_what_needs_an_order_or_has_no_rule_is_refused(name):
     with pytest.raises(tl.Error, match=f"{name}.*does not take c128"):
         getattr(tl, name)(np.ones(3, complex))
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt", "sinh", "cosh", "asinh", "acos", "acosh", "atanh"])
+def test_infinities_and_nans_are_those_of_c(name):
+    edges = [0.0, 0.5, -2.0, np.inf, -np.inf, np.nan]
+    z = np.array([complex(x, y) for x in edges for y in edges if not (x == 0 and np.isnan(y))])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(z)
+    found = getattr(tl, name)(z)
+    # Beside a NaN, the sign of an infinity is free.
+    for part in (np.real, np.imag):
+        np.testing.assert_allclose(*(np.where(np.isnan(it), abs(part(it)), part(it)) for it in (found, expected)))

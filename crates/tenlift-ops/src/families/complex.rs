@@ -154,8 +154,9 @@ pub(crate) fn abs(b: &Builder, call: &Call) -> Result<Value> {
 
 pub(crate) fn sign(b: &Builder, call: &Call) -> Result<Value> {
     let (z, size) = (call.value("x"), b.abs(call.value("x"))?);
-    // An infinite divisor gives zero a slope of zero too.
-    b.divide(z, b.where_(b.equal(size, 0)?, f64::INFINITY, size)?)
+    // Zero has a slope of zero, which a division by its size would spoil.
+    let is_zero = b.equal(size, 0)?;
+    b.where_(is_zero, 0, b.divide(z, b.where_(is_zero, 1, size)?)?)
 }
 
 pub(crate) fn prod(b: &Builder, call: &Call) -> Result<Value> {

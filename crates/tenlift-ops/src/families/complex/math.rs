@@ -1,9 +1,10 @@
-//! Math functions of a complex number `x + iy`. Their branch cuts are C's, and the sign of a zero chooses the side.
+//! Math functions of a complex number `x + iy`. Their branch cuts and infinities are C's, and the sign of a zero
+//! chooses the side of a cut.
 //!
 //! The inverse functions use Kahan's products of square roots, which neither cancel nor overflow. None of this is
 //! differentiated, since each op has its own derivative.
 
-use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
+use std::f64::consts::{FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
 use super::parts;
 use crate::prelude::*;
@@ -16,6 +17,21 @@ const FLAT_TANH: f64 = 20.0;
 /// `wave * size`, but a wave of zero stays so even if the size has overflowed.
 fn sized(b: &Builder, wave: Value, size: Value) -> Result<Value> {
     b.where_(b.equal(wave, 0)?, wave, b.multiply(wave, size)?)
+}
+
+/// `limit` where it `holds` though `usual` is NaN, as when an infinity or a zero meets a wave of no known angle.
+fn or_limit(b: &Builder, usual: Value, holds: Value, limit: Value) -> Result<Value> {
+    b.where_(b.logical_and(holds, b.isnan(usual)?)?, limit, usual)
+}
+
+fn is_infinite(b: &Builder, x: Value, y: Value) -> Result<Value> {
+    b.logical_or(b.isinf(x)?, b.isinf(y)?)
+}
+
+/// The number with the parts `usual`, or with `far` if `x + iy` is infinite.
+fn or_far(b: &Builder, [x, y]: [Value; 2], usual: [Value; 2], far: [Value; 2]) -> Result<Value> {
+    let is_far = is_infinite(b, x, y)?;
+    b.complex(b.where_(is_far, far[0], usual[0])?, b.where_(is_far, far[1], usual[1])?)
 }
 
 /// `i * z`.
@@ -61,24 +77,32 @@ pub(crate) fn general_pow(b: &Builder, call: &Call) -> Result<Value> {
     b.where_(b.equal(exponent, 0)?, 1, b.where_(vanishes, 0, b.exp(b.multiply(exponent, b.log(base)?)?)?)?)
 }
 
-fn polar(b: &Builder, size: Value, angle: Value) -> Result<Value> {
-    // At a size of zero the angle does not matter, even if it is not finite.
-    let angle = b.where_(b.logical_or(size, b.isfinite(angle)?)?, angle, 0)?;
-    b.complex(b.multiply(b.cos(angle)?, size)?, sized(b, b.sin(angle)?, size)?)
+/// The angle of `exp(x + iy)`. At a size of exactly zero it does not matter, even if it is not finite.
+fn angle_of_exp(b: &Builder, x: Value, y: Value) -> Result<Value> {
+    b.where_(b.logical_or(b.not_equal(x, f64::NEG_INFINITY)?, b.isfinite(y)?)?, y, 0)
+}
+
+/// `exp(x + iy)`, which has this `size`.
+fn polar(b: &Builder, size: Value, x: Value, y: Value) -> Result<Value> {
+    let angle = angle_of_exp(b, x, y)?;
+    b.complex(or_limit(b, b.multiply(b.cos(angle)?, size)?, b.isinf(x)?, size)?, sized(b, b.sin(angle)?, size)?)
 }
 
 pub(crate) fn exp(b: &Builder, call: &Call) -> Result<Value> {
-    parts(b, call.value("x")).and_then(|[x, y]| polar(b, b.exp(x)?, y))
+    parts(b, call.value("x")).and_then(|[x, y]| polar(b, b.exp(x)?, x, y))
 }
 
 pub(crate) fn exp2(b: &Builder, call: &Call) -> Result<Value> {
-    parts(b, call.value("x")).and_then(|[x, y]| polar(b, b.exp2(x)?, b.multiply(y, LN_2)?))
+    parts(b, call.value("x")).and_then(|[x, y]| polar(b, b.exp2(x)?, x, b.multiply(y, LN_2)?))
 }
 
 pub(crate) fn expm1(b: &Builder, call: &Call) -> Result<Value> {
     let [x, y] = parts(b, call.value("x"))?;
+    let y = angle_of_exp(b, x, y)?;
     let one_less_cosine = b.multiply(b.square(b.sin(b.multiply(y, 0.5)?)?)?, 2)?;
-    b.complex(b.subtract(b.multiply(b.expm1(x)?, b.cos(y)?)?, one_less_cosine)?, sized(b, b.sin(y)?, b.exp(x)?)?)
+    // Adding zero gives -0 the +0 that the array API asks for.
+    let real = b.subtract(b.multiply(b.expm1(b.add(x, 0)?)?, b.cos(y)?)?, one_less_cosine)?;
+    b.complex(or_limit(b, real, b.isinf(x)?, x)?, sized(b, b.sin(y)?, b.exp(x)?)?)
 }
 
 pub(crate) fn sigmoid(b: &Builder, call: &Call) -> Result<Value> {
@@ -95,7 +119,9 @@ fn log_size(b: &Builder, x: Value, y: Value) -> Result<Value> {
     let is_near = b.logical_and(b.less(0.5, high)?, b.less(high, 2)?)?;
     let near = b.add(b.multiply(b.subtract(high, 1)?, b.add(high, 1)?)?, b.square(low)?)?;
     let far = b.square(b.where_(b.equal(low, high)?, 1, b.divide(low, high)?)?)?;
-    b.add(b.where_(is_near, 0, b.log(high)?)?, b.multiply(b.log1p(b.where_(is_near, near, far)?)?, 0.5)?)
+    let usual =
+        b.add(b.where_(is_near, 0, b.log(high)?)?, b.multiply(b.log1p(b.where_(is_near, near, far)?)?, 0.5)?)?;
+    b.where_(is_infinite(b, x, y)?, f64::INFINITY, usual)
 }
 
 pub(crate) fn log(b: &Builder, call: &Call) -> Result<Value> {
@@ -119,12 +145,14 @@ pub(crate) fn log1p(b: &Builder, call: &Call) -> Result<Value> {
 
 pub(crate) fn sinh(b: &Builder, call: &Call) -> Result<Value> {
     let [x, y] = parts(b, call.value("x"))?;
-    b.complex(b.multiply(b.cos(y)?, b.sinh(x)?)?, sized(b, b.sin(y)?, b.cosh(x)?)?)
+    let real = or_limit(b, b.multiply(b.cos(y)?, b.sinh(x)?)?, b.logical_or(b.isinf(x)?, b.equal(x, 0)?)?, x)?;
+    b.complex(real, sized(b, b.sin(y)?, b.cosh(x)?)?)
 }
 
 pub(crate) fn cosh(b: &Builder, call: &Call) -> Result<Value> {
     let [x, y] = parts(b, call.value("x"))?;
-    b.complex(b.multiply(b.cos(y)?, b.cosh(x)?)?, sized(b, b.sin(y)?, b.sinh(x)?)?)
+    let real = or_limit(b, b.multiply(b.cos(y)?, b.cosh(x)?)?, b.isinf(x)?, b.abs(x)?)?;
+    b.complex(real, or_limit(b, sized(b, b.sin(y)?, b.sinh(x)?)?, b.equal(x, 0)?, x)?)
 }
 
 /// `(sinh x cosh x + i sin y cos y) / (sinh^2 x + cos^2 y)`.
@@ -132,9 +160,10 @@ pub(crate) fn tanh(b: &Builder, call: &Call) -> Result<Value> {
     let [x, y] = parts(b, call.value("x"))?;
     let (sinh, cosine) = (b.sinh(x)?, b.cos(y)?);
     let divisor = b.add(b.square(sinh)?, b.square(cosine)?)?;
-    let real = b.divide(b.multiply(sinh, b.cosh(x)?)?, divisor)?;
-    let real = b.where_(b.less(FLAT_TANH, b.abs(x)?)?, b.sign(x)?, real)?;
-    b.complex(real, b.divide(b.multiply(b.sin(y)?, cosine)?, divisor)?)
+    let real = or_limit(b, b.divide(b.multiply(sinh, b.cosh(x)?)?, divisor)?, b.equal(x, 0)?, x)?;
+    let is_flat = b.logical_or(b.isinf(x)?, b.logical_and(b.less(FLAT_TANH, b.abs(x)?)?, b.isfinite(y)?)?)?;
+    let imaginary = or_limit(b, b.divide(b.multiply(b.sin(y)?, cosine)?, divisor)?, b.equal(y, 0)?, y)?;
+    b.complex(b.where_(is_flat, b.sign(x)?, real)?, b.where_(b.isinf(x)?, b.copysign(like(b, x, 0), y)?, imaginary)?)
 }
 
 pub(crate) fn sin(b: &Builder, call: &Call) -> Result<Value> {
@@ -161,18 +190,27 @@ fn cross(b: &Builder, [first, second, third, fourth]: [Value; 4]) -> Result<Valu
 }
 
 pub(crate) fn asin(b: &Builder, call: &Call) -> Result<Value> {
+    let [x, y] = parts(b, call.value("x"))?;
     let ([p, q], [r, s]) = (shifted_root(b, call, -1.0, 1.0)?, shifted_root(b, call, 1.0, 1.0)?);
-    b.complex(b.atan2(b.real(call.value("x"))?, cross(b, [p, r, q, s])?)?, b.asinh(cross(b, [p, s, q, r])?)?)
+    let real = or_limit(b, b.atan2(x, cross(b, [p, r, q, s])?)?, b.equal(x, 0)?, x)?;
+    let far = [b.atan2(x, b.abs(y)?)?, b.copysign(like(b, x, f64::INFINITY), y)?];
+    or_far(b, [x, y], [real, b.asinh(cross(b, [p, s, q, r])?)?], far)
 }
 
 pub(crate) fn acos(b: &Builder, call: &Call) -> Result<Value> {
+    let [x, y] = parts(b, call.value("x"))?;
     let ([p, q], [r, s]) = (shifted_root(b, call, -1.0, 1.0)?, shifted_root(b, call, 1.0, 1.0)?);
-    b.complex(b.multiply(b.atan2(p, r)?, 2)?, b.asinh(cross(b, [q, r, p, s])?)?)
+    let real = or_limit(b, b.multiply(b.atan2(p, r)?, 2)?, b.equal(x, 0)?, like(b, x, FRAC_PI_2))?;
+    let far = [b.atan2(b.abs(y)?, x)?, b.copysign(like(b, x, f64::INFINITY), b.negative(y)?)?];
+    or_far(b, [x, y], [real, b.asinh(cross(b, [q, r, p, s])?)?], far)
 }
 
 pub(crate) fn acosh(b: &Builder, call: &Call) -> Result<Value> {
+    let [x, y] = parts(b, call.value("x"))?;
     let ([p, q], [r, s]) = (shifted_root(b, call, 1.0, -1.0)?, shifted_root(b, call, 1.0, 1.0)?);
-    b.complex(b.asinh(b.add(b.multiply(p, r)?, b.multiply(q, s)?)?)?, b.multiply(b.atan2(q, r)?, 2)?)
+    let real = b.asinh(b.add(b.multiply(p, r)?, b.multiply(q, s)?)?)?;
+    let imaginary = or_limit(b, b.multiply(b.atan2(q, r)?, 2)?, b.equal(x, 0)?, like(b, x, FRAC_PI_2))?;
+    or_far(b, [x, y], [real, imaginary], [like(b, x, f64::INFINITY), b.atan2(y, x)?])
 }
 
 pub(crate) fn atanh(b: &Builder, call: &Call) -> Result<Value> {
@@ -183,7 +221,9 @@ pub(crate) fn atanh(b: &Builder, call: &Call) -> Result<Value> {
     // So close to the pole, the square of the distance could underflow.
     let real = b.where_(b.less(distance, 1e-17)?, b.multiply(b.subtract(LN_2, b.log(distance)?)?, 0.5)?, near)?;
     let inside = b.multiply(cross(b, [gap, b.add(width, 1)?, y, y])?, 0.5)?;
-    b.complex(b.copysign(real, x)?, b.multiply(b.atan2(y, inside)?, 0.5)?)
+    let usual = [or_limit(b, b.copysign(real, x)?, b.equal(x, 0)?, x)?, b.multiply(b.atan2(y, inside)?, 0.5)?];
+    let quarter_turn = b.where_(b.isnan(y)?, y, b.copysign(like(b, x, FRAC_PI_2), y)?)?;
+    or_far(b, [x, y], usual, [b.copysign(like(b, x, 0), x)?, quarter_turn])
 }
 
 pub(crate) fn asinh(b: &Builder, call: &Call) -> Result<Value> {
