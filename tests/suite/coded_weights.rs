@@ -104,3 +104,28 @@ fn a_code_that_may_pass_its_table_is_still_an_error() {
     let error = model.compile(&Options::new()).unwrap().call(&views(&inputs)).unwrap_err();
     assert!(error.to_string().contains("out of range"), "{error}");
 }
+
+#[test]
+fn codes_stay_packed_whichever_way_they_are_read() {
+    type Reading = fn(&Builder, Value) -> Result<Value>;
+    let readings: [Reading; 3] = [
+        |_, weights| Ok(weights),
+        |b, weights| b.matrix_transpose(b.flip(weights, [0])?),
+        |b, weights| {
+            let groups = b.constant(Tensor::from_fn(DType::I32, &[TERMS], |at| (at as i32 * 7 % 3).into())?);
+            b.matrix_transpose(b.multiply(weights, b.take(b.squeeze(scales(b)?, -1)?, groups, 1)?)?)
+        },
+    ];
+    for read in readings {
+        let b = Builder::new("layer", tenlift::registry());
+        let decoded = b.multiply(b.convert(SIDE_BY_SIDE.0(&b).unwrap(), DType::F32).unwrap(), scales(&b).unwrap());
+        let weights = read(&b, b.flatten(decoded.unwrap(), 1, 2).unwrap()).unwrap();
+        let x = b.input("x", Type::new(DType::F32, [Int::symbol("M"), b.shape(weights).swap_remove(0)])).unwrap();
+        b.output("y", b.matmul(x, weights, false, false).unwrap()).unwrap();
+        let model = Model::from(b.finish().unwrap());
+        for rows in [1, 9] {
+            assert_matches_interpreter(&model, &views(&crate::support::random_inputs(&model, &[("M", rows)])));
+        }
+        assert!(model.compile(&Options::new()).unwrap().constant_bytes() < 2 * COLUMNS * TERMS);
+    }
+}

@@ -30,6 +30,8 @@ pub const MIN_CODED_ELEMENTS: i64 = 1 << 13;
 pub const MAX_DECODING_OPERATIONS: usize = 32;
 /// Terms of a sum of bytes that is written out, four to an instruction, for each register of a tile.
 pub const MAX_WRITTEN_OUT_TERMS: i64 = 128;
+/// Elements of a constant that is read to see whether it can index such a table, as a group for each term can.
+pub const MAX_SURVEYED_INDICES: usize = 1 << 16;
 /// Entries of a table that codes may stand for: one for each value of a byte.
 pub const MAX_TABLE_ENTRIES: i64 = 256;
 /// The share of a value's elements (one over this) that may be computed twice, which costs less than storing them all.

@@ -7,11 +7,11 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use tenlift_core::{DType, Scalar};
+use tenlift_core::{DType, Scalar, Tensor};
 use tenlift_loops::{BinaryOp, BufferId, Definition, Expr, ExprId, Nest, Tables};
 
 use super::network::Network;
-use crate::tuning::MAX_TABLE_ENTRIES;
+use crate::tuning::{MAX_SURVEYED_INDICES, MAX_TABLE_ENTRIES};
 
 /// The least and the greatest value that something can have.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,10 +47,8 @@ pub(super) struct Bounds {
 impl Bounds {
     /// Finds the bounds of the `i32` constants, and of what `nests` compute. Later calls may add nests to the list.
     pub fn survey(&mut self, network: &Network, nests: &[(usize, Nest)]) {
-        let constants =
-            network.program.constants.iter().filter(|(_, it)| self.surveyed.is_none() && it.dtype() == DType::I32);
-        for (buffer, tensor) in constants {
-            self.buffers.extend(tensor.scalars().map(Span::only).reduce(Span::union).map(|all| (*buffer, all)));
+        if self.surveyed.is_none() {
+            self.note_constants(network.program.constants.iter().filter(|it| it.1.dtype() == DType::I32));
         }
         for (_, nest) in &nests[self.surveyed.replace(nests.len()).unwrap_or(0)..] {
             self.note(network.tables(), nest);
@@ -59,6 +57,12 @@ impl Bounds {
 
     pub fn of(&self, tables: &Tables, buffer: BufferId) -> Option<Span> {
         self.buffers.get(&buffer).copied().or_else(|| Span::whole(tables[buffer].dtype))
+    }
+
+    fn note_constants<'a>(&mut self, constants: impl Iterator<Item = &'a (BufferId, Tensor)>) {
+        for (buffer, tensor) in constants {
+            self.buffers.extend(tensor.scalars().map(Span::only).reduce(Span::union).map(|all| (*buffer, all)));
+        }
     }
 
     fn note(&mut self, tables: &Tables, nest: &Nest) {
@@ -106,6 +110,8 @@ pub(super) fn drop_needless_checks(network: &mut Network, nests: &mut [(usize, N
         return;
     }
     let mut bounds = Bounds::default();
+    let is_short = |tensor: &Tensor| !tensor.dtype().is_float() && tensor.len() <= MAX_SURVEYED_INDICES;
+    bounds.note_constants(network.program.constants.iter().filter(|it| is_short(&it.1)));
     for (_, nest) in nests {
         let Definition::Compute { value, .. } = &mut nest.definition else { continue };
         *value = tables.rewrite(*value, &mut Clone::clone, &mut |tables, expr| match *expr {

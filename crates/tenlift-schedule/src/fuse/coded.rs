@@ -11,7 +11,7 @@
 //! No format is known here. `auto::tile` decodes in registers for a row or two, and a panel at a time for more.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenlift_core::int::{Atom, Operation};
+use tenlift_core::int::{Atom, Operation, Ranges, row_major_strides};
 use tenlift_core::{Int, IntParts};
 use tenlift_loops::indices::{redirect, simplify};
 use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Indices, Nest, ReduceOp, Tables, UnaryOp};
@@ -93,34 +93,45 @@ fn is_much_smaller(tables: &Tables, sources: &[BufferId], elements: i64, size: u
     bytes.is_some_and(|bytes| (elements / 8..=elements / 3 * 2 * size as i64).contains(&bytes))
 }
 
-/// How a constant is cut into panels. One axis is seen as `[columns, each]`, and the columns of a panel move last.
-#[derive(Clone, Copy, PartialEq)]
+/// How a constant is cut into panels. Some neighbouring axes are seen as `[columns, each]`, and the columns of a panel
+/// move last.
+#[derive(Clone, PartialEq)]
 pub(super) struct Cut {
+    /// The first of those axes, and their sizes.
     axis: usize,
+    sizes: Vec<Int>,
     each: i64,
     lanes: i64,
 }
 
 impl Cut {
     /// The cut that brings together what `width` neighbouring columns read at `indices`.
-    fn find(tables: &Tables, buffer: BufferId, indices: &Indices, column: &Axis, width: i64) -> Option<Cut> {
-        let mut using = indices.iter().enumerate().filter(|(_, index)| index.uses(column.var));
-        let ((axis, index), None) = (using.next()?, using.next()) else { return None };
-        let cut = match (index.linear_in(column.var), index.as_atom()) {
-            (Some((each, _)), _) => Cut { axis, each: each.as_constant()?, lanes: width },
+    fn find(network: &Network, buffer: BufferId, indices: &Indices, column: &Axis, width: i64) -> Option<Cut> {
+        let uses = |index: &Int| index.uses(column.var);
+        let (axis, last) = (indices.iter().position(uses)?, indices.iter().rposition(uses)?);
+        let mut cut = Cut { axis, sizes: network.tables()[buffer].shape[axis..=last].to_vec(), each: 1, lanes: width };
+        let index = network.ranges.simplify(&cut.position(indices));
+        match (index.linear_in(column.var), index.as_atom()) {
+            (Some((each, _)), _) => cut.each = each.as_constant()?.abs(),
             // Neighbouring columns share a byte, or a scale.
             (_, Some(Atom::Apply(Operation::Div, dividend, divisor))) if dividend.as_var() == Some(column.var) => {
-                Cut { axis, each: 1, lanes: (width / divisor.as_constant()?.max(1)).max(1) }
+                cut.lanes = (width / divisor.as_constant()?.max(1)).max(1);
             }
             _ => return None,
-        };
-        (cut.each > 0 && tables[buffer].shape[axis].as_constant()? % cut.each == 0).then_some(cut)
+        }
+        (cut.each > 0 && cut.sizes.iter().product::<Int>().as_constant()? % cut.each == 0).then_some(cut)
+    }
+
+    /// The position of an element along the axes that are cut.
+    fn position(&self, indices: &[Int]) -> Int {
+        self.sizes.iter().zip(&indices[self.axis..]).fold(Int::ZERO, |before, (size, index)| before * size + index)
     }
 
     /// Where the element at `indices` lies in the panels.
-    fn place(self, indices: &[Int]) -> Indices {
-        let (mut rest, column) = (indices.to_vec(), &indices[self.axis] / self.each);
-        rest[self.axis] = &indices[self.axis] % self.each;
+    fn place(&self, indices: &[Int], ranges: &Ranges) -> Indices {
+        let (mut rest, position) = (indices.to_vec(), ranges.simplify(&self.position(indices)));
+        rest.splice(self.axis..self.axis + self.sizes.len(), [&position % self.each]);
+        let column = position / self.each;
         [&column / self.lanes].into_iter().chain(rest).chain([column % self.lanes]).collect()
     }
 }
@@ -134,7 +145,7 @@ pub(super) fn cuts(network: &Network, value: ExprId, column: &Axis, width: i64) 
         let Expr::Load(buffer, indices) = &tables[id] else { continue };
         let is_new = network.constant.contains(buffer) && cuts.iter().all(|cut| cut.0 != *buffer);
         if is_new && indices.iter().any(|index| index.uses(column.var)) {
-            cuts.push((*buffer, Cut::find(tables, *buffer, indices, column, width)?));
+            cuts.push((*buffer, Cut::find(network, *buffer, indices, column, width)?));
         }
     }
     Some(cuts)
@@ -161,13 +172,13 @@ impl Panels {
         (value, cuts): (ExprId, &Cuts),
         copies: &mut Copies,
     ) -> ExprId {
-        for &(source, cut) in cuts {
-            self.0.insert(source, (cut, in_panels(network, node, source, cut, copies)));
+        for (source, cut) in cuts {
+            self.0.insert(*source, (cut.clone(), in_panels(network, node, *source, cut, copies)));
         }
         let value = network.program.tables.rewrite(value, &mut Clone::clone, &mut |tables, expr| {
             let Expr::Load(buffer, indices) = expr else { return None };
             let (cut, packed) = self.0.get(buffer).filter(|_| cuts.iter().any(|cut| cut.0 == *buffer))?;
-            Some(tables.load(*packed, cut.place(indices)))
+            Some(tables.load(*packed, cut.place(indices, &network.ranges)))
         });
         let value = network.instance(value, &[]);
         // Where lanes go different ways, a branch would load each by itself. One that guards no load is a selection.
@@ -191,7 +202,7 @@ impl Panels {
             let gathers = |indices: &Indices| indices.iter().any(Int::reads_data);
             if node.loads(network.tables()).iter().any(|(buffer, at)| self.0.contains_key(buffer) && gathers(at)) {
                 redirect(&mut network.program.tables, &mut node.body, &|buffer, indices| {
-                    self.0.get(&buffer).map(|(cut, packed)| (*packed, cut.place(indices)))
+                    self.0.get(&buffer).map(|(cut, packed)| (*packed, cut.place(indices, &network.ranges)))
                 });
                 simplify(&mut network.program.tables, &mut node.body, &mut network.ranges);
             }
@@ -200,15 +211,18 @@ impl Panels {
 }
 
 /// A copy of `source` that is cut so. The last panel is padded with zeros.
-fn in_panels(network: &mut Network, reader: &Node, source: BufferId, cut: Cut, copies: &mut Copies) -> BufferId {
+fn in_panels(network: &mut Network, reader: &Node, source: BufferId, cut: &Cut, copies: &mut Copies) -> BufferId {
     let (mut shape, dtype) = (network.tables()[source].shape.clone(), network.tables()[source].dtype);
-    let columns = std::mem::replace(&mut shape[cut.axis], cut.each.into()) / cut.each;
+    let columns = shape.splice(cut.axis..cut.axis + cut.sizes.len(), [cut.each.into()]).product::<Int>() / cut.each;
     let extents = [columns.ceil_div(cut.lanes)].into_iter().chain(shape).chain([cut.lanes.into()]);
     let axes: Vec<Axis> = extents.map(|extent| network.axis(reader.axes[0].var, extent)).collect();
     let at = |axis: &Axis| if axis.extent.is(1) { Int::ZERO } else { axis.var.into() };
     let column = at(&axes[0]) * cut.lanes + at(&axes[axes.len() - 1]);
-    let mut indices: Indices = axes[1..axes.len() - 1].iter().map(at).collect();
-    indices[cut.axis] = &column * cut.each + &indices[cut.axis];
+    let mut indices: Vec<Int> = axes[1..axes.len() - 1].iter().map(at).collect();
+    let position = &column * cut.each + &indices[cut.axis];
+    let mut digits: Vec<Int> = row_major_strides(&cut.sizes).iter().map(|stride| &position / stride).collect();
+    digits.iter_mut().zip(&cut.sizes).skip(1).for_each(|(digit, size)| *digit = &*digit % size);
+    indices.splice(cut.axis..=cut.axis, digits);
     let tables = &mut network.program.tables;
     let (element, zero) = (tables.load(source, indices), tables.constant(ReduceOp::Add.identity(dtype)));
     let inside = tables.intern(Expr::NonNegative(columns - column - 1));
