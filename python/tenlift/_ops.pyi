@@ -211,7 +211,7 @@ def band_mask(first: Any = None, last: Any = None, count: Any = None, *, rows: i
 def masked_matmul(a: Any, b: Any, mask: Any, masks: str = 'terms') -> Any:
     """With `terms`, `a @ b` without the terms whose element of `a` the mask hides, so that a NaN in those has no effect. With `result`, `a @ b^T` with 0 where the mask is false. What a `band_mask` hides is not computed."""
 def zero_unused(x: Any, used: Any) -> Any:
-    """`x` with 0 wherever `used` is false. If `x` is an input that the call updates in place, those elements are left as they are, so that a step need not touch the whole of a cache."""
+    """`x` with 0 wherever `used` is false. If the call updates the input `x` in place with this result, or with a `scatter` into it, those elements are left as they are, so that a step need not touch the whole of a cache."""
 def acos(x: Any) -> Any:
     """The inverse cosine."""
 def acosh(x: Any) -> Any:

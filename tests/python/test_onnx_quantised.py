@@ -157,3 +157,26 @@ def test_a_step_touches_only_its_own_rows_of_the_cache(chat):
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 300
     with pytest.raises(tl.Error, match="updated in place and so cannot grow"):
         program.run_into(inputs + past, [logits, *past])
+
+
+def test_a_cache_is_updated_in_place_when_its_length_is_an_input():
+    text = """(float[1, 1, 32] q, float[1, 1, 16] r, float[1, 1, P, 16] pk, float[1, 1, P, 16] pv, int32[1] last,
+        int32 total) => (y, k, v) {
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(q, r, r, pk, pv, last, total) }"""
+    file, new, cache = model(21, text), [normal(1, 1, 32), normal(1, 1, 16)], [normal(1, 1, 8, 16) for _ in "kv"]
+    program, lengths, unused = tl.load(file), [np.int32([3]), np.array(4, np.int32)], cache[0][:, :, 4:].copy()
+    expected = session(file).run(
+        None, dict(zip([it.name for it in program.inputs], new + cache + lengths, strict=True))
+    )
+    y = np.empty_like(new[0])
+    program.run_into(new + cache + lengths, [y, *cache])
+    assert_same([y, cache[0][:, :, :4], cache[0][:, :, 4:]], [expected[0], expected[1][:, :, :4], unused])
+    with pytest.raises(tl.Error, match="cannot grow"):
+        program.run_into([*new, *cache, np.int32([8]), np.array(9, np.int32)], [y, *cache])
+
+
+def test_only_the_array_that_is_updated_keeps_its_unused_elements():
+    program = tl.load(b"graph(%x: f32[2], %m: bool[2]) { %y = add(%x, 1) %z = zero_unused(%x, %m) return %y, %z }")
+    x, other = np.float32([1, 2]), np.empty(2, np.float32)
+    program.run_into([x, np.array([True, False])], [x, other])
+    assert (x.tolist(), other.tolist()) == ([2, 3], [1, 0])

@@ -404,6 +404,11 @@ impl Graph {
         checks
     }
 
+    /// Adds a check of computed sizes, which is tested as soon as they are known.
+    pub fn add_local_check(&mut self, check: Check) {
+        self.sizes.local_checks.push(check);
+    }
+
     /// Whether sizes that the inputs give are broadcast together, here or in a subgraph, so that a call may need the
     /// graph specialised.
     pub fn broadcasts_inputs(&self) -> bool {

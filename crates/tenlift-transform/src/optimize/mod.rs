@@ -1,6 +1,7 @@
 //! Decomposition for a target, with folding, rewrites and CSE in the same walk, and DCE after it.
 
 mod fold;
+mod in_place;
 mod simplify;
 mod symbols;
 
@@ -34,7 +35,8 @@ pub fn optimize_in_place(graph: &Graph, registry: &Arc<Registry>, in_place: &[(u
     let mut substitution = Substitution::default();
     b.adopt(graph.sizes(), &mut substitution)?;
     let mut substitution = b.inspect(|built| symbols::unify(built.sizes(), graph.sizes(), &substitution));
-    symbols::keep_sizes(&b, graph, in_place, &mut substitution)?;
+    let mut live = pruned(graph);
+    in_place.iter().try_for_each(|&pair| in_place::keep_sizes(&b, &mut live, pair, &mut substitution))?;
     let keep = |graph: &Graph, node: &Node| registry.get(graph.op_name(node)).is_ok_and(|op| op.lowering.is_some());
     let mut inputs = Vec::new();
     for input in graph.inputs() {
@@ -42,9 +44,11 @@ pub fn optimize_in_place(graph: &Graph, registry: &Arc<Registry>, in_place: &[(u
         let value = b.bound_input(&input.name, ty.clone(), input.binds.clone())?;
         inputs.push(tenlift_ops::expanded(&b, value, &substitution.apply_to_type(ty).shape)?);
     }
-    let updated = in_place.iter().map(|pair| inputs[pair.0]).collect();
+    let zeroing =
+        |pair: &(usize, usize)| Some((inputs[pair.0], in_place::zeroing(&live, live.outputs()[pair.1].value)?));
+    let updated = in_place.iter().filter_map(zeroing).collect();
     let walk = Walk { b: &b, keep: &keep, simplifier: Some(Simplifier::default()), substitution, updated };
-    let outputs = walk.graph(Nesting::default(), &pruned(graph), &inputs)?;
+    let outputs = walk.graph(Nesting::default(), &live, &inputs)?;
     let mut optimized = finish(b, graph, &outputs)?;
     optimized.name_values();
     Ok(optimized)
@@ -53,7 +57,7 @@ pub fn optimize_in_place(graph: &Graph, registry: &Arc<Registry>, in_place: &[(u
 /// The graph in terms of `if`, `while`, computed sizes, host calls and the ops whose nodes `keep` accepts.
 pub fn decompose(graph: &Graph, keep: &dyn Fn(&Graph, &Node) -> bool) -> Result<Graph> {
     let (b, inputs) = crate::whole::start(graph, graph.name())?;
-    let walk = Walk { b: &b, keep, simplifier: None, substitution: Substitution::default(), updated: Values::new() };
+    let walk = Walk { b: &b, keep, simplifier: None, substitution: Substitution::default(), updated: Vec::new() };
     let outputs = walk.graph(Nesting::default(), &pruned(graph), &inputs)?;
     finish(b, graph, &outputs)
 }
@@ -84,8 +88,8 @@ struct Walk<'a> {
     simplifier: Option<Simplifier>,
     /// Applying it twice changes nothing more, so it does no harm in decompositions.
     substitution: Substitution,
-    /// The inputs that are updated in place.
-    updated: Values,
+    /// Inputs that are updated in place, each with the node that would otherwise zero its unused elements.
+    updated: Vec<(Value, &'a Node)>,
 }
 
 impl Walk<'_> {
@@ -107,7 +111,7 @@ impl Walk<'_> {
             }
             let splits = must_split(b, &call);
             return match &self.simplifier {
-                _ if call.op() == tenlift_ops::op::ZERO_UNUSED && self.updated.contains(&call.operand(0)) => {
+                _ if self.updated.iter().any(|it| std::ptr::eq(it.1, node) && it.0 == call.operand(0)) => {
                     Ok(Values::from_slice(&[call.operand(0)]))
                 }
                 _ if splits || !(self.keep)(graph, node) => {

@@ -1,6 +1,6 @@
 //! Replacing symbols: with values that a caller gives, or with sizes that checks make them equal to.
 
-use tenlift_core::int::{Atom, Operation};
+use tenlift_core::int::Atom;
 use tenlift_core::{Int, IntParts, Result, Symbol};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Check, Graph, Relation, Replay, Sizes, Substitution};
@@ -31,32 +31,6 @@ pub(super) fn substituted(b: &Builder, graph: &Graph, substitution: &Substitutio
     let types: Vec<_> = graph.input_types().iter().map(|ty| substitution.apply_to_type(ty)).collect();
     let copy = |inputs: &[_]| Replay::new(b, graph, inputs)?.substituting(substitution).run(Replay::copy);
     Ok(b.subgraph(&types, copy)?.graph)
-}
-
-/// An array that is updated in place keeps its shape. So a cache that would grow if it had no room is known to have
-/// room, and nothing is left of the code that would copy it.
-pub(super) fn keep_sizes(
-    b: &Builder,
-    graph: &Graph,
-    in_place: &[(usize, usize)],
-    substitution: &mut Substitution,
-) -> Result<()> {
-    for &(input, output) in in_place {
-        let (input, output) = (&graph.inputs()[input], &graph.outputs()[output]);
-        for (own, result) in graph.type_of(input.value).shape.iter().zip(&graph.type_of(output.value).shape) {
-            if let Some(atom @ Atom::Apply(Operation::Max, first, second)) = result.as_atom()
-                && (first == own || second == own)
-                && !result.is_computed()
-                && let [left, right] = [if first == own { second } else { first }, own].map(|it| substitution.apply(it))
-                && substitution.apply(result) != right
-            {
-                let reason = format!("`{}`, which is updated in place and so cannot grow", input.name).into();
-                b.require(&Check { relation: Relation::AtMost, left, right, reason })?;
-                substitution.settle(atom.clone(), own.clone());
-            }
-        }
-    }
-    Ok(())
 }
 
 /// The names that optimisation has given to the sizes of inputs, if these are the `sizes` of an optimised graph.
