@@ -211,3 +211,21 @@ fn winograd_keeps_an_outlier_to_its_own_windows() {
         }
     }
 }
+
+#[test]
+fn an_input_that_a_loop_multiplies_by_is_packed_before_it() {
+    let b = tenlift::Builder::new("recur", tenlift::registry());
+    let matrix = |name, rows: usize| b.input(name, tenlift::Type::new(tenlift::DType::F32, [rows, 40])).unwrap();
+    let (state, weights, zero) = (matrix("state", 9), matrix("weights", 40), b.scalar(0i64));
+    let step = |it: &[tenlift::Value]| {
+        use tenlift::Ops;
+        Ok([b.add(it[0], 1)?, b.tanh(b.matmul(it[1], weights, false, false)?)?].into_iter().collect())
+    };
+    let results = b.while_loop(&[zero, state], |it| tenlift::Ops::less(&b, it[0], 2), step).unwrap();
+    b.output("y", results[1]).unwrap();
+    let model = tenlift::Model::from(b.finish().unwrap());
+    let plan = crate::support::stage(&model, tenlift::Stage::Plan);
+    assert!(plan.find("weights_packed = launch").is_some_and(|at| Some(at) < plan.find(" while ")), "{plan}");
+    let inputs = crate::support::random_inputs(&model, &[]);
+    crate::support::assert_matches_interpreter(&model, &crate::support::views(&inputs));
+}

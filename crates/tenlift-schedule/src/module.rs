@@ -77,7 +77,7 @@ pub(crate) struct Contraction {
     pub packing: Packing,
 }
 
-/// What `init` has done with the right factor of a contraction.
+/// What has been done ahead with the right factor of a contraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Packing {
     /// Nothing, as it is not constant.

@@ -11,7 +11,7 @@ use tenlift_core::{DType, Int, IntParts};
 use tenlift_loops::{Axis, BinaryOp, Expr, ExprId, ReduceOp};
 
 use super::coded::{self, Cuts, Panels};
-use super::copies::{Copies, is_fixed, is_whole_read};
+use super::copies::{Copies, earliest_run, is_whole_read};
 use super::layout::follow;
 use super::network::{INIT, Kind, Network, Node, count};
 use super::product::{Operand, Product};
@@ -29,7 +29,7 @@ struct Roles<'a> {
     batch: Vec<Axis>,
     rows: Vec<Axis>,
     column: Axis,
-    /// Whether the vector operand can be packed before the first call.
+    /// Whether the vector operand can be packed ahead: before the first call, or before a loop.
     constant: bool,
     /// If it is decoded from smaller constants, how those are packed in its place.
     cuts: Option<Cuts>,
@@ -131,10 +131,11 @@ fn roles<'a>(network: &Network, node: &Node, broadcast: &'a Operand, vector: &'a
         others.into_iter().partition(|axis| vector.uses(axis))
     };
     let read: Vec<Axis> = node.loops().filter(|axis| vector.uses(axis) || node.over.contains(axis)).cloned().collect();
-    let is_fixed = node.run != INIT && is_fixed(network, vector.value, &read);
+    let run = earliest_run(network, node.run, vector.value, &read);
+    let is_fixed = run == INIT && node.run != INIT;
     let cuts =
         is_fixed.then(|| coded::saving_cuts(network, vector.value, column, network.likely(&count(&read)))).flatten();
-    let constant = cuts.is_some() || (is_fixed && is_whole_read(network, vector.value, &read));
+    let constant = cuts.is_some() || (run != node.run && is_whole_read(network, vector.value, &read));
     Roles { broadcast, vector, batch, rows, column: column.clone(), constant, cuts }
 }
 

@@ -27,7 +27,7 @@ pub(super) struct Copies {
 
 impl Copies {
     /// A row-major buffer that holds `value`, which is read from `source`, at each point of `axes`. The copy of a
-    /// constant is made before the first call.
+    /// constant is made before the first call, and that of an input before any loop that reads it.
     pub fn get(
         &mut self,
         network: &mut Network,
@@ -41,7 +41,7 @@ impl Copies {
         }
         let renaming =
             |vars: &[Var]| -> Vec<_> { axes.iter().zip(vars).map(|(old, &new)| (old.var, new.into())).collect() };
-        let run = if is_fixed(network, value, axes) { INIT } else { reader.run };
+        let run = earliest_run(network, reader.run, value, axes);
         let extents = axes.iter().map(|axis| axis.extent.clone()).collect();
         *self.known.entry((run, network.instance(value, &renaming(&self.vars)), extents)).or_insert_with(|| {
             let fresh: Vec<Axis> = axes.iter().map(|axis| network.axis(axis.var, axis.extent.clone())).collect();
@@ -93,16 +93,23 @@ impl Copies {
     }
 }
 
-/// Whether `value` is known at each point of `axes` before the first call.
-pub(super) fn is_fixed(network: &Network, value: ExprId, axes: &[Axis]) -> bool {
+/// The run in which to copy `value` at each point of `axes`, for a reader in `run`.
+pub(super) fn earliest_run(network: &Network, run: usize, value: ExprId, axes: &[Axis]) -> usize {
+    let (tables, program) = (network.tables(), &network.program);
     let is_known = |int: &Int| !int.any(&mut |atom| matches!(atom, Atom::Symbol(_)));
-    let is_constant = |expr: &Expr| match expr {
-        Expr::Load(buffer, _) => network.constant.contains(buffer),
-        _ => !matches!(expr, Expr::Checked(..) | Expr::NonZero(..)),
-    };
-    let mut exprs = network.tables().reachable([value]).into_iter().map(|id| &network.tables()[id]);
-    axes.iter().all(|axis| axis.extent.as_constant().is_some())
-        && exprs.all(|expr| is_constant(expr) && expr.ints().iter().all(is_known))
+    let exprs: Vec<&Expr> = tables.reachable([value]).into_iter().map(|id| &tables[id]).collect();
+    let is_plain =
+        |expr: &&Expr| !matches!(expr, Expr::Checked(..) | Expr::NonZero(..)) && expr.ints().iter().all(is_known);
+    if !axes.iter().all(|axis| axis.extent.as_constant().is_some()) || !exprs.iter().all(is_plain) {
+        return run;
+    }
+    let mut varying =
+        exprs.iter().filter_map(|expr| expr.loaded()).filter(|it| !network.constant.contains(it)).peekable();
+    let is_steady = |buffer| program.inputs.contains(&buffer) && program.in_place.iter().all(|pair| pair.0 != buffer);
+    match varying.peek() {
+        None => INIT,
+        Some(_) => network.before_loop.get(&run).copied().filter(|_| varying.all(is_steady)).unwrap_or(run),
+    }
 }
 
 /// Whether the loads of `value` are in bounds at every point of `axes`, and a copy would be little larger than they read.

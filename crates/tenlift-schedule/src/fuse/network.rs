@@ -130,6 +130,8 @@ pub(super) struct Network {
     /// Buffers whose contents are known before the first call.
     pub constant: FxHashSet<BufferId>,
     pub reasons: SecondaryMap<BufferId, &'static str>,
+    /// For each run in a loop, the run that comes just before the outermost such loop.
+    pub before_loop: FxHashMap<usize, usize>,
 }
 
 impl Network {
@@ -145,7 +147,18 @@ impl Network {
             pinned,
             constant,
             reasons,
+            before_loop: FxHashMap::default(),
         };
+        let mut last = None;
+        for step in outline {
+            match step {
+                Step::Run(run) => last = Some(*run),
+                Step::While { body, .. } => {
+                    network.before_loop.extend(Step::work(body).filter_map(|&run| Some((run, last?))));
+                }
+                _ => {}
+            }
+        }
         for &buffer in Step::walk(outline).filter_map(Step::operand) {
             network.pin(buffer, "control flow uses it");
         }
