@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _native
+from ._errors import Error
 from ._registry import apply
 from ._tracing import Trace
 from ._transforms import Transformed, jvp, of_chosen, vjp, vmap
@@ -41,6 +42,8 @@ def _jacobian(transform: Function, function: Function, argnums: int | Sequence[i
         else:
             (result, aux), pull_back = vjp(paired, *inputs)
             (outputs_tree, outputs), (aux_tree, others) = _native.flatten(result), _native.flatten(aux)
+            if any(it._dtype[0] == "c" for it in outputs) and any(it._dtype[0] != "c" for it in inputs):
+                raise Error("jacrev: complex results of real arguments need `jacfwd`", "unsupported")
             (basis, starts), shapes = _basis(outputs), [output.shape for output in outputs]
             nothing = aux_tree.rebuild([None] * len(others))
             rows = vmap(lambda given: pull_back((outputs_tree.rebuild(given), nothing)))(basis)

@@ -52,7 +52,7 @@ class Place:
 
     def subtract(self, values: Any, **options: Any) -> Any:
         """Subtracts `values` from them."""
-        return self._changed("add", op.negative(values), **options)
+        return self._changed("subtract", values, **options)
 
     def multiply(self, values: Any, **options: Any) -> Any:
         """Multiplies them by `values`."""
@@ -78,7 +78,7 @@ class Place:
             x, items, are_neighbours = _spelled_out(trace._wrap(trace._tensor(x)), key)
             if all(isinstance(item, slice) for item in items):
                 return x[tuple(items)]
-            grid = _Grid(x, items, are_neighbours, "drop" if fill_value is not None else mode or "clip")
+            grid = _Grid(x, items, are_neighbours, mode or ("clip" if fill_value is None else "drop"))
             found = op.gather(grid.merged, grid.positions, grid.axis)
             if grid.is_valid is not None:
                 if fill_value is None:
@@ -90,7 +90,7 @@ class Place:
 
     def _changed(
         self,
-        reduce: str,
+        change: str,
         values: Any,
         *,
         mode: str | None = None,
@@ -98,10 +98,16 @@ class Place:
         unique_indices: bool = False,
     ) -> Any:
         choose("mode", mode, _MODES)
+        reduce = "add" if change == "subtract" else change
 
         def record(trace: Trace, x: Any, key: Any, values: Any) -> Any:
             x = trace._wrap(trace._tensor(x))
+            if change != "replace" and not is_inexact(x) and is_inexact(trace._lift(values)):
+                # Integers are combined with floats as floats, and only the result loses its fraction.
+                changed = Place(op.astype(x, "f64"), key)._changed(change, values, mode=mode)
+                return op.where(changed == op.astype(x, "f64"), x, op.astype(changed, x._dtype))
             values = converted(values, x._dtype) if isinstance(values, list | tuple) else op.astype(values, x._dtype)
+            values = op.negative(values) if change == "subtract" else values
             mask = _indexing.as_mask(x, key) if not isinstance(key, tuple) else None
             if mask is not None and values.ndim <= x.ndim - mask.ndim:
                 # No size depends on the mask then, so this can be mapped.

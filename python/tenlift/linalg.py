@@ -183,11 +183,14 @@ def svdvals(x: Any) -> Any:
     return svd(x, compute_uv=False)
 
 
+def _epsilon(x: Any) -> float:
+    return 2.0**-7 if x._dtype == "bf16" else float(np.finfo(x.dtype).eps)
+
+
 def _is_negligible(a: Any, values: Any, rtol: Any, roundoffs: int = 1) -> Any:
     """Which singular `values` of `a` are at most `rtol` of the greatest. A NaN is not."""
     if rtol is None:
-        epsilon = 2.0**-7 if values._dtype == "bf16" else float(np.finfo(values.dtype).eps)
-        rtol = roundoffs * epsilon * max(map(fixed, a.shape[-2:]))
+        rtol = roundoffs * _epsilon(values) * max(map(fixed, a.shape[-2:]))
     return values <= values[..., :1] * asarray(rtol, values.dtype)[..., None]
 
 
@@ -221,7 +224,10 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
 
     def record(a: Any, b: Any) -> tuple[Any, Any, Any, Any]:
         u, s, vh = svd(a, full_matrices=False)
-        is_dropped, sides = _is_negligible(a, s, rcond), b[:, None] if b.ndim == 1 else b
+        # A negative `rcond` stands for the dtype's epsilon.
+        share = rcond if rcond is None else asarray(rcond, s.dtype)
+        share = share if share is None else apply("where", share < 0, _epsilon(s), share)
+        is_dropped, sides = _is_negligible(a, s, share), b[:, None] if b.ndim == 1 else b
         x = _adjoint(vh) @ (_reciprocals(s, is_dropped)[..., None] * (_adjoint(u) @ sides))
         residuals = (abs(sides - a @ x) ** 2).sum(axis=-2)
         return x[..., 0] if b.ndim == 1 else x, residuals, (~is_dropped).sum(axis=-1), s

@@ -140,7 +140,7 @@ fn bad_input_gets_one_message_and_writes_nothing() {
         (&npy(1, "'<f4'", "False", "(9000000000000000, 9000000)", &[]), "limit"),
         (&npy(1, "'|O'", "False", "(2,)", b"\x80\x04"), "pickled"),
         (&npy(1, "[('a', '<f4')]", "False", "(2,)", &[0; 8]), "records"),
-        (&npy(1, "'<c8'", "False", "(1,)", &[0; 8]), "no dtype for `<c8`"),
+        (&npy(1, "'<c32'", "False", "(1,)", &[0; 32]), "no dtype for `<c32`"),
         (&plain()[..30], "header"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (b"\x80\x04\x95", "pickle"),

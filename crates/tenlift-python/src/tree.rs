@@ -46,8 +46,10 @@ pub(crate) enum Node {
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Numbers {
     None,
+    /// Those that a compiled function can take as inputs.
     #[default]
     IntsAndFloats,
+    ComplexToo,
     BoolsToo,
 }
 
@@ -68,6 +70,8 @@ impl<'py> Parts<'py> {
             true
         } else if PyFloat::is_exact_type_of(&tree) || PyInt::is_exact_type_of(&tree) {
             self.numbers != Numbers::None && (PyFloat::is_exact_type_of(&tree) || tree.extract::<i64>().is_ok())
+        } else if pyo3::types::PyComplex::is_exact_type_of(&tree) {
+            matches!(self.numbers, Numbers::ComplexToo | Numbers::BoolsToo)
         } else if PyBool::is_exact_type_of(&tree) {
             self.numbers == Numbers::BoolsToo
         } else if PyTuple::is_exact_type_of(&tree) || PyList::is_exact_type_of(&tree) || PyDict::is_exact_type_of(&tree)
@@ -186,7 +190,7 @@ pub(crate) struct Tree(pub Vec<Node>);
 #[pyo3(signature = (tree, bools = false))]
 pub(crate) fn flatten(tree: Bound<'_, PyAny>, bools: bool) -> PyResult<(Tree, Vec<Bound<'_, PyAny>>)> {
     gil::survive_exit();
-    let numbers = if bools { Numbers::BoolsToo } else { Numbers::IntsAndFloats };
+    let numbers = if bools { Numbers::BoolsToo } else { Numbers::ComplexToo };
     let mut parts = Parts { numbers, ..Parts::default() };
     parts.add(tree, 0)?;
     Ok((Tree(parts.nodes.into_vec()), parts.leaves.into_vec()))

@@ -63,14 +63,29 @@ def _correlate(a: Array, v: Array, mode: str = "valid") -> Any:
     return tl.convolve(a, op.flip(v), mode)
 
 
+def _clip(a: Any, min: Any = None, max: Any = None) -> Any:
+    """A bound that an integer dtype cannot hold bounds nothing, and must not wrap."""
+    if (dtype := tl.asarray(a).dtype).kind in "iu":
+        min = None if type(min) is int and min < np.iinfo(dtype).min else min
+        max = None if type(max) is int and max > np.iinfo(dtype).max else max
+    return a if min is None and max is None else tl.clip(a, min, max)
+
+
+@composite
+def _outer_operands(first: Array, second: Array) -> Any:
+    return first[(..., *[None] * second.ndim)], second
+
+
 # Where tenlift has an op of the same name that means something else, or reads its arguments in another way.
 _OTHERS: dict[str, Callable[..., Any] | None] = {
     "astype": lambda x, dtype, copy=True: as_dtype(x, dtype),
+    "clip": _clip,
     "correlate": _correlate,
     "diagonal": lambda a, offset=0, axis1=0, axis2=1: op.diagonal(a, offset, axis1, axis2),
     "reciprocal": lambda x: op.general_pow(x, -1) if x._dtype[0] in "iu" else op.reciprocal(x),
     "resize": None,
     "select": _select,
+    "stack": lambda arrays, axis=0: tl.stack(list(arrays), axis),
     "around": lambda a, decimals=0: tl.round(a, decimals),
     "fix": op.trunc,
     "conjugate": op.conj,
@@ -149,11 +164,13 @@ def call_ufunc(ufunc: Any, method: str, operands: Any, keywords: dict[str, Any])
     if method == "reduce":
         return _call(label, getattr(tl, _REDUCTIONS.get(name, ""), None), None, operands, {"axis": 0, **keywords})
     if keywords.get("dtype") is not None:
-        operands, keywords = [as_dtype(it, keywords["dtype"]) for it in operands], {**keywords, "dtype": None}
+        # The dtype is the result's. That is not the operands' too if they are only tested.
+        is_test = all(types[-1] in "?O" for types in ufunc.types)
+        operands = operands if is_test else [as_dtype(it, keywords["dtype"]) for it in operands]
+        keywords = {**keywords, "dtype": None}
     if method == "accumulate" and name in _ACCUMULATIONS:
         return _call(label, lambda x, axis=0: _ACCUMULATIONS[name](x, axis), None, operands, keywords)
     if method == "outer":
-        first, second = map(tl.asarray, operands)
-        operands = first[(..., *[None] * second.ndim)], second
+        operands = _outer_operands(*operands)
     ours = _OTHERS.get(name, getattr(tl, name, None)) if method in ("__call__", "outer") else None
     return _call(label, ours, None, operands, keywords)

@@ -7,7 +7,20 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
-from .support import Array, along, as_dtype, axis_of, composite, doubled, filled, inexact, is_inexact, op, widened
+from .support import (
+    Array,
+    along,
+    as_dtype,
+    axis_of,
+    composite,
+    doubled,
+    exactly,
+    filled,
+    inexact,
+    is_inexact,
+    op,
+    widened,
+)
 
 # fmt: off
 __all__ = [
@@ -141,13 +154,14 @@ def var(
     where: Array = None,
 ) -> Any:
     """The sum of squared deviations from the mean, divided by the count less `correction`, which is NumPy's `ddof`."""
-    x, correction = inexact(as_dtype(x, dtype)), _correction(correction, ddof)
+    x, correction = as_dtype(x, dtype), _correction(correction, ddof)
+    rounded = op.real(inexact(x))._dtype
     if where is None:
-        return op.var(x, axis, keepdims, correction)
+        return op.astype(op.var(exactly(x), axis, keepdims, correction), rounded)
     wide = doubled(x)
     deviations = abs(op.where(where, wide - mean(wide, axis, True, where=where), 0))
     freedom = op.maximum(op.astype(_count(where, x, axis, keepdims), "f64") - correction, 0)
-    return op.astype(op.sum(deviations * deviations, axis, keepdims) / freedom, op.real(x)._dtype)
+    return op.astype(op.sum(deviations * deviations, axis, keepdims) / freedom, rounded)
 
 
 @composite
@@ -162,8 +176,8 @@ def std(
     where: Array = None,
 ) -> Any:
     """The square root of `var`."""
-    if where is None:
-        return op.std(inexact(as_dtype(x, dtype)), axis, keepdims, _correction(correction, ddof))
+    if where is None and is_inexact(x := as_dtype(x, dtype)):
+        return op.std(x, axis, keepdims, _correction(correction, ddof))
     return op.sqrt(var(x, axis, keepdims, correction, dtype=dtype, ddof=ddof, where=where))
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._errors import Error
 from .._registry import results
-from .support import Array, Arrays, along, choose, composite, flat, is_inexact, listed, op
+from .support import Array, Arrays, Exact, along, choose, comparable, composite, flat, is_inexact, listed, op
 
 # fmt: off
 __all__ = [
@@ -32,23 +32,25 @@ def argsort(
 
 
 @composite
-def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Any:
+def searchsorted(a: Exact, v: Exact, side: str = "left", sorter: Array = None) -> Any:
     """Where each of `v` would go into the sorted `a`: before its equals, or on the "right" after them."""
     choose("side", side, ("left", "right"))
+    a, v = comparable(a, v)
     return op.searchsorted(a if sorter is None else op.take_along_axis(a, sorter), v, side == "right")
 
 
 @composite
-def digitize(x: Array, bins: Array, right: bool = False) -> Any:
+def digitize(x: Exact, bins: Exact, right: bool = False) -> Any:
     """The bin of each of `x`, between edges that rise or fall. A bin holds its lower edge, or else its `right` one."""
+    x, bins = comparable(x, bins)
     rising, falling = op.searchsorted(bins, x, not right), bins.size - op.searchsorted(op.flip(bins), x, not right)
     return op.where(op.all(bins[:1] <= bins[-1:]), rising, falling)
 
 
 @composite
-def isin(element: Array, test_elements: Array, assume_unique: bool = False, invert: bool = False) -> Any:
+def isin(element: Exact, test_elements: Exact, assume_unique: bool = False, invert: bool = False) -> Any:
     """Whether each of `element` is among `test_elements`."""
-    known = op.sort(flat(test_elements))
+    element, known = comparable(element, op.sort(flat(test_elements)))
     found = (op.searchsorted(known, element) != op.searchsorted(known, element, True)) & ~op.isnan(element)
     return ~found if invert else found
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -203,7 +202,8 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return op.reshape(roll(flat(x), shift, 0), x.shape)
     shifts = list(shift) if getattr(shift, "ndim", 0) else listed(shift)
-    for each, by in zip(listed(axis), itertools.cycle(shifts)):
+    axes = listed(axis) * (len(shifts) if len(listed(axis)) == 1 else 1)
+    for each, by in zip(axes, shifts * (len(axes) if len(shifts) == 1 else 1), strict=True):
         size = x.shape[axis_of(each, x.ndim)]
         x = op.gather(x, (op.iota(size) - by) % size, each)
     return x
@@ -247,7 +247,7 @@ def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values
     """Extends each axis at both ends. A negative width crops."""
     choose("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
     widths, values = _pairs(pad_width, array.ndim, "pad_width"), _pairs(constant_values, array.ndim, "constant_values")
-    if mode != "symmetric" and (mode != "constant" or len(listed(constant_values)) == 1):
+    if mode != "symmetric" and (mode != "constant" or all(it is values[0][0] for ends in values for it in ends)):
         value = op.astype(values[0][0], array._dtype) if values else None
         return op.pad(array, value, before=[it[0] for it in widths], after=[it[1] for it in widths], mode=mode)
     for axis, ((before, after), ends) in enumerate(zip(widths, values, strict=True)):

@@ -12,10 +12,13 @@ from .creation import linspace
 from .support import (
     Array,
     Arrays,
+    Exact,
     axes_of,
     axis_of,
     choose,
+    comparable,
     composite,
+    exactly,
     filled,
     flat,
     inexact,
@@ -115,12 +118,14 @@ def average(
 @composite
 def cov(m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
     """The covariances of variables, each of which is a row, or without `rowvar` a column."""
-    given = [inexact(it) for it in (m, y) if it is not None]
+    given = [it for it in (m, y) if it is not None]
+    dtype, given = op.concat([flat(inexact(it)) for it in given])._dtype, list(map(exactly, given))
     if any(it.ndim > 2 for it in given):
         raise Error("cov: the observations must be a vector or a matrix")
     rows = op.concat([it.T if it.ndim == 2 and not rowvar else with_rank(it, 2) for it in given])
     rows = rows - op.mean(rows, 1, True)
     result = rows @ op.conj(rows.T) / not_below_zero(rows.shape[1] - (int(not bias) if ddof is None else ddof))
+    result = op.astype(result, dtype)
     return result[0, 0] if isinstance(rows.shape[0], int) and rows.shape[0] == 1 else result
 
 
@@ -144,7 +149,7 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0, *, length: Any
     if x.ndim != 1 or is_inexact(x):
         raise Error(f"bincount: {x} is not a vector of integers")
     x, terms = op.astype(x, "i64"), op.full(x.shape, 1) if weights is None else weights
-    terms = op.astype(terms, "i64") if terms._dtype == "bool" else terms
+    terms = terms if is_inexact(terms) else op.astype(terms, "i64")
     if length is not None:
         return filled([length], 0, terms).at[op.maximum(x, 0)].add(terms)
     length = x._trace.size_from(op.maximum(op.max(x, allow_empty=True), minlength - 1) + 1, "bins")
@@ -160,14 +165,15 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool = False, 
 
 
 @composite
-def _histogram(a: Array, edges: Array, count: Any, span: Arrays, density: bool, weights: Array) -> Any:
+def _histogram(a: Array, edges: Exact, count: Any, span: Arrays, density: bool, weights: Array) -> Any:
     a = flat(a)
     if edges is None:
         low, high = (op.astype(it, "f64") for it in span or (op.min(a), op.max(a)))
         margin = op.astype(low == high, "f64") / 2
-        edges = linspace(low - margin, high + margin, count + 1, dtype=inexact(a).dtype)
+        edges = linspace(low - margin, high + margin, count + 1, dtype=exactly(a).dtype)
     # The last bin holds both its edges. What lies outside goes to a bin before or after the others.
-    places = op.searchsorted(edges, a, True) - op.astype(a == edges[-1], "i64")
+    a, bounds = comparable(a, edges)
+    places = op.searchsorted(bounds, a, True) - op.astype(a == bounds[-1], "i64")
     counts = bincount(places, None if weights is None else flat(weights), length=edges.size)[1:]
     return counts / (diff(edges) * op.sum(counts)) if density else counts, edges
 
@@ -177,15 +183,17 @@ def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = No
     """The line through the points `(xp, fp)` at `x`, and `left` or `right` beyond them, by default the last values."""
     if xp.ndim != 1 or fp.ndim != 1:
         raise Error("interp: `xp` and `fp` must be vectors")
-    xp, fp = inexact(op.where(True, xp, fp)), inexact(op.where(False, xp, fp))
-    points = op.reshape(op.where(True, x, xp[0:1]), [x.size])
+    dtype = inexact(op.where(True, x, op.where(True, xp, fp)[0:1]))._dtype
+    xp, points = map(exactly, comparable(xp, flat(x)))
+    fp = exactly(fp)
     above = op.searchsorted(xp, points, True)
     lower, upper = op.maximum(above - 1, 0), op.minimum(above, xp.size - 1)
     width = xp[upper] - xp[lower]
     slope = (fp[upper] - fp[lower]) / op.where(width == 0, 1, width)
     result = op.where((points == xp[lower]) & ~op.isfinite(slope), fp[lower], slope * (points - xp[lower]) + fp[lower])
     result = op.where(points < xp[0], fp[0] if left is None else left, result)
-    return op.reshape(op.where(points > xp[-1], fp[-1] if right is None else right, result), x.shape)
+    result = op.where(points > xp[-1], fp[-1] if right is None else right, result)
+    return op.reshape(op.astype(result, dtype), x.shape)
 
 
 @composite
@@ -220,7 +228,7 @@ def gradient(f: Array, *spacing: Array, axis: Any = None, edge_order: int = 1) -
     `spacing` is one distance for all the axes, or for each a distance or the coordinates.
     """
     choose("edge_order", edge_order, (1,))
-    axes, f, slopes = axes_of(axis, f.ndim), inexact(f), []
+    axes, is_whole, f, slopes = axes_of(axis, f.ndim), not is_inexact(f), exactly(f), []
     if len(spacing) not in (0, 1, len(axes)):
         raise Error(f"gradient: {len(spacing)} spacings are given for {len(axes)} axes")
     steps: list[Any] = list(spacing) if len(spacing) > 1 else list(spacing or [1]) * len(axes)
@@ -228,9 +236,12 @@ def gradient(f: Array, *spacing: Array, axis: Any = None, edge_order: int = 1) -
         is_even = is_number(step) or not step.ndim
         step = step if is_even else lying_along(diff(step), each, f.ndim)
         own = diff(f, axis=each) / step
-        before, after = op.slice(own, each, None, -1), op.slice(own, each, 1)
-        share = 0.5 if is_even else step[:-1] / (step[:-1] + step[1:])
-        inner = before * (1 - share) + after * share
+        if is_even:
+            inner = (op.slice(f, each, 2) - op.slice(f, each, None, -2)) / (2 * step)
+        else:
+            share = step[:-1] / (step[:-1] + step[1:])
+            inner = op.slice(own, each, None, -1) * (1 - share) + op.slice(own, each, 1) * share
         ends = [op.expand_dims(op.select(own, each, end), each) for end in (0, -1)]
-        slopes.append(op.concat([ends[0], inner, ends[1]], each))
+        slope = op.concat([ends[0], inner, ends[1]], each)
+        slopes.append(op.astype(slope, "f32") if is_whole else slope)
     return slopes[0] if len(slopes) == 1 else tuple(slopes)

@@ -17,6 +17,8 @@ from .._tracing import Trace, is_traced, staged
 # A parameter with one of these annotations reaches the body of a `composite` as a traced value, or a list of them.
 Array: TypeAlias = Any
 Arrays: TypeAlias = Any
+# As `Array`, for what is only compared: Python's floats in it keep all their digits.
+Exact: TypeAlias = Any
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,7 +36,8 @@ op = _Ops()
 def composite(function: Function) -> Function:
     """Has `function` run in a trace, so that outside `jit` it is one program. Its annotations must be strings."""
     signature = inspect.signature(function)
-    kinds = {name: it.annotation for name, it in signature.parameters.items() if it.annotation in ("Array", "Arrays")}
+    traced = ("Array", "Arrays", "Exact")
+    kinds = {name: it.annotation for name, it in signature.parameters.items() if it.annotation in traced}
     is_list = {
         name: kind == "Arrays" or signature.parameters[name].kind.name == "VAR_POSITIONAL"
         for name, kind in kinds.items()
@@ -50,7 +53,8 @@ def composite(function: Function) -> Function:
         def record(trace: Trace, arrays: dict[str, Any]) -> Any:
             has_doubles = any(getattr(it, "_dtype", "") in ("f64", "c128") for it in _native.flatten(arrays)[1])
             for name, given in arrays.items():
-                items = [_lifted(trace, it, has_doubles) for it in (given if is_list[name] else [given])]
+                keeps_digits = has_doubles or kinds[name] == "Exact"
+                items = [_lifted(trace, it, keeps_digits) for it in (given if is_list[name] else [given])]
                 bound.arguments[name] = items if is_list[name] else items[0]
             return function(*bound.args, **bound.kwargs)
 
@@ -59,10 +63,10 @@ def composite(function: Function) -> Function:
     return cast(Function, call)
 
 
-def _lifted(trace: Trace, given: Any, has_doubles: bool) -> Any:
-    """A list of floats keeps its precision if it is to meet a `float64`."""
-    is_plain_list = has_doubles and isinstance(given, list | tuple) and not is_traced(given)
-    if is_plain_list and any(isinstance(it, float | complex) for it in _native.flatten(given)[1]):
+def _lifted(trace: Trace, given: Any, keeps_digits: bool) -> Any:
+    """Python's floats keep their precision if they are to meet a `float64`."""
+    is_plain = keeps_digits and isinstance(given, float | complex | list | tuple) and not is_traced(given)
+    if is_plain and any(isinstance(it, float | complex) for it in _native.flatten(given)[1]):
         return converted(given, "c128" if np.iscomplexobj(given) else "f64")
     return trace._lift(given)
 
@@ -88,6 +92,19 @@ def as_dtype(x: Any, dtype: Any) -> Any:
 def inexact(x: Any) -> Any:
     """`x`, as the default float if it holds integers."""
     return x if is_inexact(x) else op.astype(x, "f32")
+
+
+def exactly(x: Any) -> Any:
+    """`x`, as `float64` if it holds integers. The default float would lose the differences between large ones."""
+    return x if is_inexact(x) else doubled(x)
+
+
+def comparable(a: Any, b: Any) -> tuple[Any, Any]:
+    """Both in one dtype that holds them, so that a search neither rounds nor wraps one of them."""
+    if a._dtype == b._dtype or is_complex(a) or is_complex(b):
+        return a, b
+    dtype = "f64" if is_inexact(a) or is_inexact(b) or "u64" in (a._dtype, b._dtype) else "i64"
+    return op.astype(a, dtype), op.astype(b, dtype)
 
 
 def widened(x: Any) -> Any:

@@ -163,6 +163,18 @@ impl Walk<'_> {
                 // With no stacks, nothing bounds how long one kernel would run for.
                 match scan.has_stacks() && self.is_small_loop(&kind, &operands)? {
                     true => b.node(kind, &operands, &[]),
+                    // The slicing and stacking of complex values have yet to be split into parts.
+                    false
+                        if scan
+                            .body
+                            .input_types()
+                            .iter()
+                            .chain(&scan.body.output_types())
+                            .any(|it| it.dtype.is_complex()) =>
+                    {
+                        let rounds = b.subgraph(&[], |_| expand_scan_in_pairs(b, &scan, &operands))?;
+                        self.graph(nesting, &rounds.graph, &rounds.captures)
+                    }
                     false => expand_scan_in_pairs(b, &scan, &operands),
                 }
             }
