@@ -42,6 +42,8 @@ from ._table import DTYPES, TAKES_COMPLEX, TRANSLATIONS, is_random
 _ASSERTIONS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
 _BOOKKEEPING = {"_assert_async", "_functional_assert_async", "_local_scalar_dense", "as_strided", *_ASSERTIONS}
 _BOOKKEEPING |= {"copy_", "set_", "shallow_copy_data_", "_linalg_check_errors"}
+# It has no result, so older releases of PyTorch would drop it, and with it the error for a singular matrix.
+torch.fx.node.has_side_effect(torch.ops.aten._linalg_check_errors.default)
 
 
 def source_of(node: Node) -> str:
