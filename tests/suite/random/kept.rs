@@ -119,3 +119,19 @@ fn an_index_is_checked_though_the_element_does_not_depend_on_it() {
         assert!(call(4).is_err_and(|error| error.message().contains("out of range")), "{table}");
     }
 }
+
+#[test]
+fn attention_in_a_loop_packs_its_inputs_before_the_loop() {
+    let text = "graph f(%q: f32[9, 17], %k: f32[33, 17], %v: f32[33, 17], %mask: f32[9, 1]) {
+        %y: f32[9, 17], %rounds: i64[] = while (%x = %q, %i = i64(0)) {
+          %more = less(%i, 2)
+          return %more
+        } do {
+          %next = attention(%x, %k, %v, %mask, causal=true)
+          %j = add(%i, 1)
+          return %next, %j
+        }
+        return %y
+    }";
+    agrees(text, &[]);
+}

@@ -155,8 +155,11 @@ impl Tree {
         let strip_of = |kernel: usize| self.nodes[self.levels[kernel].members[0]].node.strip;
         if let Some(shares) = node.strip {
             // The nodes of a strip come one after another, and always share its loops.
-            let last =
-                self.nodes.iter().rfind(|placed| placed.node.run != INIT).filter(|it| it.node.strip == node.strip)?;
+            let last = self
+                .nodes
+                .iter()
+                .rfind(|placed| placed.node.run == node.run)
+                .filter(|it| it.node.strip == node.strip)?;
             let shared = last.path[1..].iter().zip(&node.axes[..shares.axes]).map(|(at, axis)| (at.0, axis.clone()));
             return Some((last.path[0].0, self.descend(node, last.path[0].0, &links, shared.collect())));
         }
