@@ -9,6 +9,7 @@ mod layout;
 mod memory;
 mod pool;
 mod services;
+mod shares;
 mod signature;
 mod store;
 pub mod tape;

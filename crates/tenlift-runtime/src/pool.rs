@@ -1,18 +1,18 @@
 //! The thread pool: one parallel-for that never nests, built for hundreds of loops of 20 microseconds in a row.
 //!
-//! Each thread has a share of the iterations in one atomic word. It takes pieces from the front of its own, so the
-//! same thread meets the same rows in one loop after another, and then from the back of the others'. A thread reads
-//! the job only once it holds a piece, so the caller never waits for a worker that is asleep or descheduled, and
-//! starting a loop is one store for each thread.
+//! A thread reads the job only once it holds a piece of a [`Share`], so the caller never waits for a worker that is
+//! asleep or descheduled, and starting a loop is one store for each thread.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use tenlift_core::fork::{self, Lock};
+
+use crate::shares::{Share, drain};
 
 /// How long an idle worker stays awake. It spans the serial kernels of a model and the gap between two calls.
 const SPIN: Duration = Duration::from_micros(1000);
@@ -21,57 +21,20 @@ const SPIN: Duration = Duration::from_micros(1000);
 const SPIN_ALONE: Duration = Duration::from_micros(150);
 /// Looks at a word between two looks at the clock, about a microsecond apart.
 const SPINS_PER_ROUND: u32 = 64;
-/// A piece is this fraction of what is left of a share: few claims, and small pieces at the end.
-const PIECE_DIVISOR: u32 = 3;
 /// Workers compile too.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Runs the units `begin..end` on the numbered thread. It must not unwind.
 pub(crate) type Job<'a> = dyn Fn(usize, u32, u32) + Sync + 'a;
 
-/// Keeps a word that one thread polls away from the cache lines that others write.
+/// Keeps a word that threads poll away from the cache lines that are written.
 #[derive(Default)]
 #[repr(align(128))]
 struct Apart<T>(T);
 
-#[derive(Default)]
-struct Share {
-    /// The units that nobody has taken: the first in the low half, and one past the last in the high half.
-    units: AtomicU64,
-    asleep: AtomicBool,
-}
-
-impl Share {
-    fn is_empty(&self, order: std::sync::atomic::Ordering) -> bool {
-        let units = self.units.load(order);
-        units as u32 == (units >> 32) as u32
-    }
-
-    fn take(&self, from_front: bool) -> Option<(u32, u32)> {
-        let mut units = self.units.load(Relaxed);
-        loop {
-            let (begin, end) = (units as u32, (units >> 32) as u32);
-            let length = (end - begin).div_ceil(PIECE_DIVISOR);
-            let (piece, rest) = match (length, from_front) {
-                (0, _) => return None,
-                (_, true) => ((begin, begin + length), pack(begin + length, end)),
-                (_, false) => ((end - length, end), pack(begin, end - length)),
-            };
-            match self.units.compare_exchange_weak(units, rest, Acquire, Relaxed) {
-                Ok(_) => return Some(piece),
-                Err(now) => units = now,
-            }
-        }
-    }
-}
-
-fn pack(begin: u32, end: u32) -> u64 {
-    u64::from(end) << 32 | u64::from(begin)
-}
-
 /// What the caller and the workers share.
 struct Board {
-    shares: Box<[Apart<Share>]>,
+    shares: Box<[Share]>,
     /// Valid while `unfinished` is not zero.
     job: UnsafeCell<Option<&'static Job<'static>>>,
     unfinished: AtomicU32,
@@ -85,22 +48,20 @@ impl Board {
     /// Takes pieces until none is left.
     fn work(&self, thread: usize) {
         let mut finished = 0;
-        for other in (thread..self.shares.len()).chain(0..thread) {
-            while let Some((begin, end)) = self.shares[other].0.take(other == thread) {
-                // SAFETY: this thread holds an unfinished piece, so the caller is still waiting in `Pool::run`.
-                if let Some(job) = unsafe { *self.job.get() } {
-                    job(thread, begin, end);
-                }
-                finished += end - begin;
+        drain(&self.shares, thread, |begin, end| {
+            // SAFETY: this thread holds an unfinished piece, so the caller is still waiting in `Pool::run`.
+            if let Some(job) = unsafe { *self.job.get() } {
+                job(thread, begin, end);
             }
-        }
+            finished += end - begin;
+        });
         if finished > 0 {
             self.unfinished.fetch_sub(finished, AcqRel);
         }
     }
 
     fn serve(&self, thread: usize) {
-        let share = &self.shares[thread].0;
+        let share = &self.shares[thread];
         let closing = || self.closing.0.load(Acquire);
         while !closing() {
             if spin_until(|| !share.is_empty(Relaxed) || closing(), SPIN) {
@@ -143,7 +104,7 @@ struct Crew {
 
 impl Crew {
     fn start(threads: usize) -> Crew {
-        let shares = (0..threads).map(|_| Apart::default()).collect();
+        let shares = (0..threads).map(|_| Share::default()).collect();
         let board = Arc::new(Board { shares, job: None.into(), unfinished: 0.into(), closing: Apart::default() });
         // Should the system refuse a thread, the others take its share.
         let workers = (1..threads).map_while(|thread| {
@@ -209,11 +170,9 @@ impl Pool {
         // SAFETY: no unit is unfinished, so no worker reads the job, and none will once the wait below has ended.
         unsafe { *board.job.get() = Some(std::mem::transmute::<&Job<'_>, &'static Job<'static>>(job)) };
         board.unfinished.store(units, Relaxed);
-        let boundary = |thread: usize| (u64::from(units) * thread as u64).div_ceil(self.threads as u64) as u32;
-        for (thread, Apart(share)) in board.shares.iter().enumerate().rev() {
-            let (begin, end) = (boundary(thread), boundary(thread + 1));
-            share.units.store(pack(begin, end), SeqCst);
-            if begin < end && share.asleep.load(SeqCst) && share.asleep.swap(false, Relaxed) {
+        for (thread, share) in board.shares.iter().enumerate().rev() {
+            if share.deal(units, thread, self.threads) && share.asleep.load(SeqCst) && share.asleep.swap(false, Relaxed)
+            {
                 workers[thread - 1].thread().unpark();
             }
         }

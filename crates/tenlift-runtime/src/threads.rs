@@ -2,19 +2,30 @@
 
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use tenlift_core::float_mode::FloatMode;
 use tenlift_core::{Error, ErrorKind, Result};
 
 use crate::pool::{Job, Pool};
+use crate::shares::{Share, drain};
 
 /// The most threads that one program uses.
 pub const MAX_THREADS: usize = 1024;
-/// Pieces for each of an executor's threads, so that one that starts late does not hold up the rest.
-const PIECES_PER_THREAD: u32 = 4;
+/// The most shares that a loop has on an executor, where they lie on the caller's stack. More threads share them.
+const MAX_HOST_SHARES: usize = 32;
+
+thread_local! {
+    /// A number that an executor's thread keeps, so that it starts with the same share in every loop.
+    static SEAT: usize = {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        NEXT.fetch_add(1, Relaxed)
+    };
+    /// Its address tells threads apart.
+    static MARK: u8 = const { 0 };
+}
 
 /// A host's own threads, which tenlift then uses and starts none.
 pub trait Executor: Send + Sync {
@@ -71,20 +82,24 @@ impl Threads {
         match &self.kind {
             Kind::Pool(pool) if units > 1 => pool.run(units, job),
             Kind::Host(executor) if units > 1 => {
-                let piece = u64::from(units.div_ceil(self.count as u32 * PIECES_PER_THREAD));
-                let (next, numbers) = (AtomicU64::new(0), AtomicUsize::new(0));
-                let drain = |thread: usize| {
-                    while thread < self.count
-                        && let begin = next.fetch_add(piece, Relaxed)
-                        && begin < units.into()
-                    {
-                        job(thread, begin as u32, (begin + piece).min(units.into()) as u32);
+                let count = self.count.min(units as usize);
+                let shares: [Share; MAX_HOST_SHARES] = Default::default();
+                let shares = &shares[..count.min(MAX_HOST_SHARES)];
+                for (position, share) in shares.iter().enumerate() {
+                    share.deal(units, position, shares.len());
+                }
+                let this_thread = || MARK.with(|mark| std::ptr::from_ref(mark).addr());
+                let (caller, numbers) = (this_thread(), AtomicUsize::new(0));
+                let work = |thread: usize| {
+                    let is_first = this_thread() == caller || count == 1;
+                    let own = if is_first { 0 } else { 1 + SEAT.with(|seat| seat % (shares.len() - 1)) };
+                    if thread < self.count {
+                        drain(shares, own, |begin, end| job(thread, begin, end));
                     }
                 };
                 // The executor is safe code, so it may call too often, too seldom, or panic.
-                let count = self.count.min(units as usize);
-                drop(catch_unwind(AssertUnwindSafe(|| executor.run(count, &|| drain(numbers.fetch_add(1, Relaxed))))));
-                drain(0);
+                drop(catch_unwind(AssertUnwindSafe(|| executor.run(count, &|| work(numbers.fetch_add(1, Relaxed))))));
+                work(0);
             }
             _ => job(0, 0, units),
         }
