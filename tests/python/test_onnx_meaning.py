@@ -182,3 +182,12 @@ def test_made_up_names_of_sizes_are_their_own() -> None:
     text = """(float[?,?] a, float[a_1,a_1_] b, float[P] p, float[Q] q, float["P|Q"] r) => (y, z, w) {
         y = Neg(a) z = Neg(b) s = Add(p, q) w = Concat<axis=0>(s, r) }"""
     compare(model(21, text), a=normal(1, 2), b=normal(3, 4), p=normal(5), q=normal(5), r=normal(6))
+
+
+def test_each_bin_of_a_short_time_transform_is_rounded_once():
+    """So the phase of a bin that is all but 0, as those of a constant signal are, is still a number."""
+    graph = "(float[1,60,1] x, float[20] w) => (y) <int64 step = {5}> { y = STFT(x, step, w) }"
+    x, window = np.full((1, 60, 1), 0.0123, "f"), np.hanning(21)[:20].astype("f")
+    found = tl.load(model(17, graph)).run({"x": x, "w": window})["y"][0, 0]
+    exact = np.fft.rfft(x[0, :20, 0].astype("d") * window)
+    np.testing.assert_allclose(found[:, 0] + 1j * found[:, 1], exact, rtol=1e-6, atol=1e-16)

@@ -74,7 +74,9 @@ fn stft(n: &Node) -> Result<Value> {
         (None, Some(window)) => n.type_of(window).elements(),
         (None, None) => n.shape(signal).swap_remove(1),
     };
-    let frames = n.sliding_windows(n.moveaxis(signal, 1, 2)?, [&length], [n.int_of(n.input(1)?)?], [1])?;
+    // Models take the phase of every bin, even of one that is all but 0, so each bin is rounded only once.
+    let wide = n.convert(signal, DType::F64)?;
+    let frames = n.sliding_windows(n.moveaxis(wide, 1, 2)?, [&length], [n.int_of(n.input(1)?)?], [1])?;
     let frames = window.map_or(Ok(frames), |window| n.multiply(frames, window))?;
     n.fixed(&n.shape(signal)[2])?;
     let frames = joined(n, n.moveaxis(frames, 1, 3)?)?;
