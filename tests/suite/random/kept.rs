@@ -1,9 +1,9 @@
 //! Small cases of the faults that random graphs have found.
 
-use tenlift::{DType, Tensor, View};
+use tenlift::{DType, Model, Options, Tensor, View};
 
 use super::case::{Built, Supply};
-use crate::support::{assert_matches_interpreter, compile, model, random_inputs, views};
+use crate::support::{assert_matches_interpreter, compile, model, random_inputs, tiers, views};
 
 fn agrees(text: &str, sizes: &[(&str, usize)]) {
     let model = model(text);
@@ -134,4 +134,37 @@ fn attention_in_a_loop_packs_its_inputs_before_the_loop() {
         return %y
     }";
     agrees(text, &[]);
+}
+
+#[test]
+fn a_score_that_rounds_up_when_it_is_made_again_has_a_weight_of_one() {
+    let program = compile(
+        "graph f(%one: f32[1, 1], %query: f32[1, 1], %logsumexp: f32[1]) {
+          %q: f32[1, 1], %k: f32[1, 1], %v: f32[1, 1] = attention_gradient(%one, %query, %one, %one, %one, %logsumexp)
+          return %v
+        }",
+    );
+    let (score, saved) = ([3e9f32], [3e9f32.next_down()]);
+    let inputs = [View::new(&[1, 1], &[1f32]), View::new(&[1, 1], &score), View::new(&[1], &saved)];
+    assert_eq!(program.call(&inputs.map(Result::unwrap)).unwrap()[0].to_vec::<f32>(), [1.0]);
+}
+
+#[test]
+fn a_score_that_is_made_twice_has_the_same_bits() {
+    let forward = model(
+        "graph f(%q: f32[N, 16], %k: f32[3, 16], %v: f32[3, 9]) {
+          %y = attention(%q, %k, %v, causal=true)
+          %total = sum(%y)
+          return %total
+        }",
+    );
+    let gradient = Model::from(tenlift::transform::grad(&forward.graph().unwrap(), &["v", "q"]).unwrap());
+    let mut inputs = random_inputs(&forward, &[("N", 200)]);
+    let small = inputs[0].to_vec::<f64>();
+    inputs[0] = Tensor::from_fn(DType::F32, &[200, 16], |at| (small[at] * 1e11).into()).unwrap();
+    for isa in tiers() {
+        let found = gradient.compile(&Options::new().isa(isa)).unwrap().call(&views(&inputs)).unwrap();
+        // Each query gives all its weight to one key.
+        assert_eq!(found[0].to_vec::<f32>().iter().sum::<f32>(), 200.0 * 9.0, "{isa:?}");
+    }
 }

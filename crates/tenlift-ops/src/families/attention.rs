@@ -33,7 +33,9 @@ pub(crate) fn attention_scores(b: &Builder, call: &Call) -> Result<Value> {
 pub(crate) fn attention_gradient(b: &Builder, call: &Call) -> Result<[Value; 3]> {
     let (band, wide) = (band(b, call)?, |name| widened(b, call.value(name)));
     let (gradient, query) = (wide("gradient")?, wide("query")?);
-    let weights = b.exp(b.subtract(scores(b, call, band, None)?, with_trailing_axes(b, wide("logsumexp")?, 1)?)?)?;
+    let logs = b.subtract(scores(b, call, band, None)?, with_trailing_axes(b, wide("logsumexp")?, 1)?)?;
+    // No weight is above 1, but a huge score that is made again may round up by enough for `exp` to overflow.
+    let weights = b.exp(b.where_(b.greater(logs, 0)?, 0, logs)?)?;
     let expected = b.sum(b.multiply(gradient, wide("output")?)?, -1, true)?;
     let surprise = b.subtract(pairs(b, band, gradient, per_head(b, call, "value")?)?, expected)?;
     let through = with_scale(b, call, b.multiply(weights, surprise)?)?;

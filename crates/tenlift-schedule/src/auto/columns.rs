@@ -24,6 +24,7 @@ impl Scheduler<'_> {
         let is_far =
             |(buffer, indices, _)| matches!(self.stride(buffer, indices, rows.var), Stride::Step(MIN_SWEPT_COLUMNS..));
         let pays = !self.findings.opaque
+            && !self.is_in_order(rows.var)
             && self.trips(rows).as_constant().is_some_and(|count| SWEPT_DEPTHS.contains(&count))
             && self.hints.likely(&self.trips(columns)) >= MIN_SWEPT_COLUMNS
             && rows.body.iter().all(|stmt| !matches!(stmt, Stmt::Store { indices, .. } if !indices.is_empty()))

@@ -9,17 +9,19 @@
 //! ```
 
 use tenlift_core::{Result, Var};
-use tenlift_loops::{BufferId, Loop, LoopKind, ReduceOp, Stmt};
+use tenlift_loops::{BufferId, Freedom, Loop, LoopKind, ReduceOp, Stmt};
 
 use super::cost::code_cost;
 use super::{Scheduler, has_loops, is_independent, outermost};
-use crate::tuning::{MAX_UNROLL, MAX_UNROLLED_COST, MIN_SUBTOTAL_SHARE, MIN_SUM_BLOCK_ELEMENTS, SUM_BLOCK};
+use crate::tuning::{
+    CONTRACTION_BLOCK, MAX_UNROLL, MAX_UNROLLED_COST, MIN_SUBTOTAL_SHARE, MIN_SUM_BLOCK_ELEMENTS, SUM_BLOCK,
+};
 
 impl Scheduler<'_> {
     /// Schedules a reduction that no vector loop encloses.
     pub(super) fn reduction(&mut self, var: Var) -> Result<()> {
         let mut band = self.band(var);
-        if let Some(position) = self.best_axis(&band).0 {
+        if let Some(position) = self.best_axis(&band).0.filter(|_| !self.is_in_order(var)) {
             self.sink(&mut band[position..])?;
             self.vectorise_loop(band[band.len() - 1])?;
             self.serial_reductions(band[band.len() - 1])?;
@@ -39,6 +41,11 @@ impl Scheduler<'_> {
             self.sum_in_blocks(&band, SUM_BLOCK)?;
         }
         Ok(())
+    }
+
+    /// Whether fusion wants the terms of this loop summed just as a register tile would: one after the other.
+    pub(super) fn is_in_order(&self, var: Var) -> bool {
+        !self.findings.opaque && self.get(var).freedom == Freedom::Unknown
     }
 
     /// Writes out the innermost loops of `band` while they are short.
@@ -65,6 +72,7 @@ impl Scheduler<'_> {
         if is_independent(self.get(band[0])) || !Stmt::totals(self.body(band)).into_iter().any(is_float_sum) {
             return Ok(());
         }
+        let limit = if self.is_in_order(band[0]) { CONTRACTION_BLOCK } else { limit };
         let width = |each: &Loop| if let LoopKind::Vector(width) = each.kind { i64::from(width) } else { 1 };
         let steps = |this: &Self, var| {
             this.trips(this.get(var)).as_constant().map_or(i64::MAX, |count| (count - 1) / width(this.get(var)) + 1)

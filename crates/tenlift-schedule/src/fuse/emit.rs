@@ -34,6 +34,7 @@ pub(super) fn drafts(network: &mut Network, nodes: Vec<Node>, runs: usize) -> Ve
     let mut writer = Writer {
         tree: &tree,
         starts: std::mem::take(&mut network.starts),
+        in_order: std::mem::take(&mut network.in_order),
         locals: FxHashMap::default(),
         kept_axes: FxHashMap::default(),
         findings: Findings::default(),
@@ -70,6 +71,7 @@ pub(super) fn drafts(network: &mut Network, nodes: Vec<Node>, runs: usize) -> Ve
 struct Writer<'a> {
     tree: &'a Tree,
     starts: FxHashMap<Var, Int>,
+    in_order: FxHashSet<BufferId>,
     /// The locals of each level.
     locals: FxHashMap<usize, Vec<BufferId>>,
     /// For each local, which of its axes remain.
@@ -121,6 +123,7 @@ impl Writer<'_> {
             };
             let mut inside = Vec::new();
             let body = self.block(tables, inner, &mut inside);
+            let is_in_order = inside.iter().any(|it| self.in_order.contains(&tree.nodes[it.0].node.outputs[0]));
             let mut after = Vec::new();
             for (number, accumulator) in inside {
                 let placed = &tree.nodes[number];
@@ -155,7 +158,11 @@ impl Writer<'_> {
             }
             let axis = tree.levels[inner].axis.clone().expect("a level below a kernel is a loop");
             // This is what merging guarantees: a node shares a loop only if it reads what the same iteration wrote.
-            let freedom = if tree.levels[inner].reducing { Freedom::Commuting } else { Freedom::Independent };
+            let freedom = match tree.levels[inner].reducing {
+                true if is_in_order => Freedom::Unknown,
+                true => Freedom::Commuting,
+                false => Freedom::Independent,
+            };
             block.push(Stmt::For(match self.starts.get(&axis.var) {
                 Some(start) => Loop { begin: start.clone(), ..Loop::serial(axis.var, start + axis.extent, body) },
                 None => Loop { freedom, ..Loop::serial(axis.var, axis.extent, body) },

@@ -129,6 +129,8 @@ pub(super) struct Network {
     pub pinned: FxHashSet<BufferId>,
     /// Buffers whose contents are known before the first call.
     pub constant: FxHashSet<BufferId>,
+    /// Sums that are made more than once. They take their terms in order, so that each time gives the same bits.
+    pub in_order: FxHashSet<BufferId>,
     pub reasons: SecondaryMap<BufferId, &'static str>,
     /// For each run in a loop, the run that comes just before the outermost such loop.
     pub before_loop: FxHashMap<usize, usize>,
@@ -146,6 +148,7 @@ impl Network {
             starts,
             pinned,
             constant,
+            in_order: FxHashSet::default(),
             reasons,
             before_loop: FxHashMap::default(),
         };

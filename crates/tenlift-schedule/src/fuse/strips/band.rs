@@ -237,6 +237,9 @@ impl<'a> Writer<'a> {
         let Buffer { name, dtype, .. } = self.network.tables()[member.buffer].clone();
         let shape = self.shared.iter().map(|_| Int::ONE).chain(member.axes.iter().map(|axis| axis.extent.clone()));
         let local = self.network.program.tables.buffers.push(Buffer::new(name, dtype, shape.collect()));
+        if self.network.in_order.contains(&member.buffer) {
+            self.network.in_order.insert(local);
+        }
         self.store(member, range, Some(local));
         local
     }

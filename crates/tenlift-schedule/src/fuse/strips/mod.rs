@@ -113,6 +113,10 @@ fn write(network: &mut Network, nodes: Vec<Node>, strips: Vec<Strip>, places: &[
     }
     read_outside.extend(strips.iter().flat_map(|strip| strip.operands(network.tables())));
 
+    // A score that came out one rounding above its row's maximum could overflow the softmax.
+    let mut made = FxHashSet::default();
+    network.in_order.extend(strips.iter().flat_map(Strip::buffers).filter(|&buffer| !made.insert(buffer)));
+
     let mut strips: Vec<Option<Strip>> = strips.into_iter().map(Some).collect();
     let (mut ordered, mut between, mut until) = (Vec::new(), Vec::new(), 0);
     for (position, (node, place)) in nodes.into_iter().zip(places).enumerate() {
