@@ -1,8 +1,8 @@
-//! Sums of products of small integers, which are taken two terms at a time.
+//! Sums of products of small integers, which are taken two or four terms at a time.
 
-use tenlift::{DType, Scalar, Stage, Tensor};
+use tenlift::{DType, Format, Isa, Program, Scalar, Stage, Tensor};
 
-use crate::support::{assert_matches_interpreter, model, random_inputs, stage, views};
+use crate::support::{assert_matches_interpreter, model, random_inputs, stage, typical, views};
 
 /// Checks `text` on integers of every size and sign, the extremes among them, and returns whether it uses pairs.
 fn check(text: &str, sizes: &[(&str, usize)]) -> bool {
@@ -68,6 +68,54 @@ fn convolutions_pair_their_channels() {
         // The odd groups start at odd channels, and the window at odd columns.
         assert_eq!(check(&text, &[]), (channels, groups) != (3, 2));
     }
+}
+
+/// Checks an integer product of data with constant weights. Each is given as a dtype and what is taken from it, which may
+/// be the input `%zero`. Returns whether the product takes four terms at a time where the processor can.
+fn takes_bytes((dtype, less): (&str, &str), (weight_dtype, weight_less): (&str, &str), shapes: [&[i64]; 2]) -> bool {
+    let least = if weight_dtype == "i8" { -128 } else { 0 };
+    let weights: Vec<i64> = (0..shapes[1].iter().product()).map(|at: i64| at * 37 % 256 + least).collect();
+    let op = if shapes[1].len() == 2 { "matmul(%x, %w)" } else { "convolution(%x, %w, padding=1, stride=2)" };
+    let text = format!(
+        "graph bytes(%data: {dtype}[N, {}, %byte: {dtype}[]) {{
+          %weights = constant {weight_dtype}{:?} {weights:?}
+          %zero = astype(%byte, dtype=i32)
+          %wide = astype(%data, dtype=i32)
+          %x = subtract(%wide, {less})
+          %wide_weights = astype(%weights, dtype=i32)
+          %w = subtract(%wide_weights, {weight_less})
+          %y = {op}
+          return %y
+        }}",
+        &format!("{:?}", shapes[0])[1..],
+        shapes[1],
+    );
+    for rows in [1, 13] {
+        check(&text, &[("N", rows)]);
+    }
+    let program = Program::new(&model(&text), &typical().isa(Isa::Avx512)).unwrap();
+    program.dump(&[Stage::Fused], Format::Text, None).unwrap().contains("dot_quads")
+}
+
+#[test]
+fn bytes_are_taken_four_at_a_time_whatever_their_zero_points() {
+    let shapes: [[&[i64]; 2]; 3] = [[&[37], &[37, 230]], [&[2, 8], &[8, 16]], [&[5, 6, 7], &[19, 5, 3, 3]]];
+    for shapes in shapes {
+        for data in [("u8", "0"), ("u8", "77"), ("i8", "0"), ("i8", "-128"), ("u8", "%zero"), ("i8", "%zero")] {
+            for weights in [("i8", "0"), ("u8", "3")] {
+                assert!(takes_bytes(data, weights, shapes), "{data:?} {weights:?} {shapes:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn more_than_256_values_are_not_bytes() {
+    let (rows, image): ([&[i64]; 2], [&[i64]; 2]) = ([&[12], &[12, 20]], [&[4, 5, 5], &[16, 4, 3, 3]]);
+    assert!(!takes_bytes(("i16", "0"), ("i8", "0"), rows));
+    assert!(!takes_bytes(("u8", "%wide"), ("i8", "0"), rows));
+    // The zeros of the padding lie outside the data's own span.
+    assert!(takes_bytes(("u8", "-1"), ("i8", "0"), rows) && !takes_bytes(("u8", "-1"), ("i8", "0"), image));
 }
 
 /// A padded convolution of a dequantised image with dequantised weights, whose scales have the shape `scales`.

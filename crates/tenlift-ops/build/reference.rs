@@ -6,7 +6,8 @@ const INTRODUCTION: &str = "\
 # Ops
 
 Generated from `crates/tenlift-ops/spec`. An op has the same name and arguments in a `.tl` file, in Rust (where `where`
-is `where_`) and in Python. Operands come first, and a number may stand for one. `*name` is a list of operands.
+is `where_`) and in Python, where [NumPy's arguments](numpy.md) win if NumPy has the name. Operands come first, and a
+number may stand for one. `*name` is a list of operands.
 Pointwise operands broadcast. A size, a shape or a padding may be symbolic, and a negative axis counts from the end.
 
 Names in bold are primitives; the rest are composed of those. The dtype column says how operands are

@@ -39,6 +39,13 @@ impl Hints {
         hints
     }
 
+    /// These hints, but with 1 for each symbol of `size`.
+    pub(crate) fn with_least(&self, size: &Int) -> Hints {
+        let mut hints = self.clone();
+        size.visit(|atom| hints.given.extend(if let Atom::Symbol(it) = atom { Some((it.clone(), 1)) } else { None }));
+        hints
+    }
+
     fn of(&self, symbol: &Symbol) -> i64 {
         self.given.get(symbol).or_else(|| self.guessed.get(symbol)).copied().unwrap_or(TYPICAL_SIZE)
     }

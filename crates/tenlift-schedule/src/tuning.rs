@@ -64,6 +64,8 @@ pub const MIN_CONTIGUOUS_RUN: i64 = 8;
 pub const MIN_GATHERED_REUSE: i64 = 32;
 /// Rows that keep threads busy enough when the rows are all the parallelism that a reduction has.
 pub const MIN_PARALLEL_ROWS: i64 = 4;
+/// The share of the work (one over this) that such a reduction must be, for the rest to give up parallelism of its own.
+pub const MIN_SERIAL_SHARE: i64 = 8;
 /// Iterations of shared loops that make up for the inner parallelism that merging gives away.
 pub const MIN_PARALLEL_BATCH: i64 = 8;
 /// Elements in a block of a reduction that is spread over threads: some microseconds of work.
@@ -91,6 +93,8 @@ pub const MIN_TERM_BLOCK: i64 = 256;
 pub const MIN_TERM_BLOCKS: i64 = 8;
 /// The same where an operand is windows whose terms lie far apart, as in the gradient of a convolution's weight.
 pub const MIN_WINDOW_TERM_BLOCKS: i64 = 2;
+/// How much more work a symbolic number of columns counts for. The last tile is as wide as the others, and may hold one.
+pub const SYMBOLIC_COLUMNS_WASTE: f64 = 1.5;
 /// Cycles to copy an element into a panel.
 pub const PACK_CYCLES: f64 = 0.2;
 /// The further cycles for an element that is transposed on the way.
@@ -115,6 +119,8 @@ pub const BLOCK_COLUMNS: i64 = 64;
 pub const MAX_SHALLOW_BYTES: i64 = 128;
 /// Columns below which a last panel that is narrower than the rest gets a tile of its own.
 pub const MAX_UNPADDED_COLUMNS: i64 = 256;
+/// The share of the columns (one over this) that padding may add before the last panel gets such a tile too.
+pub const MAX_PADDING_SHARE: i64 = 20;
 /// Rows that use a panel packed at run time, which makes packing a hundredth of the work.
 pub const ROWS_PER_PACK: i64 = 1024;
 /// Pieces of work that a contraction is cut into where it can be, so that threads finish together.

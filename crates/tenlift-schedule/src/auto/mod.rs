@@ -41,9 +41,12 @@ pub(crate) fn choose(schedule: &mut Schedule, findings: &Findings, hints: &Hints
     let (ranges, with_few_rows) = Default::default();
     let mut scheduler = Scheduler { schedule, findings, target, hints, ranges, with_few_rows, slices_left: MAX_SLICES };
     scheduler.coalesce(outermost(&scheduler.schedule.kernel().body))?;
-    let mut loops = outermost(&scheduler.schedule.kernel().body);
-    loops.extend(scheduler.twins_for_few_rows(&loops)?);
+    let loops = outermost(&scheduler.schedule.kernel().body);
+    let twins = scheduler.twins_for_few_rows(&loops)?;
     scheduler.each_of(loops, Place::Outermost)?;
+    if let Some(rows) = &findings.symbolic_rows {
+        Scheduler { hints: &hints.with_least(rows), ..scheduler }.each_of(twins, Place::Outermost)?;
+    }
     schedule.simplify_all()
 }
 

@@ -18,12 +18,12 @@ use tenlift_loops::indices::accesses;
 use tenlift_loops::{BufferId, Expr, ExprId, Factor, Freedom, Indices, Loop, Stmt, SumOfProducts};
 
 use super::cost::code_cost;
-use super::{Band, Place, Scheduler, has_loops};
+use super::{Band, Place, Scheduler, has_loops, round_up};
 use crate::estimate::Stride;
 use crate::module::{Contraction, Packing};
 use crate::tuning::{
-    CONTRACTION_BLOCK, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNPADDED_COLUMNS, MAX_UNROLL, MIN_ROWS,
-    TERM_UNROLL, blocks_tile, coded_panel_width, panel_width, tile_rows,
+    CONTRACTION_BLOCK, MAX_PADDING_SHARE, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNPADDED_COLUMNS, MAX_UNROLL,
+    MIN_ROWS, TERM_UNROLL, blocks_tile, coded_panel_width, panel_width, tile_rows,
 };
 
 /// What is decided of a contraction, and the loops that it is in.
@@ -128,11 +128,16 @@ impl Scheduler<'_> {
             Packing::Coded => !is_thin,
         };
 
-        // Panels are padded, so a tile runs past the last column, where a consumer must not. Few columns that fill
-        // whole registers end in a narrower tile instead.
-        let is_few = columns.as_constant().is_some_and(|columns| columns < MAX_UNPADDED_COLUMNS);
-        let unit = if is_few { self.target.lanes(dtype) as i64 } else { width };
-        let overruns = (packs || matches!(contraction.packing, Packing::Panels(_))) && !(&columns % unit).is(0);
+        // Panels are padded, so a tile runs past the last column, where a consumer must not. Columns end in a narrower
+        // tile instead if they are few and fill whole registers, or if several empty registers would be much of the work.
+        let lanes = self.target.lanes(dtype) as i64;
+        let ends_narrow = columns.as_constant().is_some_and(|columns| {
+            let padding = round_up(columns, width) - columns;
+            (columns < MAX_UNPADDED_COLUMNS && columns % lanes == 0)
+                || (padding >= 2 * lanes && padding > columns / MAX_PADDING_SHARE)
+        });
+        let is_padded = packs || matches!(contraction.packing, Packing::Panels(_));
+        let overruns = is_padded && !ends_narrow && !(&columns % width).is(0);
         let consumer = &each.body[self.consumer_start(each, &contraction)..];
         let in_registers = !overruns
             && !has_loops(consumer)

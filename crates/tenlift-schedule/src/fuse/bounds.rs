@@ -11,7 +11,7 @@ use tenlift_core::{DType, Scalar, Tensor};
 use tenlift_loops::{BinaryOp, BufferId, Definition, Expr, ExprId, Nest, Tables};
 
 use super::network::Network;
-use crate::tuning::{MAX_SURVEYED_INDICES, MAX_TABLE_ENTRIES};
+use crate::tuning::{MAX_SURVEYED_INDICES, MAX_TABLE_ENTRIES, MIN_CODED_ELEMENTS};
 
 /// The least and the greatest value that something can have.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,21 +37,64 @@ impl Span {
     }
 }
 
+/// Values that are within a span, less a number that is known only at run time, as a computed zero point is.
+type Difference = (Span, ExprId);
+
 #[derive(Default)]
 pub(super) struct Bounds {
     buffers: FxHashMap<BufferId, Span>,
+    /// The buffers whose elements are all less the same number, by the run that computes them.
+    differences: FxHashMap<(BufferId, usize), Difference>,
     /// How many nests `buffers` covers, once something has called for them.
     surveyed: Option<usize>,
 }
 
 impl Bounds {
-    /// Finds the bounds of the `i32` constants, and of what `nests` compute. Later calls may add nests to the list.
+    /// Finds the bounds of the `i32` constants and of zero points, and of what `nests` compute. Later calls may add nests
+    /// to the list.
     pub fn survey(&mut self, network: &Network, nests: &[(usize, Nest)]) {
         if self.surveyed.is_none() {
-            self.note_constants(network.program.constants.iter().filter(|it| it.1.dtype() == DType::I32));
+            let is_short = |tensor: &Tensor| tensor.dtype().is_integer() && tensor.len() < MIN_CODED_ELEMENTS as usize;
+            let constants = network.program.constants.iter();
+            self.note_constants(constants.filter(|it| it.1.dtype() == DType::I32 || is_short(&it.1)));
         }
-        for (_, nest) in &nests[self.surveyed.replace(nests.len()).unwrap_or(0)..] {
+        for (run, nest) in &nests[self.surveyed.replace(nests.len()).unwrap_or(0)..] {
             self.note(network.tables(), nest);
+            if let Definition::Compute { output, value } = nest.definition {
+                self.differences.extend(self.difference(network.tables(), value, *run).map(|it| ((output, *run), it)));
+            }
+        }
+    }
+
+    /// A span of at most 256 values that holds each element of `buffer`, maybe once a number is added that `run` can read.
+    pub fn as_bytes(&self, tables: &Tables, buffer: BufferId, run: usize) -> Option<(Span, Option<ExprId>)> {
+        let moved = self.differences.get(&(buffer, run)).map(|&(span, less)| (span, Some(less)));
+        self.of(tables, buffer)
+            .map(|span| (span, None))
+            .into_iter()
+            .chain(moved)
+            .find(|(span, _)| span.1 - span.0 < 256)
+    }
+
+    fn difference(&self, tables: &Tables, value: ExprId, run: usize) -> Option<Difference> {
+        let (span, dtype) = (|id| self.of_value(tables, id), tables.dtype(value));
+        match tables[value] {
+            Expr::Load(buffer, _) => self.differences.get(&(buffer, run)).copied(),
+            Expr::Cast(_, source) => {
+                self.difference(tables, source, run).filter(|_| span(source).is_some_and(|it| it.fits(dtype)))
+            }
+            Expr::Binary(BinaryOp::Sub, a, less) => {
+                let Expr::Load(buffer, indices) = &tables[less] else { return None };
+                let is_one_number = tables[*buffer].elements().is(1) && indices.iter().all(|index| index.is(0));
+                let (a, b) = (span(a)?, span(less)?);
+                (is_one_number && Span(a.0 - b.1, a.1 - b.0).fits(dtype)).then_some((a, less))
+            }
+            // A padding of zeros is the number less itself.
+            Expr::Branch(_, element, fill) if span(fill) == Some(Span(0, 0)) => {
+                let (own, less) = self.difference(tables, element, run)?;
+                Some((own.union(span(less)?), less))
+            }
+            _ => None,
         }
     }
 

@@ -14,12 +14,13 @@ use super::coded::{self, Cuts, Panels};
 use super::copies::{Copies, earliest_run, is_whole_read};
 use super::layout::follow;
 use super::network::{INIT, Kind, Network, Node, count};
-use super::product::{Operand, Product};
+use super::product::{Operand, Product, is_quad};
 use crate::estimate::Stride;
 use crate::module::Packing;
 use crate::tuning::{
     FREE_LAYOUT_SHARE, MIN_BATCH_REGISTERS, MIN_COLUMNS, MIN_COPY_COLUMNS, MIN_FAR_BYTES, MIN_ROWS, MIN_TERM_BLOCK,
-    MIN_TERM_BLOCKS, MIN_WINDOW_TERM_BLOCKS, PACK_CYCLES, TRANSPOSE_CYCLES, blocks_tile, panel_width, resident_bytes,
+    MIN_TERM_BLOCKS, MIN_WINDOW_TERM_BLOCKS, PACK_CYCLES, SYMBOLIC_COLUMNS_WASTE, TRANSPOSE_CYCLES, blocks_tile,
+    panel_width, resident_bytes,
 };
 
 /// The roles of the axes, with one operand broadcast and the other read a vector at a time.
@@ -47,6 +48,7 @@ pub(super) fn arrange(
     let (tables, &Product { multiply, dtype, .. }) = (network.tables(), product);
     let choices = [1, 0].into_iter().flat_map(|side| product.own_axes(side).rev().map(move |column| (side, column)));
     let choices = choices
+        .filter(|(side, _)| *side == 1 || !is_quad(multiply))
         .filter(|(_, column)| node.strip.is_none_or(|shares| node.axes[shares.axes..] == [(*column).clone()]))
         .map(|(side, column)| roles(network, node, &product.operands[1 - side], &product.operands[side], column));
     let costs = choices.filter_map(|roles| Some((cycles(network, node, &roles, dtype, is_settled)?, roles)));
@@ -156,7 +158,8 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType, is_settle
     {
         return None;
     }
-    let products = rows * depth * (columns as f64 / lanes).ceil() / 2.0;
+    let waste = if roles.column.extent.as_constant().is_some() { 1.0 } else { SYMBOLIC_COLUMNS_WASTE };
+    let products = rows * depth * (columns as f64 / lanes).ceil() / 2.0 * waste;
     let copying = |buffer, indices: &[Int]| match Stride::of(network.tables(), buffer, indices, roles.column.var) {
         Stride::Step(1) => 0.0,
         _ => TRANSPOSE_CYCLES,

@@ -14,12 +14,13 @@ use rustc_hash::FxHashMap;
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::substitute;
-use tenlift_loops::{Axis, BinaryOp, BufferId, Expr, Indices};
+use tenlift_loops::{Axis, BufferId, Expr, Indices};
 
 use super::network::{INIT, Kind, Network, Node, count};
 use crate::module::Packing;
 use crate::tuning::{
-    MAX_KERNEL_NODES, MIN_MERGED_SAVING, MIN_PARALLEL_BATCH, MIN_PARALLEL_ROWS, SMALL_ITERATIONS, resident_bytes,
+    MAX_KERNEL_NODES, MIN_MERGED_SAVING, MIN_PARALLEL_BATCH, MIN_PARALLEL_ROWS, MIN_SERIAL_SHARE, SMALL_ITERATIONS,
+    resident_bytes,
 };
 
 /// A kernel, or a loop in one.
@@ -254,8 +255,11 @@ impl Tree {
         }
         let small = members().all(|node| node.iterations().as_constant().is_some_and(|all| all <= SMALL_ITERATIONS));
         let plenty = hints.least(&rows) >= MIN_PARALLEL_BATCH;
-        let all_there_is =
-            members().any(|node| node.axes.len() == band || (node.kind != Kind::Plain && node.axes.len() == band + 1));
+        // A member with no other parallelism speaks for all, unless it is a small part of the work.
+        let largest = members().map(size).max().unwrap_or(0);
+        let all_there_is = members()
+            .filter(|node| size(node) >= largest / MIN_SERIAL_SHARE)
+            .any(|node| node.axes.len() == band || (node.kind != Kind::Plain && node.axes.len() == band + 1));
         let enough = rows.as_constant().is_none_or(|rows| rows >= MIN_PARALLEL_ROWS) && all_there_is;
         if !(small || plenty || enough || (top.reducing && node.axes.is_empty())) {
             return false;
@@ -271,9 +275,7 @@ impl Tree {
             if band < outer || packing == Packing::Blocks {
                 return false;
             }
-            let Expr::Binary(BinaryOp::Mul | BinaryOp::DotPairs, _, vector) = network.tables()[member.store().2] else {
-                continue;
-            };
+            let Expr::Binary(_, _, vector) = network.tables()[member.store().2] else { continue };
             let bytes = network.tables().dtype(vector).size() as i64;
             let (columns, terms) = (&member.axes[outer].extent, count(&member.over));
             operands = operands.saturating_add(network.likely(&(columns * &terms * bytes)));

@@ -4,6 +4,7 @@
 //! `fuse` lists the passes in order. Each opens with what it does to a small nest, before and after.
 
 mod bounds;
+mod bytes;
 mod coded;
 mod constants;
 mod contraction;
@@ -26,7 +27,7 @@ mod strips;
 mod updates;
 mod winograd;
 
-use tenlift_core::{DType, Target};
+use tenlift_core::{DType, DotProduct, Target};
 use tenlift_loops::{Nest, Program, Step, Stmt};
 
 use self::extract::Kernels;
@@ -112,12 +113,19 @@ fn rewrite_products(
                 pairs.rewrite(network, &product, (run, &mut nest), &mut rewritten);
             }
             Some(product) if run != INIT => {
+                // Bytes save more than Winograd's method does, and pairs less.
+                let has_bytes = network.target.dot_product == DotProduct::Quads;
                 let count = rewritten.len();
-                if convolutions == Convolutions::Winograd {
+                let mut in_integers = |network: &mut Network, nest: &mut Nest, rewritten: &mut Vec<_>| {
+                    product.dtype == DType::F32
+                        && scales.rewrite(network, &product, &mut pairs, (run, nest), rewritten).is_some()
+                };
+                let is_done = has_bytes && in_integers(network, &mut nest, &mut rewritten);
+                if !is_done && convolutions == Convolutions::Winograd {
                     winograd::rewrite(network, &product, (run, &mut nest), &mut rewritten);
                 }
-                if rewritten.len() == count && product.dtype == DType::F32 {
-                    scales.rewrite(network, &product, &mut pairs, (run, &mut nest), &mut rewritten);
+                if !has_bytes && rewritten.len() == count {
+                    in_integers(network, &mut nest, &mut rewritten);
                 }
             }
             _ => {}

@@ -1,6 +1,7 @@
 //! Sums of products of small integers, two terms at a time. Where both factors of an `i32` sum provably fit 16 bits,
 //! as those of a quantised model do, neighbours along a summed axis are packed into one `i32`. One instruction then
-//! multiplies and adds both, where a product of whole `i32`s takes longer for one.
+//! multiplies and adds both, where a product of whole `i32`s takes longer for one. Where they fit a byte, and the
+//! processor has the instruction, `bytes` makes that four.
 //!
 //! ```text
 //! y[i, j] = sum over k of a[i, k] * b[k, j]
@@ -10,17 +11,29 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::{DType, IntParts};
-use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, Indices, Nest, OriginId, Tables};
+use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, Indices, Nest, OriginId, Tables};
 
 use super::bounds::{Bounds, Span};
+use super::bytes::Bytes;
 use super::network::{INIT, Network};
 use super::product::{Operand, Product};
 
 #[derive(Default)]
 pub(super) struct Packer {
     bounds: Bounds,
-    /// The copy of a buffer in pairs along one of its axes, by the run that makes it.
-    packed: FxHashMap<(BufferId, usize, usize), BufferId>,
+    /// The copy of a buffer in words, by the run that makes it.
+    packed: FxHashMap<(BufferId, Words, usize), BufferId>,
+}
+
+/// How the elements of a buffer are packed into `i32`s.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Words {
+    /// The axis along which neighbours share a word.
+    pub position: usize,
+    /// How many do.
+    pub count: i64,
+    /// What is taken from each first.
+    pub offset: Option<ExprId>,
 }
 
 impl Packer {
@@ -41,26 +54,39 @@ impl Packer {
                 && operand.is_plain
                 && self.bounds.of(network.tables(), operand.buffer).is_some_and(|own| own.fits(DType::I16))
         };
-        let choices = over.iter_mut().filter_map(|axis| {
-            let [a, b] = product.operands.each_ref().map(|operand| runs_along(network.tables(), operand, axis));
-            (network.likely(&axis.extent) > 1).then_some((axis, [a?, b?]))
-        });
-        let best = choices.max_by_key(|(axis, _)| network.likely(&axis.extent));
-        let Some((axis, positions)) = best.filter(|_| product.operands.iter().all(suits)) else { return false };
-        let pair = network.axis(axis.var, axis.extent.ceil_div(2));
-        let [a, b] = [0, 1].map(|side| {
-            let (Operand { buffer, indices, .. }, position) = (&product.operands[side], positions[side]);
+        if !product.operands.iter().all(suits) {
+            return false;
+        }
+        let bytes = Bytes::of(network, &self.bounds, product, run);
+        let longest = |count| {
+            let choices = over.iter().enumerate().filter_map(|(at, axis)| {
+                let [a, b] = product.operands.each_ref().map(|it| runs_along(network.tables(), it, axis, count));
+                (network.likely(&axis.extent) > 1).then_some((at, [a?, b?], count))
+            });
+            choices.max_by_key(|(at, ..)| network.likely(&over[*at].extent))
+        };
+        let Some((at, positions, count)) = bytes.and_then(|_| longest(4)).or_else(|| longest(2)) else { return false };
+        let (axis, bytes) = (&mut over[at], bytes.filter(|_| count == 4));
+        let Bytes { sides, offsets } = bytes.unwrap_or(Bytes { sides: [0, 1], offsets: [None; 2] });
+        let word = network.axis(axis.var, axis.extent.ceil_div(count));
+        let [a, b] = [0, 1].map(|turn| {
+            let (Operand { buffer, indices, .. }, position) = (&product.operands[sides[turn]], positions[sides[turn]]);
             let run = if network.constant.contains(buffer) { INIT } else { run };
-            let packed = *self.packed.entry((*buffer, position, run)).or_insert_with(|| {
-                before.push((run, pack(network, *buffer, (position, 2), nest.origin)));
+            let words = Words { position, count, offset: offsets[turn] };
+            let packed = *self.packed.entry((*buffer, words, run)).or_insert_with(|| {
+                before.push((run, pack(network, *buffer, words, nest.origin)));
                 before[before.len() - 1].1.outputs()[0]
             });
             network.constant.extend((run == INIT).then_some(packed));
             let mut indices = indices.clone();
-            indices[position] = (&indices[position] - axis.var) / 2 + pair.var;
+            indices[position] = (&indices[position] - axis.var) / count + word.var;
             network.program.tables.load(packed, indices)
         });
-        (*axis, *value) = (pair, network.program.tables.intern(Expr::Binary(BinaryOp::DotPairs, a, b)));
+        let multiply = if bytes.is_some() { BinaryOp::DotQuads } else { BinaryOp::DotPairs };
+        (*axis, *value) = (word, network.program.tables.intern(Expr::Binary(multiply, a, b)));
+        if let Some(bytes) = bytes {
+            bytes.correct(network, product, [a, b], (run, nest), before);
+        }
         true
     }
 
@@ -76,17 +102,18 @@ impl Packer {
     }
 }
 
-/// The axis of an operand's buffer that `axis` steps along, if it covers whole pairs of that.
-fn runs_along(tables: &Tables, operand: &Operand, axis: &Axis) -> Option<usize> {
+/// The axis of an operand's buffer that `axis` steps along, if it covers whole words of `count` elements.
+fn runs_along(tables: &Tables, operand: &Operand, axis: &Axis, count: i64) -> Option<usize> {
     let mut using = operand.indices.iter().enumerate().filter(|(_, index)| index.uses(axis.var));
     let ((position, index), None) = (using.next()?, using.next()) else { return None };
     let (step, start) = index.linear_in(axis.var)?;
     let whole = start.is(0) && axis.extent == tables[operand.buffer].shape[position];
-    (step.is(1) && (whole || (&start % 2).is(0) && (&axis.extent % 2).is(0))).then_some(position)
+    (step.is(1) && (whole || (&start % count).is(0) && (&axis.extent % count).is(0))).then_some(position)
 }
 
-/// A copy of `source` with `count` neighbours along one axis in each `i32`. Zeros fill the last.
-pub(super) fn pack(network: &mut Network, source: BufferId, (position, count): (usize, i64), origin: OriginId) -> Nest {
+/// A copy of `source` in `words`. Zeros fill the last.
+pub(super) fn pack(network: &mut Network, source: BufferId, words: Words, origin: OriginId) -> Nest {
+    let Words { position, count, offset } = words;
     let Buffer { name, mut shape, .. } = network.tables()[source].clone();
     let length = shape[position].clone();
     shape[position] = length.ceil_div(count);
@@ -101,6 +128,9 @@ pub(super) fn pack(network: &mut Network, source: BufferId, (position, count): (
         let exists = tables.intern(Expr::NonNegative(&length - &indices[position] - 1));
         let (element, shift) = (tables.load(source, indices), tables.constant(part as i32 * bits));
         let mut field = tables.intern(Expr::Cast(DType::I32, element));
+        if let Some(offset) = offset {
+            field = tables.intern(Expr::Binary(BinaryOp::Sub, field, offset));
+        }
         if part > 0 && !(&length % count).is(0) {
             field = tables.intern(Expr::Branch(exists, field, zero));
         }

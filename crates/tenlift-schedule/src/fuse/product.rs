@@ -45,7 +45,7 @@ impl Product {
 
     pub fn of_node(tables: &Tables, node: &Node) -> Option<Product> {
         let (_, op, value) = node.store();
-        Product::new(tables, &node.axes, &node.over, op?, value).filter(|it| !is_quad(it.multiply))
+        Product::new(tables, &node.axes, &node.over, op?, value)
     }
 
     /// If each term of `node` scales a short sum that `quads` wrote out: the first product of that, which stands for all.
@@ -75,7 +75,7 @@ impl Product {
 }
 
 /// Whether `op` multiplies unsigned bytes by signed ones, so that its operands cannot change places.
-fn is_quad(op: BinaryOp) -> bool {
+pub(super) fn is_quad(op: BinaryOp) -> bool {
     matches!(op, BinaryOp::DotQuads | BinaryOp::DotSmallQuads)
 }
 

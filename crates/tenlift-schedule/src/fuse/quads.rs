@@ -18,7 +18,7 @@ use tenlift_loops::{Axis, BinaryOp, Buffer, BufferId, Definition, Expr, ExprId, 
 use super::bounds::{Bounds, Span};
 use super::nest::is_view;
 use super::network::{INIT, Network};
-use super::pairs::pack;
+use super::pairs::{Words, pack};
 use super::product::{Operand, Product};
 use crate::tuning::{MAX_WRITTEN_OUT_TERMS, MIN_CODED_ELEMENTS};
 
@@ -79,7 +79,8 @@ impl Quads {
 
         let words = *self.words.entry((codes, bits)).or_insert_with(|| in_words(network, before, codes, bits, nest));
         let quads = *self.quads.entry((data.buffer, along, run)).or_insert_with(|| {
-            before.push((run, pack(network, data.buffer, (along, 4), nest.origin)));
+            let words = Words { position: along, count: 4, offset: None };
+            before.push((run, pack(network, data.buffer, words, nest.origin)));
             before[before.len() - 1].1.outputs()[0]
         });
         let tables = &mut network.program.tables;
