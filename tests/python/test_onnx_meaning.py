@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 import tenlift as tl
 from onnx_support import assert_same, model, session
@@ -191,3 +192,11 @@ def test_each_bin_of_a_short_time_transform_is_rounded_once():
     found = tl.load(model(17, graph)).run({"x": x, "w": window})["y"][0, 0]
     exact = np.fft.rfft(x[0, :20, 0].astype("d") * window)
     np.testing.assert_allclose(found[:, 0] + 1j * found[:, 1], exact, rtol=1e-6, atol=1e-16)
+
+
+def test_a_size_is_fixed_by_the_name_that_an_input_shows():
+    proto = onnx.load_from_string(model(17, "(float[N] x) => (y) { y = Relu(x) }"))
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch.0"
+    (name,) = tl.load(proto.SerializeToString()).inputs[0].shape
+    assert name == "batch.0"
+    assert tl.load(proto.SerializeToString(), sizes={name: 3}).inputs[0].shape == (3,)

@@ -208,9 +208,10 @@ impl Program {
 
     fn ports<'py>(&self, py: Python<'py>, side: usize) -> PyResult<Bound<'py, PyList>> {
         let port = |port: &Port| {
-            let shape = port
-                .shape()
-                .map(|shape| shape.iter().map(|size| (size.as_constant(), size.to_string())).collect::<Vec<_>>());
+            // A bare symbol has no quotes, so that it can be given to `sizes` or `hints`.
+            let text = |size: &tenlift::Int| size.as_symbol().map_or_else(|| size.to_string(), |it| it.name().into());
+            let shape =
+                port.shape().map(|shape| shape.iter().map(|size| (size.as_constant(), text(size))).collect::<Vec<_>>());
             py.import("tenlift._programs")?
                 .call_method1("port", (port.name(), port.dtype().map(|dtype| dtype.name()), shape))
         };
