@@ -109,6 +109,8 @@ pub const MAX_TILE_ROWS: i64 = 8;
 pub const BUSY_ACCUMULATORS: i64 = 8;
 /// Tiles down a block of rows. Each panel is fetched once for all of them.
 pub const BLOCK_TILES: i64 = 8;
+/// The same where there are too few blocks for many threads.
+pub const MIN_BLOCK_TILES: i64 = 3;
 /// The same where whole rows are kept between contractions, and have to stay in cache.
 pub const ROW_BLOCK_TILES: i64 = 4;
 /// Rows that fill enough tiles to be scheduled apart from those of the next image.
@@ -183,10 +185,6 @@ pub const TRANSPOSE_BLOCK: i64 = 64;
 
 /// The cost of one iteration of a parallel loop, beside which finding its indices is nothing.
 pub const PIECE_COST: i64 = 4000;
-/// The least cost that is handed to another thread: a few times that of waking it.
-pub const TASK_COST: i64 = 24_000;
-/// The least cost of a parallel loop: a task for each of two threads.
-pub const MIN_PARALLEL_COST: i64 = 2 * TASK_COST;
 /// Pieces that an inner loop must give to be split for threads, as a short last piece is then a small part.
 pub const MIN_SPLIT_PIECES: i64 = 3;
 
@@ -239,6 +237,12 @@ pub fn vector_registers(cost: i64) -> i64 {
         201..=400 => 2,
         _ => 1,
     }
+}
+
+/// The least cost that is handed to another thread: a few times that of waking it. An instruction on a whole cache line
+/// takes longer, as it waits for memory more often.
+pub fn task_cost(target: &Target) -> i64 {
+    if target.vector_bytes < 64 { 24_000 } else { 12_000 }
 }
 
 /// Bytes that stay in the second-level cache while other data streams through it.

@@ -19,7 +19,7 @@ use tenlift_loops::{Loop, LoopKind, Stmt};
 use super::tile::Tile;
 use super::{Band, Place, Scheduler, round_up};
 use crate::tuning::{
-    BLOCK_COLUMNS, BLOCK_TILES, MAX_SHALLOW_BYTES, MIN_FREE_PIECES, MIN_PIECES, MIN_REPACKED_PIECES,
+    BLOCK_COLUMNS, BLOCK_TILES, MAX_SHALLOW_BYTES, MIN_BLOCK_TILES, MIN_FREE_PIECES, MIN_PIECES, MIN_REPACKED_PIECES,
     MIN_UNINTERRUPTED_ROWS, ROW_BLOCK_TILES, ROWS_PER_PACK, or_a_little_over, resident_bytes,
 };
 
@@ -108,6 +108,12 @@ impl Scheduler<'_> {
                 loops.push(block);
             }
         }
+        if let (&[_, piece], []) = (&pieces[..], &row_block[..])
+            && blocks.columns_first
+            && blocks.columns == Some(tiles[0].width)
+        {
+            tiles[0].among_rows = Some((Int::from(piece) * blocks.piece_rows, count));
+        }
         if !blocks.columns_first {
             self.sink(&mut pieces)?;
         }
@@ -149,12 +155,19 @@ impl Scheduler<'_> {
             batch.saturating_mul(round_up(all_columns, columns) / columns).saturating_mul(round_up(count, rows) / rows)
         };
         // Fewer columns cost only reading the rows again. Fewer rows cost packing again, so a batch may do as it is.
+        let thinner = |rows: i64| round_up(count / (round_up(count, rows) / rows + 1), height).min(rows - height);
         let wanted = if packs { MIN_PIECES } else { MIN_FREE_PIECES };
         while place == Place::Outermost && pieces(columns, blocks.piece_rows) < wanted {
             if alone && columns > first.width {
                 columns = round_up(columns / 2, first.width).min(columns - first.width);
             } else if blocks.piece_rows > blocks.rows && pieces(columns, blocks.piece_rows) < MIN_REPACKED_PIECES {
                 blocks.piece_rows = round_up(blocks.piece_rows / 2, blocks.rows).min(blocks.piece_rows - blocks.rows);
+            } else if let rows = thinner(blocks.rows)
+                && rows >= MIN_BLOCK_TILES * height
+                && alone
+                && !packs
+            {
+                (blocks.rows, blocks.piece_rows) = (rows, rows);
             } else {
                 break;
             }

@@ -10,7 +10,7 @@ use tenlift_core::{Int, Result, Var};
 use tenlift_loops::{LoopKind, Stmt};
 
 use super::{Band, Scheduler, round_up};
-use crate::tuning::{MIN_PARALLEL_COST, MIN_SPLIT_PIECES, PIECE_COST, TASK_COST};
+use crate::tuning::{MIN_SPLIT_PIECES, PIECE_COST, task_cost};
 
 impl Scheduler<'_> {
     /// Shares a scheduled band among threads, if it is enough work.
@@ -18,7 +18,7 @@ impl Scheduler<'_> {
         if band.is_empty() || Stmt::walk(self.body(&band)).any(|stmt| matches!(stmt, Stmt::Call { .. })) {
             return Ok(());
         }
-        if self.loop_cost(self.get(band[0])).as_constant().is_some_and(|cost| cost < MIN_PARALLEL_COST) {
+        if self.loop_cost(self.get(band[0])).as_constant().is_some_and(|cost| cost < 2 * task_cost(self.target)) {
             return Ok(());
         }
         // The loops that can be flattened: up to the first that is in lockstep, and before any whose bounds vary.
@@ -56,10 +56,11 @@ impl Scheduler<'_> {
         let is_steady = |at: &usize| band[..*at].iter().all(|&var| self.can_sink(&[var, band[*at]]));
         let band = &band[..(0..band.len()).take_while(is_steady).count()];
         let cost = self.run_cost(self.body(band));
-        if (self.iterations(band) * &cost).as_constant().is_some_and(|total| total < MIN_PARALLEL_COST) {
+        if (self.iterations(band) * &cost).as_constant().is_some_and(|total| total < 2 * task_cost(self.target)) {
             return Ok(());
         }
         let var = self.flatten(band)?;
-        self.step().parallelize(var, Int::from(TASK_COST) / (cost + 1) + 1)
+        let grain = Int::from(task_cost(self.target)) / (cost + 1) + 1;
+        self.step().parallelize(var, grain)
     }
 }

@@ -14,7 +14,9 @@ impl Scheduler<'_> {
         let terms = &product.loops[1..];
         let place = || {
             let (buffer, indices) = self.loads(&product.factors[1..]).next()?;
-            let count = self.trips(self.get(rows)).as_constant().filter(|&count| count > tile.height)?;
+            let block = self.trips(self.get(rows)).as_constant().filter(|&count| count > tile.height)?;
+            let all = tile.among_rows.as_ref().and_then(|(first, all)| Some((first + rows, all.as_constant()?)));
+            let (row, count) = all.unwrap_or((rows.into(), block));
             let panel = terms.iter().map(|each| self.trips(each)).product::<Int>().as_constant()? * tile.width;
             self.tables()[buffer].elements().as_constant().filter(|&elements| elements >= MIN_PREFETCHED_ELEMENTS)?;
             let at_start =
@@ -22,7 +24,7 @@ impl Scheduler<'_> {
             let mut indices: Vec<Int> = indices.iter().map(at_start).collect();
             let term = terms.iter().fold(Int::ZERO, |before, each| before * self.trips(each) + each.var);
             let step = round_up(tile.width * tile.height, count) / count;
-            *indices.last_mut()? = Int::from(rows) * (panel / count) + term * step + panel;
+            *indices.last_mut()? = row * (panel / count) + term * step + panel;
             Some((terms.last()?.var, buffer, indices))
         };
         let Some((var, buffer, indices)) = place() else { return Ok(()) };

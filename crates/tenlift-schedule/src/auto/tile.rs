@@ -32,6 +32,8 @@ pub(super) struct Tile {
     pub column: Var,
     /// The loop over rows, once it holds this contraction alone.
     pub rows: Option<Var>,
+    /// If several blocks of rows use a panel one after another: the first row of this block, and the rows of all.
+    pub among_rows: Option<(Int, Int)>,
     pub columns: Int,
     /// The bytes of the vector operand for each column.
     pub column_bytes: Int,
@@ -151,7 +153,19 @@ impl Scheduler<'_> {
             _ => 1,
         };
         let column_bytes = terms.iter().map(|each| self.trips(each)).product::<Int>() * dtype.size() * words;
-        Tile { contraction, column, rows: None, columns, column_bytes, width, height, packs, overruns, in_registers }
+        Tile {
+            contraction,
+            column,
+            rows: None,
+            among_rows: None,
+            columns,
+            column_bytes,
+            width,
+            height,
+            packs,
+            overruns,
+            in_registers,
+        }
     }
 
     /// Makes the tile. Its panels are packed once for all iterations of `row_block`.
