@@ -160,8 +160,9 @@ pub const SUM_BLOCK: i64 = 256;
 pub const MIN_SUBTOTAL_SHARE: i64 = 8;
 /// Elements in such a block below which blocks are gathered into larger ones, as a tensor can hold so many.
 pub const MIN_SUM_BLOCK_ELEMENTS: i64 = 2048;
-/// Terms in a block of a contraction, whose tile has to leave the registers to be set aside.
-pub const CONTRACTION_BLOCK: i64 = 4096;
+/// Terms in a block of a contraction, whose tile has to leave the registers to be set aside. Equal terms all round
+/// the same way, and so many of them are out by about one part in 100,000.
+pub const CONTRACTION_BLOCK: i64 = 1024;
 /// Iterations of a loop that is written out whole, and the cost that it may come to.
 pub const MAX_UNROLL: i64 = 8;
 /// See [`MAX_UNROLL`].

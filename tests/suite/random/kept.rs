@@ -168,3 +168,12 @@ fn a_score_that_is_made_twice_has_the_same_bits() {
         assert_eq!(found[0].to_vec::<f32>().iter().sum::<f32>(), 200.0 * 9.0, "{isa:?}");
     }
 }
+
+#[test]
+fn equal_terms_do_not_pile_up_their_roundings_in_a_tile() {
+    let program = compile("graph f(%a: f32[8, K], %b: f32[K, 16]) { %y = matmul(%a, %b) return %y }");
+    let (a, b) = (vec![0.1f32; 8 * 4000], vec![1f32; 4000 * 16]);
+    let found = program.call(&[View::new(&[8, 4000], &a).unwrap(), View::new(&[4000, 16], &b).unwrap()]).unwrap();
+    // One running total would be 0.015 out.
+    assert!(found[0].to_vec::<f32>().iter().all(|total| (total - 400.0).abs() < 0.005));
+}
