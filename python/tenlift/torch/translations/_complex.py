@@ -6,7 +6,7 @@ from typing import Any
 import tenlift as tl
 
 from .._table import TAKES_COMPLEX, Result, aten, translates
-from ._support import cast, ops, refuse
+from ._support import cast, refuse, translates_by_name, verbatim
 
 _NAMES = """
     _conj _conj_physical conj_physical _neg_view abs angle complex polar view_as_complex view_as_real
@@ -25,10 +25,7 @@ TAKES_COMPLEX.update(_NAMES.split())
 _FORWARD_NORMS = ("backward", "ortho", "forward")
 _INVERSE_NORMS = _FORWARD_NORMS[::-1]
 
-translates(*ops("_conj _conj_physical conj_physical"))(lambda _, x: tl.conj(x))
-translates(aten._neg_view.default)(lambda _, x: tl.negative(x))
-translates(aten.abs.default)(lambda _, x: tl.abs(x))
-translates(aten.complex.default)(lambda _, real, imaginary: tl.complex(real, imaginary))
+translates_by_name("_conj:conj _conj_physical:conj conj_physical:conj _neg_view:negative abs complex")(verbatim)
 translates(aten.polar.default)(lambda _, size, angle: tl.complex(size * tl.cos(angle), size * tl.sin(angle)))
 translates(aten.vdot.default)(lambda _, x, y: tl.matmul(tl.conj(x), y))
 translates(aten.view_as_complex.default)(lambda _, pairs: tl.complex(pairs[..., 0], pairs[..., 1]))

@@ -16,16 +16,13 @@ def _truth(value: Any) -> Any:
 
 @translates(torch.ops.higher_order.cond)
 def cond(_: Any, predicate: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
-    def branch(function: Any) -> Any:
-        def run() -> list[Any]:
-            results = list(function(*operands))
-            if not all(isinstance(result, tl.Tracer) for result in results):
-                refuse("a branch gives something other than tensors")
-            return results
+    def run(branch: Any) -> list[Any]:
+        results = list(branch(*operands))
+        if not all(isinstance(result, tl.Tracer) for result in results):
+            refuse("a branch gives something other than tensors")
+        return results
 
-        return run
-
-    return tl.cond(_truth(predicate), branch(if_true), branch(if_false))
+    return tl.cond(_truth(predicate), lambda: run(if_true), lambda: run(if_false))
 
 
 @translates(torch.ops.higher_order.while_loop)

@@ -88,9 +88,7 @@ def scatter(
     return reshaped(tl.scatter_along_axis(x, indices, updates, axis, _REDUCTIONS[reduce], include_self), result.shape)
 
 
-@translates(aten.scatter_add.default)
-def scatter_add(result: Result, x: Any, axis: int, indices: Any, updates: Any) -> Any:
-    return scatter(result, x, axis, indices, updates, "add")
+translates(aten.scatter_add.default)(functools.partial(scatter, reduce="add"))
 
 
 def _without_masks(x: Any, indices: list[Any]) -> list[Any]:

@@ -11,91 +11,67 @@ import tenlift as tl
 from ..._dtypes import from_name
 from ..._registry import apply
 from .._table import DTYPES, Result, aten, prims, translates
-from ._support import HALVES, cast, is_constant, is_float, is_number, operand, ops, scaled, wide, widened
+from ._support import (
+    HALVES,
+    cast,
+    is_constant,
+    is_float,
+    is_number,
+    operand,
+    ops,
+    scaled,
+    translates_by_name,
+    verbatim,
+    wide,
+    widened,
+)
 
-_SAME_NAME = """
+_PROMOTING = """
     acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma erf erfc exp exp2 expm1 floor fmax fmin hardsigmoid
     hardswish hypot lgamma log log10 log1p log2 logaddexp maximum minimum mish reciprocal relu round rsqrt sigmoid sign
     silu sin sinh sqrt tan tanh trunc pow.Tensor_Tensor pow.Scalar
     xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other lerp.Scalar lerp.Tensor
+    copysign.Tensor copysign.Scalar fmod.Tensor fmod.Scalar remainder.Tensor remainder.Scalar remainder.Scalar_Tensor
+    neg:negative sgn:sign _prelu_kernel:prelu clamp.Tensor:clip clamp_min.Tensor:maximum clamp_max.Tensor:minimum
+    bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor bitwise_or.Tensor bitwise_or.Scalar
+    bitwise_or.Scalar_Tensor bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor bitwise_not:bitwise_invert
+    bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_left_shift.Scalar_Tensor
+    bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar bitwise_right_shift.Scalar_Tensor
+    __lshift__.Tensor:bitwise_left_shift __lshift__.Scalar:bitwise_left_shift
+    __rshift__.Tensor:bitwise_right_shift __rshift__.Scalar:bitwise_right_shift
 """
-_TENSOR_OR_SCALAR = "bitwise_and bitwise_or bitwise_xor copysign fmod remainder"
-_PROMOTING = {name: name.split(".")[0] for name in _SAME_NAME.split()}
-_PROMOTING |= {f"{name}.{overload}": name for name in _TENSOR_OR_SCALAR.split() for overload in ("Tensor", "Scalar")}
-_PROMOTING |= {f"bitwise_{name}.Scalar_Tensor": f"bitwise_{name}" for name in ("and", "or", "xor")}
-_PROMOTING |= {
-    "neg": "negative",
-    "sgn": "sign",
-    "bitwise_not": "bitwise_invert",
-    "remainder.Scalar_Tensor": "remainder",
-}
-_PROMOTING |= {"clamp.Tensor": "clip", "_prelu_kernel": "prelu"}
-for _side in ("left", "right"):
-    _shift = f"bitwise_{_side}_shift"
-    _names = [f"{_shift}.{it}" for it in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")]
-    _PROMOTING |= dict.fromkeys([*_names, f"__{_side[0]}shift__.Tensor", f"__{_side[0]}shift__.Scalar"], _shift)
-_PROMOTING |= {"clamp_min.Tensor": "maximum", "clamp_max.Tensor": "minimum"}
 
 # Ops whose result's dtype says nothing of their operands', and ops whose further arguments are attributes.
-_COMPARISONS = {
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-}
-_VERBATIM = {name: name for name in ("isnan", "isinf", "signbit")}
-_VERBATIM |= {f"logical_{name}": f"logical_{name}" for name in ("and", "or", "xor", "not")}
-_VERBATIM |= {name: name for name in ["gelu", "leaky_relu", "elu", "softplus", "glu", "hardshrink", "softshrink"]}
+translates_by_name("isnan isinf signbit logical_and logical_or logical_xor logical_not")(verbatim)
+translates_by_name("gelu leaky_relu elu softplus glu hardshrink softshrink")(verbatim)
 
 
-def _promoting(name: str) -> Any:
-    return lambda result, *operands: apply(name, *(operand(each, result.dtype) for each in operands))
+@translates_by_name(_PROMOTING)
+def promoting(name: str, result: Result, *operands: Any) -> Any:
+    return apply(name, *(operand(each, result.dtype) for each in operands))
 
 
-def _verbatim(name: str) -> Any:
-    return lambda _, *arguments: apply(name, *arguments)
+@translates_by_name("eq.Tensor:equal eq.Scalar:equal ne.Tensor:not_equal ne.Scalar:not_equal")
+@translates_by_name("lt.Tensor:less lt.Scalar:less le.Tensor:less_equal le.Scalar:less_equal")
+@translates_by_name("gt.Tensor:greater gt.Scalar:greater ge.Tensor:greater_equal ge.Scalar:greater_equal")
+def compare(name: str, _: Result, x: Any, y: Any) -> Any:
+    is_float_number = isinstance(y, float) or (is_number(y) and isinstance(y, tl.Tracer) and is_float(y._dtype))
+    if is_float_number and not is_float(x._dtype):
+        x = cast(x, DTYPES[torch.get_default_dtype()])
+    return apply(name, x, y)
 
 
-def _comparison(name: str) -> Any:
-    def compare(_: Result, x: Any, y: Any) -> Any:
-        is_float_number = isinstance(y, float) or (is_number(y) and isinstance(y, tl.Tracer) and is_float(y._dtype))
-        if is_float_number and not is_float(x._dtype):
-            x = cast(x, DTYPES[torch.get_default_dtype()])
-        return apply(name, x, y)
-
-    return compare
-
-
-for _name, _own in _COMPARISONS.items():
-    translates(*ops(f"{_name}.Tensor {_name}.Scalar"))(_comparison(_own))
-for _name, _own in _PROMOTING.items():
-    translates(*ops(_name))(_promoting(_own))
-for _name, _own in _VERBATIM.items():
-    translates(*ops(_name))(_verbatim(_own))
-
-
-def _terms(result: Result, x: Any, y: Any, alpha: Any) -> tuple[Any, Any]:
+@translates_by_name("add.Tensor add.Scalar sub.Tensor:subtract sub.Scalar:subtract")
+def add_or_subtract(name: str, result: Result, x: Any, y: Any, alpha: Any) -> Any:
     if is_constant(alpha, 1):
-        return cast(x, result.dtype), operand(y, result.dtype)
+        return apply(name, cast(x, result.dtype), operand(y, result.dtype))
     x, y = (cast(cast(each, result.dtype), wide(result.dtype)) for each in (x, y))
-    return x, scaled(y, cast(alpha, wide(result.dtype)))
-
-
-@translates(aten.add.Tensor, aten.add.Scalar)
-def add(result: Result, x: Any, y: Any, alpha: Any) -> Any:
-    return tl.add(*_terms(result, x, y, alpha))
-
-
-@translates(aten.sub.Tensor, aten.sub.Scalar)
-def subtract(result: Result, x: Any, y: Any, alpha: Any) -> Any:
-    return tl.subtract(*_terms(result, x, y, alpha))
+    return apply(name, x, scaled(y, cast(alpha, wide(result.dtype))))
 
 
 @translates(aten.rsub.Tensor, aten.rsub.Scalar)
 def subtract_from(result: Result, x: Any, y: Any, alpha: Any) -> Any:
-    return subtract(result, y, x, alpha)
+    return add_or_subtract("subtract", result, y, x, alpha)
 
 
 def _factors(result: Result, x: Any, y: Any) -> tuple[Any, Any]:
@@ -175,10 +151,7 @@ def clamp_max(result: Result, x: Any, high: Any) -> Any:
 
 @translates(aten.round.decimals)
 def round_to(result: Result, x: Any, decimals: int) -> Any:
-    if not is_float(result.dtype):
-        return x
-    x, scale = cast(x, wide(result.dtype)), 10.0 ** abs(decimals)
-    return tl.round(x * scale) / scale if decimals >= 0 else tl.round(x / scale) * scale
+    return tl.round(x, decimals) if is_float(result.dtype) else x
 
 
 @translates(aten.threshold_backward.default)
@@ -192,12 +165,7 @@ def same_elements(_: Result, x: Any) -> Any:
     return x
 
 
-@translates(*ops("copy fill.Scalar fill.Tensor full full_like"))
-def replace(_: Result, like: Any, value: Any) -> Any:
-    return value
-
-
-@translates(aten.new_full.default, aten.scalar_tensor.default)
+@translates(*ops("copy fill.Scalar fill.Tensor full full_like new_full scalar_tensor"))
 def last_argument(_: Result, *arguments: Any) -> Any:
     return arguments[-1]
 

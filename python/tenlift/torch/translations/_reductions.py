@@ -7,28 +7,24 @@ import tenlift as tl
 
 from ..._registry import apply
 from .._table import Result, aten, prims, translates
-from ._support import at_least_vector, cast, ops, reshaped, widened
+from ._support import at_least_vector, cast, reshaped, translates_by_name, verbatim, widened
+
+translates_by_name("any any.dim any.dims all all.dim all.dims")(verbatim)
+translates_by_name("logcumsumexp cummax:cumulative_max cummin:cumulative_min")(verbatim)
 
 
 def _axes(axes: Any) -> Any:
     return None if axes is None or (isinstance(axes, list | tuple) and not axes) else axes
 
 
-def _reduction(name: str, in_result_dtype: bool) -> Any:
-    def translate(result: Result, x: Any, axes: Any = None, keepdims: bool = False) -> Any:
-        return apply(name, cast(x, result.dtype) if in_result_dtype else x, _axes(axes), keepdims)
-
-    return translate
+@translates_by_name("amax:max max amin:min min argmax argmin")
+def reduction(name: str, _: Any, x: Any, axes: Any = None, keepdims: bool = False) -> Any:
+    return apply(name, x, _axes(axes), keepdims)
 
 
-translates(*ops("sum sum.dim_IntList"))(_reduction("sum", True))
-translates(*ops("prod prod.dim_int"))(_reduction("prod", True))
-translates(*ops("mean mean.dim"))(_reduction("mean", True))
-translates(*ops("logsumexp"))(_reduction("logsumexp", True))
-translates(*ops("amax max"))(_reduction("max", False))
-translates(*ops("amin min"))(_reduction("min", False))
-translates(*ops("argmax"))(_reduction("argmax", False))
-translates(*ops("argmin"))(_reduction("argmin", False))
+@translates_by_name("sum sum.dim_IntList prod prod.dim_int mean mean.dim logsumexp")
+def reduction_in_result_dtype(name: str, result: Result, x: Any, *options: Any) -> Any:
+    return reduction(name, result, cast(x, result.dtype), *options)
 
 
 @translates(prims.sum.default)
@@ -36,38 +32,19 @@ def sum_over(_: Result, x: Any, axes: Any, output_dtype: Any) -> Any:
     return tl.sum(x, axes)
 
 
-@translates(*ops("any any.dim any.dims"))
-def any_(_: Result, x: Any, axes: Any = None, keepdims: bool = False) -> Any:
-    return tl.any(x, axes, keepdims)
+@translates_by_name("max.dim min.dim")
+def extreme_and_position(name: str, _: Any, x: Any, axis: int, keepdims: bool) -> Any:
+    return apply(name, x, axis, keepdims), apply(f"arg{name}", x, axis, keepdims)
 
 
-@translates(*ops("all all.dim all.dims"))
-def all_(_: Result, x: Any, axes: Any = None, keepdims: bool = False) -> Any:
-    return tl.all(x, axes, keepdims)
+@translates_by_name("var.correction std.correction")
+def spread(name: str, _: Any, x: Any, axes: Any, correction: Any, keepdims: bool) -> Any:
+    return apply(name, x, _axes(axes), keepdims, 1 if correction is None else correction)
 
 
-@translates(aten.max.dim)
-def max_along(_: Any, x: Any, axis: int, keepdims: bool) -> Any:
-    return tl.max(x, axis, keepdims), tl.argmax(x, axis, keepdims)
-
-
-@translates(aten.min.dim)
-def min_along(_: Any, x: Any, axis: int, keepdims: bool) -> Any:
-    return tl.min(x, axis, keepdims), tl.argmin(x, axis, keepdims)
-
-
-def _register_spread(name: str) -> None:
-    @translates(*ops(f"{name}.correction"))
-    def spread(_: Any, x: Any, axes: Any, correction: Any, keepdims: bool) -> Any:
-        return apply(name, x, _axes(axes), keepdims, 1 if correction is None else correction)
-
-    @translates(*ops(f"{name}_mean.correction"))
-    def with_mean(_: Any, x: Any, axes: Any, correction: Any, keepdims: bool) -> Any:
-        return spread(_, x, axes, correction, keepdims), tl.mean(x, _axes(axes), keepdims)
-
-
-_register_spread("var")
-_register_spread("std")
+@translates_by_name("var_mean.correction:var std_mean.correction:std")
+def spread_and_mean(name: str, _: Any, x: Any, axes: Any, correction: Any, keepdims: bool) -> Any:
+    return spread(name, _, x, axes, correction, keepdims), tl.mean(x, _axes(axes), keepdims)
 
 
 @translates(aten.linalg_vector_norm.default)
@@ -75,29 +52,9 @@ def vector_norm(result: Result, x: Any, order: Any, axes: Any, keepdims: bool) -
     return tl.vector_norm(cast(x, result.dtype), _axes(axes), keepdims, order)
 
 
-@translates(aten.cumsum.default)
-def cumulative_sum(result: Result, x: Any, axis: int) -> Any:
-    return tl.cumulative_sum(cast(x, result.dtype), axis)
-
-
-@translates(aten.cumprod.default)
-def cumulative_prod(result: Result, x: Any, axis: int) -> Any:
-    return tl.cumulative_prod(cast(x, result.dtype), axis)
-
-
-@translates(aten.logcumsumexp.default)
-def log_cumulative_sum_exp(_: Result, x: Any, axis: int) -> Any:
-    return tl.logcumsumexp(x, axis)
-
-
-@translates(aten.cummax.default)
-def cumulative_max(_: Any, x: Any, axis: int) -> Any:
-    return tl.cumulative_max(x, axis)
-
-
-@translates(aten.cummin.default)
-def cumulative_min(_: Any, x: Any, axis: int) -> Any:
-    return tl.cumulative_min(x, axis)
+@translates_by_name("cumsum:cumulative_sum cumprod:cumulative_prod _softmax:softmax _log_softmax:log_softmax")
+def along_axis(name: str, result: Result, x: Any, axis: int, half_to_float: bool = False) -> Any:
+    return apply(name, cast(x, result.dtype), axis)
 
 
 @translates(aten.sort.default)
@@ -115,16 +72,6 @@ def top_k(results: list[Result], x: Any, k: Any, axis: int, largest: bool, is_so
     return [
         reshaped(each, results[0].shape) for each in tl.top_k(at_least_vector(x), k if x.ndim else 1, axis, largest)
     ]
-
-
-@translates(aten._softmax.default)
-def softmax(result: Result, x: Any, axis: int, half_to_float: bool) -> Any:
-    return tl.softmax(cast(x, result.dtype), axis)
-
-
-@translates(aten._log_softmax.default)
-def log_softmax(result: Result, x: Any, axis: int, half_to_float: bool) -> Any:
-    return tl.log_softmax(cast(x, result.dtype), axis)
 
 
 @translates(aten._safe_softmax.default)

@@ -1,13 +1,15 @@
 """Small steps that translations of many kinds take."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import tenlift as tl
 
+from ..._registry import apply
 from ..._tracing import current
 from .._sizes import known
-from .._table import Result, aten
+from .._table import Result, Translation, aten, translates
 
 HALVES = ("f16", "bf16")
 
@@ -16,6 +18,26 @@ def ops(names: str) -> list[Any]:
     """The ATen overloads of these names, where `abs` stands for `abs.default`."""
     pairs = [(*name.split("."), "default")[:2] for name in names.split()]
     return [getattr(getattr(aten, packet), overload) for packet, overload in pairs]
+
+
+def translates_by_name(table: str) -> Callable[[Translation], Translation]:
+    """As `translates`, for a function that serves several ops, and is first given the name of tenlift's op.
+
+    In `table`, `neg:negative` makes the overload `neg` the op `negative`. With no colon, the op has ATen's name.
+    """
+
+    def register(translation: Translation) -> Translation:
+        for entry in table.split():
+            overload, _, name = entry.partition(":")
+            translates(*ops(overload))(functools.partial(translation, name or overload.partition(".")[0]))
+        return translation
+
+    return register
+
+
+def verbatim(name: str, _: Any, *arguments: Any) -> Any:
+    """The translation of an op that takes the same arguments as tenlift's op `name`."""
+    return apply(name, *arguments)
 
 
 def refuse(reason: str) -> NoReturn:
