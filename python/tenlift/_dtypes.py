@@ -16,7 +16,7 @@ _NUMPY_NAMES = {
     "bf16": "bfloat16",
     **{f"c{bits}": f"complex{bits}" for bits in (64, 128)},
 }
-_NAMES = {numpy_name: name for name, numpy_name in _NUMPY_NAMES.items()}
+NAMES = {numpy_name: name for name, numpy_name in _NUMPY_NAMES.items()}
 
 
 # What a Python number of each dtype becomes where nothing else decides.
@@ -63,19 +63,19 @@ class DType:
 
 def native_name(dtype: np.dtype[Any]) -> str | None:
     """tenlift's name for `dtype`, if it has one and the byte order is this machine's."""
-    return _NAMES.get(dtype.name) if dtype.isnative else None
+    return NAMES.get(dtype.name) if dtype.isnative else None
 
 
 def to_name(dtype: Any) -> str:
     """tenlift's name for anything that NumPy takes as a dtype, or for one of its own names."""
     found = None
-    if isinstance(dtype, str) and (dtype in _NUMPY_NAMES or dtype in _NAMES):
-        found = _NAMES.get(dtype, dtype)
+    if isinstance(dtype, str) and (dtype in _NUMPY_NAMES or dtype in NAMES):
+        found = NAMES.get(dtype, dtype)
     elif dtype is not None:
         with contextlib.suppress(TypeError, ValueError):
-            found = _NAMES.get(np.dtype(dtype).name)
+            found = NAMES.get(np.dtype(dtype).name)
     if found is None:
-        raise Error(f"the dtype {dtype} is not supported; the dtypes are {', '.join(_NAMES)}", "input")
+        raise Error(f"the dtype {dtype} is not supported; the dtypes are {', '.join(NAMES)}", "input")
     return found
 
 

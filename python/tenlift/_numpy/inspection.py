@@ -105,8 +105,8 @@ def size(a: Any, axis: int | None = None) -> Any:
     return math.prod(shape(a)) if axis is None else shape(a)[axis]
 
 
-class _Info:
-    """What the standard lets a library ask."""
+class __array_namespace_info__:
+    """The namespace's capabilities, devices and dtypes."""
 
     def capabilities(self) -> dict[str, Any]:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 32}
@@ -124,10 +124,5 @@ class _Info:
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
         check_device(device)
-        names = [name for name in _dtypes._NAMES if not name.endswith("float16")]
+        names = [name for name in _dtypes.NAMES if not name.endswith("float16")]
         return {name: np.dtype(name) for name in names if kind is None or isdtype(name, kind)}
-
-
-def __array_namespace_info__() -> _Info:
-    """The namespace's capabilities, devices and dtypes."""
-    return _Info()

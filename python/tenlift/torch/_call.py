@@ -1,5 +1,6 @@
 """Calling the program of a stage. Tensors cross as DLPack capsules, and outputs are written where PyTorch put them."""
 
+import functools
 import operator
 import threading
 import weakref
@@ -73,16 +74,11 @@ def caller(
 ) -> Caller:
     """A function from the inputs of `plain` and empty outputs. Those inputs that are `parameters` are frozen."""
     nodes = plain.inputs
-    programs: dict[int, Program] = {}
-
-    def plain_program(threads: int) -> Program:
-        if threads not in programs:
-            programs[threads] = plain.compile(threads)
-        return programs[threads]
+    # There is a program for each number of threads.
+    plain_program = functools.cache(plain.compile)
 
     def call(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
-        threads = torch.get_num_threads()
-        return _run(programs.get(threads) or plain_program(threads), inputs, outputs)
+        return _run(plain_program(torch.get_num_threads()), inputs, outputs)
 
     fixed = [at for at, node in enumerate(nodes) if node in parameters and not symbols_in(value_of(node))]
     if not fixed:

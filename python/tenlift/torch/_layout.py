@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ._sizes import hint
+from ._sizes import hint, value_of
 
 # Ops that address the storage of their first operand, and so may read what lies between and around its elements.
 READS_STORAGE = {"as_strided", "as_strided_copy", "as_strided_scatter", "resize", "resize_as"}
@@ -38,6 +38,14 @@ def base_of(node: Node) -> Node:
 def writes(node: Node) -> bool:
     """Whether a node changes one of its operands."""
     return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def add_clone(node: Node, **options: Any) -> Node:
+    """Adds a node that copies `node`, where its graph is inserting, with the value that tracing would give it."""
+    copy = node.graph.call_function(torch.ops.aten.clone.default, (node,), options)
+    with value_of(node).fake_mode:
+        copy.meta["val"] = value_of(node).detach().clone(**options)
+    return copy
 
 
 def stride_order(tensor: torch.Tensor) -> list[int]:

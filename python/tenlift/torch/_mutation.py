@@ -13,16 +13,16 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 
-from ._layout import base_of, writes
+from ._layout import add_clone, base_of, writes
 from ._sizes import symbols_in, value_of
+from ._table import aten, prims
 from ._watch import address
 
-aten: Any = torch.ops.aten
 # Its stubs leave out what is used here.
 _guards: Any = torch._C._dynamo.guards
 
 _INDICES = {"index", "indices", "sorter"}
-_DIVISIONS = {aten.div, aten.floor_divide, aten.fmod, aten.remainder, torch.ops.prims.div}
+_DIVISIONS = {aten.div, aten.floor_divide, aten.fmod, aten.remainder, prims.div}
 _INDEXED_WRITES = {aten.index_add, aten.index_copy, aten.index_put, aten._unsafe_index_put}
 
 
@@ -97,9 +97,7 @@ def save_old_values(forward: GraphModule, backward: GraphModule, returned: int) 
     for at, node in enumerate(results[returned:], returned):
         if isinstance(node, Node) and base_of(node) in lost:
             with forward.graph.inserting_after(node):
-                results[at] = forward.graph.call_function(aten.clone.default, (node,))
-            with value_of(node).fake_mode:
-                results[at].meta["val"] = value_of(node).detach().clone()
+                results[at] = add_clone(node)
     output.args = (tuple(results),)
     forward.recompile()
 

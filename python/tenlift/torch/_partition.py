@@ -33,10 +33,10 @@ from ._layout import (
     writes,
 )
 from ._mutation import can_fail, final_copies, is_partial_write
-from ._random import layout_operand
+from ._random import draws, layout_operand
 from ._report import Fallback
 from ._sizes import SYMBOLIC, Source, numbers_in, symbols_in, value_of
-from ._table import DTYPES, TAKES_COMPLEX, TRANSLATIONS, is_random
+from ._table import DTYPES, TAKES_COMPLEX, TRANSLATIONS
 
 # Ops that compute nothing, so that running them in PyTorch is no fallback.
 _ASSERTIONS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
@@ -216,7 +216,8 @@ class Partition:
             if reason is not None and _aten_name(node) not in _BOOKKEEPING:
                 stage = max(stage, self._last_effect, *(self._after(each) for each in needs))
                 self._last_effect = stage
-                if not is_random(node.target):
+                # A draw is no fallback. Attention is tagged as one, but has a translation: on a CPU it has no dropout.
+                if not draws(node.target) or node.target in TRANSLATIONS:
                     self.fallbacks.append(Fallback(str(node.target), reason, source_of(node)))
         if writes(node):
             # Everything before it may read what it changes.

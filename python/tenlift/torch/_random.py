@@ -17,8 +17,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from .._errors import Error
 from ._layout import stride_order
 from ._sizes import value_of
-
-aten: Any = torch.ops.aten
+from ._table import aten
 
 # A draw that the backward pass repeats, as under `checkpoint`, is wrapped in these. Each has the position of the op
 # among its arguments, and the op's own arguments follow.

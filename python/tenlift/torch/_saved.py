@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ._layout import base_of, is_dense, stride_order
+from ._layout import add_clone, base_of, is_dense, stride_order
 from ._sizes import value_of
 from ._table import aten
 
@@ -36,10 +36,10 @@ def save_channels_last(forward: GraphModule, backward: GraphModule, returned: in
         if node.name not in inputs or not _is_row_major(value):
             continue
         with forward.graph.inserting_before(output):
-            output.replace_input_with(node, saved := _copy(node, _CHANNELS_LAST[value.dim()]))
+            output.replace_input_with(node, saved := add_clone(node, memory_format=_CHANNELS_LAST[value.dim()]))
         given = inputs[node.name]
         with backward.graph.inserting_before(first):
-            restored = _copy(given, torch.contiguous_format)
+            restored = add_clone(given, memory_format=torch.contiguous_format)
         given.replace_all_uses_with(restored, lambda user, restored=restored: user is not restored)
         given.meta = {**given.meta, "val": value_of(saved)}
     forward.recompile()
@@ -48,10 +48,3 @@ def save_channels_last(forward: GraphModule, backward: GraphModule, returned: in
 
 def _is_row_major(tensor: torch.Tensor) -> bool:
     return is_dense(tensor) and stride_order(tensor) == list(range(tensor.dim()))
-
-
-def _copy(node: Node, layout: torch.memory_format) -> Node:
-    copy = node.graph.call_function(aten.clone.default, (node,), {"memory_format": layout})
-    with value_of(node).fake_mode:
-        copy.meta["val"] = value_of(node).detach().clone(memory_format=layout)
-    return copy

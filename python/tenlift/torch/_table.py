@@ -6,28 +6,13 @@ from typing import Any, TypeVar
 
 import torch
 
-from ._random import draws
+from .._dtypes import NAMES
 
 aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims
 
-DTYPES = {
-    torch.bool: "bool",
-    torch.uint8: "u8",
-    torch.uint16: "u16",
-    torch.uint32: "u32",
-    torch.uint64: "u64",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.float16: "f16",
-    torch.bfloat16: "bf16",
-    torch.float32: "f32",
-    torch.float64: "f64",
-    torch.complex64: "c64",
-    torch.complex128: "c128",
-}
+# PyTorch's dtypes have the same names as NumPy's.
+DTYPES = {getattr(torch, numpy_name): name for numpy_name, name in NAMES.items()}
 
 
 @dataclass(frozen=True)
@@ -61,8 +46,3 @@ def translates(*ops: Any) -> Callable[[Translation], Translation]:
         return translation
 
     return register
-
-
-def is_random(op: Any) -> bool:
-    """Whether `op` draws from PyTorch's generator. Attention is tagged so, but on a CPU has no dropout."""
-    return draws(op) and op not in TRANSLATIONS
