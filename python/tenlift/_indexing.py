@@ -9,7 +9,7 @@ import numpy as np
 from . import _native
 from ._errors import Error
 from ._registry import apply, results
-from ._size import Size, to_native
+from ._size import Size
 from ._tracing import is_traced
 
 if TYPE_CHECKING:
@@ -98,14 +98,14 @@ def require_fit(x: Tracer, mask: Any, axis: int) -> None:
     x._trace._note_source()
     for own, size in zip(mask.shape, x.shape[axis:], strict=False):
         try:
-            x._trace._builder.require(to_native(own), to_native(size), True)
+            x._trace.require_equal(own, size)
         except Error as cause:
             raise Error(f"a mask of shape {mask.shape} does not fit {x} at axis {axis}") from cause
 
 
 def index_array(x: Tracer, item: Any) -> Tracer:
     array = x._trace._wrap(x._trace._tensor(np.zeros(0, np.int64) if isinstance(item, list) and not item else item))
-    if "f" in array._dtype:
+    if "f" in array._dtype or array._dtype[0] == "c":
         raise Error(f"an index must be an integer, not {array}")
     return array
 

@@ -15,7 +15,7 @@ from . import _indexing
 from ._array_api import converted
 from ._errors import Error
 from ._numbers import not_below_zero
-from ._numpy.support import broadcast_shape, choose, is_inexact, op
+from ._numpy.support import Array, Arrays, broadcast_shape, choose, composite, is_inexact, op
 from ._tracing import Trace, staged
 
 _COMBINE = {"replace": lambda _, new: new, "add": op.add, "multiply": op.multiply, "min": op.minimum, "max": op.maximum}
@@ -235,29 +235,21 @@ def _window(x: Any, starts: Any, sizes: Any) -> tuple[Any, ...]:
     return tuple(key)
 
 
-def dynamic_slice(operand: Any, start_indices: Any, slice_sizes: Any) -> Any:
+@composite
+def dynamic_slice(operand: Array, start_indices: Arrays, slice_sizes: Any) -> Any:
     """The block of this shape whose first corner, which may be traced, is as near to `start_indices` as fits."""
-
-    def record(trace: Trace, x: Any, starts: Any) -> Any:
-        x = trace._lift(x)
-        for axis, places in enumerate(_window(x, starts, slice_sizes)):
-            x = x if places is None else op.gather(x, places, axis)
-        return x
-
-    return staged(record, operand, start_indices)
+    for axis, places in enumerate(_window(operand, start_indices, slice_sizes)):
+        operand = operand if places is None else op.gather(operand, places, axis)
+    return operand
 
 
-def dynamic_update_slice(operand: Any, update: Any, start_indices: Any) -> Any:
+@composite
+def dynamic_update_slice(operand: Array, update: Array, start_indices: Arrays) -> Any:
     """`operand` with `update` in place of the block that `dynamic_slice` would take."""
-
-    def record(trace: Trace, x: Any, update: Any, starts: Any) -> Any:
-        x, update = trace._lift(x), trace._lift(update)
-        places = _window(x, starts, update.shape)
-        moving = [axis for axis, it in enumerate(places) if it is not None] or [0]
-        key = [slice(None)] * moving[0]
-        for axis in range(moving[0], min(moving[-1] + 1, x.ndim)):
-            line = op.iota(x.shape[axis]) if places[axis] is None else places[axis]
-            key.append(op.reshape(line, [line.size, *[1] * (moving[-1] - axis)]))
-        return at(x)[tuple(key)].set(update, mode="promise_in_bounds")
-
-    return staged(record, operand, update, start_indices)
+    places = _window(operand, start_indices, update.shape)
+    moving = [axis for axis, it in enumerate(places) if it is not None] or [0]
+    key = [slice(None)] * moving[0]
+    for axis in range(moving[0], min(moving[-1] + 1, operand.ndim)):
+        line = op.iota(operand.shape[axis]) if places[axis] is None else places[axis]
+        key.append(op.reshape(line, [line.size, *[1] * (moving[-1] - axis)]))
+    return at(operand)[tuple(key)].set(update, mode="promise_in_bounds")

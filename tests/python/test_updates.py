@@ -100,3 +100,13 @@ def test_dynamic_slices_are_jax_s(starts):
     block = tl.dynamic_slice(x, tuple(map(np.int32, starts)), (2, 4, 2))
     assert_allclose(block, lax.dynamic_slice(x, starts, (2, 4, 2)))
     assert_allclose(tl.dynamic_update_slice(x, -block, starts), lax.dynamic_update_slice(x, -block, starts))
+
+
+def test_a_list_that_updates_doubles_keeps_its_digits():
+    assert_array_equal(tl.dynamic_update_slice(np.zeros(3), [0.1], [1]), [0, 0.1, 0])
+
+
+@pytest.mark.parametrize("use", [lambda x, index: x[index], lambda x, index: x.at[index].set(0)])
+def test_a_complex_index_is_refused(use):
+    with pytest.raises(tl.Error, match="an index must be an integer"):
+        tl.jit(use)(X, np.complex64([1 + 2j]))
