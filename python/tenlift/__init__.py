@@ -14,17 +14,7 @@ from . import linalg as linalg
 from . import loops as loops
 from . import random as random
 from . import tree as tree
-from ._array_api import arange as arange
-from ._array_api import asarray as asarray
-from ._array_api import einsum as einsum
-from ._array_api import full_like as full_like
-from ._array_api import nonzero as nonzero
-from ._array_api import ones as ones
-from ._array_api import ones_like as ones_like
-from ._array_api import split as split
-from ._array_api import transpose as transpose
-from ._array_api import zeros as zeros
-from ._array_api import zeros_like as zeros_like
+from ._array_api import *
 from ._control import cond as cond
 from ._control import fori_loop as fori_loop
 from ._control import host_call as host_call

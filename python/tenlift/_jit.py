@@ -233,29 +233,21 @@ def _positional_names(function: Callable[..., Any]) -> list[str]:
     return [it.name for it in parameters if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
 
 
-class _Mark:
-    """Stands for a leaf, and is given its name."""
-
-    name = "x"
-
-
 def _input_names(function: Callable[..., Any], call: Call) -> list[str]:
     """A distinct name for each leaf of the arguments, such as `params.weight`."""
-    marks = [_Mark() for _ in call.leaves]
+    marks = [object() for _ in call.leaves]
     args, keywords = call.tree.rebuild(marks)
     known = _positional_names(function)
-    pending = [(known[at] if at < len(known) else f"arg{at}", it) for at, it in enumerate(args)] + list(
-        keywords.items()
-    )
+    pending = [(known[at] if at < len(known) else f"arg{at}", it) for at, it in enumerate(args)]
+    pending += keywords.items()
+    paths = {}
     while pending:
         name, item = pending.pop()
-        if isinstance(item, _Mark):
-            item.name = name
-        elif isinstance(item, dict | tuple | list):
-            pending += [
-                (f"{name}.{key}", it) for key, it in (item.items() if isinstance(item, dict) else enumerate(item))
-            ]
-    names = [mark.name for mark in marks]
+        paths[id(item)] = name
+        if isinstance(item, dict | tuple | list):
+            parts = item.items() if isinstance(item, dict) else enumerate(item)
+            pending += [(f"{name}.{key}", it) for key, it in parts]
+    names = [paths.get(id(mark), "x") for mark in marks]
     return names if len(set(names)) == len(names) else [f"{name}.{position}" for position, name in enumerate(names)]
 
 

@@ -1,18 +1,9 @@
 """A function for each built-in op, made from its definition. `_ops.pyi` is made from the same."""
 
-from . import _array_api, _registry
-from ._numpy import creation, elementwise, inspection, products, reductions, searching, shapes, statistics
+import tenlift
 
-_WITH_NUMPY_S_ARGUMENTS = (
-    _array_api,
-    creation,
-    elementwise,
-    inspection,
-    products,
-    reductions,
-    searching,
-    shapes,
-    statistics,
-)
-__all__ = [name for name in _registry.OPS if not any(name in it.__all__ for it in _WITH_NUMPY_S_ARGUMENTS)]
+from . import _registry
+
+# The package imports NumPy's functions first, and one of those takes the place of the op that has its name.
+__all__ = [name for name in _registry.OPS if name not in vars(tenlift)]
 globals().update({name: _registry.function(name) for name in __all__})

@@ -37,6 +37,10 @@ def _arithmetic(sign: str, on_numbers: Callable[[Any, Any], Any]) -> tuple[Any, 
     return apply, lambda a, b: apply(b, a)
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda size, other: size._compare(other, compare)
+
+
 def _power(base: Any, exponent: Any) -> Any:
     """As in Python, a negative power of an integer is a float."""
     return base ** (float(exponent) if isinstance(exponent, int) and exponent < 0 else exponent)
@@ -100,23 +104,8 @@ class Size:
             return compare(_as_number(difference), 0)
         return answers.pop() if len(answers) == 1 else self._unknown(f"compare it with {other}")
 
-    def __lt__(self, other: Any) -> Any:
-        return self._compare(other, operator.lt)
-
-    def __le__(self, other: Any) -> Any:
-        return self._compare(other, operator.le)
-
-    def __gt__(self, other: Any) -> Any:
-        return self._compare(other, operator.gt)
-
-    def __ge__(self, other: Any) -> Any:
-        return self._compare(other, operator.ge)
-
-    def __eq__(self, other: Any) -> Any:
-        return self._compare(other, operator.eq)
-
-    def __ne__(self, other: Any) -> Any:
-        return self._compare(other, operator.ne)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, [operator.lt, operator.le, operator.gt, operator.ge])
+    __eq__, __ne__ = map(_comparison, [operator.eq, operator.ne])
 
     def __bool__(self) -> bool:
         return bool(self != 0)

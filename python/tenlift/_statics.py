@@ -9,6 +9,7 @@ import keyword
 import types
 import weakref
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,12 @@ _IMMUTABLE_CLASS = 1 << 8
 _DEEPEST_DATA = 8
 
 
-def _is_data(value: Any, containers: tuple[type, ...], depth: int = 0) -> bool:
-    """Whether `value` is made of numbers and strings in `containers`, which the extension can compare by itself."""
-    if type(value) not in containers:
+def _is_data(value: Any, depth: int = 0) -> bool:
+    """Whether `value` is made of numbers and strings in plain containers, which the extension can compare itself."""
+    if type(value) not in (tuple, list, dict):
         return type(value) in _ATOMS
     items = [*value, *value.values()] if type(value) is dict else value
-    return depth < _DEEPEST_DATA and all(_is_data(item, containers, depth + 1) for item in items)
-
-
-def _copied(data: Any) -> Any:
-    if type(data) is dict:
-        return {key: _copied(item) for key, item in data.items()}
-    return type(data)(map(_copied, data)) if type(data) in (tuple, list) else data
+    return depth < _DEEPEST_DATA and all(_is_data(item, depth + 1) for item in items)
 
 
 def _has_no_state(value: Any) -> bool:
@@ -88,8 +83,8 @@ class _Watcher:
     def check(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         """Requires that the variable `name` be like `value`, and gives the parts that remain to be checked."""
         guard, kind = self._guard, type(value)
-        if _is_data(value, (tuple, list, dict)):
-            copy = guard.constant(value if _is_data(value, (tuple,)) else _copied(value))
+        if _is_data(value):
+            copy = guard.constant(deepcopy(value))
             guard.require(f"same({name}, {copy})" if copy[0] == "(" else f"{name} is {copy} or same({name}, {copy})")
             return
         if id(value) in self._seen:

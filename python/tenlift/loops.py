@@ -35,6 +35,15 @@ def _operator(name: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr, A
     return _binary(name), _binary(name, True)
 
 
+def _division(floors: bool, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
+    def method(self: Expr, other: Any) -> Expr:
+        if ("f" in self._scope._native.dtype_of(self._id)) == floors:
+            raise Error("`/` takes floats and `//` takes integers: use astype first")
+        return _binary("div", reflected)(self, other)
+
+    return method
+
+
 class Expr:
     """A scalar expression. Operands have one dtype, which a number takes on; arithmetic on a half gives `f32`."""
 
@@ -73,9 +82,12 @@ class Expr:
 
     __neg__, __invert__, __abs__ = map(_unary, ["neg", "not", "abs"])
     __lt__, __le__, __gt__, __ge__ = map(_binary, ["lt", "le", "gt", "ge"])
+    __eq__, __ne__ = map(_binary, ["eq", "ne"])  # type: ignore[assignment]
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("sub")
     __mul__, __rmul__ = _operator("mul")
+    __truediv__, __rtruediv__ = _division(floors=False), _division(floors=False, reflected=True)
+    __floordiv__, __rfloordiv__ = _division(floors=True), _division(floors=True, reflected=True)
     __mod__, __rmod__ = _operator("rem")
     __pow__, __rpow__ = _operator("pow")
     __and__, __rand__ = _operator("bitand")
@@ -83,29 +95,6 @@ class Expr:
     __xor__, __rxor__ = _operator("bitxor")
     __lshift__, __rlshift__ = _operator("shl")
     __rshift__, __rrshift__ = _operator("shr")
-
-    def _divide(self, other: Any, reflected: bool, floors: bool) -> Expr:
-        if ("f" in self._scope._native.dtype_of(self._id)) == floors:
-            raise Error("`/` takes floats and `//` takes integers: use astype first")
-        return _binary("div", reflected)(self, other)
-
-    def __truediv__(self, other: Any) -> Expr:
-        return self._divide(other, False, False)
-
-    def __rtruediv__(self, other: Any) -> Expr:
-        return self._divide(other, True, False)
-
-    def __floordiv__(self, other: Any) -> Expr:
-        return self._divide(other, False, True)
-
-    def __rfloordiv__(self, other: Any) -> Expr:
-        return self._divide(other, True, True)
-
-    def __eq__(self, other: Any) -> Any:
-        return _binary("eq")(self, other)
-
-    def __ne__(self, other: Any) -> Any:
-        return _binary("ne")(self, other)
 
     def __bool__(self) -> bool:
         raise TracingError("an expression has no value yet: use `condition.select(a, b)`, and `&`, `|` and `~`")

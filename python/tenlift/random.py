@@ -94,11 +94,8 @@ def uniform(key: Array, shape: Any = (), dtype: Any = None, minval: Array = None
 
 def _positive(key: Any, shape: Any, dtype: str) -> Any:
     """Uniform floats that have a logarithm. For halves they are `float32`."""
-    return op.maximum(op.random_uniform(_checked(key), shape, "f64" if dtype == "f64" else "f32"), _least(dtype))
-
-
-def _least(dtype: str) -> float:
-    return float(np.finfo(np.float64 if dtype == "f64" else np.float32).tiny)
+    unit = op.random_uniform(_checked(key), shape, "f64" if dtype == "f64" else "f32")
+    return op.maximum(unit, float(np.finfo(unit.dtype).tiny))
 
 
 @composite
