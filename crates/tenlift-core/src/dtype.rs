@@ -176,18 +176,10 @@ mod sealed {
 pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
     /// The matching dtype.
     const DTYPE: DType;
-    /// The bits of the value, or of its real part, zero-extended.
-    fn to_raw(self) -> u64;
-    /// The value that has these low bits.
-    fn from_raw(bits: u64) -> Self;
-    /// The bits of the imaginary part.
-    fn imaginary_raw(self) -> u64 {
-        0
-    }
+    /// The bits of the real and the imaginary part, zero-extended. A real type has zero for the second.
+    fn to_raw(self) -> [u64; 2];
     /// The value whose parts have these low bits. A real type ignores the second.
-    fn from_raw_parts(real: u64, _imaginary: u64) -> Self {
-        Self::from_raw(real)
-    }
+    fn from_raw(parts: [u64; 2]) -> Self;
 }
 
 macro_rules! elements {
@@ -195,56 +187,34 @@ macro_rules! elements {
         impl sealed::Sealed for $rust {}
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
-            fn to_raw(self) -> u64 {
-                let convert: fn($rust) -> u64 = $to;
+            fn to_raw(self) -> [u64; 2] {
+                let convert: fn($rust) -> [u64; 2] = $to;
                 convert(self)
             }
-            fn from_raw(bits: u64) -> Self {
-                let convert: fn(u64) -> $rust = $from;
-                convert(bits)
+            fn from_raw(parts: [u64; 2]) -> Self {
+                let convert: fn([u64; 2]) -> $rust = $from;
+                convert(parts)
             }
         }
     )+};
 }
 
 elements! {
-    bool, Bool, u64::from, |b| b as u8 != 0;
-    u8, U8, u64::from, |b| b as u8;
-    u16, U16, u64::from, |b| b as u16;
-    u32, U32, u64::from, |b| b as u32;
-    u64, U64, |x| x, |b| b;
-    i8, I8, |x| u64::from(x as u8), |b| b as i8;
-    i16, I16, |x| u64::from(x as u16), |b| b as i16;
-    i32, I32, |x| u64::from(x as u32), |b| b as i32;
-    i64, I64, |x| x as u64, |b| b as i64;
-    f16, F16, |x| x.to_bits().into(), |b| f16::from_bits(b as u16);
-    bf16, BF16, |x| x.to_bits().into(), |b| bf16::from_bits(b as u16);
-    f32, F32, |x| x.to_bits().into(), |b| f32::from_bits(b as u32);
-    f64, F64, f64::to_bits, f64::from_bits;
-}
-
-macro_rules! complex_elements {
-    ($($part:ty, $dtype:ident;)+) => {$(
-        impl sealed::Sealed for Complex<$part> {}
-        impl Element for Complex<$part> {
-            const DTYPE: DType = DType::$dtype;
-            fn to_raw(self) -> u64 {
-                self.re.to_raw()
-            }
-            fn from_raw(bits: u64) -> Self {
-                Self::from_raw_parts(bits, 0)
-            }
-            fn imaginary_raw(self) -> u64 {
-                self.im.to_raw()
-            }
-            fn from_raw_parts(real: u64, imaginary: u64) -> Self {
-                Complex::new(<$part>::from_raw(real), <$part>::from_raw(imaginary))
-            }
-        }
-    )+};
-}
-
-complex_elements! {
-    f32, C64;
-    f64, C128;
+    bool, Bool, |x| [x.into(), 0], |[b, _]| b as u8 != 0;
+    u8, U8, |x| [x.into(), 0], |[b, _]| b as u8;
+    u16, U16, |x| [x.into(), 0], |[b, _]| b as u16;
+    u32, U32, |x| [x.into(), 0], |[b, _]| b as u32;
+    u64, U64, |x| [x, 0], |[b, _]| b;
+    i8, I8, |x| [u64::from(x as u8), 0], |[b, _]| b as i8;
+    i16, I16, |x| [u64::from(x as u16), 0], |[b, _]| b as i16;
+    i32, I32, |x| [u64::from(x as u32), 0], |[b, _]| b as i32;
+    i64, I64, |x| [x as u64, 0], |[b, _]| b as i64;
+    f16, F16, |x| [x.to_bits().into(), 0], |[b, _]| f16::from_bits(b as u16);
+    bf16, BF16, |x| [x.to_bits().into(), 0], |[b, _]| bf16::from_bits(b as u16);
+    f32, F32, |x| [x.to_bits().into(), 0], |[b, _]| f32::from_bits(b as u32);
+    f64, F64, |x| [x.to_bits(), 0], |[b, _]| f64::from_bits(b);
+    Complex<f32>, C64, |z| [z.re.to_bits().into(), z.im.to_bits().into()],
+        |[re, im]| Complex::new(f32::from_bits(re as u32), f32::from_bits(im as u32));
+    Complex<f64>, C128, |z| [z.re.to_bits(), z.im.to_bits()],
+        |[re, im]| Complex::new(f64::from_bits(re), f64::from_bits(im));
 }

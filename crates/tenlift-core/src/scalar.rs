@@ -67,7 +67,7 @@ impl Scalar {
     /// The value cast to `T`.
     pub fn to<T: Element>(self) -> T {
         let Self { bits, imaginary, .. } = self.cast(T::DTYPE);
-        T::from_raw_parts(bits, imaginary)
+        T::from_raw([bits, imaginary])
     }
 
     /// The value as `dtype`.
@@ -103,10 +103,10 @@ impl Scalar {
 
     fn float(self) -> Option<f64> {
         match self.dtype {
-            DType::F16 => Some(f16::from_raw(self.bits).to_f64()),
-            DType::BF16 => Some(bf16::from_raw(self.bits).to_f64()),
-            DType::F32 => Some(f32::from_raw(self.bits).into()),
-            DType::F64 => Some(f64::from_raw(self.bits)),
+            DType::F16 => Some(f16::from_bits(self.bits as u16).to_f64()),
+            DType::BF16 => Some(bf16::from_bits(self.bits as u16).to_f64()),
+            DType::F32 => Some(f32::from_bits(self.bits as u32).into()),
+            DType::F64 => Some(f64::from_bits(self.bits)),
             _ => None,
         }
     }
@@ -119,7 +119,8 @@ impl Scalar {
 
 impl<T: Element> From<T> for Scalar {
     fn from(value: T) -> Self {
-        Self { dtype: T::DTYPE, bits: value.to_raw(), imaginary: value.imaginary_raw() }
+        let [bits, imaginary] = value.to_raw();
+        Self { dtype: T::DTYPE, bits, imaginary }
     }
 }
 

@@ -155,7 +155,7 @@ fn edges<T: Float>() -> [Vec<T>; 2] {
 fn sample<T: Float>(random: &mut SmallRng) -> T {
     let unit = random.random_range(-1.0..1.0);
     T::nearest(match random.random_range(0..8) {
-        0 => return T::from_raw(random.random()),
+        0 => return T::from_raw([random.random(), 0]),
         1 => unit * 2f64.powi(random.random_range(-30..34)),
         2 => 1.0 + unit * 2f64.powi(random.random_range(-24..0)),
         3 => (unit * 2f64.powi(random.random_range(2..30))).round() * std::f64::consts::FRAC_PI_2,
@@ -192,7 +192,9 @@ fn measure<T: Float>() {
 
         let mut random = SmallRng::seed_from_u64(7);
         let batches = (0..count).step_by(BATCH).map(|first| match exhaustive {
-            true => [(); 2].map(|()| (first..first + BATCH as u64).map(T::from_raw).collect::<Vec<T>>()),
+            true => {
+                [(); 2].map(|()| (first..first + BATCH as u64).map(|bits| T::from_raw([bits, 0])).collect::<Vec<T>>())
+            }
             false => [(); 2].map(|()| (0..BATCH).map(|_| sample(&mut random)).collect()),
         });
         let mut worst = vec![(0.0, 0.0, 0.0); targets.len()];
@@ -280,7 +282,7 @@ fn results_that_people_expect_to_be_exact_are() {
 
 fn integer_powers<T: Element>(lane: Lane) {
     let values = [0, 1, -1, 2, -2, 3, 5, 31, 63, 64, 65, 1001, -7, i32::MIN.into(), i64::MAX, i64::MIN]
-        .map(|x: i64| T::from_raw(x as u64));
+        .map(|x: i64| T::from_raw([x as u64, 0]));
     let [x, y] = [1, 16].map(|period| (0..256).map(|at| values[at / period % 16]).collect::<Vec<T>>());
     for (name, target) in runnable_targets() {
         for (vector, constant) in [(false, None), (true, None), (true, Some(5)), (true, Some(-7))] {
@@ -294,7 +296,7 @@ fn integer_powers<T: Element>(lane: Lane) {
             let compiled = Compiled::new(vec![build(&target, |b| map(b, lane, vector, emit))]);
             for ((got, &x), &y) in apply(&compiled, &x, &y).into_iter().zip(&x).zip(&y) {
                 let (x, y) =
-                    (Scalar::from(x), Scalar::from(constant.map_or(y, |exponent| T::from_raw(exponent as u64))));
+                    (Scalar::from(x), Scalar::from(constant.map_or(y, |exponent| T::from_raw([exponent as u64, 0]))));
                 assert_eq!(Scalar::from(got), BinaryOp::Pow.evaluate(x, y), "{x:?} to {y:?} on {name}");
             }
         }

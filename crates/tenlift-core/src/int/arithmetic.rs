@@ -71,7 +71,7 @@ impl Term {
 }
 
 /// As `split_multiples`, and for a constant divisor the offset that is left is in `0..divisor`.
-fn split(a: &Int, divisor: &Int) -> (Int, Int) {
+pub(super) fn split(a: &Int, divisor: &Int) -> (Int, Int) {
     let (quotient, rest) = a.split_multiples(divisor);
     match divisor.as_constant() {
         Some(divisor) if divisor > 0 => {

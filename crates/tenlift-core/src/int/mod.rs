@@ -242,6 +242,13 @@ impl Int {
         });
     }
 
+    /// The number of atoms at any depth, repeats and all.
+    pub fn atom_count(&self) -> usize {
+        let mut count = 0;
+        self.visit(|_| count += 1);
+        count
+    }
+
     /// The symbols that occur, repeats and all.
     pub fn symbols(&self) -> Vec<Symbol> {
         let mut symbols = Vec::new();
@@ -361,52 +368,25 @@ impl Atom {
     }
 }
 
-impl From<Term> for Int {
-    fn from(term: Term) -> Int {
-        Int::from_terms([term], 0)
-    }
+macro_rules! conversions {
+    ($($value:ident: $from:ty => $convert:expr;)+) => {$(
+        impl From<$from> for Int {
+            fn from($value: $from) -> Int {
+                $convert
+            }
+        }
+    )+};
 }
 
-impl From<Atom> for Int {
-    fn from(atom: Atom) -> Int {
-        Int { terms: Some(Arc::new(vec![Term { factors: smallvec![atom], coefficient: 1 }])), offset: 0 }
-    }
-}
-
-impl From<Var> for Int {
-    fn from(var: Var) -> Int {
-        Atom::Var(var).into()
-    }
-}
-
-impl From<Symbol> for Int {
-    fn from(symbol: Symbol) -> Int {
-        Atom::Symbol(symbol).into()
-    }
-}
-
-impl From<&Int> for Int {
-    fn from(value: &Int) -> Int {
-        value.clone()
-    }
-}
-
-impl From<i64> for Int {
-    fn from(value: i64) -> Int {
-        Int::constant(value)
-    }
-}
-
-impl From<i32> for Int {
-    fn from(value: i32) -> Int {
-        Int::constant(value.into())
-    }
-}
-
-impl From<usize> for Int {
-    fn from(value: usize) -> Int {
-        Int::constant(value.try_into().unwrap_or(i64::MAX))
-    }
+conversions! {
+    term: Term => Int::from_terms([term], 0);
+    atom: Atom => Int { terms: Some(Arc::new(vec![Term { factors: smallvec![atom], coefficient: 1 }])), offset: 0 };
+    var: Var => Atom::Var(var).into();
+    symbol: Symbol => Atom::Symbol(symbol).into();
+    int: &Int => int.clone();
+    value: i64 => Int::constant(value);
+    value: i32 => Int::constant(value.into());
+    value: usize => Int::constant(value.try_into().unwrap_or(i64::MAX));
 }
 
 /// The strides, in elements, of a row-major tensor of this shape.

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::arithmetic::gcd;
+use super::arithmetic::{gcd, split};
 use super::{Atom, Int, IntParts, Operation, Term, Var};
 
 /// The steps that one proof may take. Proofs that succeed take a few for each variable.
@@ -138,7 +138,7 @@ impl Ranges {
     pub(super) fn extreme(&self, operation: Operation, a: &Int, b: &Int) -> Int {
         let plain = self.extreme_of_two(operation, a, b);
         // Each slice of a slice would otherwise hold the size before it twice.
-        let flat = self.flattened(operation, [a, b]).filter(|flat| atoms(flat) < atoms(&plain));
+        let flat = self.flattened(operation, [a, b]).filter(|flat| flat.atom_count() < plain.atom_count());
         flat.unwrap_or(plain)
     }
 
@@ -204,11 +204,7 @@ impl Ranges {
             }
         }
         for factor in &factors {
-            let (mut high, mut low) = a.split_multiples(factor);
-            if let Some(factor) = factor.as_constant() {
-                high = high + low.offset.div_euclid(factor);
-                low.offset = low.offset.rem_euclid(factor);
-            }
+            let (high, low) = split(a, factor);
             if let Some(count) = divisor.exact_div(factor).filter(|_| self.within(&low, factor)) {
                 let upper = if count.is(1) {
                     Int::apply(operation, &high, &count)
@@ -225,12 +221,6 @@ impl Ranges {
     }
 }
 
-fn atoms(value: &Int) -> usize {
-    let mut count = 0;
-    value.visit(|_| count += 1);
-    count
-}
-
 /// Puts digits back together: `a // d * d + a % d` is `a`, and `a // d % n * d + a % d` is `a % (d * n)`. So it does
 /// the pieces of an axis: `min(k, n) + max(n - k, 0)` is `n`.
 fn recombine(mut value: Int) -> Int {
@@ -244,7 +234,7 @@ fn recombine(mut value: Int) -> Int {
                     let rest = (whole - cut).maximum(0) * term.coefficient;
                     if !rest.terms().is_empty() && rest.terms().iter().all(|term| value.terms().contains(term)) {
                         let joined = &value - rest - term.clone() + whole * term.coefficient;
-                        if atoms(&joined) < atoms(&value) {
+                        if joined.atom_count() < value.atom_count() {
                             value = joined;
                             continue 'again;
                         }
