@@ -57,12 +57,9 @@ impl<V> Arg<V> {
 
 /// Walking over arguments.
 #[easy_ext::ext(ArgParts)]
-impl<V> Arg<V> {
+impl<V: Clone> Arg<V> {
     /// The tensors in `args`, in order, with lists flattened.
-    pub fn operands(args: &[Arg<V>]) -> SmallVec<[V; 4]>
-    where
-        V: Clone,
-    {
+    pub fn operands(args: &[Arg<V>]) -> SmallVec<[V; 4]> {
         let items = args.iter().flat_map(Arg::items);
         items.filter_map(|item| if let Arg::Value(value) = item { Some(value.clone()) } else { None }).collect()
     }

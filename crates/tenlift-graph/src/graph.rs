@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use tenlift_core::{DType, Int, IntParts, Scalar, Symbol, Tensor};
 
 use crate::internal::*;
@@ -79,11 +79,7 @@ impl Type {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[", self.dtype)?;
-        for (axis, size) in self.shape.iter().enumerate() {
-            write!(f, "{}{size}", if axis == 0 { "" } else { ", " })?;
-        }
-        f.write_str("]")
+        write!(f, "{}{:?}", self.dtype, self.shape)
     }
 }
 
@@ -210,9 +206,7 @@ impl Kind {
             Kind::If { then: first, otherwise: second, .. }
             | Kind::While { condition: first, body: second, .. }
             | Kind::Custom { body: first, rule: second, .. } => [first, second].into(),
-            Kind::Scan(Scan { body, .. }) | Kind::Map { body, .. } | Kind::Adjoint { body } => {
-                [body].into_iter().collect()
-            }
+            Kind::Scan(Scan { body, .. }) | Kind::Map { body, .. } | Kind::Adjoint { body } => smallvec![body],
         }
     }
 
@@ -223,9 +217,7 @@ impl Kind {
             Kind::If { then: first, otherwise: second, .. }
             | Kind::While { condition: first, body: second, .. }
             | Kind::Custom { body: first, rule: second, .. } => [first, second].into(),
-            Kind::Scan(Scan { body, .. }) | Kind::Map { body, .. } | Kind::Adjoint { body } => {
-                [body].into_iter().collect()
-            }
+            Kind::Scan(Scan { body, .. }) | Kind::Map { body, .. } | Kind::Adjoint { body } => smallvec![body],
         }
     }
 }
@@ -349,6 +341,11 @@ impl Graph {
     /// The type of `value`.
     pub fn type_of(&self, value: Value) -> &Type {
         &self.values[value].ty
+    }
+
+    /// The types of the results of `node`.
+    pub fn result_types(&self, node: &Node) -> Vec<Type> {
+        node.results.iter().map(|&result| self.type_of(result).clone()).collect()
     }
 
     /// The node that computes `value`, if one does.

@@ -56,7 +56,7 @@ impl<'a> Replay<'a> {
             let (name, wanted, given) = (self.graph.op_name(node), node.results.len(), results.len());
             ensure!(wanted == given, Graph, "a rule of `{name}` gave {given} results in place of {wanted}");
             if !node.kind.binds().is_empty() && !results.is_empty() {
-                let old: Vec<Type> = node.results.iter().map(|&result| self.graph.type_of(result).clone()).collect();
+                let old = self.graph.result_types(node);
                 let sizes = varying_sizes(&self.builder.types_of(&results)?, &old, node.kind.binds());
                 self.replace(node.kind.binds(), node.kind.binds().iter().map(|it| sizes.apply(&it.clone().into())));
             }
@@ -139,11 +139,7 @@ impl<'a> Replay<'a> {
 
     /// As [`Replay::kind`], for one subgraph of a node.
     pub fn subgraph(&self, inner: &Graph) -> Result<Graph> {
-        let types: Vec<_> = inner.input_types().iter().map(|ty| self.substitution.apply_to_type(ty)).collect();
-        let copy = |inputs: &[Value]| {
-            Replay::new(self.builder, inner, inputs)?.substituting(&self.substitution).run(Replay::copy)
-        };
-        Ok(self.builder.subgraph(&types, copy)?.graph)
+        self.builder.substituted(inner, &self.substitution)
     }
 
     fn rebuilt(&mut self, node: &Node) -> Result<Kind> {
@@ -205,5 +201,12 @@ impl Builder {
     /// inputs keep their names, and what it assumes of them is left to [`Builder::adopt`].
     pub fn inline(&self, graph: &Graph, inputs: &[Value]) -> Result<Values> {
         Replay::new(self, graph, inputs)?.run(Replay::copy)
+    }
+
+    /// A copy of a closed subgraph under `substitution`.
+    pub fn substituted(&self, graph: &Graph, substitution: &Substitution) -> Result<Graph> {
+        let types: Vec<_> = graph.input_types().iter().map(|ty| substitution.apply_to_type(ty)).collect();
+        let copy = |inputs: &[_]| Replay::new(self, graph, inputs)?.substituting(substitution).run(Replay::copy);
+        Ok(self.subgraph(&types, copy)?.graph)
     }
 }

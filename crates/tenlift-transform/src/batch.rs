@@ -8,6 +8,7 @@ use tenlift_graph::internal::*;
 use tenlift_graph::{Batching, Builder, Call, Graph, Kind, Node, Replay, Scan, Type, Value, Values, args};
 use tenlift_ops::{expanded, op, reshaped};
 
+use crate::derive::REVERSE_ONLY;
 use crate::expand::Nesting;
 use crate::lower::carries_little;
 use crate::scan::expand_scan;
@@ -32,8 +33,8 @@ pub fn vmap(
     };
     let moved = arguments.iter().zip(&axes).map(leading).collect::<Result<Values>>()?;
     let flags: Vec<bool> = axes.iter().map(Option::is_some).collect();
-    let mapper = Mapper { b, size, keep_rules: true };
-    let (results, batched) = mapper.graph(Nesting::default(), graph, &moved, &flags)?;
+    let mapper = Mapper { b, size: &size, keep_rules: true, nesting: Nesting::default() };
+    let (results, batched) = mapper.graph(graph, &moved, &flags)?;
     let place = |(position, (result, batched))| match out_axes[position] {
         None if batched => {
             bail!(Graph, "vmap: output {position} depends on the batch, so it needs an axis in out_axes")
@@ -92,12 +93,8 @@ pub(crate) fn wrap(axis: i64, rank: usize) -> Option<usize> {
     (-(rank as i64)..rank as i64).contains(&axis).then(|| axis.rem_euclid(rank as i64) as usize)
 }
 
-/// The results of a [`Kind::Map`] node in terms of ordinary ops. Custom derivatives are lost.
-pub(crate) fn expand_map(b: &Builder, body: &Graph, operands: &[Value], batched: &[bool]) -> Result<Values> {
-    map_leading(b, body, operands, batched, false)
-}
-
-/// Maps `graph` over the first axis of the operands that are batched, which every result then has.
+/// Maps `graph` over the first axis of the operands that are batched, which every result then has. Without
+/// `keep_rules`, the results are in terms of ordinary ops, and custom derivatives are lost.
 pub(crate) fn map_leading(
     b: &Builder,
     graph: &Graph,
@@ -109,12 +106,13 @@ pub(crate) fn map_leading(
     let Some(size) = first.and_then(|(&operand, _)| b.shape(operand).first().cloned()) else {
         bail!(Internal, "a map has no batched operand");
     };
-    Mapper { b, size, keep_rules }.all_batched(Nesting::default(), graph, operands, batched)
+    Mapper { b, size: &size, keep_rules, nesting: Nesting::default() }.all_batched(graph, operands, batched)
 }
 
 struct Mapper<'a> {
     b: &'a Builder,
-    size: Int,
+    size: &'a Int,
+    nesting: Nesting<'a>,
     /// Whether a node with a derivative of its own is kept whole inside a [`Kind::Map`].
     keep_rules: bool,
 }
@@ -123,7 +121,7 @@ struct Mapper<'a> {
 type Mapped = (Values, Vec<bool>);
 
 impl Mapper<'_> {
-    fn graph(&self, nesting: Nesting<'_>, graph: &Graph, inputs: &[Value], flags: &[bool]) -> Result<Mapped> {
+    fn graph(&self, graph: &Graph, inputs: &[Value], flags: &[bool]) -> Result<Mapped> {
         let mut batched = EntitySet::new();
         batched.extend(graph.inputs().iter().zip(flags).filter(|(_, flag)| **flag).map(|(input, _)| input.value));
         let outputs = Replay::new(self.b, graph, inputs)?.run(|replay, node| {
@@ -131,20 +129,20 @@ impl Mapper<'_> {
             if !flags.contains(&true) {
                 return replay.copy(node);
             }
-            let (results, flags) = self.node(nesting, replay, graph, node, &flags)?;
+            let (results, flags) = self.node(replay, graph, node, &flags)?;
             batched.extend(node.results.iter().zip(flags).filter(|(_, flag)| *flag).map(|(&result, _)| result));
             Ok(results)
         })?;
         Ok((outputs, graph.outputs().iter().map(|output| batched.contains(output.value)).collect()))
     }
 
-    fn all_batched(&self, nesting: Nesting<'_>, graph: &Graph, inputs: &[Value], flags: &[bool]) -> Result<Values> {
-        let (results, flags) = self.graph(nesting, graph, inputs, flags)?;
+    fn all_batched(&self, graph: &Graph, inputs: &[Value], flags: &[bool]) -> Result<Values> {
+        let (results, flags) = self.graph(graph, inputs, flags)?;
         results.into_iter().zip(flags).map(|(result, batched)| self.lift(result, batched)).collect()
     }
 
     fn lift(&self, value: Value, batched: bool) -> Result<Value> {
-        let shape = [std::slice::from_ref(&self.size), &self.b.shape(value)].concat();
+        let shape = [std::slice::from_ref(self.size), &self.b.shape(value)].concat();
         if batched { Ok(value) } else { expanded(self.b, value, &shape) }
     }
 
@@ -160,14 +158,7 @@ impl Mapper<'_> {
         Type::new(self.b.dtype(value), &self.b.shape(value)[usize::from(batched)..])
     }
 
-    fn node(
-        &self,
-        nesting: Nesting<'_>,
-        replay: &mut Replay<'_>,
-        graph: &Graph,
-        node: &Node,
-        flags: &[bool],
-    ) -> Result<Mapped> {
+    fn node(&self, replay: &mut Replay<'_>, graph: &Graph, node: &Node, flags: &[bool]) -> Result<Mapped> {
         let (b, operands) = (self.b, replay.operands(node));
         let members =
             || operands.iter().zip(flags).map(|(&operand, &flag)| self.member(operand, flag)).collect::<Vec<_>>();
@@ -177,7 +168,7 @@ impl Mapper<'_> {
         };
         let results = match (&*replay.kind(node)?, replay.call(node)?) {
             (_, Some(call)) => match (&call.definition().batching, &call.definition().decomposition) {
-                (Some(batching), _) => self.primitive(batching, &call, flags, graph, node)?,
+                (Some(batching), _) => self.primitive(batching, &call, flags, &graph.result_types(node))?,
                 (None, None) => bail!(Unsupported, "vmap: `{}` has no batching rule and no decomposition", call.name()),
                 _ if self.keep_rules
                     && (call.definition().derivative.is_some() || call.definition().transpose.is_some()) =>
@@ -188,69 +179,58 @@ impl Mapper<'_> {
                     let stand_ins: Vec<_> =
                         members().into_iter().zip(flags).map(|(ty, flag)| flag.then_some(ty)).collect();
                     let count = stand_ins.iter().flatten().count();
-                    return nesting.expand(b, &call, &stand_ins, |nesting, graph, inputs| {
-                        self.graph(
-                            nesting,
-                            graph,
-                            inputs,
-                            &(0..inputs.len()).map(|input| input < count).collect::<Vec<_>>(),
-                        )
+                    return self.nesting.expand(b, &call, &stand_ins, |nesting, graph, inputs| {
+                        let flags: Vec<bool> = (0..inputs.len()).map(|input| input < count).collect();
+                        Mapper { nesting, ..*self }.graph(graph, inputs, &flags)
                     });
                 }
             },
             (Kind::If { then, otherwise, varying }, _) if !varying.is_empty() && !flags[0] => {
-                let run = |graph: &Graph| self.all_batched(nesting, graph, &operands[1..], &flags[1..]);
+                let run = |graph: &Graph| self.all_batched(graph, &operands[1..], &flags[1..]);
                 b.if_else_varying(operands[0], || run(then), || run(otherwise))?
             }
             (kind, _) if !kind.binds().is_empty() => {
                 bail!(Unsupported, "vmap: a size is computed from the batch's data, and may differ between its members")
             }
-            (Kind::If { then, otherwise, .. }, _) => self.branches(nesting, [then, otherwise], &operands, flags)?,
+            (Kind::If { then, otherwise, .. }, _) => self.branches([then, otherwise], &operands, flags)?,
             (kind @ Kind::While { condition, body, .. }, _) => {
-                let (settled, diverges) = self.settled(nesting, condition, body, &operands, flags)?;
+                let (settled, diverges) = self.settled(condition, body, &operands, flags)?;
                 if !(diverges && self.keep_rules && carries_little(&body.output_types())) {
-                    return self.repeat(nesting, [condition, body], settled, diverges);
+                    return self.repeat([condition, body], settled, diverges);
                 }
                 keep(&|operands| b.node(kind.clone(), operands, &[]))?
             }
             (Kind::Scan(scan), _) if flags[0] => {
                 let inner = b.subgraph(&members(), |operands| expand_scan(b, scan, operands))?;
-                return self.graph(nesting, &inner.graph, &operands, flags);
+                return self.graph(&inner.graph, &operands, flags);
             }
-            (Kind::Scan(scan), _) => return self.scan(nesting, scan, &operands, flags),
+            (Kind::Scan(scan), _) => return self.scan(scan, &operands, flags),
             (Kind::Host { function }, _) => bail!(Unsupported, "vmap: the host function `{function}` cannot be mapped"),
             (kind, _) if self.keep_rules => keep(&|operands| b.node(kind.clone(), operands, &[]))?,
-            (Kind::Custom { body, .. }, _) => return self.graph(nesting, body, &operands, flags),
+            (Kind::Custom { body, .. }, _) => return self.graph(body, &operands, flags),
             (Kind::Map { body, batched }, _) => {
-                let inner = b.subgraph(&members(), |operands| expand_map(b, body, operands, batched))?;
-                return self.graph(nesting, &inner.graph, &operands, flags);
+                let inner = b.subgraph(&members(), |operands| map_leading(b, body, operands, batched, false))?;
+                return self.graph(&inner.graph, &operands, flags);
             }
-            _ => bail!(Unsupported, "a function with a reverse-mode rule has no forward derivative"),
+            _ => bail!(Unsupported, "{REVERSE_ONLY}"),
         };
         let flags = vec![true; results.len()];
         Ok((results, flags))
     }
 
-    fn primitive(
-        &self,
-        batching: &Batching,
-        call: &Call,
-        flags: &[bool],
-        graph: &Graph,
-        node: &Node,
-    ) -> Result<Values> {
+    /// The batched results of an op that has a batching rule. `members` are the types of one member's results.
+    fn primitive(&self, batching: &Batching, call: &Call, flags: &[bool], members: &[Type]) -> Result<Values> {
         let results = match batching {
-            Batching::Rule(rule) => rule(self.b, call, flags, &self.size)?,
+            Batching::Rule(rule) => rule(self.b, call, flags, self.size)?,
             Batching::Pointwise => {
-                let rank = node.results.first().map_or(0, |&result| graph.type_of(result).rank());
+                let rank = members.first().map_or(0, Type::rank);
                 let align = |(operand, &flag)| if flag { self.align(operand, rank) } else { Ok(operand) };
                 let operands = call.operands().into_iter().zip(flags).map(align).collect::<Result<Values>>()?;
                 self.b.reapply(call.with_operands(&operands))?
             }
             _ => bail!(Internal, "`{}` has an unknown kind of batching", call.name()),
         };
-        for (found, &result) in self.b.types_of(&results)?.iter().zip(&node.results) {
-            let member = graph.type_of(result);
+        for (found, member) in self.b.types_of(&results)?.iter().zip(members) {
             let fits = found.dtype == member.dtype && found.rank() == member.rank() + 1;
             ensure!(fits, Graph, "the batching rule of `{}` gave {found} for a batch of {member}", call.name());
         }
@@ -280,15 +260,9 @@ impl Mapper<'_> {
         operands.iter().zip(flags).map(replace).collect()
     }
 
-    fn branches(
-        &self,
-        nesting: Nesting<'_>,
-        graphs: [&Graph; 2],
-        operands: &[Value],
-        flags: &[bool],
-    ) -> Result<Values> {
+    fn branches(&self, graphs: [&Graph; 2], operands: &[Value], flags: &[bool]) -> Result<Values> {
         let (b, condition, inputs) = (self.b, operands[0], &operands[1..]);
-        let run = |graph: &Graph, inputs: &[Value]| self.all_batched(nesting, graph, inputs, &flags[1..]);
+        let run = |graph: &Graph, inputs: &[Value]| self.all_batched(graph, inputs, &flags[1..]);
         if !flags[0] {
             return b.if_else(condition, || run(graphs[0], inputs), || run(graphs[1], inputs));
         }
@@ -305,7 +279,7 @@ impl Mapper<'_> {
         self.select(condition, &then, &otherwise)
     }
 
-    fn scan(&self, nesting: Nesting<'_>, scan: &Scan, operands: &[Value], given: &[bool]) -> Result<Mapped> {
+    fn scan(&self, scan: &Scan, operands: &[Value], given: &[bool]) -> Result<Mapped> {
         let (b, count, mut flags) = (self.b, scan.carried, given[1..].to_vec());
         let (initial, xs, captures) = scan.split(&operands[1..]);
         let swapped = |(&x, &batched): (&Value, &bool)| if batched { move_axis(b, x, 0, 1) } else { Ok(x) };
@@ -316,7 +290,7 @@ impl Mapper<'_> {
             let mut found = Vec::new();
             let body = b.subgraph(&b.round_types(&initial, &xs)?, |given| {
                 let mut next;
-                (next, found) = self.graph(nesting, &scan.body, &[given, captures].concat(), &flags)?;
+                (next, found) = self.graph(&scan.body, &[given, captures].concat(), &flags)?;
                 for carried in (0..count).filter(|&carried| flags[carried]) {
                     (next[carried], found[carried]) = (self.lift(next[carried], found[carried])?, true);
                 }
@@ -334,22 +308,15 @@ impl Mapper<'_> {
     }
 
     /// The operands of a `while` as every round has them, and whether its members may stop at different times.
-    fn settled(
-        &self,
-        nesting: Nesting<'_>,
-        condition: &Graph,
-        body: &Graph,
-        operands: &[Value],
-        given: &[bool],
-    ) -> Result<(Mapped, bool)> {
+    fn settled(&self, condition: &Graph, body: &Graph, operands: &[Value], given: &[bool]) -> Result<(Mapped, bool)> {
         let (b, count) = (self.b, body.outputs().len());
         let (mut operands, mut flags) = (Values::from(operands), given.to_vec());
         // A carried value is batched if it ever becomes so, and all are if the members may stop at different times.
         loop {
             let (mut next, mut diverges) = (Vec::new(), false);
             b.subgraph(&[], |_| {
-                next = self.graph(nesting, body, &operands, &flags)?.1;
-                diverges = self.graph(nesting, condition, &operands, &flags)?.1[0];
+                next = self.graph(body, &operands, &flags)?.1;
+                diverges = self.graph(condition, &operands, &flags)?.1[0];
                 Ok(Values::new())
             })?;
             let gained: Vec<usize> =
@@ -363,15 +330,15 @@ impl Mapper<'_> {
         }
     }
 
-    fn repeat(&self, nesting: Nesting<'_>, graphs: [&Graph; 2], settled: Mapped, diverges: bool) -> Result<Mapped> {
+    fn repeat(&self, graphs: [&Graph; 2], settled: Mapped, diverges: bool) -> Result<Mapped> {
         let (b, [condition, body], (operands, mut flags)) = (self.b, graphs, settled);
         let count = body.outputs().len();
         let inputs = |carried: &[Value]| [carried, &operands[count..]].concat();
-        let going = |carried: &[Value]| Ok(self.graph(nesting, condition, &inputs(carried), &flags)?.0[0]);
+        let going = |carried: &[Value]| Ok(self.graph(condition, &inputs(carried), &flags)?.0[0]);
         let results = if diverges {
             let step = |carried: &[Value]| {
                 let (carried, mask) = (&carried[..count], carried[count]);
-                let next = self.all_batched(nesting, body, &self.masked(mask, &inputs(carried), &flags)?, &flags)?;
+                let next = self.all_batched(body, &self.masked(mask, &inputs(carried), &flags)?, &flags)?;
                 let mut next = self.select(mask, &next, carried)?;
                 next.push(going(&next)?);
                 Ok(next)
@@ -380,7 +347,7 @@ impl Mapper<'_> {
             b.while_loop(&initial, |carried| b.apply_one(op::ANY, args![carried[count]]), step)?[..count].into()
         } else {
             b.while_loop(&operands[..count], going, |carried| {
-                let (next, batched) = self.graph(nesting, body, &inputs(carried), &flags)?;
+                let (next, batched) = self.graph(body, &inputs(carried), &flags)?;
                 (0..count).map(|carried| self.lift(next[carried], batched[carried] || !flags[carried])).collect()
             })?
         };

@@ -1,7 +1,7 @@
 //! Small steps that several transforms take. None adds a node where it would change nothing.
 
 use tenlift_core::{Int, Result, Scalar};
-use tenlift_graph::{Builder, Type, Value};
+use tenlift_graph::{Builder, Type, Value, Values};
 use tenlift_ops::{Ops, expanded, reshaped};
 
 /// A tensor of zeros.
@@ -11,6 +11,11 @@ pub fn zeros(b: &Builder, ty: &Type) -> Result<Value> {
 
 pub(crate) fn or_zeros(b: &Builder, value: Option<Value>, ty: &Type) -> Result<Value> {
     value.map_or_else(|| zeros(b, ty), Ok)
+}
+
+/// `values`, with zeros for each that is absent. Those have the type of the value at the same place in `like`.
+pub(crate) fn zero_filled(b: &Builder, values: &[Option<Value>], like: &[Value]) -> Result<Values> {
+    values.iter().zip(like).map(|(&value, &like)| or_zeros(b, value, &b.type_of(like))).collect()
 }
 
 pub(crate) fn move_axis(b: &Builder, value: Value, from: usize, to: usize) -> Result<Value> {

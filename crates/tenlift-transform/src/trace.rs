@@ -4,7 +4,8 @@ use tenlift_core::{Result, ensure};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Closure, Graph, Mode, Type, Value, Values};
 
-use crate::{Pullback, zeros};
+use crate::Pullback;
+use crate::tensors::zero_filled;
 
 /// Transforms of a closure, which is called once, on stand-ins for `arguments`. It may also use any other value of the
 /// builder, which is then neither differentiated nor mapped. The values that it makes cannot be used after it returns.
@@ -47,9 +48,7 @@ pub impl Builder {
         let (graph, inputs) = trace_on(self, arguments, function)?;
         let tangents: Vec<_> = (0..inputs.len()).map(|position| tangents.get(position).copied()).collect();
         let (outputs, tangents) = crate::jvp(self, &graph, &inputs, &tangents)?;
-        let fill =
-            |(tangent, &output): (Option<Value>, _)| tangent.map_or_else(|| zeros(self, &self.type_of(output)), Ok);
-        let tangents = tangents.into_iter().zip(&outputs).map(fill).collect::<Result<_>>()?;
+        let tangents = zero_filled(self, &tangents, &outputs)?;
         Ok((outputs, tangents))
     }
 

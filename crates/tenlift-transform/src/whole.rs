@@ -4,7 +4,7 @@
 use rustc_hash::FxHashSet;
 use tenlift_core::{Int, IntParts, Result, Symbol, bail, ensure, error};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Builder, Graph, Substitution, Value};
+use tenlift_graph::{Builder, Graph, Input, Substitution, Value};
 
 use crate::batch::{axes_for, wrap};
 use crate::tensors::or_zeros;
@@ -19,11 +19,8 @@ fn builder(graph: &Graph, name: &str) -> Result<Builder> {
 /// A builder with the inputs of `graph`.
 pub(crate) fn start(graph: &Graph, name: &str) -> Result<(Builder, Vec<Value>)> {
     let b = builder(graph, name)?;
-    let inputs = graph
-        .inputs()
-        .iter()
-        .map(|input| b.bound_input(&input.name, graph.type_of(input.value).clone(), input.binds.clone()));
-    let inputs = inputs.collect::<Result<_>>()?;
+    let add = |input: &Input| b.bound_input(&input.name, graph.type_of(input.value).clone(), input.binds.clone());
+    let inputs = graph.inputs().iter().map(add).collect::<Result<_>>()?;
     Ok((b, inputs))
 }
 
@@ -92,8 +89,9 @@ pub fn grad(graph: &Graph, with_respect_to: &[&str], keep_outputs: bool) -> Resu
     finish(b)
 }
 
-/// As [`grad`], for outputs of any shape: it also takes `cotangent_y` for each output `y` in `of`; or, if that is empty,
-/// for each that is a float. The other outputs have no cotangent.
+/// The gradient for outputs of any shape, as `grad_x` for each input `x` in `with_respect_to` (if that is empty, each
+/// float). After the inputs of `graph` it takes `cotangent_y` for each output `y` that is named in `of`; if none is,
+/// for each that is a float. The terms of the other outputs are never built.
 pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph> {
     let ((b, inputs), chosen) =
         (start(graph, &format!("vjp_{}", graph.name()))?, choose_inputs(graph, with_respect_to)?);
@@ -124,8 +122,8 @@ pub fn vjp(graph: &Graph, with_respect_to: &[&str], of: &[&str]) -> Result<Graph
     finish(b)
 }
 
-/// The graph that also takes `tangent_x` for each input `x` in `with_respect_to` (or, if that is empty, each float), and
-/// also gives `tangent_y` for each float output `y`.
+/// Forward mode. After the inputs of `graph` it takes `tangent_x` for each input `x` in `with_respect_to` (if that is
+/// empty, each float), and after its outputs it gives `tangent_y` for each float output `y`.
 pub fn jvp(graph: &Graph, with_respect_to: &[&str]) -> Result<Graph> {
     let (b, inputs) = start(graph, &format!("jvp_{}", graph.name()))?;
     let (mut names, mut tangents) = (Names::of_inputs(graph), vec![None; inputs.len()]);
@@ -144,11 +142,11 @@ pub fn jvp(graph: &Graph, with_respect_to: &[&str]) -> Result<Graph> {
     finish(b)
 }
 
-/// The graph whose inputs and outputs have one more axis, of `size`, at the given position or none. A single entry in
-/// `in_axes` or `out_axes` stands for all.
-pub fn vmap(graph: &Graph, in_axes: &[Option<i64>], out_axes: &[Option<i64>], size: &Int) -> Result<Graph> {
+/// `graph` for a whole batch of `size`, which may be a symbol. Each input and output gains an axis at the position
+/// that `in_axes` or `out_axes` gives, or with `None` is shared by the batch. A single entry stands for all.
+pub fn vmap(graph: &Graph, in_axes: &[Option<i64>], out_axes: &[Option<i64>], size: impl Into<Int>) -> Result<Graph> {
     let (in_axes, out_axes) = (axes_for(in_axes, graph.inputs().len()), axes_for(out_axes, graph.outputs().len()));
-    let (count, given) = (graph.inputs().len(), in_axes.len());
+    let (count, given, size) = (graph.inputs().len(), in_axes.len(), size.into());
     ensure!(count == given, Graph, "vmap: there are {count} inputs, but {given} in_axes");
     let (b, mut inputs) = (builder(graph, &format!("vmap_{}", graph.name()))?, Vec::new());
     for (input, axis) in graph.inputs().iter().zip(&in_axes) {

@@ -103,7 +103,7 @@ fn control_flow_and_mapped_graphs_export() {
     b.output("same", x).unwrap();
     let graph = b.finish().unwrap();
     assert_round_trip("the loop", &graph);
-    let mapped = whole::vmap(&graph, &[Some(0)], &[Some(0), Some(0)], &tenlift_core::Int::symbol("B")).unwrap();
+    let mapped = whole::vmap(&graph, &[Some(0)], &[Some(0), Some(0)], tenlift_core::Int::symbol("B")).unwrap();
     assert_round_trip("the mapped loop", &mapped);
 }
 

@@ -44,14 +44,14 @@ fn if_differentiates_and_maps() {
         check_derivatives(&parse(&BRANCHING.replace(", %first: bool[], %second: bool[]) {", &conditions)), 2);
     }
     check_vmap(&graph);
-    check_derivatives(&whole::vmap(&graph, &[Some(0)], &[Some(0)], &6.into()).unwrap(), 2);
+    check_derivatives(&whole::vmap(&graph, &[Some(0)], &[Some(0)], 6).unwrap(), 2);
 }
 
 #[test]
 fn while_maps_and_has_a_forward_derivative() {
     let graph = parse(LOOPING);
     check_vmap(&graph);
-    check_vmap(&whole::vmap(&graph, &[Some(0), None, None], &[Some(0)], &2.into()).unwrap());
+    check_vmap(&whole::vmap(&graph, &[Some(0), None, None], &[Some(0)], 2).unwrap());
     let (mut source, inputs) = Inputs::within_domain(&graph);
     check_forward(&graph, &mut source, &inputs, "the loop");
     assert!(
@@ -92,7 +92,7 @@ fn a_member_that_does_not_take_a_path_is_not_harmed_by_it() {
           return %picked, %total
         }",
     );
-    let mapped = whole::vmap(&graph, &[None, Some(0)], &[Some(0)], &Int::symbol("B")).unwrap();
+    let mapped = whole::vmap(&graph, &[None, Some(0)], &[Some(0)], Int::symbol("B")).unwrap();
     let at = |n: &[i64]| run(&mapped, &[floats(&[3], &[1.0, 2.0, 4.0]), Tensor::from_slice(&[n.len()], n).unwrap()]);
     assert_eq!(at(&[9, 2, 0]), [[-1.0, 4.0, 1.0], [0.0, 4.0, 7.0]]);
     assert_eq!(at(&[9, 8]), [[-1.0, -1.0], [0.0, 0.0]]);
@@ -105,6 +105,6 @@ fn a_member_that_does_not_take_a_path_is_not_harmed_by_it() {
           return %y
         }",
     );
-    let reverse = whole::vjp(&whole::vmap(&root, &[Some(0)], &[Some(0)], &3.into()).unwrap(), &[], &[]).unwrap();
+    let reverse = whole::vjp(&whole::vmap(&root, &[Some(0)], &[Some(0)], 3).unwrap(), &[], &[]).unwrap();
     assert_eq!(run(&reverse, &[floats(&[3], &[-1.0, 4.0, 0.0]), floats(&[3], &[1.0; 3])]), [[1.0, 0.25, 1.0]]);
 }

@@ -37,7 +37,7 @@ fn a_batched_matmul_is_one_matmul() {
     for graph in matmuls() {
         check_vmap(&graph);
         for axes in [[Some(0), None], [None, Some(0)], [Some(0), Some(0)]] {
-            let mapped = whole::vmap(&graph, &axes, &[Some(0)], &Int::symbol("B")).unwrap();
+            let mapped = whole::vmap(&graph, &axes, &[Some(0)], Int::symbol("B")).unwrap();
             assert_eq!(op_names(&mapped).into_iter().filter(|name| *name != "reshape").collect::<Vec<_>>(), ["matmul"]);
         }
     }
@@ -55,7 +55,7 @@ fn the_double_gradient_of_matmul_drops_the_terms_of_a_missing_cotangent() {
 #[test]
 fn a_batched_gather_is_one_gather() {
     let graph = single("%x: f32[4, 5, 6], %i: i64[4, 2]", "gather(%x, %i, batch_dims=1)");
-    let mapped = whole::vmap(&graph, &[Some(0)], &[Some(0)], &Int::symbol("B")).unwrap();
+    let mapped = whole::vmap(&graph, &[Some(0)], &[Some(0)], Int::symbol("B")).unwrap();
     assert_eq!(op_names(&mapped), ["gather"]);
     assert_eq!(mapped.call(&mapped.nodes()[0]).unwrap().int("batch_dims"), 2);
 }
@@ -219,7 +219,7 @@ fn mistakes_get_clear_errors() -> Result<()> {
         message(whole::grad(&graph, &[], false)),
         message(whole::vjp(&graph, &["n"], &[])),
         message(whole::vjp(&graph, &["z"], &[])),
-        message(whole::vmap(&graph, &[Some(1)], &[Some(0)], &4.into())),
+        message(whole::vmap(&graph, &[Some(1)], &[Some(0)], 4)),
     ];
     insta::assert_snapshot!("transform_errors", errors.join("\n"));
     Ok(())

@@ -50,7 +50,7 @@ fn derivatives_hold_to_third_order_in_any_order_with_vmap() {
     let graph = single("%a: f64[2, 2]", "matrix_exp(%a)");
     check_derivatives(&graph, 3);
     check_vmap(&whole::vjp(&graph, &[], &[]).unwrap());
-    let map = |graph: &Graph| whole::vmap(graph, &[Some(-1)], &[Some(1)], &2.into()).unwrap();
+    let map = |graph: &Graph| whole::vmap(graph, &[Some(-1)], &[Some(1)], 2).unwrap();
     check_derivatives(&map(&map(&graph)), 2);
 }
 

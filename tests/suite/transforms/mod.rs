@@ -192,7 +192,7 @@ fn check_vmap(graph: &Graph) {
     for subset in 1..1usize << shared.len() {
         let axes: Vec<_> = (0..shared.len()).map(|input| (subset >> input & 1 == 1).then_some(-1)).collect();
         let what = format!("in_axes {axes:?} of\n{graph}");
-        let mapped = whole::vmap(graph, &axes, &[Some(0)], &Int::symbol("batch"))
+        let mapped = whole::vmap(graph, &axes, &[Some(0)], Int::symbol("batch"))
             .unwrap_or_else(|error| panic!("{error}: {what}"));
         let each = |batched: &dyn Fn(usize) -> Tensor| -> Vec<Tensor> {
             (0..shared.len())

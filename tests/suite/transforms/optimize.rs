@@ -58,7 +58,7 @@ fn long_and_shared_graphs_take_linear_time() -> Result<()> {
     let y = (0..20_000).try_fold(x, |x, _| b.add(x, x))?;
     b.output("y", b.sum(y, 0, false)?)?;
     let gradient = whole::grad(&parse(&b.finish()?.to_string()), &[], true)?;
-    let mapped = whole::vmap(&gradient, &[Some(0)], &[Some(0)], &3.into())?;
+    let mapped = whole::vmap(&gradient, &[Some(0)], &[Some(0)], 3)?;
     assert!(lower(&optimize(&mapped, mapped.registry())?, &[])?.body.len() >= 40_000);
     Ok(())
 }

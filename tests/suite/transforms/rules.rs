@@ -139,7 +139,7 @@ fn vmap_equals_a_loop() {
 #[test]
 fn mapped_ops_differentiate() {
     check_all(|name, graph| {
-        let mapped = || whole::vmap(graph, &[Some(-1)], &[Some(0)], &2.into()).unwrap();
+        let mapped = || whole::vmap(graph, &[Some(-1)], &[Some(0)], 2).unwrap();
         is_differentiable(name, graph).then(|| check_derivatives(&mapped(), 1)).is_some()
     });
 }

@@ -103,8 +103,8 @@ fn members_that_stop_at_different_times_share_one_kernel() {
           return %count
         }",
     );
-    let inner = whole::vmap(&graph, &[Some(0), None], &[Some(0)], &Int::symbol("N")).unwrap();
-    let text = whole::vmap(&inner, &[None, Some(0)], &[Some(0)], &2.into()).unwrap().to_string();
+    let inner = whole::vmap(&graph, &[Some(0), None], &[Some(0)], Int::symbol("N")).unwrap();
+    let text = whole::vmap(&inner, &[None, Some(0)], &[Some(0)], 2).unwrap().to_string();
     let from: Vec<i32> = (0..19).map(|at| at * at * 8 - 8).collect();
     let inputs = [Tensor::from_slice(&[19], &from).unwrap(), Tensor::from_slice(&[2], &[1, 8]).unwrap()];
     let expected: Vec<f64> =

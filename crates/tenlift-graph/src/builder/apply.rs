@@ -128,15 +128,6 @@ impl Builder {
         Ok(widened.then_some(common))
     }
 
-    fn standing(&self, arg: &Arg) -> (DType, Priority) {
-        match *arg {
-            Arg::Value(value) if self.rank(value) == 0 => (self.dtype(value), Priority::ZeroDim),
-            Arg::Value(value) => (self.dtype(value), Priority::Tensor),
-            Arg::Scalar(scalar) => (scalar.dtype(), Priority::Scalar),
-            _ => (DType::I64, Priority::Scalar),
-        }
-    }
-
     /// The node that follows is trusted to have been typed by its own op's rule, so a user's rule is held to that.
     fn types_by_rule(&self, rule: &ShapeRule, call: &mut Call) -> Result<Vec<Type>> {
         let state = |call: &Call| (call.op, call.operands(), self.inspect(|graph| graph.nodes.len()));
@@ -236,6 +227,16 @@ impl Builder {
         match &state.origin.source {
             Some(source) if state.active.is_empty() && !error.message().starts_with(&**source) => error.context(source),
             _ => error,
+        }
+    }
+
+    /// The dtype of an operand, and how much say it has in promotion.
+    pub fn standing(&self, arg: &Arg) -> (DType, Priority) {
+        match *arg {
+            Arg::Value(value) if self.rank(value) == 0 => (self.dtype(value), Priority::ZeroDim),
+            Arg::Value(value) => (self.dtype(value), Priority::Tensor),
+            Arg::Scalar(scalar) => (scalar.dtype(), Priority::Scalar),
+            _ => (DType::I64, Priority::Scalar),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Matches arguments to an op's parameters, and checks each against its kind.
 
-use tenlift_core::{DType, Result, bail, ensure, error};
+use tenlift_core::{Category, Result, bail, ensure, error};
 
 use crate::{Arg, OpDef, Param, ParamKind};
 
@@ -72,8 +72,8 @@ fn normalize_item(param: &Param, item: &mut Arg, rank: usize) -> Result<()> {
             ensure!((-count..count).contains(&axis), Graph, "axis {axis} is out of range for rank {rank}");
             *item = axis.rem_euclid(count).into();
         }
-        (Bool, Arg::Scalar(flag), _) if is_bool(flag.dtype()) => {}
-        (Float | Floats, Arg::Scalar(number), _) if !is_bool(number.dtype()) && !number.dtype().is_complex() => {
+        (Bool, Arg::Scalar(flag), _) if flag.dtype().category() == Category::Bool => {}
+        (Float | Floats, Arg::Scalar(number), _) if number.dtype().is_integer() || number.dtype().is_float() => {
             *item = number.to::<f64>().into()
         }
         (Float | Floats, _, Some(number)) => *item = (number as f64).into(),
@@ -84,10 +84,6 @@ fn normalize_item(param: &Param, item: &mut Arg, rank: usize) -> Result<()> {
         (kind, ..) => bail!(Graph, "`{name}` must be {}, not {}", expected(kind), found(item)),
     }
     Ok(())
-}
-
-fn is_bool(dtype: DType) -> bool {
-    dtype == DType::Bool
 }
 
 fn expected(kind: ParamKind) -> &'static str {

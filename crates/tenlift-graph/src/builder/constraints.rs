@@ -11,8 +11,7 @@ use crate::{Check, Relation, Shape, Sizes, Substitution};
 
 /// Orders sizes that are known to be equal, so that the first is the best one to use.
 fn complexity(size: &Int) -> (usize, usize) {
-    let mut atoms = 0;
-    size.visit(|_| atoms += 1);
+    let atoms = size.atom_count();
     (atoms, size.terms().len() + usize::from(size.offset() != 0 && atoms > 0))
 }
 

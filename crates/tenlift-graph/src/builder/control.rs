@@ -89,7 +89,7 @@ impl Builder {
             *size = varying[varying.len() - 1].clone().into();
         }
         let condition = self.subgraph(&types, |carried| Ok([condition(carried)?].into_iter().collect()))?;
-        self.varying_while_node(initial, condition, self.subgraph(&types, body)?, varying)
+        self.while_node(initial, condition, self.subgraph(&types, body)?, varying)
     }
 
     /// An `if` in which the sizes that differ between the branches vary, if `may_vary` accepts one of the two.
@@ -223,13 +223,9 @@ impl Builder {
         self.node(Kind::If { then, otherwise, varying }, &[&[condition], &captures[..]].concat(), types)
     }
 
-    /// As [`Builder::while_loop`], for finished subgraphs whose parameters are the carried values.
-    pub fn while_node(&self, initial: &[Value], condition: Closure, body: Closure) -> Result<Values> {
-        self.varying_while_node(initial, condition, body, Vec::new())
-    }
-
-    /// As [`Builder::while_node`], where the new symbols `varying` are sizes of the parameters.
-    pub fn varying_while_node(
+    /// As [`Builder::while_loop`], for finished subgraphs whose parameters are the carried values. The new symbols
+    /// `varying` are sizes of those.
+    pub fn while_node(
         &self,
         initial: &[Value],
         condition: Closure,

@@ -14,7 +14,6 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenlift_core::int::Atom;
 use tenlift_core::limits::{MAX_NODES, MAX_RANK};
 use tenlift_core::{DType, Int, IntParts, Result, Scalar, Symbol, Tensor, ensure};
 
@@ -271,8 +270,8 @@ fn check_type(ty: &Type) -> Result<()> {
     ensure!(ty.rank() <= most, Limit, "a tensor of rank {} passes the limit of {most}", ty.rank());
     let mut least = [1; MAX_RANK];
     for (size, least) in ty.shape.iter().zip(&mut least) {
-        let foreign = size.any(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Data(_)));
-        ensure!(!foreign && size.as_constant().is_none_or(|size| size >= 0), Graph, "{size} cannot be a size, in {ty}");
+        let is_size = size.is_size() && size.as_constant().is_none_or(|size| size >= 0);
+        ensure!(is_size, Graph, "{size} cannot be a size, in {ty}");
         *least = size.as_constant().map_or(1, |size| size as usize);
     }
     Tensor::byte_size(ty.dtype, &least[..ty.rank()]).map(drop)

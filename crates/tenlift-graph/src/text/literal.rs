@@ -2,7 +2,7 @@
 
 use tenlift_core::int::Operation;
 use tenlift_core::limits::MAX_NESTING;
-use tenlift_core::{DType, Int, IntParts, Priority, Result, Scalar, Symbol, promote};
+use tenlift_core::{DType, Int, IntParts, Priority, Result, Scalar, Symbol, ensure, promote};
 
 use super::lex::Token;
 use super::parse::Parser;
@@ -14,12 +14,6 @@ pub(super) const RESERVED: [&str; 5] = ["true", "false", "none", "inf", "nan"];
 
 /// The most symbols and operations in one size. Multiplying out sums could otherwise take any time.
 const MAX_ATOMS: usize = 256;
-
-fn atoms(size: &Int) -> usize {
-    let mut count = 0;
-    size.visit(|_| count += 1);
-    count
-}
 
 impl Parser<'_> {
     /// Items between commas, up to and past `close`. A last comma is allowed.
@@ -34,6 +28,12 @@ impl Parser<'_> {
         Ok(items)
     }
 
+    /// A [`Parser::list`] in round brackets.
+    pub(super) fn tuple<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.lexer.expect("(")?;
+        self.list(")", item)
+    }
+
     /// One or more items between commas.
     pub(super) fn series<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
@@ -44,9 +44,8 @@ impl Parser<'_> {
     }
 
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth >= MAX_NESTING {
-            return Err(self.lexer.position.error(format_args!("brackets are nested more than {MAX_NESTING} deep")));
-        }
+        let position = self.lexer.position;
+        ensure!(self.depth < MAX_NESTING, Parse, "{position}: brackets are nested more than {MAX_NESTING} deep");
         self.depth += 1;
         let result = parse(self);
         self.depth -= 1;
@@ -128,9 +127,8 @@ impl Parser<'_> {
         while let Token::Sign(sign @ ("*" | "//" | "%")) = self.lexer.token {
             self.lexer.advance()?;
             let (position, factor) = (self.lexer.position, self.factor()?);
-            if sign != "*" && factor.as_constant().is_some_and(|divisor| divisor <= 0) {
-                return Err(position.error("a divisor must be positive"));
-            }
+            let is_valid = sign == "*" || factor.as_constant().is_none_or(|divisor| divisor > 0);
+            ensure!(is_valid, Parse, "{position}: a divisor must be positive");
             product = self.bounded(match sign {
                 "*" => product * factor,
                 "//" => product / factor,
@@ -141,9 +139,8 @@ impl Parser<'_> {
     }
 
     fn bounded(&self, size: Int) -> Result<Int> {
-        if atoms(&size) > MAX_ATOMS {
-            return Err(self.lexer.position.error(format_args!("a size has more than {MAX_ATOMS} parts")));
-        }
+        let position = self.lexer.position;
+        ensure!(size.atom_count() <= MAX_ATOMS, Parse, "{position}: a size has more than {MAX_ATOMS} parts");
         Ok(size)
     }
 

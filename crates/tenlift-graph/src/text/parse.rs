@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::Computed;
-use tenlift_core::{Int, Result, Symbol, Tensor};
+use tenlift_core::{Int, Result, Symbol, Tensor, ensure};
 
 use super::VERSION;
 use super::lex::{Lexer, Position, Token};
@@ -47,8 +47,7 @@ pub fn parse_calls(text: &str) -> Result<Vec<(String, Vec<Int>)>> {
     let mut calls = Vec::new();
     while parser.lexer.token != Token::End {
         let name = parser.lexer.name("the name of a primitive")?;
-        parser.lexer.expect("(")?;
-        calls.push((name, parser.list(")", Parser::size)?));
+        calls.push((name, parser.tuple(Parser::size)?));
         parser.lexer.eat(",")?;
     }
     Ok(calls)
@@ -122,10 +121,8 @@ impl<'a> Parser<'a> {
     /// Gives `name` to a computed size, until the end of the block.
     fn name_size(&mut self, name: String, size: Int, position: Position) -> Result<()> {
         self.computed.push(name.clone());
-        match self.symbols.insert(name, size) {
-            Some(_) => Err(position.error("there is already a size of this name")),
-            None => Ok(()),
-        }
+        ensure!(self.symbols.insert(name, size).is_none(), Parse, "{position}: there is already a size of this name");
+        Ok(())
     }
 
     /// Gives each declared name to the size that `sizes` has for its stand-in. A loop has named its own already.
@@ -141,8 +138,7 @@ impl<'a> Parser<'a> {
     }
 
     fn graph(mut self) -> Result<()> {
-        self.lexer.expect("(")?;
-        self.list(")", Self::input)?;
+        self.tuple(Self::input)?;
         self.in_signature = false;
         self.lexer.expect("{")?;
         self.statements()?;
@@ -222,11 +218,9 @@ impl<'a> Parser<'a> {
                 self.lexer.expect("=")?;
                 self.builder.set_source(position.to_string());
                 let sizes = if names.len() == 1 && self.lexer.eat("broadcast")? {
-                    self.lexer.expect("(")?;
-                    let members = self.list(")", Self::size)?;
-                    if members.iter().any(Int::is_computed) {
-                        return Err(position.error("only sizes that the inputs give are broadcast by name"));
-                    }
+                    let members = self.tuple(Self::size)?;
+                    let are_given = !members.iter().any(Int::is_computed);
+                    ensure!(are_given, Parse, "{position}: only sizes that the inputs give are broadcast by name");
                     vec![self.builder.declare_broadcast(&members)]
                 } else {
                     self.builder.sizes_from(&names.iter().map(String::as_str).collect::<Vec<_>>(), self.operand()?)?
@@ -266,13 +260,8 @@ impl<'a> Parser<'a> {
         let results = self
             .node(position, stated.filter(|_| !declared.names.is_empty()), declared)
             .map_err(|error| if error.message().starts_with("line ") { error } else { error.context(position) })?;
-        if results.len() != names.len() {
-            return Err(position.error(format_args!(
-                "the op has {} result(s), but {} name(s)",
-                results.len(),
-                names.len()
-            )));
-        }
+        let (given, named) = (results.len(), names.len());
+        ensure!(given == named, Parse, "{position}: the op has {given} result(s), but {named} name(s)");
         let found = self.builder.types_of(&results)?;
         let stated: Vec<Type> =
             names.iter().zip(&found).map(|((_, ty), found)| ty.as_ref().unwrap_or(found).clone()).collect();
@@ -283,9 +272,7 @@ impl<'a> Parser<'a> {
             if let Some(stated) = stated.map(|ty| sizes.apply_to_type(&ty)).filter(|stated| *stated != found) {
                 return Err(binding.position.error(format_args!("`%{name}` is {found}, not {stated}")));
             }
-            if self.shadow(&binding, value).is_some() {
-                return Err(binding.position.error(format_args!("`%{name}` is defined twice")));
-            }
+            ensure!(self.shadow(&binding, value).is_none(), Parse, "{}: `%{name}` is defined twice", binding.position);
         }
         Ok(())
     }
@@ -308,9 +295,8 @@ impl<'a> Parser<'a> {
                 builder.varying_if_node(condition, [then, otherwise], varying, &types)
             }
             "while" => {
-                self.lexer.expect("(")?;
                 let mut declared = Declared::default();
-                let carried = self.list(")", |parser| {
+                let carried = self.tuple(|parser| {
                     let (binding, ty) = parser.annotated(&mut declared)?;
                     parser.lexer.expect("=")?;
                     let value = parser.operand()?;
@@ -324,12 +310,11 @@ impl<'a> Parser<'a> {
                 self.lexer.expect("do")?;
                 let body = self.block(&parameters)?;
                 here();
-                builder.varying_while_node(&initial, condition, body, varying)
+                builder.while_node(&initial, condition, body, varying)
             }
             "scan" | "reverse_scan" if self.lexer.token != Token::Sign("(") => {
                 let (count, mut initial, mut xs) = (self.operand()?, Vec::new(), Vec::new());
-                self.lexer.expect("(")?;
-                let names = self.list(")", |parser| {
+                let names = self.tuple(|parser| {
                     let (binding, is_scanned) = (parser.binding()?, !(xs.is_empty() && parser.lexer.eat("=")?));
                     if is_scanned {
                         parser.lexer.expect("in")?;
@@ -343,36 +328,28 @@ impl<'a> Parser<'a> {
                 builder.scan_node(count, &initial, &xs, body, name == "reverse_scan")
             }
             "host" => {
-                let (function, operands) = (self.lexer.name("the name of a host function")?, self.operands()?);
+                let (function, operands) =
+                    (self.lexer.name("the name of a host function")?, self.tuple(Self::operand)?);
                 let types = if self.lexer.eat("->")? { self.series(Self::ty)? } else { Vec::new() };
                 builder.host_call(&function, &operands, &types)
             }
             "custom_jvp" | "custom_vjp" => {
-                let (operands, body) = (self.operands()?, self.function()?);
+                let (operands, body) = (self.tuple(Self::operand)?, self.function()?);
                 self.lexer.expect("rule")?;
                 let rule = self.function()?;
                 here();
-                builder.custom_node(
-                    &operands,
-                    body,
-                    rule,
-                    if name == "custom_jvp" { Mode::Forward } else { Mode::Reverse },
-                )
+                let mode = if name == "custom_jvp" { Mode::Forward } else { Mode::Reverse };
+                builder.custom_node(&operands, body, rule, mode)
             }
             "map" | "adjoint" => {
-                let (operands, Closure { graph, captures }) = (self.operands()?, self.function()?);
-                if !captures.is_empty() {
-                    return Err(position.error(format_args!("the body of `{name}` may use only its own parameters")));
-                }
+                let (operands, Closure { graph, captures }) = (self.tuple(Self::operand)?, self.function()?);
+                ensure!(captures.is_empty(), Parse, "{position}: the body of `{name}` may use only its own parameters");
                 here();
                 let ranks = operands.iter().zip(graph.input_types());
                 let batched = ranks.map(|(&operand, ty)| builder.rank(operand) > ty.rank()).collect();
                 let body = Arc::new(graph);
-                builder.node(
-                    if name == "map" { Kind::Map { body, batched } } else { Kind::Adjoint { body } },
-                    &operands,
-                    &[],
-                )
+                let kind = if name == "map" { Kind::Map { body, batched } } else { Kind::Adjoint { body } };
+                builder.node(kind, &operands, &[])
             }
             _ => self.application(&name),
         }
@@ -382,8 +359,7 @@ impl<'a> Parser<'a> {
         let op = self.builder.registry().lookup(name)?;
         let params = &self.builder.registry()[op].params;
         let (mut args, mut keywords) = (Vec::new(), Vec::new());
-        self.lexer.expect("(")?;
-        self.list(")", |parser| {
+        self.tuple(|parser| {
             match parser.lexer.token {
                 Token::Word(keyword) if parser.lexer.precedes("=") => {
                     parser.lexer.advance()?;
@@ -421,31 +397,21 @@ impl<'a> Parser<'a> {
         let tensor = if self.lexer.eat("from")? {
             let (file, key) = (self.lexer.name("the name of a file")?, self.lexer.name("a key")?);
             let tensor = (self.load)(&file, &key)?.paired_into(dtype);
-            if Type::of(&tensor) != ty {
-                return Err(position.error(format_args!("{key:?} in {file:?} is {tensor:?}, not {ty}")));
-            }
+            ensure!(Type::of(&tensor) == ty, Parse, "{position}: {key:?} in {file:?} is {tensor:?}, not {ty}");
             tensor
         } else {
             self.lexer.expect("[")?;
             let elements = self.list("]", |parser| parser.element(dtype))?;
             let (wanted, given) = (Tensor::byte_size(dtype, &shape)? / dtype.size(), elements.len());
-            if wanted != given {
-                return Err(position.error(format_args!("{ty} takes {wanted} elements, but {given} are given")));
-            }
+            ensure!(wanted == given, Parse, "{position}: {ty} takes {wanted} elements, but {given} are given");
             Tensor::from_fn(dtype, &shape, |position| elements[position])?
         };
         Ok(self.builder.constant(tensor))
     }
 
-    fn operands(&mut self) -> Result<Vec<Value>> {
-        self.lexer.expect("(")?;
-        self.list(")", Self::operand)
-    }
-
     /// A subgraph with its parameters in front.
     fn function(&mut self) -> Result<Closure> {
-        self.lexer.expect("(")?;
-        let parameters = self.list(")", Self::parameter)?;
+        let parameters = self.tuple(Self::parameter)?;
         self.block(&parameters)
     }
 
@@ -455,9 +421,8 @@ impl<'a> Parser<'a> {
         self.lexer.expect("{")?;
         let closure = builder.subgraph(&types, |values| {
             for ((binding, _), &value) in parameters.iter().zip(values) {
-                if self.shadow(binding, value).is_some_and(|hidden| values.contains(&hidden)) {
-                    return Err(binding.position.error(format_args!("`%{}` is defined twice", binding.name)));
-                }
+                let is_new = self.shadow(binding, value).is_none_or(|hidden| !values.contains(&hidden));
+                ensure!(is_new, Parse, "{}: `%{}` is defined twice", binding.position, binding.name);
             }
             self.statements()?;
             self.list("}", Self::operand).map(Values::from)

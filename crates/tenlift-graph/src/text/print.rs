@@ -166,22 +166,16 @@ impl Printer<'_> {
         let keyword = graph.op_name(node);
         match &node.kind {
             Kind::Op(op) => {
-                self.line(&format!(
-                    "{head}{}({})",
-                    word(keyword),
-                    arguments(graph, &graph.registry[*op], node, operands)
-                ));
-                return;
+                let arguments = arguments(graph, &graph.registry[*op], node, operands);
+                return self.line(&format!("{head}{}({arguments})", word(keyword)));
             }
             Kind::Host { function } => {
                 let types = join(node.results.iter().map(|&result| type_text(graph.type_of(result))));
                 let arrow = if types.is_empty() { "" } else { " -> " };
-                self.line(&format!("{head}host {}({}){arrow}{types}", word(function), operands.join(", ")));
-                return;
+                return self.line(&format!("{head}host {}({}){arrow}{types}", word(function), operands.join(", ")));
             }
             Kind::Bind { symbols } => {
-                self.line(&format!("size {} = {}", join(symbols.iter().map(symbol_name)), operands[0]));
-                return;
+                return self.line(&format!("size {} = {}", join(symbols.iter().map(symbol_name)), operands[0]));
             }
             Kind::If { then, otherwise, .. } => {
                 self.block(&format!("{head}if {}", operands[0]), then, &operands[1..]);

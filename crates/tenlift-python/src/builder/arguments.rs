@@ -7,7 +7,7 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyString};
-use tenlift::{Arg, Builder, Complex, DType, OpDef, Param, Result, Scalar, Values};
+use tenlift::{Arg, Builder, Complex, DType, OpDef, Param, Result, Values};
 use tenlift_core::{Priority, promote};
 use tenlift_graph::Promotion;
 use tenlift_graph::internal::*;
@@ -107,10 +107,7 @@ fn is_promoted(op: &OpDef, param: &Param) -> bool {
 fn standing(builder: &Builder, operand: &Arg<Value>) -> (DType, Priority) {
     match operand {
         Arg::Value(it) if it.weak => (builder.dtype(it.value), Priority::Scalar),
-        Arg::Value(it) if builder.rank(it.value) == 0 => (builder.dtype(it.value), Priority::ZeroDim),
-        Arg::Value(it) => (builder.dtype(it.value), Priority::Tensor),
-        Arg::Scalar(number) => (number.dtype(), Priority::Scalar),
-        _ => (DType::I64, Priority::Scalar),
+        _ => builder.standing(&operand.map(&mut |it| it.value, &mut Clone::clone)),
     }
 }
 
@@ -180,13 +177,4 @@ fn among_tensors(
         }
     })?)?;
     results.into_iter().map(|result| rounded.map_or(Ok(result), |half| builder.convert(result, half))).collect()
-}
-
-/// A Python number as a constant of the dtype that holds it best.
-pub(super) fn number(object: &Bound<'_, PyAny>) -> PyResult<Result<Scalar, tenlift::Int>> {
-    match argument_from_python(object, true)? {
-        Arg::Scalar(number) => Ok(Ok(number)),
-        Arg::Int(size) => Ok(Err(size)),
-        _ => throw!(Graph, "{} is not a number", object.repr()?),
-    }
 }

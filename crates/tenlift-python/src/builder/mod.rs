@@ -150,11 +150,12 @@ impl Builder {
 
     /// A Python number or a size, as a weak value.
     fn number(&self, number: &Bound<'_, PyAny>) -> PyResult<Value> {
-        let number = arguments::number(number)?;
-        self.with(|b| {
-            let value = number.map_or_else(|size| b.size_value(size), |number| b.scalar(number));
-            Ok(Value { value, weak: true })
-        })
+        let value = match argument_from_python(number, true)? {
+            Arg::Scalar(scalar) => self.with(|b| Ok(b.scalar(scalar)))?,
+            Arg::Int(size) => self.with(|b| Ok(b.size_value(size)))?,
+            _ => throw!(Graph, "{} is not a number", number.repr()?),
+        };
+        Ok(Value { value, weak: true })
     }
 
     /// `value` as a tensor: a weak float becomes `f32`, and a weak complex number `c64`.
@@ -240,7 +241,7 @@ impl Builder {
     }
 
     fn while_node(&self, initial: Vec<Value>, condition: &Closure, body: &Closure) -> PyResult<Vec<Value>> {
-        self.with(|b| b.while_node(&plain(&initial), condition.0.clone(), body.0.clone())).map(strong)
+        self.with(|b| b.while_node(&plain(&initial), condition.0.clone(), body.0.clone(), Vec::new())).map(strong)
     }
 
     /// `count` is a value or a size.

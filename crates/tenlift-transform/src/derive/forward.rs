@@ -6,27 +6,22 @@ use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Call, Derivative, Graph, Kind, Mode, Node, Replay, Tangents, Type, Value, Values};
 use tenlift_ops::{Ops, expanded};
 
-use super::{chosen, spread};
+use super::{REVERSE_ONLY, chosen, spread};
 use crate::batch::map_leading;
 use crate::expand::Nesting;
-use crate::tensors::or_zeros;
+use crate::tensors::{or_zeros, zero_filled};
 
 pub(super) struct Forward<'a> {
     pub(super) b: &'a Builder,
     /// Whether the result is to be transposed, so that no node but a scan may give both a value and a tangent.
     pub(super) separate: bool,
+    pub(super) nesting: Nesting<'a>,
 }
 
 pub(super) type Dual = (Values, Tangents);
 
 impl Forward<'_> {
-    pub(super) fn graph(
-        &self,
-        nesting: Nesting<'_>,
-        graph: &Graph,
-        primals: &[Value],
-        given: &[Option<Value>],
-    ) -> Result<Dual> {
+    pub(super) fn graph(&self, graph: &Graph, primals: &[Value], given: &[Option<Value>]) -> Result<Dual> {
         let mut tangents: SecondaryMap<Value, Option<Value>> = SecondaryMap::new();
         graph.inputs().iter().zip(given).for_each(|(input, &tangent)| tangents[input.value] = tangent);
         let outputs = Replay::new(self.b, graph, primals)?.run(|replay, node| {
@@ -37,8 +32,8 @@ impl Forward<'_> {
                 return replay.copy(node);
             }
             let (results, found) = match replay.call(node)? {
-                Some(call) => self.op(nesting, call, &given)?,
-                None => self.structure(nesting, replay, node, &given, &floats)?,
+                Some(call) => self.op(call, &given)?,
+                None => self.structure(replay, node, &given, &floats)?,
             };
             let (name, wanted) = (graph.op_name(node), results.len());
             ensure!(
@@ -59,15 +54,16 @@ impl Forward<'_> {
         Ok((outputs, graph.outputs().iter().map(|output| tangents[output.value]).collect()))
     }
 
-    fn op(&self, nesting: Nesting<'_>, call: Call, given: &[Option<Value>]) -> Result<Dual> {
+    fn op(&self, call: Call, given: &[Option<Value>]) -> Result<Dual> {
         let (b, operands) = (self.b, call.operands());
         let Some(derivative) = call.definition().derivative.clone() else {
             ensure!(call.definition().decomposition.is_some(), Unsupported, "`{}` has no derivative", call.name());
             let stand_ins: Vec<_> =
                 operands.iter().zip(given).map(|(&operand, tangent)| tangent.map(|_| b.type_of(operand))).collect();
             let given: Tangents = given.iter().copied().filter(Option::is_some).collect();
-            let (results, tangents) = nesting
-                .expand(b, &call, &stand_ins, |nesting, graph, inputs| self.graph(nesting, graph, inputs, &given))?;
+            let (results, tangents) = self.nesting.expand(b, &call, &stand_ins, |nesting, graph, inputs| {
+                Forward { nesting, ..*self }.graph(graph, inputs, &given)
+            })?;
             // An op with a lowering still computes its own value.
             return Ok((if call.definition().lowering.is_some() { b.reapply(call)? } else { results }, tangents));
         };
@@ -102,24 +98,14 @@ impl Forward<'_> {
     }
 
     /// The outputs of `graph`, followed by the tangents of those that are `wanted`.
-    fn joint(
-        &self,
-        nesting: Nesting<'_>,
-        graph: &Graph,
-        primals: &[Value],
-        given: &[Option<Value>],
-        wanted: &[bool],
-    ) -> Result<Values> {
-        let (mut outputs, tangents) = self.graph(nesting, graph, primals, given)?;
-        for position in (0..wanted.len()).filter(|&position| wanted[position]) {
-            outputs.push(or_zeros(self.b, tangents[position], &self.b.type_of(outputs[position]))?);
-        }
+    fn joint(&self, graph: &Graph, primals: &[Value], given: &[Option<Value>], wanted: &[bool]) -> Result<Values> {
+        let (mut outputs, tangents) = self.graph(graph, primals, given)?;
+        outputs.extend(zero_filled(self.b, &chosen(wanted, &tangents), &chosen(wanted, &outputs))?);
         Ok(outputs)
     }
 
     fn structure(
         &self,
-        nesting: Nesting<'_>,
         replay: &mut Replay<'_>,
         node: &Node,
         given: &[Option<Value>],
@@ -131,7 +117,7 @@ impl Forward<'_> {
             Kind::If { then, otherwise, varying } if !varying.is_empty() => {
                 let results = replay.copy(node)?;
                 let branch = |graph: &Graph| {
-                    let joint = self.joint(nesting, graph, &operands[1..], &given[1..], floats)?;
+                    let joint = self.joint(graph, &operands[1..], &given[1..], floats)?;
                     let tangents = joint[count..].iter().zip(chosen(floats, &results));
                     tangents.map(|(&tangent, result)| expanded(b, tangent, &b.shape(result))).collect()
                 };
@@ -139,15 +125,15 @@ impl Forward<'_> {
                 return Ok((results, spread(floats, tangents)));
             }
             Kind::If { then, otherwise, .. } => {
-                let branch = |graph: &Graph| self.joint(nesting, graph, &operands[1..], &given[1..], floats);
+                let branch = |graph: &Graph| self.joint(graph, &operands[1..], &given[1..], floats);
                 (b.if_else(operands[0], || branch(then), || branch(otherwise))?, floats.to_vec())
             }
             Kind::While { varying, .. } if !varying.is_empty() => {
                 bail!(Unsupported, "a `while` whose values change their sizes has no derivative")
             }
-            Kind::While { condition, body, .. } => self.repeat(nesting, condition, body, &operands, given)?,
-            Kind::Scan(scan) => return self.scan(nesting, scan, &operands, given),
-            Kind::Map { body, batched } => return self.map(nesting, body, batched, &operands, given),
+            Kind::While { condition, body, .. } => self.repeat(condition, body, &operands, given)?,
+            Kind::Scan(scan) => return self.scan(scan, &operands, given),
+            Kind::Map { body, batched } => return self.map(body, batched, &operands, given),
             Kind::Custom { rule, mode, explicit, .. } => {
                 let captured = given[*explicit..].iter().any(Option::is_some);
                 ensure!(
@@ -156,16 +142,11 @@ impl Forward<'_> {
                     "a function with a custom derivative must take as an argument all that is differentiated"
                 );
                 let results = replay.copy(node)?;
-                let mut inputs = [&operands[..], &results].concat();
-                for (&operand, &tangent) in operands[..*explicit].iter().zip(given) {
-                    inputs.push(or_zeros(b, tangent, &b.type_of(operand))?);
-                }
+                let inputs = [&operands[..], &results, &zero_filled(b, given, &operands[..*explicit])?].concat();
                 let tangents = match mode {
                     Mode::Forward => b.inline(rule, &inputs)?,
                     Mode::Reverse if self.separate => b.node(Kind::Adjoint { body: rule.clone() }, &inputs, &[])?,
-                    Mode::Reverse => {
-                        bail!(Unsupported, "a function with a reverse-mode rule has no forward derivative")
-                    }
+                    Mode::Reverse => bail!(Unsupported, "{REVERSE_ONLY}"),
                 };
                 return Ok((results, tangents.into_iter().map(Some).collect()));
             }
@@ -175,9 +156,7 @@ impl Forward<'_> {
                     "the host function `{function}` has no derivative: give it one, or stop the gradient before it"
                 )
             }
-            Kind::Op(_) | Kind::Bind { .. } | Kind::Adjoint { .. } => {
-                bail!(Unsupported, "a function with a reverse-mode rule has no forward derivative")
-            }
+            Kind::Op(_) | Kind::Bind { .. } | Kind::Adjoint { .. } => bail!(Unsupported, "{REVERSE_ONLY}"),
         };
         let tangents = spread(&present, joint.drain(count..));
         Ok((if self.separate { replay.copy(node)? } else { joint }, tangents))
@@ -186,7 +165,6 @@ impl Forward<'_> {
     /// One loop that carries the values and then their tangents, and which values have one.
     fn repeat(
         &self,
-        nesting: Nesting<'_>,
         condition: &Graph,
         body: &Graph,
         operands: &[Value],
@@ -196,7 +174,7 @@ impl Forward<'_> {
         loop {
             let mut gained = Vec::new();
             b.subgraph(&[], |_| {
-                let (_, next) = self.graph(nesting, body, operands, &given)?;
+                let (_, next) = self.graph(body, operands, &given)?;
                 gained.extend((0..count).filter(|&carried| given[carried].is_none() && next[carried].is_some()));
                 Ok(Values::new())
             })?;
@@ -212,27 +190,20 @@ impl Forward<'_> {
         let primals = |carried: &[Value]| [&carried[..count], &operands[count..]].concat();
         let step = |carried: &[Value]| {
             let tangents = [&spread(&present, carried[count..].iter().copied()), &given[count..]].concat();
-            self.joint(nesting, body, &primals(carried), &tangents, &present)
+            self.joint(body, &primals(carried), &tangents, &present)
         };
         Ok((b.while_loop(&initial, |carried| Ok(b.inline(condition, &primals(carried))?[0]), step)?, present))
     }
 
     /// The derivative of a map is the map of the derivative.
-    fn map(
-        &self,
-        nesting: Nesting<'_>,
-        body: &Graph,
-        batched: &[bool],
-        operands: &[Value],
-        given: &[Option<Value>],
-    ) -> Result<Dual> {
+    fn map(&self, body: &Graph, batched: &[bool], operands: &[Value], given: &[Option<Value>]) -> Result<Dual> {
         let (b, count) = (self.b, operands.len());
         let present: Vec<bool> = given.iter().map(Option::is_some).collect();
         let types: Vec<Type> = [body.input_types(), chosen(&present, &body.input_types())].concat();
         let mut found = Vec::new();
         let derivative = b.subgraph(&types, |inputs| {
             let (outputs, tangents) =
-                self.graph(nesting, body, &inputs[..count], &spread(&present, inputs[count..].iter().copied()))?;
+                self.graph(body, &inputs[..count], &spread(&present, inputs[count..].iter().copied()))?;
             found = tangents.iter().map(Option::is_some).collect();
             Ok(outputs.into_iter().chain(tangents.into_iter().flatten()).collect())
         })?;

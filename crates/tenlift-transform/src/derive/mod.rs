@@ -11,9 +11,11 @@ use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Tangents, Type, Value, Values};
 
 use crate::expand::Nesting;
-use crate::tensors::or_zeros;
+use crate::tensors::zero_filled;
 use forward::Forward;
 use transpose::Tape;
+
+pub(crate) const REVERSE_ONLY: &str = "a function with a reverse-mode rule has no forward derivative";
 
 /// The outputs of `graph` at `primals`, and their tangents along `tangents`.
 pub fn jvp(b: &Builder, graph: &Graph, primals: &[Value], tangents: &[Option<Value>]) -> Result<(Values, Tangents)> {
@@ -25,7 +27,7 @@ pub fn jvp(b: &Builder, graph: &Graph, primals: &[Value], tangents: &[Option<Val
             same_type(b, tangent, ty).map_err(|error| error.context(format_args!("jvp: tangent {position}")))?;
         }
     }
-    Forward { b, separate: false }.graph(Nesting::default(), graph, primals, tangents)
+    Forward { b, separate: false, nesting: Nesting::default() }.graph(graph, primals, tangents)
 }
 
 /// The outputs of `graph` at `primals`, and the way back from them to the arguments at the positions `with_respect_to`.
@@ -51,7 +53,8 @@ pub fn vjp(b: &Builder, graph: &Graph, primals: &[Value], with_respect_to: &[usi
                 "argument {position} is differentiated twice"
             );
         }
-        let (outputs, tangents) = Forward { b, separate: true }.graph(Nesting::default(), graph, primals, &tangents)?;
+        let forward = Forward { b, separate: true, nesting: Nesting::default() };
+        let (outputs, tangents) = forward.graph(graph, primals, &tangents)?;
         present = tangents.iter().map(Option::is_some).collect();
         Ok(outputs.into_iter().chain(tangents.into_iter().flatten()).collect())
     })?;
@@ -113,8 +116,7 @@ impl Pullback {
 
     /// As [`Pullback::apply`], with zeros for an argument that no cotangent reaches.
     pub fn apply_or_zeros(&self, b: &Builder, cotangents: &[Option<Value>]) -> Result<Values> {
-        let fill = |(cotangent, &input)| or_zeros(b, cotangent, &b.type_of(input));
-        self.apply(b, cotangents)?.into_iter().zip(&self.inputs).map(fill).collect()
+        zero_filled(b, &self.apply(b, cotangents)?, &self.inputs)
     }
 }
 
@@ -134,7 +136,7 @@ fn same_type(b: &Builder, value: Value, wanted: &Type) -> Result<()> {
 }
 
 /// `values`, one in each place that is present.
-fn spread(present: &[bool], values: impl IntoIterator<Item = Value>) -> Tangents {
+fn spread<T>(present: &[bool], values: impl IntoIterator<Item = T>) -> Vec<Option<T>> {
     let mut values = values.into_iter();
     present.iter().map(|&present| if present { values.next() } else { None }).collect()
 }

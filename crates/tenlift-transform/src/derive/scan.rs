@@ -9,26 +9,20 @@ use std::sync::Arc;
 use cranelift_entity::EntitySet;
 use tenlift_core::{Int, IntParts, Result};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Batching, Builder, Derivative, Kind, Scan, Tangents, Value, Values};
+use tenlift_graph::{Batching, Builder, Derivative, Kind, Scan, Tangents, Type, Value, Values};
 use tenlift_ops::Ops;
 
 use super::forward::{Dual, Forward};
 use super::transpose::{Tape, transpose_graph};
 use super::{chosen, inverted, spread};
 use crate::expand::Nesting;
-use crate::tensors::or_zeros;
+use crate::tensors::{or_zeros, zero_filled};
 
 /// What a symbol is taken to be, where the sizes of two values are compared to choose which to keep.
 const LIKELY_SIZE: i64 = 256;
 
 impl Forward<'_> {
-    pub(super) fn scan(
-        &self,
-        nesting: Nesting<'_>,
-        scan: &Scan,
-        operands: &[Value],
-        given: &[Option<Value>],
-    ) -> Result<Dual> {
+    pub(super) fn scan(&self, scan: &Scan, operands: &[Value], given: &[Option<Value>]) -> Result<Dual> {
         let (b, count) = (self.b, scan.carried);
         let (initial, xs, captures) = scan.split(&operands[1..]);
         let (of_initial, of_xs, of_captures) = scan.split(&given[1..]);
@@ -47,12 +41,10 @@ impl Forward<'_> {
                     of_captures,
                 ];
                 let primals = [&state[..count], &slices[..xs.len()], captures].concat();
-                let (outputs, tangents) = self.graph(nesting, &scan.body, &primals, &tangents.concat())?;
+                let (outputs, tangents) = self.graph(&scan.body, &primals, &tangents.concat())?;
                 found = present(&tangents);
                 let mut next = Values::from(&outputs[..count]);
-                for position in (0..count).filter(|&position| carries[position]) {
-                    next.push(or_zeros(b, tangents[position], &b.type_of(state[position]))?);
-                }
+                next.extend(zero_filled(b, &chosen(&carries, &tangents), &chosen(&carries, state))?);
                 next.extend(outputs[count..].iter().chain(tangents[count..].iter().flatten()).copied());
                 Ok(next)
             })?;
@@ -135,11 +127,8 @@ impl Tape {
         rest.drop_effects();
 
         let mut types: Vec<_> = state.iter().map(|pair| b.type_of(pair.1)).collect();
-        types.extend(slices.iter().map(|&slice| {
-            let mut ty = body.type_of(slice).clone();
-            ty.shape.splice(..0, b.as_size(count));
-            ty
-        }));
+        let stacked = |ty: &Type| Type::new(ty.dtype, b.as_size(count).iter().chain(&ty.shape));
+        types.extend(slices.iter().map(|&slice| stacked(body.type_of(slice))));
         let rest = Scan { body: Arc::new(rest), carried: state.len(), scanned: scanned.len(), reverse: scan.reverse };
         let results = self.push(b, Kind::Scan(rest), None, [&[count], &inputs[..]].concat().into(), types);
         let results = spread(&found[..own], results[..next.len()].iter().chain(&results[state.len()..]).copied());
@@ -199,8 +188,7 @@ pub(super) fn transpose_scan(
     let ((initial, xs, captures), (of_state, of_stacks)) =
         (scan.split(&operands[1..]), cotangents.split_at(scan.carried));
     let fixed = chosen(&inverted(scan.split(&linear[1..]).1), xs);
-    let first = of_state.iter().zip(initial).map(|(&given, &like)| or_zeros(b, given, &b.type_of(like)));
-    let first = first.collect::<Result<Values>>()?;
+    let first = zero_filled(b, of_state, initial)?;
     let scanned: Values = fixed.iter().chain(of_stacks.iter().flatten()).copied().collect();
     let body = b.subgraph(&b.round_types(&first, &scanned)?, |parameters| {
         let (state, slices) = parameters.split_at(scan.carried);

@@ -11,7 +11,7 @@ use super::scan::transpose_scan;
 use super::{chosen, inverted, spread};
 use crate::batch::map_leading;
 use crate::expand::Nesting;
-use crate::tensors::{or_zeros, sum_to};
+use crate::tensors::{sum_to, zero_filled};
 
 #[derive(Clone, Default)]
 pub(super) struct Tape {
@@ -78,11 +78,7 @@ impl Tape {
                 (Some(call), _)
                     if call.definition().transpose.is_none() && call.definition().decomposition.is_some() =>
                 {
-                    let stand_ins: Vec<_> = operands
-                        .iter()
-                        .zip(linear)
-                        .map(|(&operand, linear)| linear.then(|| b.type_of(operand)))
-                        .collect();
+                    let stand_ins = spread(&linear, chosen(&linear, &operands).into_iter().map(|it| b.type_of(it)));
                     nesting
                         .expand(b, &call, &stand_ins, |nesting, graph, inputs| self.record(b, nesting, graph, inputs))
                 }
@@ -119,11 +115,8 @@ impl Tape {
             b.set_origin(entry.origin.clone());
             let terms =
                 transpose(b, entry, &self.flags(&entry.operands), &cotangents).map_err(|error| b.locate(error))?;
-            entry
-                .operands
-                .iter()
-                .zip(terms)
-                .try_for_each(|(&operand, term)| term.map_or(Ok(()), |term| accumulate(&mut sums, operand, term)))
+            let mut terms = entry.operands.iter().zip(terms).filter_map(|(&operand, term)| Some((operand, term?)));
+            terms.try_for_each(|(operand, term)| accumulate(&mut sums, operand, term))
         });
         b.set_origin(outer);
         outcome.map(|()| inputs.iter().map(|input| sums.get(input).copied()).collect())
@@ -149,19 +142,9 @@ fn transpose(b: &Builder, entry: &Entry, linear: &[bool], cotangents: &[Option<V
     match &entry.kind {
         Kind::If { then, otherwise, .. } => {
             ensure!(!linear[0], Unsupported, "a derivative rule branches on a tangent");
+            let (fixed, variables) = (chosen(&inverted(&linear[1..]), &operands[1..]), chosen(linear, operands));
             let branch = |graph: &Graph| {
-                let terms = transpose_graph(
-                    b,
-                    graph,
-                    &chosen(&inverted(&linear[1..]), &operands[1..]),
-                    &linear[1..],
-                    cotangents,
-                )?;
-                terms
-                    .into_iter()
-                    .zip(chosen(linear, operands))
-                    .map(|(term, operand)| or_zeros(b, term, &b.type_of(operand)))
-                    .collect()
+                zero_filled(b, &transpose_graph(b, graph, &fixed, &linear[1..], cotangents)?, &variables)
             };
             Ok(spread(linear, b.if_else(operands[0], || branch(then), || branch(otherwise))?))
         }
@@ -171,28 +154,20 @@ fn transpose(b: &Builder, entry: &Entry, linear: &[bool], cotangents: &[Option<V
             let (count, mut found) = (inputs.len(), Vec::new());
             let types = [chosen(&fixed, &body.input_types()), chosen(&present, &body.output_types())].concat();
             let transposed = b.subgraph(&types, |inputs| {
-                let terms = transpose_graph(
-                    b,
-                    body,
-                    &inputs[..count],
-                    linear,
-                    &spread(&present, inputs[count..].iter().copied()),
-                )?;
+                let given = spread(&present, inputs[count..].iter().copied());
+                let terms = transpose_graph(b, body, &inputs[..count], linear, &given)?;
                 found = terms.iter().map(Option::is_some).collect();
                 Ok(terms.into_iter().flatten().collect())
             })?;
             inputs.extend(cotangents.iter().flatten());
             flags.resize(inputs.len(), true);
             // The cotangent of an operand that is not batched is then summed over the batch, like any broadcast one.
-            let mut terms = spread(&found, map_leading(b, &transposed.graph, &inputs, &flags, true)?).into_iter();
-            Ok(linear.iter().map(|&linear| if linear { terms.next().flatten() } else { None }).collect())
+            let terms = spread(&found, map_leading(b, &transposed.graph, &inputs, &flags, true)?);
+            Ok(spread(linear, terms).into_iter().map(Option::flatten).collect())
         }
         Kind::Adjoint { body } => {
             let fixed = operands.len() - body.outputs().len();
-            let mut inputs = operands[..fixed].to_vec();
-            for (&cotangent, &result) in cotangents.iter().zip(&entry.results) {
-                inputs.push(or_zeros(b, cotangent, &b.type_of(result))?);
-            }
+            let inputs = [&operands[..fixed], &zero_filled(b, cotangents, &entry.results)?].concat();
             Ok(std::iter::repeat_n(None, fixed).chain(b.inline(body, &inputs)?.into_iter().map(Some)).collect())
         }
         Kind::Scan(scan) => transpose_scan(b, scan, operands, linear, cotangents),

@@ -204,7 +204,7 @@ impl<'b> Lowerer<'b> {
         let builder = self.builder;
         let here = || builder.set_origin(origin(graph, node));
         here();
-        let declared: Vec<Type> = node.results.iter().map(|&result| graph.type_of(result).clone()).collect();
+        let declared = graph.result_types(node);
         let types: Vec<Type> = declared.iter().map(Type::as_pairs).collect();
         let fresh = || types.iter().map(|ty| builder.buffer("", ty.dtype, &ty.shape)).collect::<Vec<_>>();
         let results = match (&node.kind, graph.call(node)) {

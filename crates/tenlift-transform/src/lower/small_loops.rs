@@ -44,11 +44,12 @@ pub(crate) fn is_small_loop(kind: &Kind, operands: &[Type]) -> bool {
     let builder = Builder::new(Program::default());
     let operands: Vec<_> =
         operands.iter().map(Type::as_pairs).map(|ty| builder.input("", ty.dtype, &ty.shape)).collect();
-    let mut round = Unrolled::new(&builder, MOST_OPERATIONS);
+    let lowerer = &mut Lowerer::new(&builder, Vec::new());
+    let mut trial = SmallLoop { lowerer, round: Unrolled::new(&builder, MOST_OPERATIONS) };
     // The members of a batch fill the vectors, whatever each of them does.
-    Lowerer::new(&builder, Vec::new()).write_loop(kind, &operands, &Int::ONE, &mut round).is_some()
+    trial.write(kind, &operands, &Int::ONE).is_some()
         && (matches!(kind, Kind::Map { .. })
-            || round.operations <= LAUNCH_OPERATIONS + VECTOR_OPERATION * round.distinct)
+            || trial.round.operations <= LAUNCH_OPERATIONS + VECTOR_OPERATION * trial.round.distinct)
 }
 
 /// An operand, with the axes of the batch that its first axes are.
@@ -60,19 +61,22 @@ type Variables<'b> = Vec<(Vec<Int>, Array<'b>)>;
 impl<'b> Lowerer<'b> {
     /// The results of a node that [`is_small_loop`]. `length` is that of a scan.
     pub(super) fn small_loop(&mut self, kind: &Kind, operands: &[Array<'b>], length: &Int) -> Result<Vec<Array<'b>>> {
-        let results = self.write_loop(kind, operands, length, &mut Unrolled::new(self.builder, usize::MAX));
+        let round = Unrolled::new(self.builder, usize::MAX);
+        let results = SmallLoop { lowerer: self, round }.write(kind, operands, length);
         results.ok_or_else(|| error!(Internal, "the node was not decomposed"))
     }
+}
 
-    fn write_loop(
-        &mut self,
-        mut kind: &Kind,
-        operands: &[Array<'b>],
-        length: &Int,
-        round: &mut Unrolled<'b>,
-    ) -> Option<Vec<Array<'b>>> {
+/// A loop that is being written as one nest. Its methods give `None` if the loop turns out not to be small.
+struct SmallLoop<'a, 'b> {
+    lowerer: &'a mut Lowerer<'b>,
+    round: Unrolled<'b>,
+}
+
+impl<'b> SmallLoop<'_, 'b> {
+    fn write(&mut self, mut kind: &Kind, operands: &[Array<'b>], length: &Int) -> Option<Vec<Array<'b>>> {
         if let Kind::Scan(scan) = kind {
-            return self.scan(scan, &operands[1..], length, round);
+            return self.scan(scan, &operands[1..], length);
         }
         let mut members: Vec<Member<'b>> = operands.iter().map(|&operand| (operand, Vec::new())).collect();
         let (mut batch, mut order) = (Vec::new(), Vec::from_iter(0..kind.subgraphs().last()?.outputs().len()));
@@ -88,107 +92,84 @@ impl<'b> Lowerer<'b> {
         }
         let Kind::While { condition, body, varying } = kind else { return None };
         let results =
-            self.repeat([condition, body].map(|it| &**it), &members, &batch, round).filter(|_| varying.is_empty())?;
+            self.repeat([condition, body].map(|it| &**it), &members, &batch).filter(|_| varying.is_empty())?;
         Some(order.into_iter().map(|position| results[position]).collect())
     }
 
     /// Hands the nests of `graphs`, which take the same inputs, to `round`. Gives those inputs and each one's outputs.
-    fn unroll(
-        &mut self,
-        graphs: &[&Graph],
-        carried: usize,
-        round: &mut Unrolled<'b>,
-    ) -> Option<(Vec<Array<'b>>, Vec<Vec<Array<'b>>>)> {
-        let (builder, types) = (self.builder, graphs[0].input_types());
+    fn unroll(&mut self, graphs: &[&Graph], carried: usize) -> Option<(Vec<Array<'b>>, Vec<Vec<Array<'b>>>)> {
+        let (builder, types) = (self.lowerer.builder, graphs[0].input_types());
         let nodes = || graphs.iter().flat_map(|graph| graph.walk()).flat_map(|graph| graph.nodes());
         let is_plain = nodes().all(|node| matches!(node.kind, Kind::Op(_) | Kind::If { .. }));
         (is_plain && nodes().count() <= MOST_NODES && carries_little(&types[..carried])).then_some(())?;
         let inputs: Vec<_> =
             types.iter().map(Type::as_pairs).map(|ty| builder.buffer("", ty.dtype, &ty.shape)).collect();
         let origin = builder.origin();
-        let lower = || graphs.iter().map(|graph| self.graph(graph, &inputs).ok()).collect::<Option<Vec<_>>>();
+        let lower = || graphs.iter().map(|graph| self.lowerer.graph(graph, &inputs).ok()).collect::<Option<Vec<_>>>();
         let (steps, outputs) = builder.capture(lower);
         builder.set_origin(origin);
-        round.add(steps, &outputs.as_ref()?.concat())?;
+        self.round.add(steps, &outputs.as_ref()?.concat())?;
         Some((inputs, outputs?))
     }
 
-    /// Declares the variables that hold each of `parameters`, from the part of `sources` at `leading`.
-    fn variables(
-        &self,
-        parameters: &[Array<'b>],
-        sources: &[Array<'b>],
-        leading: &[Int],
-        round: &mut Unrolled<'b>,
-    ) -> Option<Vec<Variables<'b>>> {
+    /// Declares the variables that hold each of `parameters`, from the part of `sources` whose index starts with `at`.
+    fn variables(&mut self, parameters: &[Array<'b>], sources: &[Array<'b>], at: &[Int]) -> Option<Vec<Variables<'b>>> {
         let declare = |(&parameter, source): (&Array<'b>, &Array<'b>)| {
             let variable = |index: Vec<Int>| {
-                let first = source.at(leading.iter().chain(&index));
-                (index, self.builder.variable_holding("state", first))
+                let first = source.at(at.iter().chain(&index));
+                (index, self.lowerer.builder.variable_holding("state", first))
             };
-            let variables: Variables<'b> = round.indices(&parameter.shape())?.into_iter().map(variable).collect();
-            round.set_elements(parameter, variables.iter().map(|it| it.1.get()));
+            let variables: Variables<'b> = self.round.indices(&parameter.shape())?.into_iter().map(variable).collect();
+            self.round.set_elements(parameter, variables.iter().map(|it| it.1.get()));
             Some(variables)
         };
         parameters.iter().zip(sources).map(declare).collect()
     }
 
     /// The statements that give the variables the elements of `next`, all at once.
-    fn advance(&self, state: &[Variables<'b>], next: &[Array<'b>], round: &mut Unrolled<'b>) -> Option<()> {
+    fn advance(&mut self, state: &[Variables<'b>], next: &[Array<'b>]) -> Option<()> {
         let mut changes = Vec::new();
         for (variables, &next) in state.iter().zip(next) {
             for (index, variable) in variables {
-                changes.push((variable, self.builder.bind("next", round.at(next, index)?)));
+                changes.push((variable, self.lowerer.builder.bind("next", self.round.at(next, index)?)));
             }
         }
         changes.into_iter().for_each(|(variable, value)| variable.set(value));
         Some(())
     }
 
-    fn scan(
-        &mut self,
-        scan: &Scan,
-        operands: &[Array<'b>],
-        length: &Int,
-        round: &mut Unrolled<'b>,
-    ) -> Option<Vec<Array<'b>>> {
-        let (builder, (initial, xs, captures)) = (self.builder, scan.split(operands));
-        let (parameters, outputs) = self.unroll(&[&scan.body], scan.carried, round)?;
+    fn scan(&mut self, scan: &Scan, operands: &[Array<'b>], length: &Int) -> Option<Vec<Array<'b>>> {
+        let (builder, (initial, xs, captures)) = (self.lowerer.builder, scan.split(operands));
+        let (parameters, outputs) = self.unroll(&[&scan.body], scan.carried)?;
         let ((carried, slices, captured), (next, stacked)) =
             (scan.split(&parameters), outputs[0].split_at(scan.carried));
         let like = |leading: &[Int], it: &Array<'b>| builder.buffer("", it.dtype(), &[leading, &it.shape()].concat());
         let [first, last] = [(); 2].map(|()| carried.iter().map(|it| like(&[], it)).collect::<Vec<_>>());
         let stacks: Vec<_> = stacked.iter().map(|it| like(std::slice::from_ref(length), it)).collect();
         // These copies keep what makes `xs` out of the loop, where it would lose its vectors and threads.
-        self.assign(initial, &first);
+        self.lowerer.assign(initial, &first);
         let (results, mut outcome) = ([&last[..], &stacks].concat(), None);
         builder.opaque(&results, &[], |_| {
-            let Some(state) = self.variables(carried, &first, &[], round) else { return };
+            let Some(state) = self.variables(carried, &first, &[]) else { return };
             builder.for_range("round", 0, length, |step| {
                 let position = [if scan.reverse { length - 1 - step } else { step.clone() }];
-                slices.iter().zip(xs).for_each(|(&slice, &x)| round.set_part(slice, x, &position));
-                captured.iter().zip(captures).for_each(|(&parameter, &it)| round.set_part(parameter, it, &[]));
+                slices.iter().zip(xs).for_each(|(&slice, &x)| self.round.set_part(slice, x, &position));
+                captured.iter().zip(captures).for_each(|(&parameter, &it)| self.round.set_part(parameter, it, &[]));
                 let stored = stacks.iter().zip(stacked).try_for_each(|(stack, &slice)| {
-                    round.indices(&slice.shape())?.iter().try_for_each(|index| {
-                        round.at(slice, index).map(|value| stack.store(position.iter().chain(index), value))
+                    self.round.indices(&slice.shape())?.iter().try_for_each(|index| {
+                        self.round.at(slice, index).map(|value| stack.store(position.iter().chain(index), value))
                     })
                 });
-                outcome = stored.and_then(|()| self.advance(&state, next, round));
+                outcome = stored.and_then(|()| self.advance(&state, next));
             });
             store(&state, &last, &[]);
         });
         outcome.map(|()| results)
     }
 
-    fn repeat(
-        &mut self,
-        graphs: [&Graph; 2],
-        members: &[Member<'b>],
-        batch: &[Int],
-        round: &mut Unrolled<'b>,
-    ) -> Option<Vec<Array<'b>>> {
-        let (builder, count) = (self.builder, graphs[1].outputs().len());
-        let (parameters, outputs) = self.unroll(&graphs, count, round)?;
+    fn repeat(&mut self, graphs: [&Graph; 2], members: &[Member<'b>], batch: &[Int]) -> Option<Vec<Array<'b>>> {
+        let (builder, count) = (self.lowerer.builder, graphs[1].outputs().len());
+        let (parameters, outputs) = self.unroll(&graphs, count)?;
         let leading = |axes: &[usize], index: &[Int]| axes.iter().map(|&axis| index[axis].clone()).collect::<Vec<_>>();
         let like = |it: &Array<'b>| builder.buffer("", it.dtype(), &[batch, &it.shape()].concat());
         let [first, carried, next] = [(); 3].map(|()| parameters[..count].iter().map(like).collect::<Vec<_>>());
@@ -205,14 +186,14 @@ impl<'b> Lowerer<'b> {
         let (body, ()) = builder.capture(|| {
             builder.opaque(&[&next[..], &[more]].concat(), batch, |index| {
                 for (&parameter, (operand, axes)) in parameters.iter().zip(members).skip(count) {
-                    round.set_part(parameter, *operand, &leading(axes, index));
+                    self.round.set_part(parameter, *operand, &leading(axes, index));
                 }
-                let Some(state) = self.variables(&parameters[..count], &carried, index, round) else { return };
-                let Some(holds) = round.at(outputs[0][0], &[]) else { return };
+                let Some(state) = self.variables(&parameters[..count], &carried, index) else { return };
+                let Some(holds) = self.round.at(outputs[0][0], &[]) else { return };
                 let going = builder.variable_holding("going", builder.constant(true));
                 rounds(going, &ROUNDS, &mut || {
                     going.set(holds);
-                    builder.when(going.get(), || outcome = self.advance(&state, &outputs[1], round));
+                    builder.when(going.get(), || outcome = self.advance(&state, &outputs[1]));
                 });
                 store(&state, &next, index);
                 more.store(index, going.get());

@@ -11,8 +11,9 @@ use tenlift_core::{Result, bail};
 use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Closure, Graph, Kind, Node, Registry, Replay, Scan, Substitution, Value, Values};
 
-use crate::batch::expand_map;
+use crate::batch::map_leading;
 use crate::complex::{known_part, must_split};
+use crate::derive::REVERSE_ONLY;
 use crate::expand::Nesting;
 use crate::lower::is_small_loop;
 use crate::scan::expand_scan_in_pairs;
@@ -130,11 +131,8 @@ impl Walk<'_> {
         if let Kind::If { then, otherwise, .. } = &node.kind
             && let Some(condition) = b.as_scalar(operands[0])
         {
-            return self.graph(
-                nesting,
-                &replay.subgraph(if condition.to() { then } else { otherwise })?,
-                &operands[1..],
-            );
+            let taken = replay.subgraph(if condition.to() { then } else { otherwise })?;
+            return self.graph(nesting, &taken, &operands[1..]);
         }
         match &*replay.kind(node)? {
             Kind::Op(_) | Kind::Bind { .. } | Kind::Host { .. } => replay.copy(node),
@@ -151,7 +149,7 @@ impl Walk<'_> {
                         self.graph(nesting, graph, &[carried, captures].concat())
                     })
                 };
-                b.varying_while_node(initial, closure(condition)?, closure(body)?, varying.clone())
+                b.while_node(initial, closure(condition)?, closure(body)?, varying.clone())
             }
             Kind::Scan(scan) => {
                 let (initial, xs, captures) = scan.split(&operands[1..]);
@@ -161,26 +159,19 @@ impl Walk<'_> {
                 let scan = Scan { body: Arc::new(graph), ..*scan };
                 let (kind, operands) = (Kind::Scan(scan.clone()), [&operands[..1], initial, xs, &captures].concat());
                 // With no stacks, nothing bounds how long one kernel would run for.
-                match scan.has_stacks() && self.is_small_loop(&kind, &operands)? {
-                    true => b.node(kind, &operands, &[]),
-                    // The slicing and stacking of complex values have yet to be split into parts.
-                    false
-                        if scan
-                            .body
-                            .input_types()
-                            .iter()
-                            .chain(&scan.body.output_types())
-                            .any(|it| it.dtype.is_complex()) =>
-                    {
-                        let rounds = b.subgraph(&[], |_| expand_scan_in_pairs(b, &scan, &operands))?;
-                        self.graph(nesting, &rounds.graph, &rounds.captures)
-                    }
-                    false => expand_scan_in_pairs(b, &scan, &operands),
+                if scan.has_stacks() && self.is_small_loop(&kind, &operands)? {
+                    return b.node(kind, &operands, &[]);
                 }
+                if !scan.body.input_types().iter().chain(&scan.body.output_types()).any(|ty| ty.dtype.is_complex()) {
+                    return expand_scan_in_pairs(b, &scan, &operands);
+                }
+                // The slicing and stacking of complex values have yet to be split into parts.
+                let rounds = b.subgraph(&[], |_| expand_scan_in_pairs(b, &scan, &operands))?;
+                self.graph(nesting, &rounds.graph, &rounds.captures)
             }
             Kind::Custom { body, .. } => self.graph(nesting, body, &operands),
             Kind::Map { body, batched } => {
-                let body = symbols::substituted(b, body, &self.substitution)?;
+                let body = b.substituted(body, &self.substitution)?;
                 if self.simplifier.is_some() && is_one_loop(&body) {
                     let mut member = b.subgraph(&body.input_types(), |given| self.graph(nesting, &body, given))?;
                     member.graph.prune();
@@ -191,10 +182,10 @@ impl Walk<'_> {
                         return b.node(kind, &operands, &[]);
                     }
                 }
-                let closure = b.subgraph(&[], |_| expand_map(b, &body, &operands, batched))?;
+                let closure = b.subgraph(&[], |_| map_leading(b, &body, &operands, batched, false))?;
                 self.graph(nesting, &closure.graph, &closure.captures)
             }
-            Kind::Adjoint { .. } => bail!(Unsupported, "a function with a reverse-mode rule has no forward derivative"),
+            Kind::Adjoint { .. } => bail!(Unsupported, "{REVERSE_ONLY}"),
         }
     }
 }

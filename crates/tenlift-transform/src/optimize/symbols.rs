@@ -26,13 +26,6 @@ pub fn specialize(graph: &Graph, values: &[(Symbol, Int)]) -> Result<Graph> {
     super::finish(b, graph, &outputs)
 }
 
-/// A closed subgraph under `substitution`.
-pub(super) fn substituted(b: &Builder, graph: &Graph, substitution: &Substitution) -> Result<Graph> {
-    let types: Vec<_> = graph.input_types().iter().map(|ty| substitution.apply_to_type(ty)).collect();
-    let copy = |inputs: &[_]| Replay::new(b, graph, inputs)?.substituting(substitution).run(Replay::copy);
-    Ok(b.subgraph(&types, copy)?.graph)
-}
-
 /// The names that optimisation has given to the sizes of inputs, if these are the `sizes` of an optimised graph.
 pub(crate) fn unified(sizes: &Sizes) -> Substitution {
     if sizes.optimistic { unify(sizes, sizes, &Substitution::default()) } else { Substitution::default() }
