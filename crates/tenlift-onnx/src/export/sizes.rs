@@ -83,14 +83,9 @@ impl Writer {
         if size.is_computed() {
             return self.nodes_for(size);
         }
-        let mut open = {
-            let state = &mut *self.state.borrow_mut();
-            state.outer.first_mut().into_iter().for_each(|outermost| std::mem::swap(outermost, &mut state.nodes));
-            std::mem::take(&mut state.outer)
-        };
+        let inner = self.state.borrow_mut().open.split_off(1);
         let (wire, state) = (self.nodes_for(size), &mut *self.state.borrow_mut());
-        open.first_mut().into_iter().for_each(|inner| std::mem::swap(inner, &mut state.nodes));
-        state.outer = open;
+        state.open.extend(inner);
         wire.inspect(|&wire| _ = state.sizes.insert(size.clone(), wire))
     }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tenlift_core::limits::MAX_NESTING;
 use tenlift_core::{DType, ErrorKind, Int, IntParts, Result, Symbol, bail, ensure};
 use tenlift_graph::internal::*;
-use tenlift_graph::{Arg, Builder, Call, Definition, Graph, Kind, Node, Type, Value};
+use tenlift_graph::{Builder, Call, Definition, Graph, Kind, Node, Type, Value};
 
 use super::sizes::Binding;
 use super::{Attribute, Wire, Writer, rewrites, translations};
@@ -58,8 +58,7 @@ impl Writer {
             proto::ValueInfo { name: self.name(wire), value_type: Some(proto::Type { tensor_type }) }
         };
         let (input, output) = (inputs.iter().map(describe).collect(), outputs.iter().map(describe).collect());
-        let state = &mut *self.state.borrow_mut();
-        let node = std::mem::replace(&mut state.nodes, state.outer.pop().unwrap_or_default());
+        let node = self.state.borrow_mut().open.pop().unwrap_or_default();
         proto::Graph { name: name.into(), node, input, output, ..Default::default() }
     }
 
@@ -80,13 +79,10 @@ impl Writer {
             return false;
         }
         let trial = Writer::new(self.translations.clone(), self.registry.clone());
-        let types = |values: &[Value]| values.iter().map(|&value| graph.type_of(value).clone()).collect::<Vec<_>>();
-        let (operands, results) = (types(&call.operands()), types(&node.results));
-        let attributes = call.args().iter().flat_map(Arg::items);
-        let attributes = attributes.filter_map(|arg| if let Arg::Int(size) = arg { Some(size) } else { None });
-        let sizes = operands.iter().chain(&results).flat_map(|ty| &ty.shape).chain(attributes);
-        trial.state.borrow_mut().bindings.extend(sizes.flat_map(Int::symbols).map(|symbol| (symbol, Binding::Trial)));
-        let operands: Vec<Wire> = operands.iter().map(|ty| trial.typed(trial.fresh("operand"), ty)).collect();
+        let symbols = graph.sizes_in(node).flat_map(Int::symbols);
+        trial.state.borrow_mut().bindings.extend(symbols.map(|symbol| (symbol, Binding::Trial)));
+        let operands = call.operands().into_iter().map(|it| trial.typed(trial.fresh("operand"), graph.type_of(it)));
+        let (operands, results) = (operands.collect::<Vec<_>>(), graph.result_types(node));
         !matches!(trial.translated(&call.with_operands(&operands), &results), Err(error) if error.kind() == ErrorKind::Unsupported)
     }
 
@@ -107,7 +103,7 @@ impl Writer {
         for node in graph.nodes() {
             let operands: Vec<Wire> =
                 node.operands().into_iter().map(|value| wire(&mut wires, value)).collect::<Result<_>>()?;
-            let types: Vec<Type> = node.results.iter().map(|&result| graph.type_of(result).clone()).collect();
+            let types = graph.result_types(node);
             let name = graph.op_name(node);
             let results = match (&node.kind, graph.call(node)) {
                 (_, Some(call)) => self.call(&call, &operands, &types, depth),
@@ -146,10 +142,11 @@ impl Writer {
 
     /// Takes back the nodes of a translation that turned its call down.
     fn attempt(&self, write: impl FnOnce() -> Result<Vec<Wire>>) -> Result<Vec<Wire>> {
-        let (nodes, sizes) = (self.state.borrow().nodes.len(), self.state.borrow().sizes.len());
+        let nodes = self.state.borrow_mut().innermost().len();
+        let sizes = self.state.borrow().sizes.len();
         write().inspect_err(|_| {
             let state = &mut *self.state.borrow_mut();
-            state.nodes.truncate(nodes);
+            state.innermost().truncate(nodes);
             if state.sizes.len() > sizes {
                 state.sizes.clear();
             }
@@ -172,10 +169,7 @@ impl Writer {
 
     /// A subgraph with parameters of these types. ONNX needs each output to come from a node of the subgraph itself.
     fn subgraph(&self, types: &[Type], write: impl FnOnce(&[Wire]) -> Result<Vec<Wire>>) -> Result<Attribute> {
-        {
-            let state = &mut *self.state.borrow_mut();
-            state.outer.push(std::mem::take(&mut state.nodes));
-        }
+        self.state.borrow_mut().open.push(Vec::new());
         let parameters: Vec<Wire> = types.iter().map(|ty| self.typed(self.fresh("parameter"), ty)).collect();
         let own = |result| self.typed(self.op("Identity", [result]), &self.type_of(result));
         let outputs: Vec<Wire> = write(&parameters)?.into_iter().map(own).collect();

@@ -68,10 +68,8 @@ pub(super) struct State {
     pub wires: Vec<(String, Option<Type>)>,
     /// The names of inputs and outputs, which no other wire may take.
     pub reserved: FxHashSet<String>,
-    /// The nodes of the innermost open graph.
-    pub nodes: Vec<proto::Node>,
-    /// The nodes of the graphs around it, outermost first.
-    pub outer: Vec<Vec<proto::Node>>,
+    /// The nodes of each open graph, outermost first.
+    pub open: Vec<Vec<proto::Node>>,
     pub initializers: Vec<proto::Tensor>,
     /// Small constants by their type and bytes, so that each is written once.
     small: FxHashMap<(DType, Vec<usize>, Vec<u8>), Wire>,
@@ -80,9 +78,15 @@ pub(super) struct State {
     pub sizes: FxHashMap<Int, Wire>,
 }
 
+impl State {
+    pub fn innermost(&mut self) -> &mut Vec<proto::Node> {
+        self.open.last_mut().expect("the outermost graph is closed last")
+    }
+}
+
 impl Writer {
     pub(super) fn new(translations: Translations, registry: Arc<Registry>) -> Writer {
-        let state = State { opsets: [(String::new(), OPSET)].into(), ..State::default() };
+        let state = State { opsets: [(String::new(), OPSET)].into(), open: vec![Vec::new()], ..State::default() };
         Writer { translations, registry, state: RefCell::new(state) }
     }
 
@@ -148,19 +152,15 @@ impl Writer {
         wire
     }
 
-    fn vector(&self, dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Wire {
-        self.constant(&Tensor::from_storage(dtype, shape, bytes).expect("the bytes were made for this shape"))
-    }
-
     /// A constant with no axes.
     pub fn scalar(&self, scalar: impl Into<Scalar>) -> Wire {
         let scalar = scalar.into();
-        self.vector(scalar.dtype(), &[], scalar.bits().to_le_bytes()[..scalar.dtype().size()].to_vec())
+        self.constant(&Tensor::from_fn(scalar.dtype(), &[], |_| scalar).expect("there is room for one element"))
     }
 
     /// A constant vector of `i64`.
     pub fn ints(&self, values: &[i64]) -> Wire {
-        self.vector(DType::I64, &[values.len()], values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        self.constant(&Tensor::from_slice(&[values.len()], values).expect("there is room for a copy of the values"))
     }
 
     pub(super) fn cast(&self, wire: Wire, from: DType, to: DType) -> Wire {
@@ -205,6 +205,6 @@ impl NewNode<'_> {
 
     pub(super) fn define(mut self, wires: &[Wire]) {
         self.message.output = wires.iter().map(|&wire| self.writer.name(wire)).collect();
-        self.writer.state.borrow_mut().nodes.push(self.message);
+        self.writer.state.borrow_mut().innermost().push(self.message);
     }
 }
