@@ -30,8 +30,8 @@ use crate::specialization::Specialization;
 /// # Ok::<(), tenlift::Error>(())
 /// ```
 pub struct Context {
-    program: Program,
-    caller: Caller,
+    pub(crate) program: Program,
+    pub(crate) caller: Caller,
 }
 
 /// A context without its program, so that the program can keep some.
@@ -124,10 +124,6 @@ fn recycled<'a>(mut views: Vec<View<'_>>) -> Vec<View<'a>> {
 }
 
 impl Context {
-    pub(crate) fn new(program: Program) -> Context {
-        Context { program, caller: Caller::default() }
-    }
-
     /// The program that this context calls.
     pub fn program(&self) -> &Program {
         &self.program

@@ -139,29 +139,25 @@ pub fn supports(op: &str, operands: &[Type], attributes: &[(&str, Arg)]) -> Resu
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/embedding.md")]
-struct EmbeddingGuide;
+mod guides {
+    #[doc = include_str!("../../../docs/embedding.md")]
+    struct EmbeddingGuide;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/adding-an-op.md")]
-struct AddingAnOpGuide;
+    #[doc = include_str!("../../../docs/adding-an-op.md")]
+    struct AddingAnOpGuide;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/ahead-of-time.md")]
-struct AheadOfTimeGuide;
+    #[doc = include_str!("../../../docs/ahead-of-time.md")]
+    struct AheadOfTimeGuide;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/onnx.md")]
-struct OnnxGuide;
+    #[doc = include_str!("../../../docs/onnx.md")]
+    struct OnnxGuide;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/language-models.md")]
-struct LanguageModelsGuide;
+    #[doc = include_str!("../../../docs/language-models.md")]
+    struct LanguageModelsGuide;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/scheduling.md")]
-struct SchedulingGuide;
+    #[doc = include_str!("../../../docs/scheduling.md")]
+    struct SchedulingGuide;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/transforms.md")]
-struct TransformsGuide;
+    #[doc = include_str!("../../../docs/transforms.md")]
+    struct TransformsGuide;
+}

@@ -36,6 +36,11 @@ impl Port {
     pub fn shape(&self) -> Option<&[Int]> {
         self.shape.as_deref()
     }
+
+    /// The shape, if it is known and no symbol occurs in it.
+    pub(crate) fn static_shape(&self) -> Option<Vec<usize>> {
+        self.shape()?.iter().map(|size| size.as_constant()?.try_into().ok()).collect()
+    }
 }
 
 /// `name: dtype[shape]`, as far as that is known.
@@ -167,15 +172,13 @@ impl Model {
         });
         let inputs: Arc<[Port]> = inputs.collect();
         // With its sizes fixed, the graph need not cover any others, or compute those that follow from them.
-        let fixed = inputs.iter().filter(|_| !source.sizes.is_empty()).filter_map(|input| {
-            let shape = input.shape()?.iter().map(|size| size.as_constant()?.try_into().ok());
-            Some((input.name.clone(), shape.collect::<Option<_>>()?))
-        });
+        let fixed = inputs.iter().filter(|_| !source.sizes.is_empty());
+        let fixed = fixed.filter_map(|input| Some((input.name.clone(), input.static_shape()?)));
         if let Ok((graph, _)) = source.import(&inputs, None, Given { shapes: fixed.collect(), ..Given::default() })? {
             return Ok(Model { onnx: Some(source.into()), ..graph.into() });
         }
-        let outputs = source.onnx.output_names();
-        let outputs = outputs.map(|name| Port { name: name.to_string(), dtype: None, shape: None }).collect();
+        let outputs = source.onnx.header().outputs.iter();
+        let outputs = outputs.map(|output| Port { name: output.name.clone(), dtype: None, shape: None }).collect();
         Ok(Model { graph: None, onnx: Some(source.into()), inputs, outputs })
     }
 

@@ -34,9 +34,7 @@ impl Model {
 
         let mut run = Run { keeps_loops: true, ..Run::new(&settings, Dump::for_settings(&settings)) };
         let artifacts = pipeline::compile(&graph, None, &mut run);
-        if let Some(directory) = &settings.dump {
-            run.dump.write(directory, graph.name())?;
-        }
+        run.dump.write(&settings, graph.name())?;
         let Artifacts { signature, host_functions, module, plan, kernels, .. } = &artifacts?;
         let loops = &run.loops.take().expect("the run keeps its loops");
         let (target, environment, draws) =

@@ -35,9 +35,7 @@ impl OnnxSource {
                 let (Need::Shape(name) | Need::Value(name)) = &need;
                 let position = ports.iter().position(|port| port.name() == name);
                 let view = views.zip(position).map(|(views, position)| views[position]);
-                let declared = position.and_then(|position| {
-                    ports[position].shape()?.iter().map(|size| size.as_constant()?.try_into().ok()).collect()
-                });
+                let declared = position.and_then(|position| ports[position].static_shape());
                 match (&need, view, declared) {
                     (Need::Shape(_), Some(view), _) => drop(given.shapes.insert(name.clone(), view.shape().to_vec())),
                     (Need::Shape(_), None, Some(shape)) => drop(given.shapes.insert(name.clone(), shape)),

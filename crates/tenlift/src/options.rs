@@ -72,7 +72,7 @@ pub struct Options {
     cache_capacity: Option<usize>,
     dump: Option<PathBuf>,
     guard_pages: bool,
-    hand_scheduled: Option<Arc<HandScheduled>>,
+    pub(crate) hand_scheduled: Option<Arc<HandScheduled>>,
 }
 
 impl Options {
@@ -171,10 +171,6 @@ impl Options {
     /// that reads out of bounds is caught. It is slow.
     pub fn guard_pages(self, guard_pages: bool) -> Options {
         Options { guard_pages, ..self }
-    }
-
-    pub(crate) fn hand_scheduled(self, kernel: Arc<HandScheduled>) -> Options {
-        Options { hand_scheduled: Some(kernel), ..self }
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tenlift_core::fork::Lock;
-use tenlift_core::{Result, Tensor, View, ViewMut, bail};
+use tenlift_core::{Result, Tensor, View, ViewMut, bail, ensure};
 use tenlift_graph::Definition;
 use tenlift_graph::internal::*;
 use tenlift_runtime::{Recycler, Sizes};
@@ -122,9 +122,7 @@ impl Program {
             let Some(position) = candidates.find(|&position| ports[position].name() == name) else {
                 bail!(Input, "there is no input `{name}`; the inputs are ({})", all());
             };
-            if arranged[position].replace(input).is_some() {
-                bail!(Input, "input `{name}` is given twice");
-            }
+            ensure!(arranged[position].replace(input).is_none(), Input, "input `{name}` is given twice");
         }
         if let Some(position) = arranged.iter().position(Option::is_none) {
             bail!(Input, "input `{}` is missing; the inputs are ({})", ports[position].name(), all());
@@ -134,7 +132,7 @@ impl Program {
 
     /// A context of its own for one caller.
     pub fn context(&self) -> Context {
-        Context::new(self.clone())
+        Context { program: self.clone(), caller: Caller::default() }
     }
 
     /// How many specialisations the program holds.

@@ -55,9 +55,7 @@ impl Specialization {
             original.read(inputs, &mut Sizes::default())?;
         }
         let artifacts = pipeline::compile(&graph, inputs, run);
-        if let Some(directory) = &settings.dump {
-            run.dump.write(directory, graph.name())?;
-        }
+        run.dump.write(settings, graph.name())?;
         let Artifacts { fixed, signature, host_functions, module, plan, kernels } = artifacts?;
 
         let functions = host_functions.iter().map(|name| match settings.functions.get(&**name) {

@@ -2,7 +2,6 @@
 //!
 //! A model names those files itself, so a name may lead nowhere but to a regular file inside the model's folder.
 
-use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
@@ -14,7 +13,7 @@ use super::proto::{Attribute, Entry, Function, Graph, SparseTensor, Tensor};
 
 /// The contents of a model's external data files, by the names that it uses for them.
 pub struct External {
-    files: FxHashMap<String, Bytes>,
+    pub(super) files: FxHashMap<String, Bytes>,
 }
 
 /// Every tensor of a model: initialisers and attributes, in subgraphs and functions too.
@@ -50,25 +49,14 @@ impl External {
         for location in external.filter_map(|tensor| entry(&tensor.external_data, "location")) {
             if !files.contains_key(location) {
                 // One file can be named in many ways, and is read once.
-                let contents = match by_path.entry(resolve(model, location)?) {
-                    Occupied(known) => known.into_mut(),
-                    Vacant(new) => {
-                        let contents = Contents::read(new.key())?;
-                        new.insert(Bytes::from_owner(contents))
-                    }
-                };
-                files.insert(location.to_owned(), contents.clone());
+                let path = resolve(model, location)?;
+                if !by_path.contains_key(&path) {
+                    by_path.insert(path.clone(), Bytes::from_owner(Contents::read(&path)?));
+                }
+                files.insert(location.to_owned(), by_path[&path].clone());
             }
         }
         Ok(Self { files })
-    }
-
-    pub fn in_memory(files: impl IntoIterator<Item = (String, Bytes)>) -> Self {
-        Self { files: files.into_iter().collect() }
-    }
-
-    pub fn is_used(&self) -> bool {
-        !self.files.is_empty()
     }
 
     /// The bytes that a tensor's `entries` point at. Without a length, that is the `needed` ones.

@@ -66,7 +66,7 @@ impl Header {
     }
 }
 
-fn declared(port: &proto::ValueInfo) -> Declared {
+pub(super) fn declared(port: &proto::ValueInfo) -> Declared {
     let ty = port.value_type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
     let size = |size: &proto::Dimension| match (size.dim_value, size.dim_param()) {
         (Some(value @ 0..), _) => Some(value.into()),

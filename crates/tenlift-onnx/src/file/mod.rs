@@ -64,7 +64,7 @@ impl Model {
         external: impl IntoIterator<Item = (String, impl AsRef<[u8]> + Send + Sync + 'static)>,
     ) -> Result<Self> {
         let files = external.into_iter().map(|(name, contents)| (name, Bytes::from_owner(contents)));
-        Self::decode(Bytes::from_owner(bytes), |_| Ok(External::in_memory(files)))
+        Self::decode(Bytes::from_owner(bytes), |_| Ok(External { files: files.collect() }))
     }
 
     /// The inputs that a call must give: those that have no initialiser, and then those of the others that are `fed`.
@@ -85,14 +85,9 @@ impl Model {
         &self.0.header
     }
 
-    /// The names of the outputs, in order.
-    pub fn output_names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.0.graph.output.iter().map(|output| output.name.as_str())
-    }
-
     /// Whether weights have been read from files other than the model's own.
     pub fn has_external_data(&self) -> bool {
-        self.0.external.is_used()
+        !self.0.external.files.is_empty()
     }
 
     fn decode(bytes: Bytes, external: impl FnOnce(&[&proto::Tensor]) -> Result<External>) -> Result<Self> {
@@ -148,11 +143,7 @@ fn port(input: &proto::ValueInfo) -> Result<Port> {
     };
     let dtype = tensors::dtype_of(declared.elem_type.into())?;
     // Sorting the graph has named each size that has no value.
-    let size = |dimension: &proto::Dimension| match dimension.dim_value {
-        Some(size @ 0..) => Int::constant(size),
-        _ => Int::symbol(dimension.dim_param()),
-    };
-    let shape: Option<Vec<Int>> = declared.shape.as_ref().map(|shape| shape.dim.iter().map(size).collect());
+    let shape: Option<Vec<Int>> = header::declared(input).shape.map(|shape| shape.into_iter().flatten().collect());
     if let Some(shape) = &shape {
         ensure!(shape.len() <= MAX_RANK, Limit, "a tensor of rank {} passes the limit of {MAX_RANK}", shape.len());
         let least: Vec<usize> = shape.iter().map(|size| size.as_constant().unwrap_or(1) as usize).collect();

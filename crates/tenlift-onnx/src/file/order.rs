@@ -135,7 +135,7 @@ fn sort<'a>(
 }
 
 /// What `roots` need, each after its operands and otherwise in the file's order; or a member of a cycle.
-fn needed_in_order(operands: &[Vec<usize>], mut roots: Vec<usize>) -> Result<Vec<usize>, usize> {
+pub fn needed_in_order(operands: &[Vec<usize>], mut roots: Vec<usize>) -> Result<Vec<usize>, usize> {
     let mut needed = vec![false; operands.len()];
     while let Some(position) = roots.pop() {
         if !std::mem::replace(&mut needed[position], true) {

@@ -107,13 +107,6 @@ pub struct Node {
     pub overload: String,
 }
 
-impl Node {
-    /// The graphs that the node's attributes hold.
-    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        self.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
-    }
-}
-
 #[derive(Clone, PartialEq, Message)]
 pub struct Attribute {
     #[prost(string, tag = "1")]

@@ -194,12 +194,11 @@ impl<'a> Evaluator<'a> {
     }
 
     fn step(&self, value: Value) -> Result<Step> {
-        let scalar = |element| Known::Table(Rc::new(Table { shape: Vec::new(), elements: vec![element] }));
         let ty = self.builder.type_of(value);
         let elements = ty.elements().as_constant().map(|count| count as usize);
         Ok(Step::Done(match self.builder.definition(value) {
             Definition::Scalar(only) => Ok(Known::Constant(Tensor::from_fn(ty.dtype, &[], |_| only)?)),
-            Definition::Size(size) => Ok(scalar(size)),
+            Definition::Size(size) => Ok(Known::Table(Rc::new(Table { shape: Vec::new(), elements: vec![size] }))),
             Definition::Constant(tensor) => Ok(Known::Constant(tensor)),
             Definition::Input if elements.map_or(ty.rank() == 1, |count| count <= MAX_DECIDING_INPUT) => {
                 Err(self.builder.inspect(|graph| match graph.inputs().iter().find(|input| input.value == value) {

@@ -121,7 +121,7 @@ impl Importers {
         let (mut missing, mut uses_default) = (BTreeSet::new(), false);
         while let Some(nodes) = pending.pop() {
             for node in nodes {
-                pending.extend(node.subgraphs().map(|graph| &graph.node));
+                pending.extend(node.attribute.iter().filter_map(|attribute| Some(&attribute.g.as_ref()?.node)));
                 let key = (node.domain.as_str(), node.op_type.as_str(), node.overload.as_str());
                 match functions.get(&key) {
                     _ if self.custom(key.0, key.1).is_some() => {}

@@ -173,10 +173,6 @@ fn pointwise(id: OpId, operands: &[&Int], dtype: DType) -> Option<Int> {
         }
         Some(number) if dtype == DType::U64 && number < 0 => None,
         Some(number) => Some(Scalar::of(dtype, number).to::<i64>().into()),
-        None => {
-            let mut atoms = 0;
-            value.visit(|_| atoms += 1);
-            (dtype.is_signed() && dtype.bits() >= 32 && atoms <= MAX_FACTORS).then_some(value)
-        }
+        None => (dtype.is_signed() && dtype.bits() >= 32 && value.atom_count() <= MAX_FACTORS).then_some(value),
     }
 }

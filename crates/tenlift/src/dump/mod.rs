@@ -5,7 +5,6 @@ mod html;
 mod listing;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(crate) use dot::Dataflow;
@@ -62,9 +61,10 @@ impl Dump {
         }
     }
 
-    /// Writes what has been recorded into a new folder in `directory`.
-    pub fn write(&self, directory: &Path, name: &str) -> Result<()> {
+    /// Writes what has been recorded into a new folder, if the settings name a directory for dumps.
+    pub fn write(&self, settings: &Settings, name: &str) -> Result<()> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let Some(directory) = &settings.dump else { return Ok(()) };
         let plain: String = identifier(name).chars().take(40).collect();
         let folder = format!("{plain}-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let folder = directory.join(folder);

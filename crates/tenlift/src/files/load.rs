@@ -13,7 +13,7 @@ use tenlift_runtime::shielded;
 
 use super::foreign::foreign_format;
 use super::weights::{self, Weights};
-use super::{GRAPH_KEY, has_extension, is_text_path, pair};
+use super::{GRAPH_KEY, has_extension, pair};
 use crate::Model;
 use crate::onnx_source::OnnxSource;
 
@@ -87,7 +87,8 @@ impl Loader {
             return shielded(parse).map(Model::from);
         }
         let is_binary = bytes.iter().take(64).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
-        if path.is_some_and(|path| has_extension(path, "onnx")) || (is_binary && !path.is_some_and(is_text_path)) {
+        let ends_in = |extension| path.is_some_and(|path| has_extension(path, extension));
+        if ends_in("onnx") || (is_binary && !ends_in("tl")) {
             return shielded(|| {
                 let Loader { registry, importers, external } = self.clone();
                 let onnx = match path.filter(|path| path.is_file() && external.is_empty()) {

@@ -17,7 +17,3 @@ const GRAPH_KEY: &str = "tenlift.graph";
 fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
-
-fn is_text_path(path: &Path) -> bool {
-    has_extension(path, "tl")
-}

@@ -10,7 +10,7 @@ use tenlift_graph::{Graph, text};
 use tenlift_onnx::Translations;
 use tenlift_runtime::shielded;
 
-use super::{GRAPH_KEY, has_extension, is_text_path, pair, weights};
+use super::{GRAPH_KEY, has_extension, pair, weights};
 use crate::Model;
 
 impl Model {
@@ -23,7 +23,8 @@ impl Model {
             let bytes = self.to_onnx(&Translations::default())?;
             return Draft::write(path, None, |file| file.write_all(&bytes))?.commit();
         }
-        ensure!(is_text_path(path), Unsupported, "cannot save {}: the name must end in .tl or .onnx", path.display());
+        let is_text = has_extension(path, "tl");
+        ensure!(is_text, Unsupported, "cannot save {}: the name must end in .tl or .onnx", path.display());
         pair::save(&graph, path)
     }
 

@@ -65,14 +65,16 @@ impl Function {
 
     /// The function's plain loops, to be transformed by hand.
     pub fn schedule(&self) -> Result<Schedule> {
-        Schedule::new(self)
+        let checked = tenlift_loops::Schedule::new(&self.program)?;
+        let operations = tenlift_schedule::operations(&checked.kernel().tables, &checked.kernel().body);
+        Ok(Schedule { function: self.clone(), checked, operations })
     }
 
     /// The function as an op of this name, with an operand for each placeholder. Each call binds the symbolic sizes.
     pub fn op(&self, name: &str) -> Result<OpDef> {
         let inputs = self.program.inputs.iter().flat_map(|&input| &self.program.tables[input].shape);
         let bound: Vec<&Symbol> = inputs.filter_map(Int::as_symbol).collect();
-        for symbol in self.schedule()?.sizes() {
+        for symbol in self.schedule()?.checked.kernel().sizes() {
             ensure!(bound.contains(&&symbol), Graph, "the size {symbol} is not the size of an axis of a placeholder");
         }
         let params = self.names(&self.program.inputs).into_iter().map(|name| Param::new(&name, ParamKind::Tensor));

@@ -1,28 +1,22 @@
 //! A kernel that was scheduled by hand, in the place of fusion and the automatic schedule.
 
-use tenlift_core::Int;
-use tenlift_loops::{Fault, Kernel, Origin, Program, Step};
+use tenlift_loops::{Fault, Origin, Program, Step};
 use tenlift_schedule::{KernelInfo, Launch, Module};
 
-use super::Function;
+use super::Schedule;
 
-/// A function, and the one kernel that computes it.
-pub(crate) struct HandScheduled {
-    pub function: Function,
-    pub kernel: Kernel,
-    pub steps: Vec<String>,
-    pub operations: Int,
-}
+/// A schedule that is compiled as it stands, as the one kernel of its function.
+pub(crate) struct HandScheduled(pub Schedule);
 
 impl HandScheduled {
     /// The loops that the kernel was made from, whose numbers for host functions it keeps.
     pub fn loops(&self) -> &Program {
-        &self.function.program
+        &self.0.function.program
     }
 
     /// One launch of the kernel, on the inputs and outputs of `loops`, which is the function's model as it is lowered.
     pub fn module(&self, loops: Program) -> Module {
-        let (own, mut kernel) = (&self.function.program, self.kernel.clone());
+        let (own, mut kernel) = (self.loops(), self.0.checked.kernel().clone());
         let hints = tenlift_schedule::Hints::new(&loops);
         let Program { name, tables, inputs, outputs, mut origins, .. } = loops;
         let mut module = Module { name, buffers: tables.buffers, inputs, outputs, hints, ..Module::default() };
@@ -39,7 +33,7 @@ impl HandScheduled {
         let read_count = buffers.len();
         buffers.extend(&module.outputs);
         let mut info = KernelInfo::default();
-        (info.kernel, info.primitives, info.operations) = (kernel, self.steps.clone(), self.operations.clone());
+        (info.kernel, info.primitives, info.operations) = (kernel, self.0.steps().to_vec(), self.0.operations.clone());
         Module {
             kernels: vec![info],
             body: vec![Step::Run(Launch { kernel: 0, buffers, read_count, faults, origins: vec![origin] })],

@@ -30,10 +30,10 @@ impl From<Array<'_>> for Buffer {
 /// an error of the kind [`Schedule`](crate::ErrorKind::Schedule) that says why not, and changes nothing.
 #[derive(Clone)]
 pub struct Schedule {
-    function: Function,
-    checked: tenlift_loops::Schedule,
+    pub(super) function: Function,
+    pub(super) checked: tenlift_loops::Schedule,
     /// Counted before the loops are changed.
-    operations: Int,
+    pub(super) operations: Int,
 }
 
 fn vars(loops: &[Loop]) -> Vec<Var> {
@@ -59,22 +59,11 @@ pub(crate) fn apply(schedule: &mut tenlift_loops::Schedule, text: &str) -> Resul
 }
 
 impl Schedule {
-    pub(super) fn new(function: &Function) -> Result<Schedule> {
-        let checked = tenlift_loops::Schedule::new(&function.program)?;
-        let operations = tenlift_schedule::operations(&checked.kernel().tables, &checked.kernel().body);
-        Ok(Schedule { function: function.clone(), checked, operations })
-    }
-
-    pub(super) fn sizes(&self) -> Vec<Symbol> {
-        self.checked.kernel().sizes()
-    }
-
     /// Compiles the loops as they stand, as one kernel.
     pub fn compile(&self, options: &Options) -> Result<Program> {
-        let (kernel, steps) = (self.checked.kernel().clone(), self.steps().to_vec());
-        let hand =
-            HandScheduled { function: self.function.clone(), kernel, steps, operations: self.operations.clone() };
-        self.function.compile(&options.clone().hand_scheduled(Arc::new(hand)))
+        let mut options = options.clone();
+        options.hand_scheduled = Some(Arc::new(HandScheduled(self.clone())));
+        self.function.compile(&options)
     }
 
     /// As [`Function::interpret`], for the loops as they stand. Those that claim to be independent run backwards.

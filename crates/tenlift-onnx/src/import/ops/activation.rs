@@ -21,7 +21,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("Mish", Unary(op::MISH)),
     Entry::new("PRelu", One(prelu)),
     Entry::new("Relu", Unary(op::RELU)),
-    Entry::new("Selu", One(selu)),
+    Entry::new("Selu", One(|n| n.elu(n.input(0)?, n.float("alpha", SELU[0])?, n.float("gamma", SELU[1])?, 1.0))),
     Entry::new("Shrink", One(shrink)),
     Entry::new("Sigmoid", Unary(op::SIGMOID)),
     Entry::new("Softmax", One(|n| by_rows(n, |x, axis| n.softmax(x, axis)))),
@@ -58,10 +58,6 @@ fn prelu(n: &Node) -> Result<Value> {
 
 /// The `alpha` and `gamma` of `Selu`.
 const SELU: [f64; 2] = [1.673_263_192_176_818_8, 1.050_701_022_148_132_3];
-
-fn selu(n: &Node) -> Result<Value> {
-    n.elu(n.input(0)?, n.float("alpha", SELU[0])?, n.float("gamma", SELU[1])?, 1.0)
-}
 
 fn shrink(n: &Node) -> Result<Value> {
     let (x, bias, threshold) = (n.input(0)?, n.float("bias", 0.0)?, n.float("lambd", 0.5)?);

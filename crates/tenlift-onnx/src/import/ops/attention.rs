@@ -5,7 +5,7 @@ use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
 use super::sized::FAR;
-use super::{along, cast_like, narrow, widen, zeros};
+use super::{along, cast_like, narrow, widen};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
@@ -112,7 +112,7 @@ fn linear_attention(n: &Node) -> Result<Values> {
         rule.ends_with("delta").then(|| split(n.input(5)?, n.fixed(&n.ranked::<3>(5)?.1[2])?.max(1))).transpose()?;
     let (shape, past) = (n.shape(query), n.optional(3)?);
     let state_shape = [shape[0].clone(), state_heads.into(), shape[3].clone(), n.shape(value).swap_remove(3)];
-    let initial = past.map_or_else(|| zeros(n, &state_shape, DType::F32), |past| n.convert(past, DType::F32))?;
+    let initial = past.map_or_else(|| n.full(&state_shape[..], 0, DType::F32), |past| n.convert(past, DType::F32))?;
     let initial = [n.reshape(initial, &state_shape[..])?];
     let (last, stacks) = n.scan(&shape[2], &initial, &[n.iota(&shape[2])?], false, |states, slices| {
         let time = slices[0];

@@ -25,7 +25,7 @@ mod signal;
 mod sized;
 mod window;
 
-use tenlift_core::{DType, Int, Result};
+use tenlift_core::{Int, Result};
 use tenlift_graph::{Builder, Value};
 use tenlift_ops::Ops;
 
@@ -108,10 +108,6 @@ fn along(b: &Builder, x: Value, axis: usize, rank: usize) -> Result<Value> {
 /// The positions on an axis of this size, shaped to broadcast along it.
 fn positions(b: &Builder, size: &Int, axis: usize, rank: usize) -> Result<Value> {
     along(b, b.iota(size)?, axis, rank)
-}
-
-fn zeros(b: &Builder, shape: &[Int], dtype: DType) -> Result<Value> {
-    b.full(shape, 0, dtype)
 }
 
 /// `x + term`, if there is a term.

@@ -16,7 +16,7 @@ pub const OPS: &[Entry] = &[
     Entry::new("DynamicQuantizeLinear", Many(|n| Ok(Values::from_slice(&dynamically_quantized(n, n.input(0)?)?)))),
     Entry::new("MatMulInteger", One(|n| product(n, [0, 2, 1, 3]))),
     Entry::new("QLinearConv", One(q_linear_conv)),
-    Entry::new("QLinearMatMul", One(q_linear_mat_mul)),
+    Entry::new("QLinearMatMul", One(|n| requantize(n, product(n, [0, 2, 3, 5])?, [1, 0]))),
     Entry::new("QuantizeLinear", One(quantize_linear)).ignoring(&["saturate"]),
 ];
 
@@ -110,10 +110,6 @@ fn requantize(n: &Node, sums: Value, trailing: [usize; 2]) -> Result<Value> {
     let factor = n.divide(n.multiply(scale(1, trailing[0])?, scale(4, trailing[1])?)?, scale(6, trailing[0])?)?;
     let zero = per_slice(n, n.input(7)?, trailing[0])?;
     quantize(n, n.multiply(n.convert(sums, DType::F32)?, factor)?, Some(zero), n.dtype(zero))
-}
-
-fn q_linear_mat_mul(n: &Node) -> Result<Value> {
-    requantize(n, product(n, [0, 2, 3, 5])?, [1, 0])
 }
 
 fn q_linear_conv(n: &Node) -> Result<Value> {

@@ -6,7 +6,7 @@ use tenlift_ops::Ops;
 
 use super::activation::Named;
 use super::quantization::{centered, dynamically_quantized};
-use super::{along, cast_like, narrow, plus, widen, zeros};
+use super::{along, cast_like, narrow, plus, widen};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
@@ -165,7 +165,7 @@ fn layer(n: &Node, gate_count: usize, state_count: usize, defaults: &[&str], ste
         let initial =
             (5..5 + state_count).map(|position| match own(n.optional(position)?.map(swapped).transpose()?)? {
                 Some(state) => n.reshape(state, &state_shape[..]),
-                None => zeros(n, &state_shape, n.dtype(x)),
+                None => n.full(&state_shape[..], 0, n.dtype(x)),
             });
         let (initial, scanned) = (initial.collect::<Result<Values>>()?, [n.iota(&shape[0])?, projected]);
         let (last, stacks) = n.scan(&shape[0], &initial, &scanned, backwards, |states, slices| {

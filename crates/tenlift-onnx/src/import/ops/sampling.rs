@@ -85,10 +85,8 @@ fn resize(n: &Node) -> Result<Value> {
     };
     let (slope, extrapolation) = (n.float("cubic_coeff_a", -0.75)?, n.float("extrapolation_value", 0.0)?);
     let (exclude_outside, antialias) = (n.flag("exclude_outside", false)?, n.flag("antialias", false)?);
-    let region: Option<Vec<f64>> = match region.filter(|_| coordinates == "tf_crop_and_resize") {
-        Some(region) => Some(n.tensor_of(region)?.to_vec()),
-        None => None,
-    };
+    let region = region.filter(|_| coordinates == "tf_crop_and_resize").map(|region| n.tensor_of(region));
+    let region: Option<Vec<f64>> = region.transpose()?.map(|region| region.to_vec());
     ensure!(
         region.as_ref().is_none_or(|region| region.len() == 2 * axes.len()),
         Graph,

@@ -5,7 +5,7 @@ use tenlift_core::{Int, Result, ensure};
 use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
-use super::{along, cast_like, narrow, positions, rounded_once, widen, zeros};
+use super::{along, cast_like, narrow, positions, rounded_once, widen};
 use crate::import::Node;
 use crate::import::registry::{Entry, Rule::*};
 
@@ -175,7 +175,7 @@ fn causal_conv_with_state(n: &Node) -> Result<Values> {
     let dilation = n.positive("dilation", 1)?;
     let history = (taps - 1) * dilation;
     let (bias, activation) = (n.optional(2)?, n.choice("activation", &["none", "silu", "swish"])?);
-    let past = n.optional(3)?.map_or_else(|| zeros(n, &[batch, channels.clone(), history.clone()], n.dtype(x)), Ok)?;
+    let past = n.optional(3)?.map_or_else(|| n.full([batch, channels.clone(), history.clone()], 0, n.dtype(x)), Ok)?;
     let joined = n.concat([past, x], 2)?;
     let state = narrow(n, joined, 2, &length, history)?;
     if length.is(0) {
@@ -244,7 +244,7 @@ fn max_unpool(n: &Node) -> Result<Value> {
         *size = window.covered(axis, size) - window.padding(axis);
     }
     let shape = n.optional(2)?.map_or(Ok(shape), |wanted| n.sizes_of(wanted))?;
-    let empty = zeros(n, &[shape.iter().product()], n.dtype(x))?;
+    let empty = n.full([shape.iter().product::<Int>()], 0, n.dtype(x))?;
     n.reshape(n.scatter(empty, along(n, n.input(1)?, 0, 1)?, along(n, x, 0, 1)?, 0, 0, "replace")?, shape)
 }
 

@@ -8,7 +8,7 @@ use crate::import::Node;
 use crate::import::ops::activation::Named;
 use crate::import::ops::linear_algebra::gemm;
 use crate::import::ops::window::convolve;
-use crate::import::ops::{cast_like, plus, rounded_once, widen, zeros};
+use crate::import::ops::{cast_like, plus, rounded_once, widen};
 use crate::import::registry::{Entry, Rule::*};
 
 pub const OPS: &[Entry] = &[
@@ -73,7 +73,7 @@ fn skip(n: &Node, bias: usize, centred: bool, norm: impl Fn(Value) -> Result<Val
     let sum = plus(n, n.add(widen(n, x)?, n.input(1)?)?, n.optional(bias)?)?;
     let wide = n.convert(sum, DType::F32)?;
     let mean = n.mean(wide, [-1], true)?;
-    let mean = if centred { mean } else { zeros(n, &n.shape(mean), DType::F32)? };
+    let mean = if centred { mean } else { n.full(n.shape(mean), 0, DType::F32)? };
     let inverse = n.rsqrt(n.add(n.mean(n.square(n.subtract(wide, mean)?)?, [-1], true)?, epsilon(n)?)?)?;
     Ok([cast_like(n, norm(sum)?, x)?, mean, inverse, cast_like(n, sum, x)?].into())
 }

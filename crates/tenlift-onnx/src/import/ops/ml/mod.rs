@@ -5,9 +5,10 @@ pub mod models;
 pub mod ngrams;
 mod trees;
 
-use tenlift_core::{Element, Int, Result, Tensor, ensure};
+use tenlift_core::{Element, Int, Result, Tensor, bail, ensure};
 use tenlift_graph::Value;
 
+use crate::file::proto::Attribute;
 use crate::import::Node;
 
 fn vector<T: Element>(n: &Node, elements: &[T]) -> Result<Value> {
@@ -26,12 +27,8 @@ fn numbers(n: &Node, names: &[&str]) -> Result<Option<Tensor>> {
     let Some(name) = names.iter().find(|name| n.has(name)) else { return Ok(None) };
     match n.attribute(name) {
         Some(attribute) if attribute.t.is_some() => n.tensor(name),
-        Some(attribute) if !attribute.ints.is_empty() => {
-            Tensor::from_slice(&[attribute.ints.len()], &attribute.ints).map(Some)
-        }
-        Some(attribute) if !attribute.floats.is_empty() => {
-            Tensor::from_slice(&[attribute.floats.len()], &attribute.floats).map(Some)
-        }
+        Some(Attribute { ints, .. }) if !ints.is_empty() => Tensor::from_slice(&[ints.len()], ints).map(Some),
+        Some(Attribute { floats, .. }) if !floats.is_empty() => Tensor::from_slice(&[floats.len()], floats).map(Some),
         _ => Ok(None),
     }
 }
@@ -39,11 +36,8 @@ fn numbers(n: &Node, names: &[&str]) -> Result<Option<Tensor>> {
 /// As [`numbers`], for an attribute that must be present. Where strings may stand in its place, they are refused.
 fn required_numbers(n: &Node, names: &[&str]) -> Result<Tensor> {
     let strings = n.message.attribute.iter().find(|it| it.name.ends_with("_strings") && !it.strings.is_empty());
-    ensure!(
-        strings.is_none(),
-        Unsupported,
-        "`{}` holds strings, which are not supported",
-        strings.map_or("", |it| &it.name)
-    );
+    if let Some(Attribute { name, .. }) = strings {
+        bail!(Unsupported, "`{name}` holds strings, which are not supported");
+    }
     super::shape::required(numbers(n, names)?, names[0])
 }

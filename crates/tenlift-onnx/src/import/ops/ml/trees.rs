@@ -9,6 +9,7 @@ use tenlift_graph::{Value, Values};
 use tenlift_ops::Ops;
 
 use super::{numbers, required_numbers, rows, vector};
+use crate::file::order::needed_in_order;
 use crate::import::Node;
 use crate::import::node::unknown_value;
 
@@ -190,18 +191,10 @@ impl Forest {
 
     /// Refuses a cycle, in which an item would never reach a leaf.
     fn check_acyclic(&self) -> Result<()> {
-        let children = |at: usize| self.places[at].next.into_iter().filter(move |_| self.places[at].is_branch);
-        let mut parents = vec![0usize; self.places.len()];
-        (0..parents.len()).flat_map(children).for_each(|child| parents[child] += 1);
-        let mut free: Vec<usize> = (0..parents.len()).filter(|&at| parents[at] == 0).collect();
-        while let Some(at) = free.pop() {
-            for child in children(at) {
-                parents[child] -= 1;
-                free.extend((parents[child] == 0).then_some(child));
-            }
-        }
-        ensure!(parents.iter().all(|&count| count == 0), Graph, "a tree has a cycle");
-        Ok(())
+        let children = |place: &Place| if place.is_branch { place.next.to_vec() } else { Vec::new() };
+        let order =
+            needed_in_order(&Vec::from_iter(self.places.iter().map(children)), (0..self.places.len()).collect());
+        order.map(drop).map_err(|_| error!(Graph, "a tree has a cycle"))
     }
 
     /// The leaf that each item reaches in each tree, and the place of each leaf. Leaves are numbered before branches.
