@@ -49,11 +49,8 @@ macro_rules! throw {
 }
 pub(crate) use throw;
 
-pub(crate) trait OrRaise<T> {
-    fn or_raise(self) -> PyResult<T>;
-}
-
-impl<T> OrRaise<T> for Result<T, Error> {
+#[easy_ext::ext(OrRaise)]
+pub(crate) impl<T> Result<T, Error> {
     #[inline]
     fn or_raise(self) -> PyResult<T> {
         self.map_err(raise)

@@ -214,7 +214,7 @@ impl Dispatcher {
         let mut all: Vec<_> = [&variant].into_iter().chain(alive).cloned().collect();
         all[1..].sort_by_cached_key(|old| Reverse(old.used.load(Relaxed)));
         let totals = all.iter().scan(0, |total, each| {
-            *total += each.compiled.held_bytes + each.compiled.program.get().constant_bytes();
+            *total += each.compiled.held_bytes + each.compiled.program.get().program.constant_bytes();
             Some(*total)
         });
         let affordable = totals.take_while(|&total| total <= MOST_BYTES).count();

@@ -84,7 +84,7 @@ impl Model {
 /// A model as native code. Any number of threads may call it at once. It can be pickled, and works after `fork`.
 #[pyclass(frozen, weakref, module = "tenlift")]
 pub(crate) struct Program {
-    program: tenlift::Program,
+    pub program: tenlift::Program,
     input_names: Vec<Py<PyString>>,
     output_names: Vec<Py<PyString>>,
     /// The inputs and the outputs as Python sees them, once it has asked. A caller may look at them at every step.
@@ -139,10 +139,6 @@ impl Program {
     pub fn outputs_of(&self, py: Python<'_>, inputs: &[Borrowed<'_>]) -> tenlift::Result<Vec<Tensor>> {
         let views = views(inputs);
         gil::release(py, || self.program.call(&views))
-    }
-
-    pub fn constant_bytes(&self) -> usize {
-        self.program.constant_bytes()
     }
 
     /// Another program, if `given` names inputs that have initialisers, which are constants in this one.

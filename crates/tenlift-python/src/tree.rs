@@ -6,7 +6,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyT
 use pyo3::{PyTraverseError, PyTypeInfo, PyVisit, intern};
 use smallvec::SmallVec;
 
-use crate::arrays::{Borrowed, has, is_ndarray};
+use crate::arrays::{borrow_ndarray, has, is_ndarray};
 use crate::errors::throw;
 use crate::gil;
 
@@ -169,7 +169,7 @@ fn are_alike(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, depth: usize) -> PyResu
     } else if let (Ok(a), Ok(b)) = (a.cast_exact::<PyDict>(), b.cast_exact::<PyDict>()) {
         a.len() == b.len() && a.keys().iter().zip(b.keys()).chain(a.values().iter().zip(b.values())).all(items)
     } else if is_ndarray(a, false)? {
-        if let (Some(a), Some(b)) = (Borrowed::in_place(a)?, Borrowed::in_place(b)?)
+        if let (Some(a), Some(b)) = (borrow_ndarray(a)?, borrow_ndarray(b)?)
             && let (Some(left), Some(right)) = (a.view().as_bytes(), b.view().as_bytes())
         {
             return Ok(a.dtype == b.dtype && a.shape == b.shape && left == right);

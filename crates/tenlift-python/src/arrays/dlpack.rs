@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_void};
 
 use dlpack_ffi::{DLManagedTensor, DLManagedTensorVersioned, DLPACK_MAJOR_VERSION, DLPackVersion};
 use pyo3::exceptions::{PyException, PyTypeError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
-use pyo3::{ffi, intern};
 use tenlift_core::dlpack;
 
 use super::{Borrowed, Data, has};
@@ -41,11 +41,7 @@ pub(super) fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>>
 
 /// What `capsule` holds, if it has this name.
 fn contents(capsule: &Bound<'_, PyCapsule>, name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the first call accepts any object, and the second cannot fail once the first has said yes.
-    unsafe {
-        (ffi::PyCapsule_IsValid(capsule.as_ptr(), name.as_ptr()) != 0)
-            .then(|| ffi::PyCapsule_GetPointer(capsule.as_ptr(), name.as_ptr()))
-    }
+    capsule.is_valid_checked(Some(name)).then(|| Some(capsule.pointer_checked(Some(name)).ok()?.as_ptr()))?
 }
 
 /// The memory of a capsule. One from before DLPack 1.0 has no flags, and may be written if `assume_writable`.

@@ -10,7 +10,7 @@ use pyo3::{IntoPyObjectExt, PyTypeInfo, intern};
 use smallvec::SmallVec;
 use tenlift::{DType, Scalar, Tensor, View};
 
-pub(crate) use self::numpy::{is_ndarray, to_ndarray};
+pub(crate) use self::numpy::{borrow as borrow_ndarray, is_ndarray, to_ndarray};
 use crate::errors::{OrRaise, throw};
 
 /// The inputs of a call.
@@ -42,11 +42,6 @@ impl<'py> Borrowed<'py> {
             Some(borrowed) => Ok(borrowed),
             None => Self::convert(object, dtype),
         }
-    }
-
-    /// The elements of an `ndarray`, if they can be read where they are.
-    pub fn in_place(object: &Bound<'py, PyAny>) -> PyResult<Option<Borrowed<'py>>> {
-        numpy::borrow(object)
     }
 
     fn convert(object: &Bound<'py, PyAny>, dtype: Option<DType>) -> PyResult<Borrowed<'py>> {

@@ -42,7 +42,7 @@ pub(crate) fn is_ndarray(object: &Bound<'_, PyAny>, or_subclass: bool) -> PyResu
 
 /// The memory of an `ndarray` that has one of our dtypes, and strides that are whole elements.
 #[inline]
-pub(super) fn borrow<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Borrowed<'py>>> {
+pub(crate) fn borrow<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Borrowed<'py>>> {
     let py = object.py();
     if !is_ndarray(object, false)? {
         return Ok(None);
@@ -51,13 +51,8 @@ pub(super) fn borrow<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Borrowe
     let array = unsafe { object.cast_unchecked::<PyUntypedArray>() };
     let own = array.dtype();
     let is_own = |&dtype: &DType| DESCRIPTORS[dtype as usize].get(py).is_some_and(|known| known.is(&own));
-    let dtype = match DType::ALL.into_iter().rev().find(is_own) {
-        Some(dtype) => dtype,
-        None => match by_name(&own)? {
-            Some(dtype) => dtype,
-            None => return Ok(None),
-        },
-    };
+    let known = DType::ALL.into_iter().rev().find(is_own);
+    let Some(dtype) = (if known.is_some() { known } else { by_name(&own)? }) else { return Ok(None) };
     // SAFETY: the object is an `ndarray`, and no Python code runs while this reference lives.
     let fields = unsafe { &*array.as_array_ptr() };
     if fields.descr.cast() != own.as_ptr() {
