@@ -87,6 +87,17 @@ fn every_op_and_its_gradient_export_and_import_again() {
 }
 
 #[test]
+fn a_complex_scalar_keeps_both_parts() {
+    let cases =
+        [("c64", [1f32, 2.0].map(f32::to_le_bytes).concat()), ("c128", [1f64, 2.0].map(f64::to_le_bytes).concat())];
+    for (dtype, parts) in cases {
+        let original = parse(&format!("graph g(%x: f32[2]) {{ return y = {dtype}(1.0, 2.0) }}"), &registry()).unwrap();
+        let bytes = export(&original, &Translations::default(), &Default::default()).unwrap();
+        assert!(bytes.windows(parts.len()).any(|window| window == parts), "{dtype}");
+    }
+}
+
+#[test]
 fn control_flow_and_mapped_graphs_export() {
     let b = Builder::new("halve", registry());
     let x = b.input("x", tenlift_graph::Type::new(DType::F32, [tenlift_core::Int::symbol("N")])).unwrap();
