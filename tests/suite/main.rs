@@ -8,6 +8,7 @@ mod computed_sizes;
 mod files;
 mod fusion;
 mod growth;
+mod halves;
 mod hosting;
 mod layers;
 mod limits;

@@ -105,6 +105,8 @@ pub struct Target {
     pub masked_sizes: &'static [usize],
     /// The last of the dot products that it has instructions for. Those after it are made from pairs.
     pub dot_product: DotProduct,
+    /// Whether one instruction multiplies and adds two pairs of `bf16`s in the time of one multiply-add.
+    pub dots_halves: bool,
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
     /// The caches to block for.
@@ -123,6 +125,7 @@ const SSE2: Target = Target {
     vector_registers: 16,
     masked_sizes: &[],
     dot_product: DotProduct::Pairs,
+    dots_halves: false,
     fma: false,
     caches: Caches::TYPICAL,
     is_host: false,
@@ -185,7 +188,9 @@ impl Target {
         static CACHES: OnceLock<Caches> = OnceLock::new();
         let target = Target::widest(HOST, |target| target.tier <= limit && target.runs_here());
         let (fma, caches) = (target.fma || host_has("fma"), *CACHES.get_or_init(Caches::native));
-        Target { fma, caches, is_host: true, ..target }
+        // Only AMD's processors have `sse4a`, and only there is the instruction known to be that fast.
+        let dots_halves = target.tier == Tier::Avx512 && host_has("avx512bf16") && host_has("sse4a");
+        Target { fma, dots_halves, caches, is_host: true, ..target }
     }
 
     /// Whether this processor can run code for the target.
@@ -236,7 +241,7 @@ fn host_has(feature: &str) -> bool {
     }
     #[cfg(target_arch = "x86_64")]
     return one_of!(is_x86_feature_detected: "avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "avx512f" "avx512bw" "avx512dq"
-        "avx512vl" "avx512vnni");
+        "avx512vl" "avx512vnni" "avx512bf16" "sse4a");
     #[cfg(target_arch = "aarch64")]
     return one_of!(is_aarch64_feature_detected: "neon" "dotprod" "i8mm");
 }

@@ -236,6 +236,11 @@ operations! {
         /// `DotQuads`, for operands whose first two products add up to an `i16`, as do their last two. That is faster
         /// with AVX2. For other operands, compiled code gives some value.
         DotSmallQuads "dot_small_quads",
+        /// For `i32`s that each hold two `bf16`s: the product of the low halves plus that of the high halves, as an `f32`.
+        DotHalves "dot_halves",
+        /// `DotHalves`, where no factor, no product and no sum that this is a term of is subnormal. That is faster on
+        /// some processors. Otherwise, compiled code may take those for zero.
+        DotNormalHalves "dot_normal_halves",
         Eq "eq",
         /// True if either side is NaN; the other comparisons are then false.
         Ne "ne",
@@ -250,9 +255,19 @@ impl BinaryOp {
         self >= BinaryOp::Eq
     }
 
+    /// The dtype of the result, for operands of `dtype`.
+    pub fn gives(self, dtype: DType) -> DType {
+        match self {
+            BinaryOp::DotHalves | BinaryOp::DotNormalHalves => DType::F32,
+            _ if self.is_comparison() => DType::Bool,
+            _ => dtype,
+        }
+    }
+
     /// Whether the result is a product, or a sum of products of the operands' parts.
     pub fn is_product(self) -> bool {
-        matches!(self, BinaryOp::Mul | BinaryOp::DotPairs | BinaryOp::DotQuads | BinaryOp::DotSmallQuads)
+        use BinaryOp::*;
+        matches!(self, Mul | DotPairs | DotQuads | DotSmallQuads | DotHalves | DotNormalHalves)
     }
 
     /// Whether the operands may be of `dtype`.
@@ -264,7 +279,7 @@ impl BinaryOp {
                 And | Or | Xor => !dtype.is_float(),
                 Shl | Shr => dtype.is_integer(),
                 Atan2 => dtype.is_float(),
-                DotPairs | DotQuads | DotSmallQuads => dtype == DType::I32,
+                DotPairs | DotQuads | DotSmallQuads | DotHalves | DotNormalHalves => dtype == DType::I32,
                 Add | Sub | Mul | Div | Rem | Min | Max | Pow => dtype != DType::Bool,
             }
     }

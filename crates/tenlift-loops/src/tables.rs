@@ -134,10 +134,10 @@ impl Tables {
             Expr::Constant(value) => value.dtype(),
             Expr::Index(_) | Expr::Checked(..) => DType::I64,
             Expr::NonNegative(_) => DType::Bool,
-            Expr::Binary(op, ..) if op.is_comparison() => DType::Bool,
+            Expr::Binary(op, a, _) => op.gives(self.dtype(a)),
             Expr::Load(buffer, _) => self[buffer].dtype,
             Expr::Cast(dtype, _) | Expr::Bitcast(dtype, _) => dtype,
-            Expr::Unary(_, a) | Expr::Binary(_, a, _) | Expr::MulAdd(a, ..) | Expr::NonZero(a, _) => self.dtype(a),
+            Expr::Unary(_, a) | Expr::MulAdd(a, ..) | Expr::NonZero(a, _) => self.dtype(a),
             Expr::Select(_, a, _) | Expr::Branch(_, a, _) => self.dtype(a),
         };
         let id = self.exprs.push((expr.clone(), dtype));

@@ -146,6 +146,9 @@ pub const MIN_FAR_BYTES: i64 = 256;
 /// Terms of a contraction for each trip of its innermost loop.
 pub const TERM_UNROLL: i64 = 4;
 
+/// Uses of each `bf16` of an operand that pay for a pass to pair it with its neighbour and one to guard the product.
+pub const MIN_HALVES_REUSE: i64 = 128;
+
 /// Channels in and out below which the transforms of Winograd's method cost more than the products that it saves.
 pub const MIN_WINOGRAD_CHANNELS: i64 = 32;
 /// Tiles that share its transformed weights. With fewer, fetching those, which are larger, takes the time saved.

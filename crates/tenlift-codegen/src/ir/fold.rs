@@ -186,6 +186,6 @@ fn evaluate(op: BinaryOp, lane: Lane, x: i64, y: i64) -> Option<i64> {
         Shl => x << count,
         Shr => x >> count,
         ShrUnsigned => (left >> count) as i64,
-        MinOrNan | MaxOrNan | Lookup | DotPairs | DotQuads | DotSmallQuads | DotSignedQuads => return None,
+        MinOrNan | MaxOrNan | Lookup | DotPairs | DotQuads | DotSmallQuads | DotSignedQuads | DotHalves => return None,
     })
 }

@@ -69,6 +69,9 @@ pub enum BinaryOp {
     DotSmallQuads,
     /// `DotQuads` with signed bytes on both sides, in which it is rewritten for an Arm processor that has only this.
     DotSignedQuads,
+    /// For `f32` vectors, if the target `dots_halves`: each lane is two `bf16`s, and gives `a.low * b.low + a.high *
+    /// b.high`. Subnormals are taken for zero, here and in an `Add` that alone uses the result.
+    DotHalves,
 }
 
 impl BinaryOp {

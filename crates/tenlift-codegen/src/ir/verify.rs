@@ -161,6 +161,7 @@ impl BinaryOp {
             MulHighUnsigned => ty == Type::I64,
             MinUnsigned | MaxUnsigned | Shl | Shr | ShrUnsigned => !ty.is_float(),
             MinOrNan | MaxOrNan => ty.is_float(),
+            DotHalves => ty.is_vector() && ty.lane == Lane::F32,
             Lookup | DotPairs | DotQuads | DotSmallQuads | DotSignedQuads => ty.is_vector() && ty.lane == Lane::I32,
         }
     }

@@ -204,6 +204,7 @@ fn integer(builder: &mut Builder, op: BinaryOp, dtype: DType, a: Value, b: Value
         BinaryOp::DotPairs => dot_pairs(builder, a, b),
         BinaryOp::DotQuads => dot_quads(builder, DotProduct::Quads, a, b),
         BinaryOp::DotSmallQuads => dot_quads(builder, DotProduct::SmallQuads, a, b),
+        BinaryOp::DotHalves | BinaryOp::DotNormalHalves => return dot_halves(builder, op, a, b),
         BinaryOp::Shl => shift(builder, Op::Shl, dtype, a, b),
         BinaryOp::Shr => return shift(builder, if dtype.is_signed() { Op::Shr } else { Op::ShrUnsigned }, dtype, a, b),
         BinaryOp::Min => return builder.binary(if unsigned { Op::MinUnsigned } else { Op::Min }, a, b),
@@ -228,6 +229,21 @@ fn dot_pairs(builder: &mut Builder, a: Value, b: Value) -> Value {
     let highs = [a, b].map(|pair| builder.binary_with(ir::BinaryOp::Shr, pair, 16));
     let [low, high] = [lows, highs].map(|[a, b]| builder.mul(a, b));
     builder.add(low, high)
+}
+
+fn dot_halves(builder: &mut Builder, op: BinaryOp, a: Value, b: Value) -> Value {
+    use ir::BinaryOp::*;
+    if op == BinaryOp::DotNormalHalves && builder.ty(a).is_vector() && builder.target().dots_halves {
+        let [a, b] = [a, b].map(|pair| builder.bitcast(Lane::F32, pair));
+        return builder.binary(DotHalves, a, b);
+    }
+    // A `bf16` is the high half of an `f32`.
+    let [[a_low, a_high], [b_low, b_high]] = [a, b].map(|pair| {
+        let halves = [builder.binary_with(Shl, pair, 16), builder.binary_with(And, pair, 0xffff_0000)];
+        halves.map(|half| builder.bitcast(Lane::F32, half))
+    });
+    let high = builder.mul(a_high, b_high);
+    builder.mul_add(a_low, b_low, high)
 }
 
 fn dot_quads(builder: &mut Builder, kind: DotProduct, a: Value, b: Value) -> Value {

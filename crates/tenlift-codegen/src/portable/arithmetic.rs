@@ -166,7 +166,11 @@ impl Translator<'_> {
             BinaryOp::Shr => ins.sshr(a, b),
             BinaryOp::ShrUnsigned => ins.ushr(a, b),
             BinaryOp::MinOrNan | BinaryOp::MaxOrNan => unreachable!("{op:?} is for floats"),
-            BinaryOp::Lookup | BinaryOp::DotQuads | BinaryOp::DotSmallQuads | BinaryOp::DotSignedQuads => {
+            BinaryOp::Lookup
+            | BinaryOp::DotQuads
+            | BinaryOp::DotSmallQuads
+            | BinaryOp::DotSignedQuads
+            | BinaryOp::DotHalves => {
                 unreachable!("no portable target has {op:?}")
             }
             BinaryOp::DotPairs => {

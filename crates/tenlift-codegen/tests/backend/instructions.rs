@@ -138,7 +138,7 @@ fn binary(op: BinaryOp, lane: Lane, x: u64, y: u64) -> u64 {
         (DotPairs, _) => {
             [0, 16].map(|at| i64::from((x >> at) as i16) * i64::from((y >> at) as i16)).iter().sum::<i64>() as u64
         }
-        (MinOrNan | MaxOrNan | Lookup | DotQuads | DotSmallQuads | DotSignedQuads, _) => {
+        (MinOrNan | MaxOrNan | Lookup | DotQuads | DotSmallQuads | DotSignedQuads | DotHalves, _) => {
             unreachable!("not every target has it, so it is tested from the loop IR")
         }
     };

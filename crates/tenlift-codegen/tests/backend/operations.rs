@@ -1,6 +1,7 @@
 //! Every operation of the loop IR on every dtype, as scalars and in vectors of both widths, on the hardest values.
 
 use tenlift_core::{DType, Int, Scalar};
+use tenlift_loops::BinaryOp::{DotHalves, DotNormalHalves, DotSmallQuads};
 use tenlift_loops::{BinaryOp, Expr, LoopKind, ReduceOp, UnaryOp, Value};
 
 use crate::differential::{Case, Nest, case, same};
@@ -63,7 +64,7 @@ fn exact_operations_give_the_same_bits() {
         let case = on_pairs(dtype, |nest, x, y| {
             let unary = UnaryOp::ALL.iter().filter(|op| op.takes(dtype) && !op.is_transcendental());
             let ties = |op| dtype.is_float() && matches!(op, BinaryOp::Min | BinaryOp::Max);
-            let open = |op| ties(op) || op == BinaryOp::DotSmallQuads;
+            let open = |op| ties(op) || matches!(op, DotSmallQuads | DotHalves | DotNormalHalves);
             let binary = BinaryOp::ALL.iter().filter(|&&op| op.takes(dtype) && !is_math(op, dtype) && !open(op));
             let constant = nest.literal(dtype, 3);
             let binary = binary.flat_map(|&op| [y, constant].map(|y| Expr::Binary(op, x.id(), y.id())));
@@ -74,6 +75,21 @@ fn exact_operations_give_the_same_bits() {
         });
         check_pairs(&case, dtype, &identical);
     }
+}
+
+#[test]
+fn sums_of_half_products_are_exact() {
+    let case = on_pairs(DType::I32, |nest, x, y| {
+        let products = [DotHalves, DotNormalHalves].map(|op| x.binary(op, y));
+        products.into_iter().flat_map(|product| [product, product + nest.constant(0.5f32)]).collect()
+    });
+    // No sum of these is rounded, so the order of its terms does not show.
+    let halves = [0.0f32, -0.0, 1.0, -1.5, 7.25, f32::INFINITY, f32::NAN].map(|x| x.to_bits() >> 16);
+    let word = |at: usize| (halves[at % 7] | halves[at / 7] << 16) as i32;
+    let sizes = [("N", 49 * 49)];
+    let inputs = case.inputs(&sizes, |input, _, at| word(if input == 0 { at % 49 } else { at / 49 }).into());
+    case.check_targets(runnable_variants(), &[(&sizes, inputs)], &identical);
+    foreign_targets().for_each(|target| drop(case.compile(target)));
 }
 
 #[test]

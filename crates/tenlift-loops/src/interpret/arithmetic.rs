@@ -15,8 +15,7 @@ impl UnaryOp {
 impl BinaryOp {
     /// The operation on two values of one dtype that it [takes](BinaryOp::takes).
     pub fn evaluate(self, a: Scalar, b: Scalar) -> Scalar {
-        let dtype = if self.is_comparison() { DType::Bool } else { a.dtype() };
-        Scalar::from_bits(dtype, binary(self, a.dtype(), a.bits(), b.bits()))
+        Scalar::from_bits(self.gives(a.dtype()), binary(self, a.dtype(), a.bits(), b.bits()))
     }
 }
 
@@ -117,6 +116,7 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: u64, b: u64) -> u64 {
         BinaryOp::Le => return (a <= b).into(),
         BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr => f64::NAN,
         BinaryOp::DotPairs | BinaryOp::DotQuads | BinaryOp::DotSmallQuads => f64::NAN,
+        BinaryOp::DotHalves | BinaryOp::DotNormalHalves => f64::NAN,
     };
     from_float(dtype, result)
 }
@@ -142,6 +142,10 @@ fn integer(op: BinaryOp, dtype: DType, a: i128, b: i128) -> i128 {
         BinaryOp::DotPairs => i128::from(a as i16) * i128::from(b as i16) + (a >> 16) * (b >> 16),
         BinaryOp::DotQuads | BinaryOp::DotSmallQuads => {
             [0, 8, 16, 24].map(|at| i128::from((a >> at) as u8) * i128::from((b >> at) as i8)).iter().sum()
+        }
+        BinaryOp::DotHalves | BinaryOp::DotNormalHalves => {
+            let half = |word: i128, at: u32| f64::from(f32::from_bits(((word >> at) as u32) << 16));
+            ((half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16)) as f32).to_bits().into()
         }
         BinaryOp::Eq => (a == b).into(),
         BinaryOp::Ne => (a != b).into(),

@@ -12,7 +12,7 @@ use crate::tuning::{DIVISION_COST, GATHERED_LANE_COST, MATH_COST, MAX_SHUFFLED_S
 /// The arithmetic operations of a kernel that is not yet scheduled.
 pub fn operations(tables: &Tables, block: &[Stmt]) -> Int {
     let weight = |expr: &Expr| match expr {
-        Expr::Binary(BinaryOp::DotPairs, ..) => 3,
+        Expr::Binary(BinaryOp::DotPairs | BinaryOp::DotHalves | BinaryOp::DotNormalHalves, ..) => 3,
         Expr::Binary(BinaryOp::DotQuads | BinaryOp::DotSmallQuads, ..) => 7,
         Expr::MulAdd(..) => 2,
         Expr::Unary(..) | Expr::Binary(..) => 1,

@@ -70,7 +70,8 @@ pub(super) fn arrange(
     } else if roles.constant {
         let width = panel_width(&network.target, dtype, &count(&roles.rows), &roles.column.extent);
         let packed = pack(network, node, &roles, width, copies);
-        (vector, packing) = (network.program.tables.intern(Expr::Cast(dtype, packed)), Packing::Panels(width));
+        let widened = Expr::Cast(network.tables().dtype(vector), packed);
+        (vector, packing) = (network.program.tables.intern(widened), Packing::Panels(width));
     }
     let broadcast = along_terms(network, node, &roles, copies).unwrap_or(roles.broadcast.value);
     let product = network.program.tables.intern(Expr::Binary(multiply, broadcast, vector));

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::Atom;
 use tenlift_core::{Int, IntParts, Var};
 use tenlift_loops::indices::{accesses, redirect};
-use tenlift_loops::{Buffer, BufferId, Freedom, Loop, OriginId, Step, Stmt, Tables};
+use tenlift_loops::{BinaryOp, Buffer, BufferId, Expr, Freedom, Loop, OriginId, Step, Stmt, Tables};
 
 use super::merge::{Child, Tree};
 use super::nest::mark_independent_loops;
@@ -20,6 +20,7 @@ use super::network::{Kind, Network, Node, count};
 use crate::module::{Contraction, Findings, Packing};
 
 /// A kernel that is still in the program's tables.
+#[derive(Clone)]
 pub(super) struct Draft {
     pub body: Vec<Stmt>,
     pub outputs: Vec<BufferId>,
@@ -58,12 +59,12 @@ pub(super) fn drafts(network: &mut Network, nodes: Vec<Node>, runs: usize) -> Ve
         if let Kind::Opaque { base: Some(base) } = first.kind {
             drafts[first.run].push(Step::Copy { from: base, to: first.outputs[0] });
         }
-        drafts[first.run].push(Step::Run(Draft {
-            body,
-            outputs,
-            findings: std::mem::take(&mut writer.findings),
-            origins,
-        }));
+        let is_dot =
+            |node: &&Node| !node.is_opaque() && matches!(tables[node.store().2], Expr::Binary(BinaryOp::DotHalves, ..));
+        let guard = |node: &Node| network.guards.get(&node.outputs[0]).copied().filter(|_| node.strip.is_none());
+        let guards: Vec<_> = members().filter(is_dot).map(guard).collect::<Option<_>>().unwrap_or_default();
+        let draft = Draft { body, outputs, findings: std::mem::take(&mut writer.findings), origins };
+        drafts[first.run].push(super::halves::guarded(tables, draft, &guards));
     }
     drafts
 }

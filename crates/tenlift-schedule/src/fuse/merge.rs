@@ -137,7 +137,9 @@ impl Tree {
         let in_run = |other: &usize| self.nodes[*other].node.run == node.run;
         let kernel_of = |other: usize| self.nodes[other].path[0].0;
         let producers = loads.iter().filter_map(|(buffer, _)| self.producers[*buffer]).filter(in_run);
-        let latest = producers.map(kernel_of).max();
+        // A guard is tested before its kernel is launched.
+        let guard = network.guards.get(&node.outputs[0]).and_then(|guard| self.producers[*guard]);
+        let latest = producers.map(kernel_of).chain(guard.map(|guard| kernel_of(guard) + 1)).max();
 
         let mut links = Vec::new();
         for (buffer, ours) in loads {

@@ -11,6 +11,7 @@ mod contraction;
 mod copies;
 mod emit;
 mod extract;
+mod halves;
 mod inline;
 mod layout;
 mod merge;
@@ -107,6 +108,7 @@ fn rewrite_products(
 ) -> Vec<(usize, Nest)> {
     let mut rewritten = Vec::with_capacity(nests.len());
     let (mut pairs, mut scales) = (pairs::Packer::default(), scales::Factoring::default());
+    let mut halves = halves::Halves::new(network, &nests);
     for (run, mut nest) in nests {
         match Product::of_nest(network.tables(), &nest) {
             Some(product) if product.dtype == DType::I32 => {
@@ -126,6 +128,9 @@ fn rewrite_products(
                 }
                 if !has_bytes && rewritten.len() == count {
                     in_integers(network, &mut nest, &mut rewritten);
+                }
+                if let Some(halves) = halves.as_mut().filter(|_| !is_done && rewritten.len() == count) {
+                    halves.rewrite(network, &product, &mut pairs, (run, &mut nest), &mut rewritten);
                 }
             }
             _ => {}

@@ -47,7 +47,6 @@ impl Packer {
         before: &mut Vec<(usize, Nest)>,
     ) -> bool {
         self.bounds.survey(network, before);
-        let Definition::Reduce { over, value, .. } = &mut nest.definition else { return false };
         // Packing is worth its pass over an operand if that is done once, or if each element is used several times.
         let suits = |operand: &Operand| {
             (network.constant.contains(&operand.buffer) || !product.axes.iter().all(|axis| operand.uses(axis)))
@@ -58,6 +57,30 @@ impl Packer {
             return false;
         }
         let bytes = Bytes::of(network, &self.bounds, product, run);
+        let Some(([a, b], bytes)) = self.pack_operands(network, product, bytes, (run, nest), before) else {
+            return false;
+        };
+        let multiply = if bytes.is_some() { BinaryOp::DotQuads } else { BinaryOp::DotPairs };
+        if let Definition::Reduce { value, .. } = &mut nest.definition {
+            *value = network.program.tables.intern(Expr::Binary(multiply, a, b));
+        }
+        if let Some(bytes) = bytes {
+            bytes.correct(network, product, [a, b], (run, nest), before);
+        }
+        true
+    }
+
+    /// Packs both operands into words along a summed axis, as `bytes` if it can and else as pairs, and has `nest` sum
+    /// over words. Gives the loads of the words, and `bytes` if they were used. The caller then sets the term.
+    pub fn pack_operands(
+        &mut self,
+        network: &mut Network,
+        product: &Product,
+        bytes: Option<Bytes>,
+        (run, nest): (usize, &mut Nest),
+        before: &mut Vec<(usize, Nest)>,
+    ) -> Option<([ExprId; 2], Option<Bytes>)> {
+        let Definition::Reduce { over, .. } = &mut nest.definition else { return None };
         let longest = |count| {
             let choices = over.iter().enumerate().filter_map(|(at, axis)| {
                 let [a, b] = product.operands.each_ref().map(|it| runs_along(network.tables(), it, axis, count));
@@ -65,11 +88,11 @@ impl Packer {
             });
             choices.max_by_key(|(at, ..)| network.likely(&over[*at].extent))
         };
-        let Some((at, positions, count)) = bytes.and_then(|_| longest(4)).or_else(|| longest(2)) else { return false };
+        let (at, positions, count) = bytes.and_then(|_| longest(4)).or_else(|| longest(2))?;
         let (axis, bytes) = (&mut over[at], bytes.filter(|_| count == 4));
         let Bytes { sides, offsets } = bytes.unwrap_or(Bytes { sides: [0, 1], offsets: [None; 2] });
         let word = network.axis(axis.var, axis.extent.ceil_div(count));
-        let [a, b] = [0, 1].map(|turn| {
+        let loads = [0, 1].map(|turn| {
             let (Operand { buffer, indices, .. }, position) = (&product.operands[sides[turn]], positions[sides[turn]]);
             let run = if network.constant.contains(buffer) { INIT } else { run };
             let words = Words { position, count, offset: offsets[turn] };
@@ -82,12 +105,8 @@ impl Packer {
             indices[position] = (&indices[position] - axis.var) / count + word.var;
             network.program.tables.load(packed, indices)
         });
-        let multiply = if bytes.is_some() { BinaryOp::DotQuads } else { BinaryOp::DotPairs };
-        (*axis, *value) = (word, network.program.tables.intern(Expr::Binary(multiply, a, b)));
-        if let Some(bytes) = bytes {
-            bytes.correct(network, product, [a, b], (run, nest), before);
-        }
-        true
+        *axis = word;
+        Some((loads, bytes))
     }
 
     /// The greatest magnitude that a term of `product` can have, if that is known.
@@ -126,7 +145,13 @@ pub(super) fn pack(network: &mut Network, source: BufferId, words: Words, origin
         let mut indices: Indices = axes.iter().map(|axis| axis.var.into()).collect();
         indices[position] = &indices[position] * count + part;
         let exists = tables.intern(Expr::NonNegative(&length - &indices[position] - 1));
-        let (element, shift) = (tables.load(source, indices), tables.constant(part as i32 * bits));
+        let (mut element, shift) = (tables.load(source, indices), tables.constant(part as i32 * bits));
+        if tables.dtype(element).is_float() {
+            // It is a `bf16`, which is the high half of an `f32`.
+            let (wide, half) = (tables.intern(Expr::Cast(DType::F32, element)), tables.constant(bits));
+            let wide = tables.intern(Expr::Bitcast(DType::I32, wide));
+            element = tables.intern(Expr::Binary(BinaryOp::Shr, wide, half));
+        }
         let mut field = tables.intern(Expr::Cast(DType::I32, element));
         if let Some(offset) = offset {
             field = tables.intern(Expr::Binary(BinaryOp::Sub, field, offset));

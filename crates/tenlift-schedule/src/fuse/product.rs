@@ -14,7 +14,7 @@ use super::network::Node;
 pub(super) struct Product {
     /// `Mul`, or a dot product once several terms share a word.
     pub multiply: BinaryOp,
-    /// The type of the operands and of the total.
+    /// The type of the total.
     pub dtype: DType,
     pub operands: [Operand; 2],
     /// The axes of the result.

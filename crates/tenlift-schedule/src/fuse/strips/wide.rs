@@ -28,7 +28,8 @@ impl Wide {
         let masked =
             nodes.iter().filter(is_open).filter_map(|node| Some((node.outputs[0], masked_product(tables, node)?)));
         let masked: FxHashMap<_, _> = masked.collect();
-        let reductions = nodes.iter().filter(|node| is_open(node) && !node.over.is_empty());
+        let is_guarded = |node: &Node| network.guards.contains_key(&node.outputs[0]);
+        let reductions = nodes.iter().filter(|node| is_open(node) && !node.over.is_empty() && !is_guarded(node));
         let mut candidates: FxHashMap<_, _> =
             reductions.map(|node| (node.outputs[0], has_long_axes(tables, node))).collect();
         if masked.is_empty() && !candidates.values().any(|&is_long| is_long) {

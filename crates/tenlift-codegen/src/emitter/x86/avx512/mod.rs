@@ -92,7 +92,7 @@ fn recipes(s: &mut Selector, value: Value) -> bool {
         }
         (&Inst::Binary(Add, a, b), Some(result)) if function.target.dot_product == DotProduct::Quads => {
             return [(a, b), (b, a)].into_iter().any(|(sum, term)| match s.used_only_here(term) {
-                Some(&Inst::Binary(op @ (DotPairs | DotQuads), x, y)) => {
+                Some(&Inst::Binary(op @ (DotPairs | DotQuads | DotHalves), x, y)) => {
                     let sum = s.register(sum);
                     add_products(s, result, sum, op, x, y);
                     true
@@ -100,9 +100,10 @@ fn recipes(s: &mut Selector, value: Value) -> bool {
                 _ => false,
             });
         }
-        (&Inst::Binary(DotQuads, a, b), Some(result)) => {
-            let zero = s.lanes(8, |_| 0);
-            add_products(s, result, zero, DotQuads, a, b)
+        (&Inst::Binary(op @ (DotQuads | DotHalves), a, b), Some(result)) => {
+            // Only -0.0 leaves every float as it is.
+            let zero = s.lanes(4, |_| if op == DotHalves { 1 << 31 } else { 0 });
+            add_products(s, result, zero, op, a, b)
         }
         (&Inst::Select(mask, a, b), Some(result)) if !in_general_register(ty) => masks::blend(s, result, mask, a, b),
         (&Inst::MaskBits(mask), Some(result)) => masks::mask_bits(s, result, mask),
@@ -128,9 +129,13 @@ fn recipes(s: &mut Selector, value: Value) -> bool {
     true
 }
 
-/// `sum` plus the dot products of `a` and `b`, with VNNI.
+/// `sum` plus the dot products of `a` and `b`.
 fn add_products(s: &mut Selector, result: Virtual, sum: Virtual, op: BinaryOp, a: Value, b: Value) {
-    let code = if op == DotPairs { EVEX_Vpdpwssd_zmm_k1z_zmm_zmmm512b32 } else { EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32 };
+    let code = match op {
+        DotPairs => EVEX_Vpdpwssd_zmm_k1z_zmm_zmmm512b32,
+        DotQuads => EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32,
+        _ => EVEX_Vdpbf16ps_zmm_k1z_zmm_zmmm512b32,
+    };
     let operands = [update(result, sum), s.read(a), s.operand_of(code, b)];
     s.emit(code, &operands);
 }
