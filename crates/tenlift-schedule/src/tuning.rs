@@ -38,6 +38,8 @@ pub const MAX_TABLE_ENTRIES: i64 = 256;
 pub const RECOMPUTED_SHARE: i64 = 8;
 /// Operations that are repeated at every use of a value where storing it would take far more memory than its operands.
 pub const MAX_REPEATED_OPERATIONS: usize = 8;
+/// The share (one over this) of a value's elements that is gathered from its operands sooner than all are computed.
+pub const MAX_GATHERED_SHARE: i64 = 8;
 /// The length from which an axis makes a value far larger than an operand that lacks it.
 pub const MIN_LONG_AXIS: i64 = 256;
 /// Terms of a product that cost about as much to sum again as its result costs to store and fetch from memory.
@@ -125,6 +127,8 @@ pub const MAX_UNPADDED_COLUMNS: i64 = 256;
 pub const MAX_PADDING_SHARE: i64 = 20;
 /// Rows that use a panel packed at run time, which makes packing a hundredth of the work.
 pub const ROWS_PER_PACK: i64 = 1024;
+/// The same where that would leave too few pieces of work.
+pub const MIN_ROWS_PER_PACK: i64 = 192;
 /// Pieces of work that a contraction is cut into where it can be, so that threads finish together.
 pub const MIN_PIECES: i64 = 16;
 /// The same where nothing is packed during the call, so that a piece costs next to nothing: a few for each of 16 threads.
@@ -153,6 +157,8 @@ pub const MIN_HALVES_REUSE: i64 = 128;
 pub const MIN_WINOGRAD_CHANNELS: i64 = 32;
 /// Tiles that share its transformed weights. With fewer, fetching those, which are larger, takes the time saved.
 pub const MIN_WINOGRAD_TILES: i64 = 32;
+/// The share of a convolution's products that the method may keep, and still pay for its transforms.
+pub const MAX_WINOGRAD_SHARE: f64 = 0.6;
 /// How much larger the inputs of one window in a tile may be than those of another. The rounding errors of the larger
 /// reach every result of the tile, so this costs the smaller up to five bits. Ordinary activations stay well within it.
 pub const MAX_WINOGRAD_CONTRAST: f32 = 32.0;
@@ -182,6 +188,8 @@ pub const MAX_OVERLAPPED_ROW_COST: i64 = 600;
 pub const PARTED_ROWS: i64 = 32;
 /// The cost of a row's code up to which several rows in lockstep still fit the registers.
 pub const MAX_INTERLEAVED_ROW_COST: i64 = 16;
+/// The cost of the code of a window and its consumer, up to which it is written out for several positions.
+pub const MAX_SLIDING_COST: i64 = 48;
 /// Terms of a sum from which the processor can no longer start the next sum while it waits on this one.
 pub const MIN_AWAITED_TERMS: i64 = 16;
 /// The side of a block of a transposition: each line that it touches is used whole while it is in cache.

@@ -31,12 +31,9 @@ impl Writer<'_> {
         tiles: &[Axis],
         side: usize,
     ) -> BufferId {
-        let Convolution { batch, spatial, window, channel_in, channel_out, .. } = convolution;
+        let Convolution { batch, spatial, window, dilation, channel_in, channel_out, .. } = convolution;
         let first = batch.len();
-        let grid = |margin: usize| {
-            let sides = tiles[first..].iter().map(|axis| Axis { var: axis.var, extent: &axis.extent * side + margin });
-            batch.iter().cloned().chain(sides).collect::<Vec<_>>()
-        };
+        let grid = |margin: usize| convolution.grid(side, margin);
         let taps = [channel_out.clone(), window[0].clone(), window[1].clone()];
         let channels = std::slice::from_ref(channel_in);
 
@@ -58,16 +55,19 @@ impl Writer<'_> {
                 tables.intern(Expr::Bitcast(DType::I32, magnitude))
             });
         let windows = self.reduce(self.run, "window", ReduceOp::Max, &grid(0), window, |writer, at, step| {
-            writer.tables().load(pixels, [&at[..first], &[&at[first] + &step[0], &at[first + 1] + &step[1]]].concat())
+            let place = [0, 1].map(|axis| &at[first + axis] + &step[axis] * dilation[axis]);
+            writer.tables().load(pixels, [&at[..first], &place].concat())
         });
         let in_tile = spatial.each_ref().map(|axis| Axis { var: axis.var, extent: side.into() });
-        let extremes = [("most", ReduceOp::Max), ("least", ReduceOp::Min)].map(|(name, op)| {
+        let extremes = [("most", ReduceOp::Max, 0.0), ("least", ReduceOp::Min, f32::INFINITY)];
+        let extremes = extremes.map(|(name, op, nothing)| {
             self.reduce(self.run, name, op, tiles, &in_tile, |writer, at, step| {
-                let (tables, place) = (writer.tables(), [0, 1].map(|axis| &at[first + axis] * side + &step[axis]));
+                let (tables, place) =
+                    (writer.tables(), convolution.in_tile(side, at, [0, 1].map(|it| step[it].clone())));
                 let (window, nothing) =
-                    (tables.load(windows, [&at[..first], &place].concat()), tables.constant(op.identity(DType::I32)));
+                    (tables.load(windows, place.clone()), tables.constant(nothing.to_bits() as i32));
                 // Where a tile overhangs the edge, its windows give no result.
-                spatial.iter().zip(place).fold(window, |window, (axis, index)| {
+                spatial.iter().zip(&place[first..]).fold(window, |window, (axis, index)| {
                     let inside = tables.intern(Expr::NonNegative(&axis.extent - 1 - index));
                     tables.intern(Expr::Select(inside, window, nothing))
                 })

@@ -1,4 +1,5 @@
-//! Winograd's minimal filtering, for any `f32` sum of products that slides a constant 3x3 window one step at a time.
+//! Winograd's minimal filtering, for any `f32` sum of products that slides a constant 3x3 window, dilated or not, by single steps.
+//!
 //! Input tiles and weights are evaluated as polynomials at a few points, multiplied there by one batched contraction,
 //! and interpolated back. Tiles of 4x4 results take a quarter of the products, and those of 2x2 four ninths.
 //!
@@ -19,7 +20,7 @@ use tenlift_loops::{
 
 use super::network::{INIT, Network, count};
 use super::product::Product;
-use crate::tuning::{MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_TILES};
+use crate::tuning::{MAX_WINOGRAD_SHARE, MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_TILES};
 
 const WINDOW: usize = 3;
 /// The finite points for each size of tile, the largest first. Being close to 1 keeps rounding errors small, and
@@ -35,10 +36,36 @@ struct Convolution {
     /// The two axes of the result along which the window slides, and those of the window.
     spatial: [Axis; 2],
     window: [Axis; 2],
+    /// How far apart the inputs of a window lie, and so the results of a tile. So many tiles are woven into each other.
+    dilation: [i64; 2],
     channel_in: Axis,
     channel_out: Axis,
     /// Zero for the variable of every axis that has one element.
     units: Vec<(Var, Int)>,
+}
+
+impl Convolution {
+    /// The spatial axes, counted in tiles of `side` results.
+    fn tiles(&self, side: usize) -> [Axis; 2] {
+        let count = |at: usize| self.spatial[at].extent.ceil_div(self.dilation[at] * side as i64) * self.dilation[at];
+        [0, 1].map(|at| Axis { var: self.spatial[at].var, extent: count(at) })
+    }
+
+    /// The batch and the spatial axes, padded to whole tiles and by `margin` more steps of a window.
+    fn grid(&self, side: usize, margin: usize) -> Vec<Axis> {
+        let padded =
+            |(axis, dilation): (Axis, i64)| Axis { extent: axis.extent * side + dilation * margin as i64, ..axis };
+        self.batch.iter().cloned().chain(self.tiles(side).into_iter().zip(self.dilation).map(padded)).collect()
+    }
+
+    /// The indices `at` of a tile, with its row and column replaced by those of the element that is `steps` into it.
+    fn in_tile(&self, side: usize, at: &[Int], steps: [Int; 2]) -> Vec<Int> {
+        let mut at = at.to_vec();
+        for ((tile, step), dilation) in at[self.batch.len()..].iter_mut().zip(steps).zip(self.dilation) {
+            *tile = (&*tile / dilation * side + step) * dilation + &*tile % dilation;
+        }
+        at
+    }
 }
 
 /// If `nest` is a convolution that gains by the method, adds the nests that compute it to `before`, and makes `nest`
@@ -50,11 +77,16 @@ pub(super) fn rewrite(
     before: &mut Vec<(usize, Nest)>,
 ) {
     let Some(convolution) = as_convolution(network, product, nest) else { return };
-    let tiles = |side: usize| {
-        let along = convolution.spatial.iter().map(|axis| network.likely(&axis.extent.ceil_div(side)));
-        along.fold(network.hints.least(&count(&convolution.batch)), i64::saturating_mul)
+    let pays = |side: usize| {
+        let along = convolution.tiles(side).map(|axis| network.likely(&axis.extent));
+        // Tiles that are mostly padding may take more products than they save.
+        let products = along.map(|tiles| tiles as f64 * (side + WINDOW - 1) as f64);
+        let direct = convolution.spatial.each_ref().map(|axis| network.likely(&axis.extent) as f64 * WINDOW as f64);
+        along.into_iter().fold(network.hints.least(&count(&convolution.batch)), i64::saturating_mul)
+            >= MIN_WINOGRAD_TILES
+            && products[0] * products[1] <= MAX_WINOGRAD_SHARE * direct[0] * direct[1]
     };
-    if let Some(points) = POINTS.into_iter().find(|points| tiles(points.len() + 2 - WINDOW) >= MIN_WINOGRAD_TILES) {
+    if let Some(points) = POINTS.into_iter().find(|points| pays(points.len() + 2 - WINDOW)) {
         let value = Writer { network, origin: nest.origin, run, nests: before }.write(&convolution, points);
         nest.definition = Definition::Compute { output: convolution.output, value };
     }
@@ -74,20 +106,22 @@ fn as_convolution(network: &Network, product: &Product, nest: &Nest) -> Option<C
     let uses = |axis: &Axis| indices.iter().filter(|index| index.uses(axis.var)).count();
     let mut slide = || {
         let pairs = (0..axes.len()).flat_map(|axis| (0..over.len()).map(move |step| (axis, step)));
-        let (axis, step) = pairs.into_iter().find(|&(axis, step)| {
-            let (axis, step) = (&axes[axis], &over[step]);
-            step.extent.is(WINDOW as i64)
-                && indices.contains(&(Int::from(axis.var) + step.var))
+        let (axis, step, dilation) = pairs.into_iter().find_map(|(at, step_at)| {
+            let (axis, step) = (&axes[at], &over[step_at]);
+            let (dilation, rest) = indices.iter().find_map(|it| it.linear_in(step.var).filter(|it| !it.0.is(0)))?;
+            let slides = step.extent.is(WINDOW as i64)
+                && rest == axis.var.into()
                 && (uses(axis), uses(step)) == (1, 1)
-                && !weight.uses(axis)
+                && !weight.uses(axis);
+            Some((at, step_at, dilation.as_constant().filter(|&dilation| slides && dilation > 0)?))
         })?;
-        Some((axes.remove(axis), over.remove(step)))
+        Some((axes.remove(axis), over.remove(step), dilation))
     };
-    let ((rows, down), (columns, across)) = (slide()?, slide()?);
+    let (rows, columns) = (slide()?, slide()?);
     let (channels, batch): (Vec<_>, Vec<_>) = axes.into_iter().partition(|axis| weight.uses(axis));
     let ([channel_in], [channel_out]) = (<[Axis; 1]>::try_from(over).ok()?, <[Axis; 1]>::try_from(channels).ok()?);
     let wide = |axis: &Axis| axis.extent.as_constant().is_some_and(|size| size >= MIN_WINOGRAD_CHANNELS);
-    let (spatial, window) = ([rows, columns], [down, across]);
+    let (spatial, window, dilation) = ([rows.0, columns.0], [rows.1, columns.1], [rows.2, columns.2]);
     (wide(&channel_in) && wide(&channel_out) && uses(&channel_out) == 0).then_some(Convolution {
         output,
         input: input.value,
@@ -95,6 +129,7 @@ fn as_convolution(network: &Network, product: &Product, nest: &Nest) -> Option<C
         batch,
         spatial,
         window,
+        dilation,
         channel_in,
         channel_out,
         units,
@@ -133,36 +168,32 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// Adds the nests, and gives an element of their result in terms of the convolution's own axes.
     fn write(mut self, convolution: &Convolution, points: &[f64]) -> ExprId {
-        let Convolution { batch, spatial, window, channel_in, channel_out, .. } = convolution;
+        let Convolution { batch, spatial, window, dilation, channel_in, channel_out, .. } = convolution;
         let [into_points, weights_into_points, from_points] = matrices(points);
         let (side, size) = (from_points.len(), into_points.len());
         let name = self.network.tables()[convolution.output].name.clone();
-        let sized = |like: &Axis, extent: Int| Axis { var: like.var, extent };
-        let tiles = spatial.each_ref().map(|axis| sized(axis, axis.extent.ceil_div(side)));
-        let grid = |margin: usize| tiles.each_ref().map(|axis| sized(axis, &axis.extent * side + margin));
-        let point = sized(&window[0], (size * size).into());
+        let (tiles, point) = (convolution.tiles(side), Axis { var: window[0].var, extent: (size * size).into() });
+        let grid = |margin: usize, channel: &Axis| [convolution.grid(side, margin), vec![channel.clone()]].concat();
         let join = |middle: &[Axis], last: &[&Axis]| -> Vec<Axis> {
             batch.iter().chain(middle).chain(last.iter().copied()).cloned().collect()
         };
         let first = batch.len();
-        let in_tile = |at: &[Int], row: Int, column: Int| {
-            let mut at = at.to_vec();
-            (at[first], at[first + 1]) = (&at[first] * side + row, &at[first + 1] * side + column);
-            at
-        };
+        let in_tile = |at: &[Int], row: Int, column: Int| convolution.in_tile(side, at, [row, column]);
 
         // The input with its channels last, padded to whole tiles.
-        let source = join(&grid(WINDOW - 1), &[channel_in]);
+        let source = grid(WINDOW - 1, channel_in);
         let padded = self.buffer(format!("{name}_input"), DType::F32, &source);
         self.network.pin(padded, "overlapping tiles are read from it");
         let (axes, at) = self.fresh(&source);
         let values = source.iter().map(|axis| axis.var).zip(at.clone()).chain(convolution.units.clone());
         let values = values.chain(window.iter().map(|step| (step.var, Int::ZERO)));
         let mut value = self.network.instance(convolution.input, &values.collect::<Vec<_>>());
-        for (axis, index) in spatial.iter().zip(&at[first..]) {
+        for ((axis, index), dilation) in spatial.iter().zip(&at[first..]).zip(dilation) {
             let tables = self.tables();
-            let (inside, zero) =
-                (tables.intern(Expr::NonNegative(&axis.extent + (WINDOW - 2) - index)), tables.constant(0f32));
+            let (inside, zero) = (
+                tables.intern(Expr::NonNegative(&axis.extent + (dilation * (WINDOW as i64 - 1) - 1) - index)),
+                tables.constant(0f32),
+            );
             value = tables.intern(Expr::Branch(inside, value, zero));
         }
         self.push(self.run, axes, Definition::Compute { output: padded, value });
@@ -208,7 +239,7 @@ impl Writer<'_> {
         let value = tables.intern(Expr::Binary(BinaryOp::Mul, left, right));
         self.push(self.run, axes, Definition::Reduce { output: products, op: ReduceOp::Add, over, value });
 
-        let target = join(&grid(0), &[channel_out]);
+        let target = grid(0, channel_out);
         let results = self.buffer(name, DType::F32, &target);
         let (axes, at) = self.fresh(&join(&tiles, &[channel_out]));
         let store = |row, column, value| Stmt::store(results, in_tile(&at, row, column), value);
