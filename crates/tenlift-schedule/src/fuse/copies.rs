@@ -13,7 +13,7 @@ use tenlift_loops::{Axis, BufferId, Expr, ExprId, Indices};
 
 use super::network::{INIT, Network, Node, count};
 use crate::estimate::Stride;
-use crate::tuning::{MAX_COPY_GROWTH, MIN_COPY_REUSE, SMALL_ITERATIONS};
+use crate::tuning::{MAX_COPY_GROWTH, MIN_COLUMNS, MIN_CONTIGUOUS_RUN, MIN_COPY_REUSE, SMALL_ITERATIONS};
 
 /// The copies made so far. Readers that want the same one share it.
 #[derive(Default)]
@@ -60,16 +60,23 @@ impl Copies {
         })
     }
 
-    /// Has `node` read a contiguous copy of each operand that is strided along its innermost axis and is read many
-    /// times over, as the weights of a depthwise convolution are.
+    /// Has `node` read a contiguous copy of each operand that is strided along the likely vector axis and is read many
+    /// times over, as the weights of a depthwise convolution are. That axis is its innermost, or else that of its terms.
     pub fn transpose_operands(&mut self, network: &mut Network, node: &mut Node) {
-        let iterations = network.likely(&node.iterations());
-        let Some(innermost) = node.axes.last().filter(|_| node.run != INIT && iterations > SMALL_ITERATIONS).cloned()
-        else {
+        if node.run == INIT || network.likely(&node.iterations()) <= SMALL_ITERATIONS {
             return;
-        };
+        }
+        let terms = node.over.last().filter(|axis| network.likely(&axis.extent) >= MIN_CONTIGUOUS_RUN);
+        let results = node.axes.last().filter(|axis| terms.is_none() || network.likely(&axis.extent) >= MIN_COLUMNS);
+        let candidates: Vec<Axis> = results.into_iter().chain(terms).cloned().collect();
+        candidates.iter().any(|axis| self.make_contiguous(network, node, axis));
+    }
+
+    /// Does that for the axis `innermost`, unless an operand would be left that is strided along it.
+    fn make_contiguous(&mut self, network: &mut Network, node: &mut Node, innermost: &Axis) -> bool {
+        let iterations = network.likely(&node.iterations());
         let used = |indices: &Indices| -> Vec<Axis> {
-            let loops = node.loops().filter(|axis| axis.var != innermost.var).chain([&innermost]);
+            let loops = node.loops().filter(|axis| axis.var != innermost.var).chain([innermost]);
             loops.filter(|axis| indices.iter().any(|index| index.uses(axis.var))).cloned().collect()
         };
         let mut strided = Vec::new();
@@ -77,9 +84,8 @@ impl Copies {
             if let Stride::Step(2..) = Stride::of(network.tables(), buffer, &indices, innermost.var) {
                 let (axes, value) = (used(&indices), network.program.tables.load(buffer, indices.clone()));
                 let reused = network.likely(&count(&axes)) <= iterations / MIN_COPY_REUSE;
-                // With one strided operand left, another axis is likely to be the one to vectorise.
                 if !reused || !is_whole_read(network, value, &axes) {
-                    return;
+                    return false;
                 }
                 strided.push((buffer, indices, axes, value));
             }
@@ -90,6 +96,7 @@ impl Copies {
                 (other == buffer && *at == indices).then(|| (copy, axes.iter().map(|axis| axis.var.into()).collect()))
             });
         }
+        true
     }
 }
 
