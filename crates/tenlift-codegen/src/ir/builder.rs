@@ -35,6 +35,8 @@ pub struct Builder {
     /// The depth and the block of each value's definition.
     places: SecondaryMap<Value, (u32, u32)>,
     numbered: FxHashMap<Node, Value>,
+    /// The loads of memory that may change, since the last thing that could have changed it.
+    recent_loads: FxHashMap<Node, Value>,
 }
 
 impl Builder {
@@ -48,6 +50,7 @@ impl Builder {
             scopes: Vec::new(),
             places: SecondaryMap::new(),
             numbered: FxHashMap::default(),
+            recent_loads: FxHashMap::default(),
         };
         builder.open(Open::Function, &vec![Type::I64; parameters]);
         builder
@@ -103,7 +106,14 @@ impl Builder {
         }
         let node = Node { inst, ty };
         let pure = node.inst.is_pure();
-        if !pure && !matches!(node.inst, Inst::Load { readonly: true, .. } | Inst::Prefetch(_)) {
+        if let Inst::Load { readonly: false, .. } = node.inst {
+            let recent = self.recent_loads.get(&node).copied().filter(|&value| self.in_scope(value));
+            let value = recent.unwrap_or_else(|| self.place(node.clone(), self.depth()));
+            self.recent_loads.insert(node, value);
+            return value;
+        }
+        if !pure && !matches!(node.inst, Inst::Load { .. } | Inst::Prefetch(_)) {
+            self.recent_loads.clear();
             return self.place(node, self.depth());
         }
         if let Some(&value) = self.numbered.get(&node).filter(|&&value| self.in_scope(value)) {
@@ -172,6 +182,8 @@ impl Builder {
     }
 
     fn open(&mut self, open: Open, parameters: &[Type]) -> Block {
+        // A loop may store later in its body what an earlier load read.
+        self.recent_loads.clear();
         let block = self.function.blocks.push(BlockData::default());
         let sealed = matches!(open, Open::Function | Open::Then { unlikely: true, .. });
         let floor = if sealed { self.scopes.len() } else { self.scopes[self.depth()].floor };

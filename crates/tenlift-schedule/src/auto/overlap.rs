@@ -6,16 +6,16 @@
 //!   vector for j: y[i, j] = x[i, at[j]]           vector for j: ...     which loads and checks `at[j]` once for all 4
 //! ```
 
-use tenlift_core::{Result, Var};
+use tenlift_core::{Int, IntParts, Result, Var};
 use tenlift_loops::indices::accesses;
-use tenlift_loops::{ExprId, Indices, Loop, LoopKind, Stmt};
+use tenlift_loops::{ExprId, Freedom, Indices, Loop, LoopKind, Stmt};
 
 use super::cost::code_cost;
 use super::{Band, Scheduler, has_loops, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
-    BUSY_ACCUMULATORS, MATH_COST, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST, MIN_AWAITED_TERMS, MIN_PIECES,
-    OVERLAPPED_ROWS, PARTED_ROWS, SUM_BLOCK,
+    BUSY_ACCUMULATORS, MATH_COST, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST, MAX_SLIDING_COST, MAX_UNROLL,
+    MIN_AWAITED_TERMS, MIN_PIECES, OVERLAPPED_ROWS, PARTED_ROWS, SUM_BLOCK,
 };
 
 impl Scheduler<'_> {
@@ -74,7 +74,52 @@ impl Scheduler<'_> {
                 && self.runs_in_lockstep(body, var)
         };
         let Some(position) = (0..last).rfind(suits).filter(|_| count > 1) else { return Ok(()) };
-        let together = self.split(band[position], count)?;
+        self.take_together(band, position, count)
+    }
+
+    /// Where a short window slides along an outer loop of `band`, as in a depthwise convolution, takes several of its
+    /// positions together, one register wide. Their windows overlap, so each element is loaded once for all of them.
+    pub(super) fn slide_window(&mut self, band: &mut Band) -> Result<bool> {
+        let (last, body) = (band.len() - 1, self.body(band));
+        let [sum] = Stmt::outermost_loops(body).collect::<Vec<_>>()[..] else { return Ok(false) };
+        let mut terms = self.band(sum.var);
+        let slides = |&(position, term): &(usize, usize)| {
+            let (row, window) = (band[position], self.get(terms[term]));
+            let Some(size @ 2..=MAX_UNROLL) = window.extent().as_constant() else { return false };
+            // The rows of an image may be one loop, along which the window also jumps at times.
+            let overlaps = |start: &Int| match start.linear_in(row) {
+                Some((step, _)) => step.as_constant().is_some_and(|step| (1..size).contains(&step)),
+                None => true,
+            };
+            let is_window =
+                |index: &Int| index.linear_in(window.var).is_some_and(|(step, start)| step.is(1) && overlaps(&start));
+            accesses(self.tables(), &sum.body).any(|(buffer, indices, _)| {
+                indices.iter().any(is_window) && self.stride(buffer, indices, band[last]) == Stride::Step(1)
+            }) && self.hints.likely(&self.trips(self.get(row))) >= OVERLAPPED_ROWS
+                && (self.can_sink(&band[position..]) && self.can_sink(&terms[term..]))
+                && self.runs_in_lockstep(body, row)
+        };
+        let is_light = sum.freedom == Freedom::Commuting
+            && Stmt::totals(&sum.body).len() == 1
+            && !has_loops(self.body(&terms))
+            && code_cost(self.tables(), &sum.body) <= MAX_INTERLEAVED_ROW_COST / 2
+            && code_cost(self.tables(), body) <= MAX_SLIDING_COST;
+        let mut pairs = (0..last).rev().flat_map(|position| (0..terms.len()).map(move |term| (position, term)));
+        let Some((position, term)) = pairs.find(|pair| is_light && slides(pair)) else { return Ok(false) };
+
+        // Each position takes a register for its total, and one for an element that the next will use.
+        let (lanes, most) = (self.lanes(body), BUSY_ACCUMULATORS.min(self.target.vector_registers() as i64 / 2 - 2));
+        let even = |rows: i64| round_up(rows, round_up(rows, most) / most) / (round_up(rows, most) / most);
+        let count = self.trips(self.get(band[position])).as_constant().map_or(most, even);
+        self.sink(&mut terms[term..])?;
+        self.step().vectorize(band[last], lanes)?;
+        self.serial_reductions(band[last])?;
+        self.take_together(band, position, count).map(|()| true)
+    }
+
+    /// Runs `count` iterations of the loop at this position in lockstep, just around the last loop of `band`.
+    fn take_together(&mut self, band: &mut Band, position: usize, count: i64) -> Result<()> {
+        let (last, together) = (band.len() - 1, self.split(band[position], count)?);
         band.splice(position..=position, together);
         self.sink(&mut band[position + 1..=last])?;
         self.step().interleave(together[1], count)

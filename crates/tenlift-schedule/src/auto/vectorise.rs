@@ -44,6 +44,9 @@ impl Scheduler<'_> {
         if self.findings.opaque {
             return if self.tile_in_place(band)? { Ok(()) } else { self.vectorise_loop(band[last]) };
         }
+        if self.slide_window(band)? {
+            return Ok(());
+        }
         self.vectorise_loop(band[last])?;
         if self.weave(band)? {
             return Ok(());
