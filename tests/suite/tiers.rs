@@ -67,7 +67,7 @@ fn count(lines: &[String], text: &str) -> usize {
 
 #[test]
 fn a_tile_keeps_24_sums_in_registers() {
-    let graph = "graph g(%a: f32[96, 256], %b: f32[256, 192]) { %y = matmul(%a, %b) return %y }";
+    let graph = "graph g(%a: f32[96, 256], %b: f32[256, 512]) { %y = matmul(%a, %b) return %y }";
     let tile = busiest_loop(graph, Isa::Avx512, "vfmadd");
     let counts =
         ["vfmadd231ps zmm", "vbroadcastss", "{1to16}", "vmovups", "vmovaps", "rsp"].map(|text| count(&tile, text));

@@ -20,7 +20,7 @@ use super::tile::Tile;
 use super::{Band, Place, Scheduler, round_up};
 use crate::tuning::{
     BLOCK_COLUMNS, BLOCK_TILES, MAX_SHALLOW_BYTES, MIN_BLOCK_TILES, MIN_FREE_PIECES, MIN_PIECES, MIN_REPACKED_PIECES,
-    MIN_UNINTERRUPTED_ROWS, ROW_BLOCK_TILES, ROWS_PER_PACK, or_a_little_over, resident_bytes,
+    MIN_ROWS_PER_PACK, MIN_UNINTERRUPTED_ROWS, ROW_BLOCK_TILES, ROWS_PER_PACK, or_a_little_over, resident_bytes,
 };
 
 /// How the rows and columns are cut.
@@ -87,9 +87,17 @@ impl Scheduler<'_> {
         place: Place,
     ) -> Result<()> {
         let count = rows.map_or(Int::ONE, |rows| self.get(rows).extent());
-        let mut tiles: Vec<Tile> = columns.iter().map(|&column| self.choose_tile(column, &count)).collect();
+        let mut tiles: Vec<Tile> = columns.iter().map(|&column| self.choose_tile(column, &count, false)).collect();
         let alone =
             super::is_independent(self.get(columns[0])) && rows.is_none_or(|rows| self.get(rows).body.len() == 1);
+        // Where there are too few panels for threads, narrower ones cost less than packing each for several sets of rows.
+        let panels = self.iterations(&outer) * tiles[0].columns.ceil_div(tiles[0].width);
+        if (alone && place == Place::Outermost && tiles[0].packs)
+            && panels.as_constant().is_some_and(|panels| panels < MIN_REPACKED_PIECES)
+            && count.as_constant().is_some_and(|rows| rows < 2 * MIN_ROWS_PER_PACK)
+        {
+            tiles[0] = self.choose_tile(columns[0], &count, true);
+        }
         let blocks = self.block_sizes(&outer, &count, &tiles, alone, place);
 
         let (mut pieces, mut row_block) = (Vec::new(), Vec::new());
@@ -160,7 +168,10 @@ impl Scheduler<'_> {
         while place == Place::Outermost && pieces(columns, blocks.piece_rows) < wanted {
             if alone && columns > first.width {
                 columns = round_up(columns / 2, first.width).min(columns - first.width);
-            } else if blocks.piece_rows > blocks.rows && pieces(columns, blocks.piece_rows) < MIN_REPACKED_PIECES {
+            } else if blocks.piece_rows > blocks.rows
+                && (pieces(columns, blocks.piece_rows) < MIN_REPACKED_PIECES
+                    || count.min(blocks.piece_rows) >= 2 * MIN_ROWS_PER_PACK)
+            {
                 blocks.piece_rows = round_up(blocks.piece_rows / 2, blocks.rows).min(blocks.piece_rows - blocks.rows);
             } else if let rows = thinner(blocks.rows)
                 && rows >= MIN_BLOCK_TILES * height

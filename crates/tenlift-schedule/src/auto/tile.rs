@@ -89,15 +89,18 @@ impl Scheduler<'_> {
         all.filter_map(|id| if let Expr::Load(buffer, indices) = &tables[id] { Some((*buffer, indices)) } else { None })
     }
 
-    /// Decides the tile of the contraction in the loop `column`, which has so many `rows`.
-    pub(super) fn choose_tile(&self, column: Var, rows: &Int) -> Tile {
+    /// Decides the tile of the contraction in the loop `column`, which has so many `rows`. A narrow one is two
+    /// registers wide, unless fusion has fixed its panels.
+    pub(super) fn choose_tile(&self, column: Var, rows: &Int, is_narrow: bool) -> Tile {
         let (each, product) = (self.get(column), self.product(column));
         let contraction = self.contraction_in(each).expect("this loop was found to hold a contraction");
         let (vector, terms, columns) = (product.factors[1], &product.loops[1..], each.extent());
         let dtype = self.tables().dtype(vector);
+        let lanes = self.target.lanes(dtype) as i64;
         let rows = if self.with_few_rows.contains(&contraction) { &Int::ONE } else { rows };
         let is_thin = rows.as_constant().is_some_and(|rows| rows < MIN_ROWS);
         let width = match contraction.packing {
+            Packing::None if is_narrow => panel_width(self.target, dtype, rows, &columns.minimum(2 * lanes)),
             Packing::None => panel_width(self.target, dtype, rows, &columns),
             Packing::Panels(width) => width,
             Packing::Blocks => blocks_tile(self.target, dtype).1,
@@ -106,7 +109,7 @@ impl Scheduler<'_> {
         };
         let height = match contraction.packing {
             Packing::Blocks => blocks_tile(self.target, dtype).0,
-            _ => tile_rows(self.target, dtype, (width / self.target.lanes(dtype) as i64).max(1), rows),
+            _ => tile_rows(self.target, dtype, (width / lanes).max(1), rows),
         };
 
         // The vector operand is read where it lies if it is contiguous, and either is read once or is cheap to read again.
@@ -132,7 +135,6 @@ impl Scheduler<'_> {
 
         // Panels are padded, so a tile runs past the last column, where a consumer must not. Columns end in a narrower
         // tile instead if they are few and fill whole registers, or if several empty registers would be much of the work.
-        let lanes = self.target.lanes(dtype) as i64;
         let ends_narrow = columns.as_constant().is_some_and(|columns| {
             let padding = round_up(columns, width) - columns;
             (columns < MAX_UNPADDED_COLUMNS && columns % lanes == 0)
