@@ -145,6 +145,24 @@ def test_upsampling_with_symbolic_sizes():
     check(function, torch.randn(2, 3, 6, 7), dynamic=True)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_shrinking_an_image(mode):
+    def function(x):
+        return [
+            F.interpolate(x, (5, 7), mode=mode),
+            F.interpolate(x, (1, 7), mode=mode, align_corners=True),
+            F.interpolate(x, scale_factor=(0.7, 0.45), mode=mode),
+            F.interpolate(x, scale_factor=0.7, mode=mode, recompute_scale_factor=True),
+            F.interpolate(x, (5, 30), mode=mode),
+        ]
+
+    x = torch.randn(2, 3, 13, 19)
+    check_gradients(function, x)
+    check(function, x.double().contiguous(memory_format=torch.channels_last))
+    check(function, x, dynamic=True)
+    assert_same(compiled(function)(x.half()), [it.half() for it in function(x.half().float())], rtol=1e-3)
+
+
 def test_copies_of_parts():
     def function(x, y):
         return (x * 2).as_strided_scatter(y, (2, 3), (7, 2), 1), x.narrow_copy(1, -3, 2), torch.cat([y[0, :0]] * 2, 1)

@@ -20,6 +20,7 @@ from ._partition import Contract
 from ._random import split_passes
 from ._report import Fallback, report
 from ._saved import save_channels_last
+from ._shrink import shrink_by_axis
 from ._table import aten
 
 _DEFAULTS = {"fallback": True, "freezing": False}
@@ -53,6 +54,7 @@ def backend(
     order_aliased_updates(module)
     keep_storages(module)
     _drop_undefined(module)
+    shrink_by_axis(module)
     compiler: Any = aot_autograd(
         fw_compiler=functools.partial(forward, saves=True),
         bw_compiler=lambda graph, _: assemble(graph, chosen["fallback"], Contract()),

@@ -30,7 +30,11 @@ pub(crate) fn resize(b: &Builder, call: &Call) -> Result<Value> {
         x = b.convert(x, DType::F64)?;
     }
     let mut outside = Vec::new();
-    for (entry, to) in sizes.into_iter().enumerate().rev() {
+    // The last axis is gathered element by element, so it goes when there are the fewest rows.
+    let mut entries: Vec<(usize, Int)> = sizes.into_iter().enumerate().rev().collect();
+    let change = |(entry, to): &(usize, Int)| (to - &shape[shape.len() - count + entry]).as_constant();
+    entries.sort_by_key(|it| nearest || it.0 + 1 == count || change(it).is_none_or(|change| change >= 0));
+    for (entry, to) in entries {
         let (position, scale) = (shape.len() - count + entry, scales.get(entry).copied());
         let region = if roi.is_empty() { (0.0, 1.0) } else { (roi[entry], roi[count + entry]) };
         let axis = Axis { position, from: shape[position].clone(), to, scale, region };

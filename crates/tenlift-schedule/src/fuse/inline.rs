@@ -21,8 +21,8 @@ use super::network::{INIT, Kind, Network, Node, count};
 use super::updates::Updates;
 use crate::estimate::never_exceeds;
 use crate::tuning::{
-    MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_REPEATED_OPERATIONS, MAX_SERIAL_SIZE,
-    MIN_CONTIGUOUS_RUN, MIN_GATHERED_REUSE, MIN_LONG_AXIS, RECOMPUTED_SHARE,
+    MAX_GATHERED_SHARE, MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_REPEATED_OPERATIONS,
+    MAX_SERIAL_SIZE, MIN_CONTIGUOUS_RUN, MIN_GATHERED_REUSE, MIN_LONG_AXIS, RECOMPUTED_SHARE,
 };
 
 /// The nests that remain, with the others written out in them. Each comes with the number of its run.
@@ -218,6 +218,18 @@ impl Inliner<'_> {
         };
         if network.likely(&elements) >= MIN_LONG_AXIS && uses.iter().any(is_serial) {
             return Some("its reader takes one element at a time");
+        }
+        // Gathering the elements of a row from several operands takes far longer than combining those in vectors.
+        let is_gathered = |&(node, load): &(usize, ExprId)| {
+            let lanes = self.nodes[node].0.axes.last().zip(tables[load].ints().last());
+            lanes.is_some_and(|(axis, index)| index.reads_data() && tables.index_uses(index, axis.var))
+        };
+        let is_whole = |id: &ExprId| tables[*id].loaded().is_some_and(|it| tables[it].shape == tables[output].shape);
+        if uses.iter().all(is_gathered)
+            && tables[value].operands().into_iter().filter(is_whole).count() > 1
+            && !self.evaluates_once(uses, &(&elements / MAX_GATHERED_SHARE))
+        {
+            return Some("inlining would gather each of its operands");
         }
         let is_cheap = self.cheap.contains_key(&output);
         (!is_cheap && !self.evaluates_once(uses, &elements)).then_some("inlining would compute it more than once")
