@@ -14,13 +14,13 @@ from .._errors import Error
 from ._assemble import assemble
 from ._decompose import decompositions
 from ._foreach import order_aliased_updates
+from ._interpolate import interpolate_by_axis
 from ._layout import keep_storages
 from ._mutation import OverlapError, changed_inputs, placement_check, save_old_values
 from ._partition import Contract
 from ._random import split_passes
 from ._report import Fallback, report
 from ._saved import save_channels_last
-from ._shrink import shrink_by_axis
 from ._table import aten
 
 _DEFAULTS = {"fallback": True, "freezing": False}
@@ -54,7 +54,7 @@ def backend(
     order_aliased_updates(module)
     keep_storages(module)
     _drop_undefined(module)
-    shrink_by_axis(module)
+    interpolate_by_axis(module)
     compiler: Any = aot_autograd(
         fw_compiler=functools.partial(forward, saves=True),
         bw_compiler=lambda graph, _: assemble(graph, chosen["fallback"], Contract()),

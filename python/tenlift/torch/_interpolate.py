@@ -1,7 +1,7 @@
-"""Shrinking an image one axis at a time.
+"""Linear and cubic interpolation, one axis at a time.
 
-PyTorch takes `interpolate` apart before any backend sees it, into a gather for each tap of the whole window: 16 for a
-cubic. Blending whole rows first leaves 4, and only for the rows of the result.
+PyTorch takes `interpolate` apart before any backend sees it. Its parts gather each tap of the whole window, 16 for a
+cubic, and blend `a` with `b` as `a + (b - a) * t`, which turns an infinity into NaN where eager does not.
 """
 
 import functools
@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
@@ -19,11 +18,13 @@ from torch.nn import functional
 _SLOPE = -0.75
 
 
-def shrink_by_axis(module: GraphModule) -> None:
-    """Has the graph that Dynamo captured call `_interpolate`."""
-    for node in module.graph.find_nodes(op="call_function", target=functional.interpolate):
-        node.target = _interpolate
-        module.recompile()
+def interpolate_by_axis(module: GraphModule) -> None:
+    """Has a graph that Dynamo captured, and those within it, call `_interpolate` in place of PyTorch's own."""
+    for each in module.modules():
+        if isinstance(each, GraphModule):
+            for node in each.graph.find_nodes(op="call_function", target=functional.interpolate):
+                node.target = _interpolate
+                each.recompile()
 
 
 def _interpolate(
@@ -35,23 +36,27 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    # If only its shape and dtype are used, this is never computed.
+    # If only its type and layout are used, this is never computed.
     whole = functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
-    if mode not in ("bilinear", "bicubic") or antialias or not input.is_floating_point():
-        return whole
-    if not all(statically_known_true(whole.shape[axis] < input.shape[axis]) for axis in (2, 3)):
+    if not mode.endswith(("linear", "cubic")) or antialias or not input.is_floating_point():
         return whole
     factors = None if recompute_scale_factor else scale_factor
     x = input.to(torch.promote_types(input.dtype, torch.float32))
-    for axis, factor in enumerate(factors if isinstance(factors, list | tuple) else [factors] * 2, 2):
+    # The last axis is gathered element by element, so it goes when there are the fewest rows.
+    shrinking = [axis for axis in range(2, x.ndim - 1) if statically_known_true(whole.shape[axis] < x.shape[axis])]
+    for axis in dict.fromkeys([*shrinking, *reversed(range(2, x.ndim))]):
         old, new = input.shape[axis], whole.shape[axis]
+        factor = factors[axis - 2] if isinstance(factors, list | tuple) else factors
         steps = torch.arange(new, device=x.device).to(x.dtype)
         if align_corners:
             places = steps * ((old - 1) / torch.sym_max(new - 1, 1))
         else:
             places = (steps + 0.5) * (old / new if factor is None else 1 / factor) - 0.5
-        x = _blend(x, axis, places, mode == "bicubic")
-    return x.to(whole.dtype).contiguous(memory_format=suggest_memory_format(whole))
+        if mode == "bicubic":
+            x = _blend(x, axis, places, is_cubic=True)
+        elif old != new:
+            x = _blend(x, axis, places.clamp(min=0), is_cubic=False)
+    return torch.empty_like(whole).copy_(x)
 
 
 def _blend(x: Tensor, axis: int, places: Tensor, is_cubic: bool) -> Tensor:
@@ -63,7 +68,7 @@ def _blend(x: Tensor, axis: int, places: Tensor, is_cubic: bool) -> Tensor:
         far = {step: _SLOPE * (((it - 5) * it + 8) * it - 4) for step, it in [(-1, past + 1), (2, 2 - past)]}
         weights = near | far
     terms = (
-        x.index_select(axis, (below + step).clamp(0, x.shape[axis] - 1)) * weight.view(-1, *[1] * (3 - axis))
+        x.index_select(axis, (below + step).clamp(0, x.shape[axis] - 1)) * weight.view(-1, *[1] * (x.ndim - 1 - axis))
         for step, weight in sorted(weights.items())
     )
     return functools.reduce(operator.add, terms)
