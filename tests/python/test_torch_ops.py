@@ -146,7 +146,7 @@ def test_upsampling_with_symbolic_sizes():
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-def test_shrinking_an_image(mode):
+def test_interpolating_an_image(mode):
     def function(x):
         return [
             F.interpolate(x, (5, 7), mode=mode),
@@ -154,6 +154,7 @@ def test_shrinking_an_image(mode):
             F.interpolate(x, scale_factor=(0.7, 0.45), mode=mode),
             F.interpolate(x, scale_factor=0.7, mode=mode, recompute_scale_factor=True),
             F.interpolate(x, (5, 30), mode=mode),
+            F.interpolate(x, scale_factor=(1.05, 2), mode=mode),
         ]
 
     x = torch.randn(2, 3, 13, 19)
@@ -161,6 +162,29 @@ def test_shrinking_an_image(mode):
     check(function, x.double().contiguous(memory_format=torch.channels_last))
     check(function, x, dynamic=True)
     assert_same(compiled(function)(x.half()), [it.half() for it in function(x.half().float())], rtol=1e-3)
+
+
+def test_interpolating_keeps_infinities_and_layouts():
+    def function(x):
+        lines = F.interpolate(x[0], 7, mode="linear")
+        volume = F.interpolate(x[None], (2, 6, 3), mode="trilinear")
+        return [F.interpolate(x, size, mode="bilinear") for size in [(2, 2), (6, 6)]], lines, volume
+
+    x = torch.ones(1, 3, 4, 4)
+    x[0, 1, 1, 1] = torch.inf
+    check(function, x)
+    check(function, x, dynamic=True)
+    mapped = torch.vmap(lambda x: F.interpolate(x.permute(2, 0, 1)[None], (5, 7), mode="bilinear"))
+    check(mapped, torch.randn(2, 13, 19, 3))
+
+
+def test_folding():
+    def function(x):
+        return F.fold(x, (5, 8), (2, 3), dilation=(2, 1), padding=(1, 0), stride=(1, 2)),
+
+    x = torch.randn(2, 12, 15)
+    check_gradients(function, x)
+    check(lambda x: F.fold(x, (8, 15), (2, 3), stride=3), x[0], dynamic=True)
 
 
 def test_copies_of_parts():

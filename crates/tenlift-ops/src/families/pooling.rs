@@ -38,17 +38,21 @@ pub(crate) fn overlap_add_shape(b: &Builder, call: &mut Call) -> Result<Type> {
 }
 
 /// Each result sums the windows that cover it. Without dilation, only every `stride`-th tap can, so just those are
-/// visited.
+/// visited. Where windows overlap, the results are made in rows of `stride`, so that each column has the same taps.
 pub(crate) fn overlap_add_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     let (x, strides, dilations) = (call.value("x"), call.ints("stride"), call.ints("dilation"));
     let (shape, count) = (x.shape(), strides.len());
     let (outer, sizes) = (result.rank() - count, &shape[result.rank()..]);
     let visits = |axis: usize| sizes[axis].ceil_div(if dilations[axis] == 1 { strides[axis] } else { 1 });
     let over: Shape = (0..count).map(visits).collect();
-    let total = loops.reduce(call.name(), &result.shape, ReduceOp::Add, &over, |index, visit| {
+    let row = |axis: usize| if dilations[axis] == 1 && !over[axis].is(1) { strides[axis] } else { 1 };
+    let rows = (0..count).flat_map(|axis| [result.shape[outer + axis].ceil_div(row(axis)), row(axis).into()]);
+    let rows: Shape = result.shape[..outer].iter().cloned().chain(rows).collect();
+    let total = loops.reduce(call.name(), &rows, ReduceOp::Add, &over, |index, visit| {
         let (mut covers, mut places, mut taps) = (loops.constant(true), Vec::new(), Vec::new());
         for axis in 0..count {
-            let (position, stride) = (&index[outer + axis], strides[axis]);
+            let (position, stride) =
+                (&(&index[outer + 2 * axis] * row(axis) + &index[outer + 2 * axis + 1]), strides[axis]);
             let tap =
                 if dilations[axis] == 1 { position % stride + &visit[axis] * stride } else { visit[axis].clone() };
             let place = if dilations[axis] == 1 {
@@ -65,7 +69,10 @@ pub(crate) fn overlap_add_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, re
         }
         covers.branch(x.at([&index[..outer], &places, &taps].concat()).widen(), 0)
     });
-    rounded(total, result.dtype)
+    loops.compute(call.name(), &result.shape, |index| {
+        let parts = (0..count).flat_map(|axis| [&index[outer + axis] / row(axis), &index[outer + axis] % row(axis)]);
+        total.at(index[..outer].iter().cloned().chain(parts)).cast(result.dtype)
+    })
 }
 
 pub(crate) fn sliding_windows_transpose(b: &Builder, call: &Call, _: &[bool], cotangent: Value) -> Result<Tangents> {

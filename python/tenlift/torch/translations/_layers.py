@@ -63,6 +63,17 @@ def _each(values: Any, count: int) -> list[Any]:
     return list(values) * count if len(values) == 1 else list(values)
 
 
+@translates(aten.col2im.default)
+def fold(result: Result, x: Any, size: Any, window: Any, dilation: Any, padding: Any, stride: Any) -> Any:
+    padded = [length + 2 * margin for length, margin in zip(size, padding, strict=True)]
+    places = [(padded[at] - dilation[at] * (window[at] - 1) - 1) // stride[at] + 1 for at in range(2)]
+    windows = reshaped(x, [*x.shape[:-2], x.shape[-2] // math.prod(window), *window, *places])
+    outer = x.ndim - 1
+    windows = tl.permute_dims(windows, [*range(outer), outer + 2, outer + 3, outer, outer + 1])
+    whole = tl.overlap_add(windows, padded, stride, dilation)
+    return tl.strided_slice(whole, [*[0] * outer, *padding], result.shape, [1] * whole.ndim)
+
+
 def _spread_back(result: Result, gradient: Any, indices: Any, count: int) -> Any:
     """Adds each element of `gradient` at its position within the last `count` axes."""
     outer = len(result.shape) - count
