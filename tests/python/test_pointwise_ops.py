@@ -260,3 +260,12 @@ def test_a_number_that_scales_a_half_is_not_rounded_first(dtype: torch.dtype) ->
     x = normal(200, dtype=dtype)
     agree((x.float() * 0.1).to(dtype), "multiply", x, 0.1)
     agree((x.float() / 70000).to(dtype), "divide", x, 70000)
+
+
+def test_lgamma_of_f32_is_within_a_last_place():
+    patterns = np.random.default_rng(0).integers(0, 1 << 32, 200_000, dtype=np.uint32).view(np.float32)
+    near_zeros = np.float32([1, 2, -2.4570247, -2.7476826])[:, None] + np.arange(-500, 500, dtype=np.float32) / 2**22
+    x = np.concatenate([patterns, near_zeros.ravel(), np.linspace(-20, 20, 4001), [np.inf, -np.inf, -0.0]], dtype="f4")
+    with np.errstate(all="ignore"):
+        expected = torch.lgamma(torch.from_numpy(x).double()).float().numpy()
+    np.testing.assert_allclose(tl.jit(tl.lgamma)(x), expected, rtol=2**-23, atol=1e-12)

@@ -233,10 +233,10 @@ fn subnormals_are_flushed_only_on_request_and_only_within_the_call() {
 
 #[test]
 fn scalar_math_functions_flush_as_vector_ones_do() {
-    let model = model("graph f(%x: f32[1]) { %y = lgamma(%x) return %y }");
+    let model = model("graph f(%x: f64[1]) { %y = lgamma(%x) return %y }");
     for flush in [true, false] {
         let program = model.compile(&Options::new().flush_subnormals(flush)).unwrap();
-        let y = program.call(&[View::new(&[1], &[1e-40f32]).unwrap()]).unwrap()[0].to_vec::<f32>()[0];
+        let y = program.call(&[View::new(&[1], &[1e-310f64]).unwrap()]).unwrap()[0].to_vec::<f64>()[0];
         assert_eq!(y.is_infinite(), flush);
     }
 }

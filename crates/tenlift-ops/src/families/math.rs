@@ -70,6 +70,33 @@ fn gaussian(b: &Builder, x: Value) -> Result<Value> {
     b.exp(b.negative(b.square(x)?)?)
 }
 
+/// An `f64` takes a call of the math library. For fewer digits, Stirling's series in `f64` is enough, and runs in vectors.
+/// Reflection makes the argument positive, and the recurrence raises it past 6.
+pub(crate) fn lgamma_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
+    const SHIFT: i32 = 6;
+    /// `B(2k) / (2k (2k - 1))` for the Bernoulli numbers `B`, from `k = 7` down.
+    const SERIES: [f64; 7] =
+        [1.0 / 156.0, -691.0 / 360360.0, 1.0 / 1188.0, -1.0 / 1680.0, 1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0];
+    pointwise::lower(loops, call, result, |operands| {
+        let (dtype, x) = (operands[0].dtype(), operands[0].cast(DType::F64));
+        if dtype == DType::F64 {
+            return x.lgamma();
+        }
+        let (negative, one) = (x.lt(0), x.like(1));
+        let positive = negative.select(one - x, x.abs());
+        let (large, skipped) =
+            (positive + SHIFT, (1..SHIFT).fold(positive, |product, step| product * (positive + step)));
+        let inverse = one / large;
+        let series = SERIES.iter().fold(x.like(0), |sum, &term| sum * (inverse * inverse) + term) * inverse;
+        let stirling = (large - 0.5) * large.log() - large + series + 0.5 * (2.0 * PI).ln();
+        let sine = negative.branch(((x - x.round()) * PI).sin().abs() / PI, one);
+        let direct = stirling - (negative.select(skipped / sine, skipped)).log();
+        let value = negative.select(-direct, direct);
+        let exact = x.abs().eq(f64::INFINITY).select(x.abs(), (x.eq(1) | x.eq(2)).select(x.like(0), value));
+        exact.cast(dtype)
+    })
+}
+
 /// Reflection makes the argument positive, the recurrence raises it past 10, and there the asymptotic series is good
 /// to an `f64`. It is all in `f64`, since the terms cancel near the roots.
 pub(crate) fn digamma(b: &Builder, call: &Call) -> Result<Value> {
