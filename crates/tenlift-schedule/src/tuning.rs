@@ -38,7 +38,7 @@ pub const MAX_TABLE_ENTRIES: i64 = 256;
 pub const RECOMPUTED_SHARE: i64 = 8;
 /// Operations that are repeated at every use of a value where storing it would take far more memory than its operands.
 pub const MAX_REPEATED_OPERATIONS: usize = 8;
-/// The share (one over this) of a value's elements that is gathered from its operands sooner than all are computed.
+/// If more than this share (one over this) of a value is gathered, it is first computed whole, in vectors.
 pub const MAX_GATHERED_SHARE: i64 = 8;
 /// The length from which an axis makes a value far larger than an operand that lacks it.
 pub const MIN_LONG_AXIS: i64 = 256;
@@ -62,6 +62,10 @@ pub const MIN_COPY_REUSE: i64 = 8;
 pub const MAX_COPY_GROWTH: i64 = 2;
 /// Neighbouring elements of a view that are enough to read it in vectors: a register of `f32`.
 pub const MIN_CONTIGUOUS_RUN: i64 = 8;
+/// The length below which a run of elements that ends in a part of a register wastes much of its time.
+pub const MAX_SHORT_RUN: i64 = 64;
+/// Rows of such runs that pay for a further pass over one row.
+pub const MIN_SHORT_RUNS: i64 = 64;
 /// Reads of each element of a view with shorter runs, beside which storing it first costs little.
 pub const MIN_GATHERED_REUSE: i64 = 32;
 /// Rows that keep threads busy enough when the rows are all the parallelism that a reduction has.
@@ -190,6 +194,8 @@ pub const PARTED_ROWS: i64 = 32;
 pub const MAX_INTERLEAVED_ROW_COST: i64 = 16;
 /// The cost of the code of a window and its consumer, up to which it is written out for several positions.
 pub const MAX_SLIDING_COST: i64 = 48;
+/// The longest side of such a window, which is written out too.
+pub const MAX_SLIDING_WINDOW: i64 = 32;
 /// Terms of a sum from which the processor can no longer start the next sum while it waits on this one.
 pub const MIN_AWAITED_TERMS: i64 = 16;
 /// The side of a block of a transposition: each line that it touches is used whole while it is in cache.

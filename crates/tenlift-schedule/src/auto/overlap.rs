@@ -14,8 +14,8 @@ use super::cost::code_cost;
 use super::{Band, Scheduler, has_loops, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
-    BUSY_ACCUMULATORS, MATH_COST, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST, MAX_SLIDING_COST, MAX_UNROLL,
-    MIN_AWAITED_TERMS, MIN_PIECES, OVERLAPPED_ROWS, PARTED_ROWS, SUM_BLOCK,
+    BUSY_ACCUMULATORS, MATH_COST, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST, MAX_SLIDING_COST,
+    MAX_SLIDING_WINDOW, MIN_AWAITED_TERMS, MIN_PIECES, OVERLAPPED_ROWS, PARTED_ROWS, SUM_BLOCK,
 };
 
 impl Scheduler<'_> {
@@ -85,7 +85,7 @@ impl Scheduler<'_> {
         let mut terms = self.band(sum.var);
         let slides = |&(position, term): &(usize, usize)| {
             let (row, window) = (band[position], self.get(terms[term]));
-            let Some(size @ 2..=MAX_UNROLL) = window.extent().as_constant() else { return false };
+            let Some(size @ 2..=MAX_SLIDING_WINDOW) = window.extent().as_constant() else { return false };
             // The rows of an image may be one loop, along which the window also jumps at times.
             let overlaps = |start: &Int| match start.linear_in(row) {
                 Some((step, _)) => step.as_constant().is_some_and(|step| (1..size).contains(&step)),
@@ -111,9 +111,13 @@ impl Scheduler<'_> {
         let (lanes, most) = (self.lanes(body), BUSY_ACCUMULATORS.min(self.target.vector_registers() as i64 / 2 - 2));
         let even = |rows: i64| round_up(rows, round_up(rows, most) / most) / (round_up(rows, most) / most);
         let count = self.trips(self.get(band[position])).as_constant().map_or(most, even);
+        let (window, size) = (terms[term], self.hints.likely(&self.get(terms[term]).extent()));
         self.sink(&mut terms[term..])?;
         self.step().vectorize(band[last], lanes)?;
         self.serial_reductions(band[last])?;
+        if self.get(window).kind == LoopKind::Serial {
+            self.step().unroll(window, size)?;
+        }
         self.take_together(band, position, count).map(|()| true)
     }
 

@@ -60,7 +60,7 @@ impl Copies {
         })
     }
 
-    /// Has `node` read a contiguous copy of each operand that is strided along the likely vector axis and is read many
+    /// Has `node` read a contiguous copy of each operand that strides or jumps along the likely vector axis and is read many
     /// times over, as the weights of a depthwise convolution are. That axis is its innermost, or else that of its terms.
     pub fn transpose_operands(&mut self, network: &mut Network, node: &mut Node) {
         if node.run == INIT || network.likely(&node.iterations()) <= SMALL_ITERATIONS {
@@ -81,13 +81,17 @@ impl Copies {
         };
         let mut strided = Vec::new();
         for (buffer, indices) in node.loads(network.tables()) {
-            if let Stride::Step(2..) = Stride::of(network.tables(), buffer, &indices, innermost.var) {
-                let (axes, value) = (used(&indices), network.program.tables.load(buffer, indices.clone()));
-                let reused = network.likely(&count(&axes)) <= iterations / MIN_COPY_REUSE;
-                if !reused || !is_whole_read(network, value, &axes) {
-                    return false;
-                }
+            let is_strided = matches!(Stride::of(network.tables(), buffer, &indices, innermost.var), Stride::Step(2..));
+            let offset = network.ranges.simplify(&network.tables()[buffer].offset(&indices));
+            if !is_strided && (offset.reads_data() || offset.linear_in(innermost.var).is_some()) {
+                continue;
+            }
+            let (axes, value) = (used(&indices), network.program.tables.load(buffer, indices.clone()));
+            let growth = if is_strided { MAX_COPY_GROWTH } else { i64::MAX };
+            if network.likely(&count(&axes)) <= iterations / MIN_COPY_REUSE && can_copy(network, value, &axes, growth) {
                 strided.push((buffer, indices, axes, value));
+            } else if is_strided {
+                return false;
             }
         }
         for (buffer, indices, axes, value) in strided {
@@ -121,6 +125,11 @@ pub(super) fn earliest_run(network: &Network, run: usize, value: ExprId, axes: &
 
 /// Whether the loads of `value` are in bounds at every point of `axes`, and a copy would be little larger than they read.
 pub(super) fn is_whole_read(network: &Network, value: ExprId, axes: &[Axis]) -> bool {
+    can_copy(network, value, axes, MAX_COPY_GROWTH)
+}
+
+/// The same for a copy that is at most `growth` times as large.
+fn can_copy(network: &Network, value: ExprId, axes: &[Axis], growth: i64) -> bool {
     let (tables, mut largest) = (network.tables(), 0);
     let in_bounds = tables.reachable([value]).into_iter().all(|id| {
         let Expr::Load(buffer, indices) = &tables[id] else { return true };
@@ -130,5 +139,5 @@ pub(super) fn is_whole_read(network: &Network, value: ExprId, axes: &[Axis]) -> 
     // The extent of a block can depend on which block it is, and the shape of a copy cannot.
     in_bounds
         && axes.iter().all(|axis| axis.extent.is_size())
-        && network.likely(&count(axes)) <= largest.saturating_mul(MAX_COPY_GROWTH)
+        && network.likely(&count(axes)) <= largest.saturating_mul(growth)
 }

@@ -69,11 +69,22 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
             arranged.extend(copies.nodes.drain(..).chain([node]));
             continue;
         }
-        if let Some(terms) =
-            Product::of_node(network.tables(), &node).and_then(|it| contraction::term_block(network, &it))
-            && let Some(blocks) = spread::in_blocks(network, &mut node, terms)
-        {
-            pending.push_front(std::mem::replace(&mut node, blocks));
+        // The main operand is the largest, and of those the latest.
+        let main = |network: &Network, node: &Node| {
+            node.loads(network.tables()).into_iter().max_by_key(|(buffer, indices)| {
+                let used = node.loops().filter(|axis| indices.iter().any(|index| index.uses(axis.var)));
+                (network.likely(&count(used)), !network.constant.contains(buffer), defined[*buffer])
+            })
+        };
+        let first_step = match Product::of_node(network.tables(), &node) {
+            Some(product) if (0..2).any(|side| product.own_axes(side).next().is_some()) => {
+                contraction::term_block(network, &product).and_then(|it| spread::in_blocks(network, &mut node, it))
+            }
+            _ if node.over.len() < 2 => None,
+            _ => main(network, &node).and_then(|it| spread::all_but_runs(network, &mut node, (it.0, &it.1))),
+        };
+        if let Some(first_step) = first_step {
+            pending.push_front(std::mem::replace(&mut node, first_step));
         }
         let old: Vec<Option<Var>> = node.store().0.iter().map(Int::as_var).collect();
         let mut values: FxHashMap<Var, Int> = node.axes.iter().map(|axis| (axis.var, axis.var.into())).collect();
@@ -89,13 +100,6 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
             None => product.is_some_and(|it| contraction::arrange(network, &mut node, &it, is_settled, made)),
         };
         if !is_tiled {
-            // The main operand is the largest, and of those the latest.
-            let main = |network: &Network, node: &Node| {
-                node.loads(network.tables()).into_iter().max_by_key(|(buffer, indices)| {
-                    let used = node.loops().filter(|axis| indices.iter().any(|index| index.uses(axis.var)));
-                    (network.likely(&count(used)), !network.constant.contains(buffer), defined[*buffer])
-                })
-            };
             while let Some((buffer, indices)) = main(network, &node)
                 && defined[buffer] != 0
                 && reindex::adopt_axis(network, &mut node, buffer, &indices, &mut values)
@@ -103,6 +107,7 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
             if let Some((buffer, indices)) = main(network, &node) {
                 follow(network.tables(), &mut node.axes, buffer, &indices);
                 follow(network.tables(), &mut node.over, buffer, &indices);
+                reindex::merge_short_runs(network, &mut node, (buffer, &indices), &mut values);
             }
             copies.transpose_operands(network, &mut node);
         }

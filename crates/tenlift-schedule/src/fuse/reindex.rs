@@ -7,12 +7,12 @@
 
 use rustc_hash::FxHashMap;
 use tenlift_core::int::{Atom, Operation};
-use tenlift_core::{Int, IntParts, Var};
+use tenlift_core::{DType, Int, IntParts, Var};
 use tenlift_loops::indices::accesses;
 use tenlift_loops::{Axis, BufferId, Expr, Indices};
 
-use super::network::{Network, Node};
-use crate::tuning::MAX_UNROLL;
+use super::network::{Network, Node, count};
+use crate::tuning::{MAX_SHORT_RUN, MAX_UNROLL, MIN_SHORT_RUNS};
 
 /// Merges or splits axes of `node` so that one more index of a load is a plain variable, and tells whether it could.
 /// `values` holds the value of each axis in terms of those that the node had at first.
@@ -65,20 +65,65 @@ pub(super) fn adopt_axis(
 pub(super) fn merge_last_axes(network: &mut Network, node: &mut Node, values: &mut FxHashMap<Var, Int>) {
     while let [_, .., high, low] = &node.axes.clone()[..] {
         let tables = network.tables();
-        let runs_on = |(buffer, indices, _): (BufferId, &Indices, _)| {
-            let stride =
-                |axis: &Axis| Some(network.ranges.simplify(&tables[buffer].offset(indices)).linear_in(axis.var)?.0);
-            stride(low).is_some_and(|step| (step.is(0) || step.is(1)) && stride(high) == Some(step * &low.extent))
-        };
-        if low.extent.is(0) || !accesses(tables, &node.body).all(runs_on) {
+        if low.extent.is(0)
+            || !accesses(tables, &node.body).all(|it| step_through(network, [high, low], (it.0, it.1)).is_some())
+        {
             return;
         }
-        let merged = network.axis(high.var, &high.extent * &low.extent);
-        values.insert(merged.var, &values[&high.var] * &low.extent + &values[&low.var]);
-        let position = Int::from(merged.var);
-        network.substitute(node, &[(high.var, &position / &low.extent), (low.var, &position % &low.extent)]);
-        node.axes.splice(node.axes.len() - 2.., [merged]);
+        merge_last_two(network, node, values);
     }
+}
+
+/// Makes one axis of the last two of `node` if the last is a short run of its `main` operand, and what does not run on
+/// from it is small enough to be copied so that it does.
+pub(super) fn merge_short_runs(
+    network: &mut Network,
+    node: &mut Node,
+    main: (BufferId, &Indices),
+    values: &mut FxHashMap<Var, Int>,
+) {
+    let [outer @ .., high, low] = &node.axes[..] else { return };
+    let is_free = |buffer| node.outputs[0] == buffer && !network.pinned.contains(&buffer);
+    let mut jumping = accesses(network.tables(), &node.body)
+        .filter(|&(buffer, indices, _)| {
+            !is_free(buffer) && step_through(network, [high, low], (buffer, indices)).is_none()
+        })
+        .peekable();
+    let is_small = |(_, indices, _): (_, &Indices, _)| {
+        let repeats = outer.iter().filter(|axis| !indices.iter().any(|index| index.uses(axis.var)));
+        !indices.iter().any(Int::reads_data) && network.likely(&count(repeats)) >= MIN_SHORT_RUNS
+    };
+    if node.over.is_empty()
+        && is_short_run(network, [high, low], main)
+        && jumping.peek().is_some()
+        && jumping.all(is_small)
+    {
+        drop(jumping);
+        merge_last_two(network, node, values);
+    }
+}
+
+/// Whether an access is contiguous along the second of two axes, which leaves many lanes empty, and on along the first.
+pub(super) fn is_short_run(network: &Network, axes: [&Axis; 2], access: (BufferId, &Indices)) -> bool {
+    let lanes = network.target.lanes(DType::F32) as i64;
+    axes[1].extent.as_constant().is_some_and(|run| run < MAX_SHORT_RUN && run % lanes != 0)
+        && step_through(network, axes, access) == Some(1)
+}
+
+/// The step of an access along two axes taken as one, if that is 0 or 1.
+fn step_through(network: &Network, [high, low]: [&Axis; 2], (buffer, indices): (BufferId, &Indices)) -> Option<i64> {
+    let offset = network.ranges.simplify(&network.tables()[buffer].offset(indices));
+    let step = offset.linear_in(low.var)?.0.as_constant().filter(|step| matches!(step, 0 | 1))?;
+    (offset.linear_in(high.var)?.0 == &low.extent * step).then_some(step)
+}
+
+fn merge_last_two(network: &mut Network, node: &mut Node, values: &mut FxHashMap<Var, Int>) {
+    let [.., high, low] = &node.axes.clone()[..] else { return };
+    let merged = network.axis(high.var, &high.extent * &low.extent);
+    values.insert(merged.var, &values[&high.var] * &low.extent + &values[&low.var]);
+    let position = Int::from(merged.var);
+    network.substitute(node, &[(high.var, &position / &low.extent), (low.var, &position % &low.extent)]);
+    node.axes.splice(node.axes.len() - 2.., [merged]);
 }
 
 /// The axes of which `index` is the row-major position, innermost first, if they are several and span `size`.
