@@ -307,7 +307,7 @@ impl Generator {
         let (window, stride, dilation) = (
             self.small(count, if is_usual { &[3] } else { &[1, 2, 3, 3, 3, 5] }),
             self.small(count, if is_usual { &[1] } else { &[1, 1, 1, 2, 3] }),
-            self.small(count, if is_usual { &[1] } else { &[1, 1, 1, 1, 2] }),
+            self.small(count, if is_usual { &[1, 1, 1, 2] } else { &[1, 1, 1, 1, 2] }),
         );
         let padding: Vec<i64> = window
             .iter()

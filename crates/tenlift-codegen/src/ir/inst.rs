@@ -234,7 +234,7 @@ pub enum Inst {
     Reduce(BinaryOp, Value),
     /// A scalar `i32` with bit `n` set if lane `n` of a vector mask is.
     MaskBits(Value),
-    /// With `readonly`, nothing writes this memory while the function runs, so equal loads are shared.
+    /// With `readonly`, nothing writes this memory while the function runs, so equal loads are shared even across a store.
     Load {
         address: Address,
         storage: Storage,

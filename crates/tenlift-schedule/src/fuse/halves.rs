@@ -22,8 +22,8 @@ use crate::tuning::{MAX_RECOMPUTED_TERMS, MIN_HALVES_REUSE, MIN_ROWS, MIN_WIDE_A
 
 const FRACTION_BITS: i32 = 7;
 const EXPONENT_BIAS: i32 = 127;
-/// Factors whose stored exponents add up to this give a multiple of the least normal `f32`. So is any sum of such
-/// products, which is thus never subnormal.
+/// If the stored exponents of two factors add up to at least this, their product is a multiple of the least normal `f32`.
+/// A sum of such products is one too, and so is never subnormal.
 const LEAST_EXPONENTS: i32 = 2 * (EXPONENT_BIAS + FRACTION_BITS) + (f32::MIN_EXP - 1);
 
 pub(super) struct Halves {
@@ -83,8 +83,8 @@ impl Halves {
         Some(())
     }
 
-    /// Whether the operand on this side is `bf16`s in memory that are used often enough to pay for packing. One that is
-    /// far larger than the result may never be stored otherwise, as attention's weights are not.
+    /// Whether the operand on this side is `bf16`s in memory that are used often enough to pay for packing. It must not be
+    /// far larger than the result, as attention's weights are: fusion would otherwise never store those.
     fn suits(&self, network: &Network, product: &Product, side: usize) -> bool {
         let (operand, terms) = (&product.operands[side], count(&product.terms));
         let (buffer, results) = (&network.tables()[operand.buffer], count(&product.axes));

@@ -131,7 +131,7 @@ pub(super) struct Network {
     pub constant: FxHashSet<BufferId>,
     /// Sums that are made more than once. They take their terms in order, so that each time gives the same bits.
     pub in_order: FxHashSet<BufferId>,
-    /// For each sum of halves, the scalar that tells whether the instruction for those gives it exactly.
+    /// For each sum of halves, the scalar that tells whether the instruction for those would drop no subnormal.
     pub guards: FxHashMap<BufferId, BufferId>,
     pub reasons: SecondaryMap<BufferId, &'static str>,
     /// For each run in a loop, the run that comes just before the outermost such loop.

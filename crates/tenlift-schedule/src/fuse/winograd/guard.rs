@@ -6,7 +6,7 @@
 //!
 //! ```text
 //! pixel[y, x]  = max over channels of |input| * the channel's largest weight
-//! window[y, x] = max of the 3x3 pixels from (y, x)
+//! window[y, x] = max of the 3x3 pixels of the window at (y, x)
 //! if max(windows of the tile) <= MAX_WINOGRAD_CONTRAST * min(windows of the tile) { interpolate } else { sum directly }
 //! ```
 

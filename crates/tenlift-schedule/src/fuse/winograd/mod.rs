@@ -36,7 +36,7 @@ struct Convolution {
     /// The two axes of the result along which the window slides, and those of the window.
     spatial: [Axis; 2],
     window: [Axis; 2],
-    /// How far apart the inputs of a window lie, and so the results of a tile. So many tiles are woven into each other.
+    /// How far apart the inputs of a window lie, and so the results of a tile. That many tiles are woven into each other.
     dilation: [i64; 2],
     channel_in: Axis,
     channel_out: Axis,
