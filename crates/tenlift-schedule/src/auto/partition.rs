@@ -61,8 +61,8 @@ impl Scheduler<'_> {
                 let (each, mut cuts) = (self.get(band[position]), Vec::<Int>::new());
                 for (slope, rest) in conditions.iter().filter_map(|condition| condition.linear_in(each.var)) {
                     let cut = match slope.as_constant() {
-                        Some(1) => -rest,
-                        Some(-1) => rest + 1,
+                        Some(slope @ 1..) => (-rest).ceil_div(slope),
+                        Some(slope @ ..=-1) => rest / slope.saturating_neg() + 1,
                         _ => continue,
                     };
                     let at_most = |a: &Int, b: &Int| self.ranges().at_most(a, b);
