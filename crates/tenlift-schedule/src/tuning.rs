@@ -40,6 +40,8 @@ pub const RECOMPUTED_SHARE: i64 = 8;
 pub const MAX_REPEATED_OPERATIONS: usize = 8;
 /// If more than this share (one over this) of a value is gathered, it is first computed whole, in vectors.
 pub const MAX_GATHERED_SHARE: i64 = 8;
+/// Uses of a concatenation in another that are written out: the middle and both ends of padding.
+pub const MAX_JOINED_USES: usize = 3;
 /// The length from which an axis makes a value far larger than an operand that lacks it.
 pub const MIN_LONG_AXIS: i64 = 256;
 /// Terms of a product that cost about as much to sum again as its result costs to store and fetch from memory.

@@ -265,6 +265,12 @@ fn extend(b: &Builder, x: Value, axis: usize, before: &Int, after: &Int, mode: &
     ensure!(b.require_at_most(&Int::ONE, &size).is_ok(), Graph, "an empty axis cannot be padded in `{mode}` mode");
     let (leading, trailing) = match mode {
         "edge" => (narrowed(b, x, axis, 0, &Int::ONE)?, narrowed(b, x, axis, &size - 1, &Int::ONE)?),
+        "reflect" if [before, after].iter().all(|it| (&size - *it).as_constant().is_some_and(|spare| spare > 0)) => {
+            let mirrored = b.flip(x, axis)?;
+            let ends =
+                [narrowed(b, mirrored, axis, &size - before - 1, before)?, narrowed(b, mirrored, axis, 1, after)?];
+            return b.concat([ends[0], x, ends[1]], axis);
+        }
         "reflect" => {
             let period = b.concat([x, b.slice(x, axis, -2, 0, -1)?], axis)?;
             (period, period)

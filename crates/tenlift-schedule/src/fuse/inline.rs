@@ -14,15 +14,15 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenlift_core::int::{Atom, Operation};
 use tenlift_core::{Int, IntParts, Var};
-use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Nest, Stmt, UnaryOp};
+use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, Nest, Stmt, Tables, UnaryOp};
 
 use super::nest::{calls_host, is_view};
 use super::network::{INIT, Kind, Network, Node, count};
 use super::updates::Updates;
 use crate::estimate::never_exceeds;
 use crate::tuning::{
-    MAX_GATHERED_SHARE, MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_REPEATED_OPERATIONS,
-    MAX_SERIAL_SIZE, MIN_CONTIGUOUS_RUN, MIN_GATHERED_REUSE, MIN_LONG_AXIS, RECOMPUTED_SHARE,
+    MAX_GATHERED_SHARE, MAX_GENERATED_CONSTANT, MAX_INDEX_ATOMS, MAX_INLINED_SIZE, MAX_JOINED_USES,
+    MAX_REPEATED_OPERATIONS, MAX_SERIAL_SIZE, MIN_CONTIGUOUS_RUN, MIN_GATHERED_REUSE, MIN_LONG_AXIS, RECOMPUTED_SHARE,
 };
 
 /// The nests that remain, with the others written out in them. Each comes with the number of its run.
@@ -83,6 +83,14 @@ fn cheap_to_repeat(network: &Network, nests: &[(usize, Nest)]) -> FxHashMap<Buff
         operations.extend(total.filter(|&total| total <= MAX_REPEATED_OPERATIONS).map(|total| (output, total)));
     }
     operations
+}
+
+/// Whether `value` is one of several loads.
+fn is_choice(tables: &Tables, value: ExprId) -> bool {
+    match tables[value] {
+        Expr::Branch(_, first, second) => is_choice(tables, first) && is_choice(tables, second),
+        _ => is_view(tables, value),
+    }
 }
 
 fn is_long(axis: &Axis) -> bool {
@@ -209,6 +217,12 @@ impl Inliner<'_> {
         }
         if network.pinned.contains(&output) {
             return Some(network.reasons[output]);
+        }
+        // Joined pieces that are joined again, as in padding along two axes, are one copy once loops are cut at the edges.
+        let is_join = |value: ExprId| matches!(tables[value], Expr::Branch(..)) && is_choice(tables, value);
+        let joins = |node: &Node| !node.is_opaque() && node.over.is_empty() && is_join(node.store().2);
+        if is_join(value) && uses.len() <= MAX_JOINED_USES && uses.iter().all(|it| joins(&self.nodes[it.0].0)) {
+            return None;
         }
         let elements = tables[output].elements();
         let is_math = matches!(tables[value], Expr::Unary(op, _) if op.is_transcendental());
