@@ -180,7 +180,7 @@ def test_interpolating_keeps_infinities_and_layouts():
 
 def test_folding():
     def function(x):
-        return F.fold(x, (5, 8), (2, 3), dilation=(2, 1), padding=(1, 0), stride=(1, 2)),
+        return (F.fold(x, (5, 8), (2, 3), dilation=(2, 1), padding=(1, 0), stride=(1, 2)),)
 
     x = torch.randn(2, 12, 15)
     check_gradients(function, x)
