@@ -49,7 +49,7 @@ def _interpolate(
         factor = factors[axis - 2] if isinstance(factors, list | tuple) else factors
         steps = torch.arange(new, device=x.device).to(x.dtype)
         if align_corners:
-            places = steps * ((old - 1) / torch.sym_max(new - 1, 1))
+            places: Tensor = steps.mul((old - 1) / torch.sym_max(new - 1, 1))
         else:
             places = (steps + 0.5) * (old / new if factor is None else 1 / factor) - 0.5
         if mode == "bicubic":
