@@ -178,6 +178,19 @@ def test_interpolating_keeps_infinities_and_layouts():
     check(mapped, torch.randn(2, 13, 19, 3))
 
 
+def test_interpolating_to_a_computed_size():
+    def function(x, size):
+        size = size.item()
+        torch._check(size > 0)
+        return F.interpolate(x, (size, size), mode="bilinear")
+
+    x = torch.randn(1, 2, 5, 7)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        once = compiled(function)
+        for size in map(torch.tensor, [9, 5, 7]):
+            assert_same(once(x, size), function(x, size))
+
+
 def test_folding():
     def function(x):
         return (F.fold(x, (5, 8), (2, 3), dilation=(2, 1), padding=(1, 0), stride=(1, 2)),)

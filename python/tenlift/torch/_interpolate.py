@@ -54,21 +54,24 @@ def _interpolate(
             places = (steps + 0.5) * (old / new if factor is None else 1 / factor) - 0.5
         if mode == "bicubic":
             x = _blend(x, axis, places, is_cubic=True)
-        elif old != new:
-            x = _blend(x, axis, places.clamp(min=0), is_cubic=False)
+        elif not statically_known_true(old == new):
+            # Eager keeps an axis whose size is the same, whatever its factor. Symbolic sizes may turn out so.
+            reach = torch.sym_min(torch.sym_max(old - new, new - old), 1)
+            x = _blend(x, axis, places.clamp(min=0) * reach + steps * (1 - reach), is_cubic=False, reach=reach)
     return torch.empty_like(whole).copy_(x)
 
 
-def _blend(x: Tensor, axis: int, places: Tensor, is_cubic: bool) -> Tensor:
-    """The values of `x` at fractional places along one axis."""
+def _blend(x: Tensor, axis: int, places: Tensor, is_cubic: bool, reach: Any = 1) -> Tensor:
+    """The values of `x` at fractional places along one axis. With a `reach` of 0, no neighbour is read."""
     below, past = places.floor().long(), places - places.floor()
     weights = {0: 1 - past, 1: past}
     if is_cubic:
         near = {step: ((_SLOPE + 2) * it - (_SLOPE + 3)) * it * it + 1 for step, it in [(0, past), (1, 1 - past)]}
         far = {step: _SLOPE * (((it - 5) * it + 8) * it - 4) for step, it in [(-1, past + 1), (2, 2 - past)]}
         weights = near | far
+    last = x.shape[axis] - 1
     terms = (
-        x.index_select(axis, (below + step).clamp(0, x.shape[axis] - 1)) * weight.view(-1, *[1] * (x.ndim - 1 - axis))
+        x.index_select(axis, (below + step * reach).clamp(0, last)) * weight.view(-1, *[1] * (x.ndim - 1 - axis))
         for step, weight in sorted(weights.items())
     )
     return functools.reduce(operator.add, terms)
