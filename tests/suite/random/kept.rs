@@ -177,3 +177,21 @@ fn equal_terms_do_not_pile_up_their_roundings_in_a_tile() {
     // One running total would be 0.015 out.
     assert!(found[0].to_vec::<f32>().iter().all(|total| (total - 400.0).abs() < 0.005));
 }
+
+#[test]
+fn a_fourier_transform_takes_its_length_from_either_part() {
+    let program = compile(
+        "graph f(%keep: bool[4], %x: f32[4], %imag: f32[2]) {
+          %flags = astype(%keep, dtype=i64)
+          %total = sum(%flags)
+          size count = %total
+          %places = nonzero(%keep, size=count)
+          %real = gather(%x, %places, axis=0)
+          %y = dft_parts(%real, %imag)
+          return %y
+        }",
+    );
+    let (keep, x, imag) = ([false, true, true, false], [9f32, 1.0, 2.0, 9.0], [10f32, 30.0]);
+    let inputs = [View::new(&[4], &keep), View::new(&[4], &x), View::new(&[2], &imag)];
+    assert_eq!(program.call(&inputs.map(Result::unwrap)).unwrap()[0].to_vec::<f32>(), [3.0, -1.0, 40.0, -20.0]);
+}

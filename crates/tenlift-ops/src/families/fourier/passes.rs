@@ -72,7 +72,9 @@ fn butterfly<'b>(points: &[Number<'b>]) -> Vec<Number<'b>> {
 
 pub(crate) fn lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
     let (shape, dtype) = (call.value("real").shape(), result.dtype.computed_as());
-    let (lines, whole) = (&shape[..shape.len() - 1], shape[shape.len() - 1].as_constant().unwrap_or(1));
+    // One operand may have a symbol for the length, which the other has fixed.
+    let whole = result.shape[shape.len()].as_constant().expect("the shape rule takes only a constant length");
+    let lines = &shape[..shape.len() - 1];
     let (output, radices) = (loops.buffer(call.name(), dtype, &result.shape), radices(whole).unwrap_or_default());
     let each = |name, count: i64, body: &dyn Fn(&Int)| {
         loops.for_free(name, Freedom::Independent, &(Int::ZERO..count.into()), body);
