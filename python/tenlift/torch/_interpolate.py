@@ -56,7 +56,7 @@ def _interpolate(
             x = _blend(x, axis, places, is_cubic=True)
         elif not statically_known_true(old == new):
             # Eager keeps an axis whose size is the same, whatever its factor. Symbolic sizes may turn out so.
-            reach = torch.sym_min(torch.sym_max(old - new, new - old), 1)
+            reach: Any = torch.sym_min(torch.sym_max(old - new, new - old), 1)
             x = _blend(x, axis, places.clamp(min=0) * reach + steps * (1 - reach), is_cubic=False, reach=reach)
     return torch.empty_like(whole).copy_(x)
 
