@@ -183,7 +183,10 @@ impl Inliner<'_> {
         let (network, uses) = (&*self.network, &self.uses[output]);
         let tables = network.tables();
         let decodes = self.decoders.contains(&output);
-        let view = decodes || is_view(tables, value);
+        // A mask of positions is free because loops are cut at its edges, which they cannot be at indices from data.
+        let is_looked_up_mask = matches!(tables[value], Expr::NonNegative(_) | Expr::Binary(..))
+            && uses.iter().any(|&(_, load)| tables[load].ints().iter().any(Int::reads_data));
+        let view = decodes || is_view(tables, value) && !is_looked_up_mask;
         if uses.iter().any(|&(node, _)| self.nodes[node].0.run != run) && !(decodes || view && run == INIT) {
             return Some(if run == INIT {
                 "it is computed once, from constants"
