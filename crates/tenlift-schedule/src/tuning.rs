@@ -169,15 +169,11 @@ pub const MAX_WINOGRAD_SHARE: f64 = 0.6;
 /// reach every result of the tile, so this costs the smaller up to five bits. Ordinary activations stay well within it.
 pub const MAX_WINOGRAD_CONTRAST: f32 = 32.0;
 
-/// Terms that one accumulator adds up before they are set aside, which bounds the rounding error of a long sum.
+/// The most terms that one accumulator adds up before they are set aside. Equal terms all round the same way, and so
+/// many of them are out by up to 47 units in the last place. Setting a register tile aside so often costs about 1%.
 pub const SUM_BLOCK: i64 = 256;
-/// An inner loop with at least this fraction of a block (one over this) is a block by itself.
-pub const MIN_SUBTOTAL_SHARE: i64 = 8;
 /// Elements in such a block below which blocks are gathered into larger ones, as a tensor can hold so many.
 pub const MIN_SUM_BLOCK_ELEMENTS: i64 = 2048;
-/// Terms in a block of a contraction, whose tile has to leave the registers to be set aside. Equal terms all round
-/// the same way, and so many of them are out by about one part in 100,000.
-pub const CONTRACTION_BLOCK: i64 = 1024;
 /// Iterations of a loop that is written out whole, and the cost that it may come to.
 pub const MAX_UNROLL: i64 = 8;
 /// See [`MAX_UNROLL`].

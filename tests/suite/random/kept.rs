@@ -170,12 +170,44 @@ fn a_score_that_is_made_twice_has_the_same_bits() {
 }
 
 #[test]
-fn equal_terms_do_not_pile_up_their_roundings_in_a_tile() {
-    let program = compile("graph f(%a: f32[8, K], %b: f32[K, 16]) { %y = matmul(%a, %b) return %y }");
-    let (a, b) = (vec![0.1f32; 8 * 4000], vec![1f32; 4000 * 16]);
-    let found = program.call(&[View::new(&[8, 4000], &a).unwrap(), View::new(&[4000, 16], &b).unwrap()]).unwrap();
-    // One running total would be 0.015 out.
-    assert!(found[0].to_vec::<f32>().iter().all(|total| (total - 400.0).abs() < 0.005));
+fn equal_terms_do_not_pile_up_their_roundings() {
+    let terms: Vec<f32> = (0..32).map(|at| 0.1 + 0.0031 * at as f32).collect();
+    for count in [257, 500, 1024, 2000, 4000] {
+        let (ones, columns) = (vec![1f32; 8 * count], terms.repeat(count));
+        let shapes = [[8, count], [count, 32]];
+        let inputs = [View::new(&shapes[0], &ones).unwrap(), View::new(&shapes[1], &columns).unwrap()];
+        for size in [count.to_string(), "K".into()] {
+            let program = compile(&format!(
+                "graph f(%a: f32[8, {size}], %b: f32[{size}, 32]) {{
+                  %product = matmul(%a, %b)
+                  %sum = sum(%b, axis=0)
+                  return %product, %sum
+                }}"
+            ));
+            for found in program.call(&inputs).unwrap() {
+                for (total, &term) in found.to_vec::<f64>().into_iter().zip(terms.iter().cycle()) {
+                    // One running total of 1,024 terms would be out by up to 190 of these units.
+                    let units = (total / (f64::from(term) * count as f64) - 1.0) / f64::from(f32::EPSILON);
+                    assert!(units.abs() < 48.0, "{count} of {term} are out by {units} units, for a size of {size}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_small_mask_is_not_made_again_at_each_lookup() {
+    let graph = model(
+        "graph f(%shift: i64[], %before: i64[1], %after: i32[1], %places: i32[N]) {
+          %mask = band_mask(%shift, %before, %after, rows=N, columns=17)
+          %y = gather(%mask, %places, axis=2)
+          return %y
+        }",
+    );
+    let graph = tenlift::Graph::clone(&graph.graph().unwrap());
+    let inputs = [(DType::I64, &[][..]), (DType::I64, &[1]), (DType::I32, &[1]), (DType::I32, &[2])]
+        .map(|(dtype, shape)| (Tensor::from_fn(dtype, shape, |_| 3.into()).unwrap(), Supply::Dense));
+    super::check_built(&Built { reference: graph.clone(), graph, inputs: inputs.into() }, None).unwrap();
 }
 
 #[test]

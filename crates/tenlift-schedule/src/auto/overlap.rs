@@ -15,7 +15,7 @@ use super::{Band, Scheduler, has_loops, round_up};
 use crate::estimate::Stride;
 use crate::tuning::{
     BUSY_ACCUMULATORS, MATH_COST, MAX_INTERLEAVED_ROW_COST, MAX_OVERLAPPED_ROW_COST, MAX_SLIDING_COST,
-    MAX_SLIDING_WINDOW, MIN_AWAITED_TERMS, MIN_PIECES, OVERLAPPED_ROWS, PARTED_ROWS, SUM_BLOCK,
+    MAX_SLIDING_WINDOW, MIN_AWAITED_TERMS, MIN_PIECES, OVERLAPPED_ROWS, PARTED_ROWS,
 };
 
 impl Scheduler<'_> {
@@ -148,7 +148,7 @@ impl Scheduler<'_> {
             for var in Stmt::loops(&each.body).filter(is_wider).map(|each| each.var).collect::<Vec<_>>() {
                 self.step().vectorize(var, most)?;
                 // Fewer accumulators take more terms each.
-                self.sum_in_blocks(&[var], SUM_BLOCK)?;
+                self.sum_in_blocks(&[var])?;
             }
             self.step().interleave(rows, OVERLAPPED_ROWS)?;
         }

@@ -13,9 +13,7 @@ use tenlift_loops::{BufferId, Freedom, Loop, LoopKind, ReduceOp, Stmt};
 
 use super::cost::code_cost;
 use super::{Scheduler, has_loops, is_independent, outermost};
-use crate::tuning::{
-    CONTRACTION_BLOCK, MAX_UNROLL, MAX_UNROLLED_COST, MIN_SUBTOTAL_SHARE, MIN_SUM_BLOCK_ELEMENTS, SUM_BLOCK,
-};
+use crate::tuning::{MAX_UNROLL, MAX_UNROLLED_COST, MIN_SUM_BLOCK_ELEMENTS, SUM_BLOCK};
 
 impl Scheduler<'_> {
     /// Schedules a reduction that no vector loop encloses.
@@ -29,7 +27,7 @@ impl Scheduler<'_> {
             self.inside(&band)?;
             self.unroll(&band)?;
         }
-        self.sum_in_blocks(&band, SUM_BLOCK)
+        self.sum_in_blocks(&band)
     }
 
     /// Schedules the loops inside the loop over `var`, which is a vector loop or lies in one.
@@ -38,7 +36,7 @@ impl Scheduler<'_> {
             let band = self.band(inner);
             self.serial_reductions(band[band.len() - 1])?;
             self.unroll(&band)?;
-            self.sum_in_blocks(&band, SUM_BLOCK)?;
+            self.sum_in_blocks(&band)?;
         }
         Ok(())
     }
@@ -65,14 +63,13 @@ impl Scheduler<'_> {
         Ok(())
     }
 
-    /// Has the float sums of `band` set aside after about `limit` terms.
-    pub(super) fn sum_in_blocks(&mut self, band: &[Var], limit: i64) -> Result<()> {
+    /// Has the float sums of `band` set aside after `SUM_BLOCK` terms at most.
+    pub(super) fn sum_in_blocks(&mut self, band: &[Var]) -> Result<()> {
         let is_float_sum =
             |(total, _, op): (BufferId, _, _)| op == ReduceOp::Add && self.tables()[total].dtype.is_float();
         if is_independent(self.get(band[0])) || !Stmt::totals(self.body(band)).into_iter().any(is_float_sum) {
             return Ok(());
         }
-        let limit = if self.is_in_order(band[0]) { CONTRACTION_BLOCK } else { limit };
         let width = |each: &Loop| if let LoopKind::Vector(width) = each.kind { i64::from(width) } else { 1 };
         let steps = |this: &Self, var| {
             this.trips(this.get(var)).as_constant().map_or(i64::MAX, |count| (count - 1) / width(this.get(var)) + 1)
@@ -80,14 +77,14 @@ impl Scheduler<'_> {
         // `terms` is how many one accumulator takes in a run of the loop `inner`.
         let (mut inner, mut terms) = (band[0], 1i64);
         for mut var in band.iter().copied().rev() {
-            let is_long = |this: &Self, var, terms: i64| terms.saturating_mul(steps(this, var)) > 2 * limit;
-            if is_long(self, var, terms) && terms > limit / MIN_SUBTOTAL_SHARE {
+            let is_long = |this: &Self, var, terms: i64| terms.saturating_mul(steps(this, var)) > SUM_BLOCK;
+            if is_long(self, var, terms) && terms > SUM_BLOCK / 2 {
                 self.step().subtotal(inner)?;
                 terms = 1;
             }
             let mut elements = 1;
             while is_long(self, var, terms) && elements < MIN_SUM_BLOCK_ELEMENTS {
-                let factor = (limit / terms).max(1) * width(self.get(var));
+                let factor = block_length(steps(self, var), (SUM_BLOCK / terms).max(1)) * width(self.get(var));
                 [var, inner] = self.split(var, factor)?;
                 self.step().subtotal(inner)?;
                 (elements, terms) = (elements * factor * terms, 1);
@@ -96,4 +93,10 @@ impl Scheduler<'_> {
         }
         Ok(())
     }
+}
+
+/// How many of `steps` go into a block of at most `most`. Equal blocks need no code for a last, shorter one.
+fn block_length(steps: i64, most: i64) -> i64 {
+    let blocks = (steps - 1) / most + 1;
+    if steps % blocks == 0 { steps / blocks } else { most }
 }
