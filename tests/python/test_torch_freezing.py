@@ -225,3 +225,38 @@ def test_the_graphs_of_a_model_share_its_weights():
         assert_same(run(x), model(x), atol=1e-4)
         sizes.append(resident_bytes())
     assert sizes[-1] - sizes[0] < model.weight.nbytes
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="in older releases Dynamo's own weak references forbid a swap")
+@torch.no_grad()
+def test_parameters_can_be_swapped(monkeypatch):
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+    model, programs, x = network(), record_programs(monkeypatch), torch.randn(3, 4)
+    # Dynamo drops its own weak references only for a backend that is chosen by name.
+    run = torch.compile(model, backend="tenlift", options={"freezing": True})
+    assert_same(run(x), model(x))
+    torch.utils.swap_tensors(model[0].weight, nn.Parameter(torch.randn(6, 4)))
+    assert_same(run(x), model(x))
+    model.load_state_dict(network().state_dict())
+    assert_same(run(x), model(x))
+    assert [len(program.inputs) for program in programs] == [1, 1, 1]
+
+
+def test_a_program_is_freed_with_its_parameters(monkeypatch):
+    programs, run = record_programs(monkeypatch), compiled(lambda model, x: model(x), freezing=True)
+    first, second = network(), network()
+    with torch.no_grad():
+        for model in (second, first):
+            run(model, torch.randn(3, 4))
+    del model, second
+    gc.collect()
+    assert sys.getrefcount(programs[0]) == sys.getrefcount(programs[1]) - 1
+
+
+def test_a_parameter_that_is_always_replaced_does_not_always_compile(monkeypatch):
+    model, programs = network(), record_programs(monkeypatch)
+    agrees = frozen(model)
+    for _ in range(12):
+        agrees()
+        model[0].weight.data = model[0].weight.data + 0.1
+    assert [len(program.inputs) for program in programs] == [1, 1, 2]

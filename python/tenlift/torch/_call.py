@@ -3,9 +3,8 @@
 import functools
 import operator
 import threading
-import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -23,6 +22,8 @@ Caller = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]
 
 # Compiling costs about as much as this many calls, so a frozen program that serves fewer was not worth making.
 _FEW_CALLS = 8
+# Past this many sets of parameters, a graph forgets how often those that have no frozen program were touched.
+_MANY_INSTANCES = 64
 
 
 class RunError(Error, RuntimeError):
@@ -94,15 +95,17 @@ def caller(
         return _Frozen(plain_program(threads), list, watch, threads)
 
     # Every instance of a module's class shares the graph, so there is a program for each set of parameters that lives.
-    instances: dict[tuple[int, ...], tuple[_Instance, list[Any]]] = {}
+    instances: dict[tuple[int, ...], _Instance] = {}
     parameters_of = picker(fixed)
 
     def call_frozen(inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
-        entry = instances.get(identity := tuple(map(id, parameters_of(inputs))))
-        if entry is None:
-            references = [weakref.ref(each, lambda _: instances.pop(identity, None)) for each in parameters_of(inputs)]
-            entry = instances.setdefault(identity, (_Instance(fixed, freeze), references))
-        frozen = entry[0].current(inputs)
+        instance = instances.get(identity := tuple(map(id, parameters_of(inputs))))
+        if instance is None:
+            for key, other in list(instances.items()) if len(instances) > _MANY_INSTANCES else []:
+                if other.is_idle():
+                    instances.pop(key, None)
+            instance = instances.setdefault(identity, _Instance(fixed, freeze))
+        frozen = instance.current(inputs)
         return _run(frozen.program, frozen.pick(inputs), outputs)
 
     return call_frozen
@@ -112,10 +115,14 @@ def caller(
 class _Frozen:
     """A program with the tensors of `watch` built in, and a function that picks the inputs that it still takes."""
 
-    program: Program
+    # It is `None` once one of those tensors has been freed.
+    program: Any
     pick: Callable[[Sequence[Any]], Sequence[Any]]
     watch: Watch
     threads: int
+
+    def serves(self, inputs: Sequence[Any], threads: int) -> bool:
+        return self.program is not None and self.threads == threads and self.watch.holds(inputs)
 
 
 class _Instance:
@@ -137,16 +144,26 @@ class _Instance:
     def current(self, inputs: Sequence[Any]) -> _Frozen:
         frozen, threads = self._frozen, torch.get_num_threads()
         self._calls += 1
-        if frozen and frozen.threads == threads and self._calls < self._review_at and frozen.watch.holds(inputs):
+        if frozen and self._calls < self._review_at and frozen.serves(inputs, threads):
             return frozen
         # This reference would keep the old program alive while the new one is made.
         del frozen
         with self._lock:
             return self._refresh(inputs, threads)
 
+    def is_idle(self) -> bool:
+        """Whether it has no program with parameters built in."""
+        frozen = self._frozen
+        return frozen is None or frozen.program is None or not frozen.watch.positions
+
+    def _release(self, _: Any) -> None:
+        """Frees the copies of the weights. The watch stays, to tell which parameters are often given new memory."""
+        if frozen := self._frozen:
+            self._frozen = replace(frozen, program=None)
+
     def _refresh(self, inputs: Sequence[Any], threads: int) -> _Frozen:
         old = self._frozen
-        holds = old is not None and old.threads == threads and old.watch.holds(inputs)
+        holds = old is not None and old.serves(inputs, threads)
         if self._calls >= self._review_at:
             self._review_at *= 4
             self._restless = set()
@@ -158,7 +175,7 @@ class _Instance:
             self._touched = touched
         if old and holds and len(old.watch.positions) == len(self._fixed):
             return old
-        watch = Watch(inputs, [at for at in self._fixed if at not in self._restless])
+        watch = Watch(inputs, [at for at in self._fixed if at not in self._restless], self._release)
         if old and holds and set(watch.positions) <= set(old.watch.positions):
             return old
         # The old copies of the weights are freed before the new ones are made.

@@ -34,19 +34,22 @@ _lock = threading.RLock()
 
 
 class Watch:
-    """Watches as many as it can of the tensors at `wanted` in a list of inputs. Those are at `positions`."""
+    """Watches as many as it can of the tensors at `wanted` in a list of inputs. Those are at `positions`.
 
-    def __init__(self, inputs: Sequence[Any], wanted: Sequence[int]) -> None:
-        # The storages that were touched and have been marked again.
-        self._missed: set[torch.UntypedStorage] = set()
+    It calls `on_free` when the storage of one is freed. Another may then take its address, which `holds` cannot see.
+    """
+
+    def __init__(self, inputs: Sequence[Any], wanted: Sequence[int], on_free: Callable[[Any], None]) -> None:
+        # The ids of the storages that were touched and have been marked again.
+        self._missed: set[int] = set()
         with _lock:
             _leave_files([inputs[at] for at in wanted])
             private = _private_storages([inputs[at] for at in wanted])
             self.positions = [at for at in wanted if _storage(inputs[at]) in private and self._mark(inputs[at])]
             self._pick = picker(self.positions)
             tensors = self._pick(inputs)
-            # While these live, no other storage can have their addresses.
-            self._storages = list(map(_storage, tensors))
+            # A weak reference to the tensor itself would make `torch.utils.swap_tensors` refuse it.
+            self._storages = [weakref.ref(_storage(each), on_free) for each in tensors]
             self._version = _any_version if any(each.is_inference() for each in tensors) else _version
             self._versions = list(map(self._version, tensors))
             self._state = [*[True] * len(tensors), *map(address, tensors), *self._versions]
@@ -55,7 +58,7 @@ class Watch:
         storage = _storage(tensor)
         if not _is_marked(tensor):
             for watch in _watches.pop(storage, ()):
-                watch._missed.add(storage)
+                watch._missed.add(id(storage))
             try:
                 torch._lazy_clone(tensor.detach())
             except RuntimeError:
@@ -75,7 +78,7 @@ class Watch:
         return {
             at
             for at, tensor, version in zip(self.positions, self._pick(inputs), self._versions, strict=True)
-            if self._version(tensor) == version and (not _is_marked(tensor) or _storage(tensor) in self._missed)
+            if self._version(tensor) == version and (not _is_marked(tensor) or id(_storage(tensor)) in self._missed)
         }
 
 
