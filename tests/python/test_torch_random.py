@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
-from torch_support import check_gradients, record_programs
+from torch_support import assert_same, check_gradients, compiled, record_programs
 from torch_support import fresh as fresh
 
 
@@ -27,6 +27,9 @@ DRAWS = {
     "in place": lambda x: x * torch.empty_like(x).exponential_() + x.cos() * torch.empty_like(x).exponential_(),
     "by shape": lambda x: x * torch.rand(x.shape[0], 1),
     "by value": lambda x: x * torch.bernoulli(x.detach().sigmoid()),
+    "into a transpose": lambda x: x * torch.empty_like(x.t()).bernoulli_(0.4).t(),
+    "into gaps": lambda x: x * x.new_empty(6, 9)[:, :5].normal_(),
+    "unused": lambda x: (torch.rand(3), F.dropout(x, 0.2), x * torch.rand(5))[2],
     "as indices": lambda x: x[torch.randperm(x.shape[0])].sin(),
 }
 
@@ -58,3 +61,36 @@ def test_a_memory_budget_does_not_change_the_masks(budget):
 
 def test_dropping_everything_draws_nothing():
     check_gradients(lambda x: [F.dropout(x, 1.0) + x * torch.rand(4)], torch.randn(4))
+
+
+def seeded(function, x):
+    """The result, the input afterwards, and the generator's next number."""
+    torch.manual_seed(1)
+    return function(x), x, torch.rand(1)
+
+
+LAYOUTS = {
+    "channels last": lambda: torch.ones(2, 3, 4, 5).contiguous(memory_format=torch.channels_last),
+    "gaps": lambda: torch.ones(6, 9)[:, :6],
+    "transposed gaps": lambda: torch.ones(6, 9)[:, :6].t(),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_draws_follow_the_layout_as_in_eager(layout, dynamic):
+    def function(x):
+        dropped = F.dropout(x * 2, 0.5, inplace=True), F.alpha_dropout(x, 0.5, True)
+        return dropped, x.clone().bernoulli_(0.3), torch.bernoulli(x, 0.3), x.bernoulli(p=0.3), x.normal_() * 2
+
+    assert_same(seeded(compiled(function, dynamic), LAYOUTS[layout]()), seeded(function, LAYOUTS[layout]()))
+
+
+def test_an_unused_draw_moves_the_generator_on():
+    def function(x):
+        torch.rand(3)
+        y = x * torch.rand(4)
+        F.dropout(y, 0.5).sum()
+        return y
+
+    assert_same(seeded(compiled(function), torch.ones(4)), seeded(function, torch.ones(4)))

@@ -13,10 +13,10 @@ from torch.fx.node import map_arg
 from ._call import caller
 from ._checks import number_check
 from ._computed import adopt
-from ._layout import is_dense, laid_out, stride_order, writes
+from ._layout import has_gaps, is_dense, laid_out, stride_order, writes
 from ._mutation import changed_inputs, copy_into, overlap_check
 from ._partition import Contract, Partition, Stage
-from ._random import annotate_replays, layout_operand
+from ._random import annotate_replays, draw_in_place, layout_operand
 from ._report import report
 from ._sizes import evaluator, expression, value_of
 from ._translate import Translation
@@ -107,6 +107,8 @@ class _Assembly:
             return
         layout = layout_operand(node)
         self._values[node] = self.graph.node_copy(node, lambda it: self._empty(it) if it is layout else self.value(it))
+        if layout is not None and has_gaps(value_of(layout)):
+            draw_in_place(self._values[node])
 
     def call(self, program: Callable[..., Any], inputs: list[Any], stage: Stage) -> None:
         for check, numbers in filter(None, map(number_check, stage.compiled)):

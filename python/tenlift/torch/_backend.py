@@ -18,7 +18,7 @@ from ._interpolate import interpolate_by_axis
 from ._layout import keep_storages
 from ._mutation import OverlapError, changed_inputs, placement_check, save_old_values
 from ._partition import Contract
-from ._random import split_passes
+from ._random import keeping_unused_draws, separate_bernoullis, split_passes
 from ._report import Fallback, report
 from ._saved import save_channels_last
 from ._table import aten
@@ -55,6 +55,7 @@ def backend(
     keep_storages(module)
     _drop_undefined(module)
     interpolate_by_axis(module)
+    separate_bernoullis(module)
     compiler: Any = aot_autograd(
         fw_compiler=functools.partial(forward, saves=True),
         bw_compiler=lambda graph, _: assemble(graph, chosen["fallback"], Contract()),
@@ -63,7 +64,8 @@ def backend(
         partition_fn=_passes,
         keep_inference_input_mutations=True,
     )
-    compiled = compiler(module, example_inputs)
+    with keeping_unused_draws():
+        compiled = compiler(module, example_inputs)
     check_places = placement_check(module.graph) if is_merged else None
 
     def unless_overlapping(*inputs: Any) -> Any:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ._checks import guard_numbers, objection
 from ._foreach import foreach_decompositions
 from ._layout import base_of, fills_storage, stride_order
-from ._random import draws, dropout
+from ._random import bernoulli, draws, dropout
 from ._table import TRANSLATIONS, aten, prims
 
 # Ops outside the stock table for Core ATen whose decompositions are sound and end in ops that are translated.
@@ -151,7 +151,7 @@ def _rules() -> dict[Any, Callable[..., Any]]:
     stock |= {op: _index_fill(stock[op]) for op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)}
     stock |= {aten.as_strided_scatter.default: _as_strided_scatter, aten.narrow_copy.default: _narrow_copy}
     kept = {op: _unless_rejected(op, rule) for op, rule in stock.items() if not draws(op)}
-    return {**kept, **foreach_decompositions(), aten.native_dropout.default: dropout}
+    return {**kept, **foreach_decompositions(), aten.native_dropout.default: dropout, aten.bernoulli.p: bernoulli}
 
 
 def decompositions(module: GraphModule) -> dict[Any, Callable[..., Any]]:
