@@ -50,6 +50,17 @@ def test_a_checkpoint_draws_the_same_numbers_again(name, dynamic):
     check_gradients(function, torch.randn(6, 5), torch.randn(5, 5), dynamic=dynamic)
 
 
+def test_attention_under_a_checkpoint():
+    def block(x, weight):
+        y = F.dropout(x @ weight, 0.3)
+        return F.scaled_dot_product_attention(y, y, y) @ weight
+
+    def function(x, weight):
+        return [checkpoint(block, x, weight, use_reentrant=False).sin()]
+
+    check_gradients(function, torch.randn(1, 2, 4, 4), torch.randn(4, 4))
+
+
 @pytest.mark.parametrize("budget", [0.0, 0.2])
 def test_a_memory_budget_does_not_change_the_masks(budget):
     def function(x, weight):

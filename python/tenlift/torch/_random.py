@@ -124,8 +124,7 @@ def split_passes(joint: GraphModule, *args: Any, **options: Any) -> tuple[GraphM
             forward, backward = min_cut_rematerialization_partition(joint, *args, **options)
         _drop_unused_repeats(forward, backward)
         first, second = (
-            {node.name for node in each.graph.nodes if draws(node.target) and node.target not in _WRAPPERS}
-            for each in (forward, backward)
+            {node.name for node in each.graph.nodes if _is_bare_draw(node)} for each in (forward, backward)
         )
         repeated = [node for node in joint.graph.nodes if node.name in first & second]
         if not first & second:
@@ -134,6 +133,12 @@ def split_passes(joint: GraphModule, *args: Any, **options: Any) -> tuple[GraphM
             raise Error("the backward pass would draw other random numbers than the forward pass", "unsupported")
         for node in repeated:
             node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=0)
+
+
+def _is_bare_draw(node: Node) -> bool:
+    """Whether a node draws without restoring the generator. The CPU's attention is tagged so, but has no dropout."""
+    is_attention = node.target is aten._scaled_dot_product_flash_attention_for_cpu.default
+    return draws(node.target) and node.target not in _WRAPPERS and not is_attention
 
 
 def _drop_unused_repeats(forward: GraphModule, backward: GraphModule) -> None:
