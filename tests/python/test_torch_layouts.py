@@ -82,6 +82,25 @@ def test_as_strided_reads_in_and_around_a_changed_input(name, dynamic):
     assert_same((compiled(function, dynamic)(ours), ours._base), (function(theirs), theirs._base))
 
 
+STRIDED = {
+    "inside": lambda x: x.as_strided((2, 2), (1, 2)),
+    "around": lambda x: x.as_strided((2, 2), (1, 7), 3),
+    "of a row": lambda x: x[1].as_strided((2, 2), (1, 7)),
+    "after a change": lambda x: x.mul_(2).as_strided((3,), (6,)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:tenlift runs")
+@pytest.mark.parametrize("name", STRIDED)
+def test_a_write_through_as_strided_of_a_slice(name):
+    def function(x):
+        STRIDED[name](x).add_(1)
+        return x * 2
+
+    ours, theirs = window(), window()
+    assert_same((compiled(function, fallback=True)(ours), ours._base), (function(theirs), theirs._base))
+
+
 def test_as_strided_reads_a_result_with_gaps():
     def function(x):
         padded = torch.empty_strided((4, 5), (9, 1)).copy_(x.sin()).mul_(3)

@@ -51,6 +51,10 @@ def backend(
         is_merged = bool(metadata := _metadata()) and len(metadata.input_info) < len(example_inputs)
         return assemble(graph, chosen["fallback"], contract)
 
+    def in_pytorch(reason: str) -> Callable[..., Any]:
+        report([Fallback("a whole graph", reason, "")], chosen["fallback"])
+        return module.forward
+
     order_aliased_updates(module)
     keep_storages(module)
     _drop_undefined(module)
@@ -64,8 +68,13 @@ def backend(
         partition_fn=_passes,
         keep_inference_input_mutations=True,
     )
-    with keeping_unused_draws():
-        compiled = compiler(module, example_inputs)
+    try:
+        with keeping_unused_draws():
+            compiled = compiler(module, example_inputs)
+    except RuntimeError as error:
+        if "mutation on a view chain" not in str(error):
+            raise
+        return in_pytorch("it writes through `as_strided` together with another view")
     check_places = placement_check(module.graph) if is_merged else None
 
     def unless_overlapping(*inputs: Any) -> Any:
@@ -75,8 +84,7 @@ def backend(
             return compiled(*inputs)
         except OverlapError:
             reason = "it changes an input, and its inputs do not overlap as they did when it was traced"
-            report([Fallback("a whole graph", reason, "")], chosen["fallback"])
-        return module(*inputs)
+        return in_pytorch(reason)(*inputs)
 
     return unless_overlapping if may_overlap else compiled
 

@@ -108,6 +108,9 @@ def keep_storages(module: GraphModule) -> None:
 
     AOTAutograd replaces `x.mul_(2)` with the dense `x * 2`, in which the strides of an `x` with gaps mean other
     elements. A write through a view becomes a scatter, which keeps the whole storage, so `x` gives way to a view of it.
+
+    AOTAutograd then refuses a write through `as_strided` itself, and the graph runs in PyTorch. That is as well: such a
+    write may land between the elements of an input, and only those would be copied back.
     """
 
     def storage(node: Any) -> torch.UntypedStorage | None:
