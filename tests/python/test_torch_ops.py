@@ -7,7 +7,7 @@ import torch
 import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
 from torch import nn, special
-from torch_support import assert_same, check, check_gradients, compiled
+from torch_support import assert_same, check, check_gradients, compiled, record_programs
 from torch_support import fresh as fresh
 
 aten = torch.ops.aten
@@ -162,6 +162,31 @@ def test_interpolating_an_image(mode):
     check(function, x.double().contiguous(memory_format=torch.channels_last))
     check(function, x, dynamic=True)
     assert_same(compiled(function)(x.half()), [it.half() for it in function(x.half().float())], rtol=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize(
+    "shape", [(1, 2, 8), (1, 2, 8, 4), (1, 2, 8, 70), (1, 4, 8, 70), (1, 2, 8, 4, 3), (1, 4, 8, 4, 3)], ids=str
+)
+def test_the_nearest_pixel_is_that_of_eager(shape, mode):
+    def function(*images):
+        factors = [1.1, (1.1, 2.01, 2.2)[: len(shape) - 2], 2.1, 0.7]
+        return [F.interpolate(x, scale_factor=factor, mode=mode) for x in images for factor in factors]
+
+    x = torch.randn(shape)
+    check_gradients(function, x, x.movedim(1, -1).contiguous().movedim(-1, 1).double())
+
+
+def test_the_nearest_pixel_at_any_size(monkeypatch):
+    def function(x):
+        return F.interpolate(x, scale_factor=(1.1, 2.1))
+
+    programs, run = record_programs(monkeypatch), compiled(function, dynamic=True)
+    for size in [(8, 4), (30, 25), (8, 70)]:
+        x = torch.randn(2, 3, *size)
+        assert_same(run(x), function(x), check_stride=True)
+    assert len(programs) == 1
+    check(torch.vmap(function), torch.randn(2, 1, 3, 8, 4))
 
 
 def test_interpolating_keeps_infinities_and_layouts():

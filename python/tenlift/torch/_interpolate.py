@@ -1,10 +1,12 @@
-"""Linear and cubic interpolation, one axis at a time.
+"""Interpolation as eager does it.
 
 PyTorch takes `interpolate` apart before any backend sees it. Its parts gather each tap of the whole window, 16 for a
-cubic, and blend `a` with `b` as `a + (b - a) * t`, which turns an infinity into NaN where eager does not.
+cubic, and blend `a` with `b` as `a + (b - a) * t`, which turns an infinity into NaN where eager does not. Here
+each axis is blended in turn. For the nearest pixel, its parts miss some of the ways in which eager's kernels choose.
 """
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -14,8 +16,12 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
+from ._table import aten
+
 # The slope of PyTorch's cubic filter at a distance of 1.
 _SLOPE = -0.75
+# Eager gives an image to its channels-last kernel, whatever the layout, if the result's height plus width is no more.
+_SMALL_IMAGE = 128
 
 
 def interpolate_by_axis(module: GraphModule) -> None:
@@ -38,15 +44,17 @@ def _interpolate(
 ) -> Tensor:
     # If only its type and layout are used, this is never computed.
     whole = functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+    factor = None if recompute_scale_factor else scale_factor
+    factors = factor if isinstance(factor, list | tuple) else [factor] * (input.ndim - 2)
+    if mode.startswith("nearest") and input.is_cpu and not all(_is_plain(each, input.dtype) for each in factors):
+        return _nearest(input, whole, factors, is_exact=mode == "nearest-exact")
     if not mode.endswith(("linear", "cubic")) or antialias or not input.is_floating_point():
         return whole
-    factors = None if recompute_scale_factor else scale_factor
     x = input.to(torch.promote_types(input.dtype, torch.float32))
     # The last axis is gathered element by element, so it goes when there are the fewest rows.
     shrinking = [axis for axis in range(2, x.ndim - 1) if statically_known_true(whole.shape[axis] < x.shape[axis])]
     for axis in dict.fromkeys([*shrinking, *reversed(range(2, x.ndim))]):
-        old, new = input.shape[axis], whole.shape[axis]
-        factor = factors[axis - 2] if isinstance(factors, list | tuple) else factors
+        old, new, factor = input.shape[axis], whole.shape[axis], factors[axis - 2]
         steps = torch.arange(new, device=x.device).to(x.dtype)
         if align_corners:
             places: Tensor = steps.mul((old - 1) / torch.sym_max(new - 1, 1))
@@ -75,3 +83,49 @@ def _blend(x: Tensor, axis: int, places: Tensor, is_cubic: bool, reach: Any = 1)
         for step, weight in sorted(weights.items())
     )
     return functools.reduce(operator.add, terms)
+
+
+def _is_plain(factor: Any, dtype: torch.dtype) -> bool:
+    """Whether all of PyTorch's ways pick the same pixels: with a size and arithmetic in `f32`, or a power of two."""
+    if factor is None:
+        return dtype != torch.float64
+    return isinstance(factor, int | float) and factor >= 1 and math.frexp(factor)[0] == 0.5
+
+
+def _nearest(x: Tensor, like: Tensor, factors: Any, is_exact: bool) -> Tensor:
+    """The pixels that eager picks for a result such as `like`.
+
+    It has a general kernel and one for channels-last tensors, which do not always pick the same. The gradient goes to
+    the pixels of the second, whichever ran. Sizes are compared as tensors, so that symbolic ones need no guard.
+    """
+
+    def number(value: Any, dtype: torch.dtype = torch.int64) -> Tensor:
+        return torch.full((), value, dtype=dtype, device=x.device)
+
+    is_channels_last = number(x.shape[1] if x.ndim > 3 and x.movedim(1, -1).is_contiguous() else 0) > 3
+    if x.ndim == 4:
+        is_channels_last |= number(like.shape[2] + like.shape[3]) <= _SMALL_IMAGE
+
+    def sources(axis: int, is_special: Tensor) -> Tensor:
+        """The pixels along one axis, for the channels-last kernel if `is_special`. That one always works in `f32`."""
+        old, new, factor = x.shape[axis], like.shape[axis], factors[axis - 2]
+        general, special = (
+            number(old, dtype) / number(new, dtype) if factor is None else number(1 / factor, dtype)
+            for dtype in (torch.promote_types(x.dtype, torch.float32), torch.float32)
+        )
+        # At these two sizes it pays no heed to the factor.
+        for times in () if is_exact else (1, 2):
+            special = torch.where(number(new) == old * times, 1 / times, special)
+        steps = torch.arange(new, device=x.device).to(general.dtype)
+        places = (steps + 0.5 if is_exact else steps) * torch.where(is_special, special, general)
+        return places.float().long().clamp(max=old - 1).view(-1, *[1] * (x.ndim - 1 - axis))
+
+    def picked(x: Tensor, is_special: Tensor) -> Any:
+        return aten._unsafe_index(x, [None, None, *(sources(axis, is_special) for axis in range(2, x.ndim))])
+
+    y = picked(x, is_channels_last)
+    if x.requires_grad:
+        # The gradient follows this second choice. Its values are replaced where autograd does not see it.
+        values, y = y.detach(), picked(x, number(True, torch.bool))
+        y.detach().copy_(values)
+    return torch.empty_like(like).copy_(y)
