@@ -61,6 +61,13 @@ def test_a_number_that_meets_a_half_is_not_rounded_first():
     check(function, torch.tensor([0.1, 3, -7, math.inf]).half())
 
 
+def test_what_eager_keeps_in_f32_may_be_too_large_for_a_half():
+    def function(x, half):
+        return x.mean(dtype=torch.half), x.long().mean(0, dtype=torch.half), half.lerp(half * 0, 7e4)
+
+    check(function, torch.tensor([7e4, -6.9e4]), torch.tensor([0, 0.125]).half())
+
+
 @pytest.mark.parametrize("size", [2, 12])
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_factor_of_zero_hides_what_it_does_in_eager(size, dynamic):
@@ -81,7 +88,8 @@ def test_a_factor_of_zero_hides_what_it_does_in_eager(size, dynamic):
 @pytest.mark.parametrize("default", [torch.float64, torch.bfloat16], ids=str)
 def test_integers_meet_floats_in_the_default_dtype(default):
     def function(x):
-        return x >= 2.0**24 + 0.5, x == 257.0, x.ne(2.0**24), x / 3, x * 0.1, x.sqrt(), x.clamp(max=300.5), 0.5**x
+        compared = x >= 2.0**24 + 0.5, x == 257.0, x.ne(2.0**24), torch.searchsorted(x.sort()[0], 2.0**24 + 1)
+        return compared, x / 3, x * 0.1, x.sqrt(), x.clamp(max=300.5), 0.5**x
 
     torch.set_default_dtype(default)
     try:

@@ -4,19 +4,19 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 
 import tenlift as tl
 
 from ..._dtypes import from_name
 from ..._registry import apply
-from .._table import DTYPES, Result, aten, prims, translates
+from .._table import Result, aten, prims, translates
 from ._support import (
     HALVES,
     cast,
     is_constant,
     is_float,
     is_number,
+    meeting,
     operand,
     ops,
     scaled,
@@ -30,7 +30,7 @@ _PROMOTING = """
     acos acosh asin asinh atan atan2 atanh ceil cos cosh digamma erf erfc exp exp2 expm1 floor fmax fmin hardsigmoid
     hardswish hypot lgamma log log10 log1p log2 logaddexp maximum minimum mish reciprocal relu round rsqrt sigmoid sign
     silu sin sinh sqrt tan tanh trunc pow.Tensor_Tensor pow.Scalar
-    xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other lerp.Scalar lerp.Tensor
+    xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other lerp.Tensor
     copysign.Tensor copysign.Scalar fmod.Tensor fmod.Scalar remainder.Tensor remainder.Scalar remainder.Scalar_Tensor
     neg:negative sgn:sign _prelu_kernel:prelu clamp.Tensor:clip clamp_min.Tensor:maximum clamp_max.Tensor:minimum
     bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor bitwise_or.Tensor bitwise_or.Scalar
@@ -55,10 +55,7 @@ def promoting(name: str, result: Result, *operands: Any) -> Any:
 @translates_by_name("lt.Tensor:less lt.Scalar:less le.Tensor:less_equal le.Scalar:less_equal")
 @translates_by_name("gt.Tensor:greater gt.Scalar:greater ge.Tensor:greater_equal ge.Scalar:greater_equal")
 def compare(name: str, _: Result, x: Any, y: Any) -> Any:
-    is_float_number = isinstance(y, float) or (is_number(y) and isinstance(y, tl.Tracer) and is_float(y._dtype))
-    if is_float_number and not is_float(x._dtype):
-        x = cast(x, DTYPES[torch.get_default_dtype()])
-    return apply(name, x, y)
+    return apply(name, meeting(x, y), y)
 
 
 @translates_by_name("add.Tensor add.Scalar sub.Tensor:subtract sub.Scalar:subtract")
@@ -67,6 +64,12 @@ def add_or_subtract(name: str, result: Result, x: Any, y: Any, alpha: Any) -> An
         return apply(name, cast(x, result.dtype), operand(y, result.dtype))
     x, y = (cast(cast(each, result.dtype), wide(result.dtype)) for each in (x, y))
     return apply(name, x, scaled(y, cast(alpha, wide(result.dtype))))
+
+
+@translates(aten.lerp.Scalar)
+def lerp(result: Result, start: Any, end: Any, weight: Any) -> Any:
+    """The weight is not rounded to a half."""
+    return apply("lerp", *(widened(cast(each, result.dtype)) for each in (start, end)), weight)
 
 
 @translates(aten.rsub.Tensor, aten.rsub.Scalar)

@@ -7,7 +7,7 @@ import tenlift as tl
 
 from ..._registry import apply
 from .._table import Result, aten, prims, translates
-from ._support import at_least_vector, cast, reshaped, translates_by_name, verbatim, widened
+from ._support import at_least_vector, cast, reshaped, translates_by_name, verbatim, wide, widened
 
 translates_by_name("any any.dim any.dims all all.dim all.dims")(verbatim)
 translates_by_name("logcumsumexp cummax:cumulative_max cummin:cumulative_min")(verbatim)
@@ -22,9 +22,15 @@ def reduction(name: str, _: Any, x: Any, axes: Any = None, keepdims: bool = Fals
     return apply(name, x, _axes(axes), keepdims)
 
 
-@translates_by_name("sum sum.dim_IntList prod prod.dim_int mean mean.dim logsumexp")
+@translates_by_name("sum sum.dim_IntList prod prod.dim_int logsumexp")
 def reduction_in_result_dtype(name: str, result: Result, x: Any, *options: Any) -> Any:
     return reduction(name, result, cast(x, result.dtype), *options)
+
+
+@translates(aten.mean.default, aten.mean.dim)
+def mean(result: Result, x: Any, *options: Any) -> Any:
+    """Unlike a sum, it does not round the elements to a half first."""
+    return reduction("mean", result, x if x._dtype == result.dtype else cast(x, wide(result.dtype)), *options)
 
 
 @translates(prims.sum.default)

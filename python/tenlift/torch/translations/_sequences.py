@@ -6,7 +6,7 @@ import tenlift as tl
 
 from ..._registry import apply
 from .._table import Result, aten, translates
-from ._support import cast, filled, is_constant, is_float, is_number, ops, refuse, widened
+from ._support import cast, filled, is_constant, is_float, is_number, meeting, ops, refuse, widened
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -16,8 +16,8 @@ def searchsorted(_: Result, sequence: Any, values: Any, out_int32: bool, right: 
     if sorter is not None:
         sequence = tl.gather(sequence, sorter, sequence.ndim - 1, sequence.ndim - 1)
     if is_number(values):
-        is_fraction = isinstance(values, float) or (isinstance(values, tl.Tracer) and is_float(values._dtype))
-        values = cast(values, "f32" if is_fraction and not is_float(sequence._dtype) else sequence._dtype)
+        sequence = meeting(sequence, values)
+        values = cast(values, sequence._dtype)
     elif not values.ndim and (is_float(sequence._dtype) or not is_float(values._dtype)):
         # A tensor with no axes does not widen a dtype of its own kind.
         values = cast(values, sequence._dtype)

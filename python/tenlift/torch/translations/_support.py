@@ -4,12 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import torch
+
 import tenlift as tl
 
 from ..._registry import apply
 from ..._tracing import current
 from .._sizes import known
-from .._table import Result, Translation, aten, translates
+from .._table import DTYPES, Result, Translation, aten, translates
 
 HALVES = ("f16", "bf16")
 
@@ -71,6 +73,13 @@ def is_number(x: Any) -> bool:
 def operand(x: Any, dtype: str) -> Any:
     """A tensor as `dtype`. A number, or `None`, stays as it is."""
     return x if is_number(x) else cast(x, dtype)
+
+
+def meeting(x: Any, other: Any) -> Any:
+    """The tensor `x` as it meets `other`. A float number turns integers into PyTorch's default dtype."""
+    is_fraction = isinstance(other, float) or (isinstance(other, tl.Tracer) and is_float(other._dtype))
+    is_promoted = is_fraction and is_number(other) and not is_float(x._dtype)
+    return cast(x, DTYPES[torch.get_default_dtype()]) if is_promoted else x
 
 
 def widened(x: Any) -> Any:
