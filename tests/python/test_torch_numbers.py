@@ -7,7 +7,7 @@ import tenlift as tl
 import tenlift.torch
 import torch
 import torch.nn.functional as F
-from torch_support import check, check_raises, compiled, outcome
+from torch_support import check, check_raises, compiled, outcome, record_programs
 from torch_support import fresh as fresh
 
 pytestmark = pytest.mark.filterwarnings("ignore:tenlift runs")
@@ -97,6 +97,45 @@ def test_integers_meet_floats_in_the_default_dtype(default):
         torch.testing.assert_close(compiled(function)(x), function(x))
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+ARITHMETIC = {
+    "congruence": (lambda x, n: x + (n * 6364136223846793005 + 1) % 1000003, [2, 3, -7]),
+    "square": (lambda x, n: x + n * n // 1000000, [2, 5 * 10**9]),
+    "least": (lambda x, n: x + min(n**3, 9), [3, 2**21, 2**40]),
+    "index": (lambda x, n: x[(n * 2**62 + 1) % 3], [2, 3, 4]),
+    "power of a size": (lambda x, n: x + x.expand(n, 3).shape[0] ** 4 % 1000, [5, 70001]),
+    "large seed": (lambda x, n: x + (n * 5 + 1) % 1009, [2**62 + 1, 2**64 + 3, -(2**70)]),
+}
+
+
+@pytest.mark.parametrize("name", ARITHMETIC)
+def test_arithmetic_on_symbolic_integers_does_not_wrap(name, monkeypatch):
+    (function, numbers), x, programs = ARITHMETIC[name], torch.arange(3), record_programs(monkeypatch)
+    run = compiled(function, dynamic=True)
+    for number in numbers:
+        assert torch.equal(run(x, number), function(x, number))
+    assert len(programs) <= 1
+
+
+def test_arithmetic_on_a_computed_integer_does_not_wrap():
+    def function(x):
+        return x + (x[1].item() * 6364136223846793005 + 1) % 1000003, x + x.masked_select(x > 0).shape[0] ** 30 % 1000
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        x = torch.arange(2, 9)
+        assert all(map(torch.equal, compiled(function, fallback=True)(x), function(x)))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, n: x.clamp(min=n), lambda x, n: x.float() + n, lambda x, n: x.double() * (n * 2)]
+)
+def test_an_integer_at_the_end_of_64_bits_gives_the_result_or_the_error_of_eager(function):
+    run, x = compiled(function, dynamic=True, fallback=True), torch.arange(3)
+    for number in (2, 2**62 + 5, 2**63 - 1, -(2**63), 2**63 + 5, 2**64, 3):
+        found, expected = outcome(run, x, number), outcome(function, x, number)
+        assert isinstance(found, type(expected)), (number, found)
+        assert isinstance(expected, Exception) or torch.equal(found, expected)
 
 
 def test_evenly_spaced_integers():

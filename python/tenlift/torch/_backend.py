@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 
 from .._errors import Error
 from ._assemble import assemble
+from ._bounds import guard_arguments, overflow_check
 from ._decompose import decompositions
 from ._foreach import order_aliased_updates
 from ._interpolate import interpolate_by_axis
@@ -55,6 +56,7 @@ def backend(
         report([Fallback("a whole graph", reason, "")], chosen["fallback"])
         return module.forward
 
+    guard_arguments(module)
     order_aliased_updates(module)
     keep_storages(module)
     _drop_undefined(module)
@@ -76,8 +78,11 @@ def backend(
             raise
         return in_pytorch("it writes through `as_strided` together with another view")
     check_places = placement_check(module.graph) if is_merged else None
+    overflows = overflow_check(module)
 
-    def unless_overlapping(*inputs: Any) -> Any:
+    def checked(*inputs: Any) -> Any:
+        if overflows and overflows(inputs):
+            return in_pytorch("an op takes an integer that does not fit in 64 bits")(*inputs)
         try:
             if check_places:
                 check_places(inputs)
@@ -86,7 +91,7 @@ def backend(
             reason = "it changes an input, and its inputs do not overlap as they did when it was traced"
         return in_pytorch(reason)(*inputs)
 
-    return unless_overlapping if may_overlap else compiled
+    return checked if may_overlap or overflows else compiled
 
 
 def _passes(joint: GraphModule, *args: Any, **options: Any) -> tuple[GraphModule, GraphModule]:

@@ -70,10 +70,15 @@ def evaluator(expr: Any) -> tuple[Callable[..., Any], list[Any]]:
 
 
 class Sizes:
-    """Symbolic numbers in one trace. What tenlift's sizes cannot express is computed by Python, and is an input."""
+    """Symbolic numbers in one trace. Python computes what tenlift's sizes cannot express or hold, as an input.
 
-    def __init__(self, trace: Trace, sources: dict[Any, Source], declare: Callable[[Any], None]) -> None:
-        self._trace, self._sources, self._declare = trace, sources, declare
+    `fits` says whether an expression, in a shape environment, is sure to fit in 64 bits.
+    """
+
+    def __init__(
+        self, trace: Trace, sources: dict[Any, Source], fits: Callable[..., bool], declare: Callable[[Any], None]
+    ) -> None:
+        self._trace, self._sources, self._fits, self._declare = trace, sources, fits, declare
         self._known: dict[Any, Any] = {}
 
     def __call__(self, number: Any) -> Any:
@@ -122,6 +127,8 @@ class Sizes:
             return None
         if not all(operand.is_integer for operand in expr.args) or not expr.free_symbols <= self._sources.keys():
             return None
+        if not all(self._fits(each, environment) for each in (expr, *expr.args)):
+            return None
         operands = [self._size(operand, environment) for operand in expr.args]
         if is_power:
             return math.prod([operands[0]] * operands[1]) if operands[1] >= 0 else None
@@ -137,7 +144,7 @@ class Sizes:
         name = str(expr)
         self._supply(expr)
         likely = expr.xreplace(getattr(environment, _TRACED_VALUES))
-        if likely.is_Integer:
+        if likely.is_Integer and likely < 2**63:
             self._trace._builder.hint(name, int(likely))
         return self._trace.size_input(name)
 

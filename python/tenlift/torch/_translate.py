@@ -17,6 +17,7 @@ from .._registry import apply
 from .._tracer import Tracer
 from .._tracing import Trace
 from . import _computed
+from ._bounds import Bounds
 from ._checks import number_check
 from ._layout import stride_order
 from ._partition import Partition, Stage, is_ignored, obstacle, source_of
@@ -43,7 +44,7 @@ class Translation:
         self._source, self._updates = "", stage.updates
         self._symbols = {node: symbol for symbol, node in stage.sizes.items()}
         with Trace("torch") as self._trace:
-            self._size = Sizes(self._trace, partition.sources, self.inputs.append)
+            self._size = Sizes(self._trace, partition.sources, Bounds(module, "val").fits, self.inputs.append)
             for node in stage.compiled:
                 self._compute(node)
             results = {node.name: self._in_memory_order(node, node) for node in stage.results}
