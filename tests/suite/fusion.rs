@@ -184,9 +184,9 @@ fn results_do_not_depend_on_the_threads() {
     }
 }
 
-/// The results of a fusion case on `image`, with and without Winograd's method.
-fn both_ways(case: &Case, image: &Tensor) -> [Vec<f32>; 2] {
-    let program = |winograd| case.model.compile(&Options::new().winograd(winograd)).unwrap();
+/// The results of `model` on `image`, with and without Winograd's method.
+fn both_ways(model: &tenlift::Model, image: &Tensor) -> [Vec<f32>; 2] {
+    let program = |winograd| model.compile(&Options::new().winograd(winograd)).unwrap();
     [true, false].map(|winograd| program(winograd).call(&[image.view()]).unwrap()[0].to_vec())
 }
 
@@ -194,13 +194,13 @@ fn both_ways(case: &Case, image: &Tensor) -> [Vec<f32>; 2] {
 fn winograd_keeps_an_outlier_to_its_own_windows() {
     for case in cases().filter(|case| case.name.starts_with("winograd")) {
         let plain = random_inputs(&case.model, &[]).remove(0);
-        let [fast, direct] = both_ways(&case, &plain);
+        let [fast, direct] = both_ways(&case.model, &plain);
         assert!(fast != direct, "{} does not use Winograd's method", case.name);
         for outlier in [f32::NAN, f32::INFINITY, f32::MIN, -9999.0, 1e9] {
             // Corners, edges and insides of tiles, in several channels.
             let mut image = plain.to_vec::<f32>();
             (0..6).for_each(|step| image[(plain.len() - 1) * step / 5] = outlier);
-            let [fast, direct] = both_ways(&case, &Tensor::from_slice(plain.shape(), &image).unwrap());
+            let [fast, direct] = both_ways(&case.model, &Tensor::from_slice(plain.shape(), &image).unwrap());
             for (at, (fast, direct)) in fast.into_iter().zip(direct).enumerate() {
                 let close = (fast - direct).abs() <= 1e-4 * direct.abs().max(1.0);
                 assert!(
@@ -208,6 +208,40 @@ fn winograd_keeps_an_outlier_to_its_own_windows() {
                     "{outlier} at {at}: {fast}, {direct}"
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn winograd_keeps_an_outlier_from_filters_that_weigh_unevenly() {
+    // Each rule takes an ordinary value and its place: a filter, a channel and a row, or the image's channel and row.
+    type Rule = fn(f32, [usize; 3]) -> f32;
+    let loud_channel: Rule = |x, [_, channel, _]| if channel == 0 { 1e15 } else { x };
+    let rules: [(&str, Rule, Rule); 4] = [
+        ("one filter reads a channel", |w, [o, c, _]| if c == 0 && o > 0 { 0.0 } else { w }, loud_channel),
+        ("no filter reads a channel", |w, [_, c, _]| if c == 0 { 0.0 } else { w }, loud_channel),
+        ("one weight is huge", |w, at| if at == [0, 0, 1] { 1e9 } else { w }, |x, _| x),
+        ("the last row is masked", |w, at| if at[2] == 2 { 0.0 } else { w }, |x, at| if at[2] > 17 { 1e8 } else { x }),
+    ];
+    let filled = |shape: [usize; 4], rule: Rule| {
+        let place =
+            |at: usize| [at / shape[3] / shape[2] / 32, at / shape[3] / shape[2] % 32, at / shape[3] % shape[2]];
+        let ordinary = |at: usize| (at * at % 1009) as f32 / 1009.0 - 0.5;
+        (0..shape.iter().product()).map(|at| rule(ordinary(at), place(at))).collect::<Vec<f32>>()
+    };
+    for (name, weight, input) in rules {
+        let b = tenlift::Builder::new("filter", tenlift::registry());
+        let x = b.input("x", tenlift::Type::new(tenlift::DType::F32, [1, 32, 34, 34])).unwrap();
+        let w = b.constant(Tensor::from_slice(&[32, 32, 3, 3], &filled([32, 32, 3, 3], weight)).unwrap());
+        b.output("y", tenlift::Ops::convolution(&b, x, w, None::<tenlift::Value>, [1], [0], [1], 1).unwrap()).unwrap();
+        let mut image = filled([1, 32, 34, 34], input);
+        image[(5 * 34 + 9) * 34 + 9] = 1e8;
+        let [fast, direct] =
+            both_ways(&b.finish().unwrap().into(), &Tensor::from_slice(&[1, 32, 34, 34], &image).unwrap());
+        // The first 17 rows of every filter but the first.
+        for at in (32 * 32..direct.len()).filter(|at| at / 32 % 32 < 17) {
+            let (fast, direct) = (fast[at], direct[at]);
+            assert!((fast - direct).abs() <= 1e-4 * direct.abs().max(1.0), "{name}: {fast}, not {direct}, at {at}");
         }
     }
 }

@@ -168,6 +168,9 @@ pub const MAX_WINOGRAD_SHARE: f64 = 0.6;
 /// How much larger the inputs of one window in a tile may be than those of another. The rounding errors of the larger
 /// reach every result of the tile, so this costs the smaller up to five bits. Ordinary activations stay well within it.
 pub const MAX_WINOGRAD_CONTRAST: f32 = 32.0;
+/// How much more one channel, or one place in the window, may weigh in a filter than another, which could hide so much
+/// more contrast. The layers of trained ResNets stay within it, but for those with filters that have all but died.
+pub const MAX_WINOGRAD_WEIGHT_SPREAD: f32 = 256.0;
 
 /// The most terms that one accumulator adds up before they are set aside. Equal terms all round the same way, and so
 /// many of them are out by up to 47 units in the last place. Setting a register tile aside so often costs about 1%.

@@ -16,10 +16,10 @@ use tenlift_loops::{Axis, BinaryOp, BufferId, Definition, Expr, ExprId, ReduceOp
 use super::{Convolution, INIT, WINDOW, Writer};
 use crate::tuning::MAX_WINOGRAD_CONTRAST;
 
-/// A channel counts as if it had a weight of at least this, so that a huge input is noticed even where it is unused.
-const LEAST_WEIGHT: f32 = 1e-6;
-/// A window up to this size has inputs of at most 1e36, and neither the transforms nor the sums overflow.
-const MOST_MAGNITUDE: f32 = 1e30;
+/// An input of over 1e36 is infinite when multiplied by this, so it is noticed even in a channel with no weight.
+const HEADROOM: f32 = 256.0;
+/// With inputs below that and windows up to this size, neither the transforms nor the sums overflow.
+const MOST_MAGNITUDE: f32 = 1e30 * HEADROOM;
 
 impl Writer<'_> {
     /// Adds the nests that measure `padded`, the input with its channels last. Returns a buffer that tells for each of
@@ -39,9 +39,7 @@ impl Writer<'_> {
 
         let weights = self.reduce(INIT, "weight", ReduceOp::Max, channels, &taps, |writer, at, tap| {
             let weight = writer.weight(convolution, [&tap[0], &at[0], &tap[1], &tap[2]]);
-            let tables = writer.tables();
-            let (magnitude, least) = (tables.intern(Expr::Unary(UnaryOp::Abs, weight)), tables.constant(LEAST_WEIGHT));
-            tables.intern(Expr::Binary(BinaryOp::Max, magnitude, least))
+            writer.tables().intern(Expr::Unary(UnaryOp::Abs, weight))
         });
         self.network.constant.insert(weights);
         // Magnitudes are compared by their bits, which is quicker, and puts NaN above everything.
@@ -50,7 +48,9 @@ impl Writer<'_> {
                 let tables = writer.tables();
                 let (input, weight) =
                     (tables.load(padded, [at, channel].concat()), tables.load(weights, channel.to_vec()));
-                let scaled = tables.intern(Expr::Binary(BinaryOp::Mul, input, weight));
+                let headroom = tables.constant(HEADROOM);
+                let raised = tables.intern(Expr::Binary(BinaryOp::Mul, input, headroom));
+                let scaled = tables.intern(Expr::Binary(BinaryOp::Mul, raised, weight));
                 let magnitude = tables.intern(Expr::Unary(UnaryOp::Abs, scaled));
                 tables.intern(Expr::Bitcast(DType::I32, magnitude))
             });

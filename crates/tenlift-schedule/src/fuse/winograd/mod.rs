@@ -12,6 +12,7 @@
 //! ```
 
 mod guard;
+mod weights;
 
 use tenlift_core::{DType, Int, IntParts, Scalar, Var};
 use tenlift_loops::{
@@ -86,7 +87,9 @@ pub(super) fn rewrite(
             >= MIN_WINOGRAD_TILES
             && products[0] * products[1] <= MAX_WINOGRAD_SHARE * direct[0] * direct[1]
     };
-    if let Some(points) = POINTS.into_iter().find(|points| pays(points.len() + 2 - WINDOW)) {
+    if let Some(points) = POINTS.into_iter().find(|points| pays(points.len() + 2 - WINDOW))
+        && weights::are_even(network, &convolution, before)
+    {
         let value = Writer { network, origin: nest.origin, run, nests: before }.write(&convolution, points);
         nest.definition = Definition::Compute { output: convolution.output, value };
     }
