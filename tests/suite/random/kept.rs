@@ -72,6 +72,18 @@ fn is_allowed(text: &str, element: impl Fn(usize, usize) -> f64) {
 }
 
 #[test]
+fn a_contracted_product_does_not_overflow_at_any_element() {
+    let text = "graph f(%a: f32[60], %b: f32[60], %c: f32[60]) {
+        %first = multiply(%a, %b)
+        %second = multiply(%a, %c)
+        %terms = subtract(%first, %second)
+        %y = sum(%terms)
+        return %y
+    }";
+    is_allowed(text, |_, _| 1e30);
+}
+
+#[test]
 fn a_rounding_may_land_on_a_pole() {
     let text = "graph f(%x: f32[600]) { %e = erf(%x) %y = digamma(%e) return %y }";
     is_allowed(text, |_, at| -3.5 - at as f64 / 1000.0);

@@ -11,7 +11,7 @@ use tenlift_graph::Node;
 use tenlift_graph::internal::*;
 
 use super::allowance::{MARGIN, epsilon, same};
-use super::replay::{Primitives, Replay, Way};
+use super::replay::{Overflow, Primitives, Replay, Way};
 
 const NOISY_RUNS: usize = 64;
 /// A run that noise has taken past the edge of a domain gives NaN and shows no spread, so it is not one of those.
@@ -74,10 +74,13 @@ impl Oracle {
         }
         let number = number - usize::from(number > RUNS_BEFORE_COMPILED);
         if self.noisy.len() == number {
-            let outcome = self.replay(
-                Way::Noisy { random: SmallRng::seed_from_u64(number as u64), reorders: number % 2 == 1 },
-                false,
-            )?;
+            let overflow = match number % 2 {
+                1 => Overflow::Drawn,
+                _ if number >= NOISY_RUNS && number.is_multiple_of(4) => Overflow::Contracted,
+                _ => Overflow::Kept,
+            };
+            let outcome =
+                self.replay(Way::Noisy { random: SmallRng::seed_from_u64(number as u64), overflow }, false)?;
             self.noisy.push(outcome);
         }
         Ok(self.noisy[number].clone())

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use rand::Rng;
 use rand::rngs::SmallRng;
 use tenlift::{DType, ErrorKind, Graph, Int, Model, Options, Result, Scalar, Tensor};
 use tenlift_core::bail;
@@ -17,14 +18,24 @@ use crate::support::views;
 /// Where the result of each primitive comes from.
 pub enum Way {
     Interpreted,
-    /// The interpreter's, moved at random within its allowance. Unless `reorders` is set, what overflows does so as in
-    /// the interpreter, since the NaNs that another order gives would hide the effect of rounding.
+    /// The interpreter's, moved at random within its allowance.
     Noisy {
         random: SmallRng,
-        reorders: bool,
+        overflow: Overflow,
     },
     /// From the primitive compiled alone, which must be within its allowance.
     Compiled(Options),
+}
+
+/// What a noisy run does with a result that may or may not overflow.
+#[derive(Clone, Copy)]
+pub enum Overflow {
+    /// As the interpreter, since the NaNs that another order gives would hide the effect of rounding.
+    Kept,
+    /// Anything, element by element.
+    Drawn,
+    /// In half of the primitives it is finite at every element, as a product is that is contracted with a sum.
+    Contracted,
 }
 
 /// Each primitive as a graph of its own and as loops, by the address of its node.
@@ -110,11 +121,17 @@ impl Replay<'_> {
             };
             for (position, (result, allowances)) in results.iter_mut().zip(all).enumerate() {
                 let (values, dtype): (Vec<Scalar>, _) = (result.scalars().collect(), result.dtype());
-                if let Way::Noisy { random, reorders } = &mut self.way {
-                    let draw = |at: usize| match allowances[at] {
+                if let Way::Noisy { random, overflow } = &mut self.way {
+                    let overflow = match *overflow {
                         // Pivots are indices, which have to stay in range.
-                        Allowance::Any if !*reorders || !dtype.is_float() => values[at],
-                        allowance => allowance.draw(values[at], random),
+                        _ if !dtype.is_float() => Overflow::Kept,
+                        Overflow::Contracted if random.random() => Overflow::Kept,
+                        overflow => overflow,
+                    };
+                    let draw = |at: usize| match (allowances[at], overflow) {
+                        (Allowance::Any, Overflow::Kept) => values[at],
+                        (Allowance::Any, Overflow::Contracted) => values[at].to::<f64>().signum().into(),
+                        (allowance, _) => allowance.draw(values[at], random),
                     };
                     *result = Tensor::from_fn(dtype, result.shape(), draw)?;
                 } else if let Some(compiled) = compiled.get(position) {
