@@ -163,6 +163,47 @@ fn saving_keeps_the_permissions_of_what_it_replaces() {
     assert_eq!(modes.map(|mode| mode & 0o777), [0o640, 0o640, 0o400]);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn saving_keeps_the_list_of_who_may_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    // The owner and user 1234 may read and write, and the group may not. Each entry is a tag, rights and an id.
+    let entries = [(1u16, 6u16, u32::MAX), (2, 6, 1234), (4, 0, u32::MAX), (16, 6, u32::MAX), (32, 0, u32::MAX)];
+    let mut list = 2u32.to_le_bytes().to_vec();
+    for (tag, rights, id) in entries {
+        list.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    }
+    ["listed.tl", "plain.tl"].into_iter().for_each(|name| fs::write(at(name), "").unwrap());
+    xattr::set(at("listed.tl"), "system.posix_acl_access", &list).unwrap();
+    xattr::set(folder.path(), "system.posix_acl_default", &list).unwrap();
+    for (name, expected) in [("listed.tl", Some(list)), ("plain.tl", None)] {
+        with_weights().save(at(name)).unwrap();
+        for file in [name.into(), format!("{name}.safetensors")] {
+            assert_eq!(xattr::get(at(&file), "system.posix_acl_access").unwrap(), expected, "{file}");
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_stands_for_the_file_that_it_leads_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    fs::create_dir(at("run")).unwrap();
+    for (link, file) in [("latest.tl", "run/m.tl"), ("latest.onnx", "run/m.onnx")] {
+        seeded(1).save(at(file)).unwrap();
+        std::os::unix::fs::symlink(file, at(link)).unwrap();
+        let loaded = |name| result(&Model::load(at(name)).unwrap());
+        let first = loaded(file);
+        assert!(loaded(link) == first);
+        seeded(2).save(at(link)).unwrap();
+        assert!(at(link).is_symlink() && loaded(file) != first && loaded(file) == loaded(link));
+    }
+    let _socket = std::os::unix::net::UnixListener::bind(at("socket.onnx")).unwrap();
+    assert!(seeded(1).save(at("socket.onnx")).unwrap_err().message().contains("not a regular file"));
+}
+
 #[test]
 fn a_tensor_that_is_not_wanted_may_have_any_dtype() {
     let folder = tempfile::tempdir().unwrap();

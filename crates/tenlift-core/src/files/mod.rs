@@ -4,4 +4,4 @@ mod contents;
 mod draft;
 
 pub use contents::{Contents, release};
-pub use draft::Draft;
+pub use draft::{Draft, behind_links};

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tenlift_core::files::Contents;
+use tenlift_core::files::{Contents, behind_links};
 use tenlift_core::{Result, bail, ensure, error};
 use tenlift_graph::{Registry, text};
 use tenlift_onnx::Importers;
@@ -117,7 +117,9 @@ impl Loader {
                 weights.as_ref().map_err(Clone::clone)?.get(name, key)
             };
             let found = pair::other_files(path, key).find_map(|file| look_in(file).ok());
-            found.map_or_else(|| look_in(path.with_file_name(name)), Ok)
+            // In a download cache, the graph and its weights are both links. Elsewhere the graph alone may be one.
+            let named = [path.with_file_name(name), behind_links(path).with_file_name(name)];
+            found.map_or_else(|| look_in(named[usize::from(!named[0].exists())].clone()), Ok)
         };
         shielded(|| Ok(text::parse(text, &self.registry, &mut constant)?.into()))
     }

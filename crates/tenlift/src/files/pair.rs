@@ -9,7 +9,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tenlift_core::files::Draft;
+use tenlift_core::files::{Draft, behind_links};
 use tenlift_core::{Result, Tensor, error};
 use tenlift_graph::{Graph, text};
 
@@ -36,7 +36,7 @@ fn homes(path: &Path) -> [PathBuf; 2] {
 
 /// The files that may hold `key` for the graph at `path`, apart from the one that its text names.
 pub(super) fn other_files(path: &Path, key: &str) -> impl Iterator<Item = PathBuf> {
-    has_digest(key).then(|| homes(path)).into_iter().flatten()
+    has_digest(key).then(|| [homes(path), homes(&behind_links(path))]).into_iter().flatten().flatten()
 }
 
 /// Saves `graph` at `path`, and its weights beside it. Wherever this fails or is killed, the graph at `path` is the

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::Path;
 
-use tenlift_core::files::Draft;
+use tenlift_core::files::{Draft, behind_links};
 use tenlift_core::{Result, Tensor, ensure, error};
 use tenlift_graph::{Graph, text};
 use tenlift_onnx::Translations;
@@ -16,16 +16,16 @@ use crate::Model;
 impl Model {
     /// Saves the model as `.onnx` or `.tl`, by the extension of `path`. The large constants of `name.tl` go to
     /// `name.tl.safetensors`. A save that fails leaves the old model whole, and a file that is replaced keeps its
-    /// permissions.
+    /// permissions. A link stands for the file that it leads to.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, graph) = (path.as_ref(), self.graph()?);
         if has_extension(path, "onnx") {
             let bytes = self.to_onnx(&Translations::default())?;
-            return Draft::write(path, None, |file| file.write_all(&bytes))?.commit();
+            return Draft::write(&behind_links(path), None, |file| file.write_all(&bytes))?.commit();
         }
         let is_text = has_extension(path, "tl");
         ensure!(is_text, Unsupported, "cannot save {}: the name must end in .tl or .onnx", path.display());
-        pair::save(&graph, path)
+        pair::save(&graph, &behind_links(path))
     }
 
     /// The model as an ONNX file. Ops that neither `translations` nor tenlift can translate are decomposed.
