@@ -128,6 +128,19 @@ fn a_call_is_cancelled_between_launches() {
 }
 
 #[test]
+fn a_check_is_cancelled_in_compiled_code_and_in_the_interpreter() {
+    let launches = compile(LAYERS).profile(&views(&random_inputs(&model(LAYERS), &[("N", 9)])), Default::default());
+    let launches: usize = launches.unwrap().kernels.iter().map(|kernel| kernel.launches as usize).sum();
+    for moment in [0, launches + 1] {
+        let asked = AtomicUsize::new(0);
+        let options = Options::new().interrupt(move || asked.fetch_add(1, Ordering::Relaxed) == moment);
+        let program = model(LAYERS).compile(&options).unwrap();
+        let inputs = random_inputs(program.model(), &[("N", 9)]);
+        assert_eq!(program.check(&views(&inputs)).unwrap_err().kind(), ErrorKind::Cancelled);
+    }
+}
+
+#[test]
 fn large_scratch_moves_between_calls_and_programs() {
     let (programs, mut context) = ([compile(LAYERS), compile(LAYERS)], compile(LAYERS).context());
     // The second program outgrows the memory that the first was laid out in, and then `release` frees that too.

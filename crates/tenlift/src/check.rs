@@ -92,7 +92,10 @@ impl Program {
         let executable = Specialization::new(self.model(), Some(inputs), &mut run)?.executable;
         let loops = run.loops.ok_or_else(|| error!(Internal, "the loops were not kept"))?;
         let mut runner = Context::default();
-        let outputs = runner.bind(&executable, inputs)?.run(&self.shared.recycler);
+        let outputs = match runner.bind(&executable, inputs)?.run(&self.shared.recycler) {
+            Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
+            outputs => outputs,
+        };
 
         restart(&mut settings);
         let sizes = executable.signature().all_sizes(runner.sizes());
@@ -101,6 +104,7 @@ impl Program {
         let interpreter = interpreter.host(|function, operands, results| {
             call_host(&settings, names.get(function as usize).copied().unwrap_or_default(), operands, results)
         });
+        let interpreter = interpreter.interrupt(|| settings.environment.interrupt.as_ref().is_some_and(|asks| asks()));
         let tensors = inputs.iter().map(|input| Ok(input.to_tensor()?.as_pairs())).collect::<Result<Vec<_>>>()?;
         let (outputs, evaluation): (_, Evaluation) = match (outputs, interpreter.program(&loops, &tensors)) {
             (Ok(outputs), Ok(evaluation)) => (outputs.iter().map(Tensor::as_pairs).collect::<Vec<_>>(), evaluation),

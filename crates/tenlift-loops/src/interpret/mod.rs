@@ -29,6 +29,7 @@ pub fn interpret(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 pub struct Interpreter<'h> {
     sizes: Sizes,
     host: Box<HostFunction<'h>>,
+    should_stop: Box<dyn Fn() -> bool + 'h>,
     backwards: bool,
     /// The error for each fault of a kernel.
     faults: Vec<Error>,
@@ -77,6 +78,7 @@ impl Default for Interpreter<'_> {
         Interpreter {
             sizes: Sizes::default(),
             host: Box::new(|function, _, _| Err(error!(Host, "host function {function} is not registered"))),
+            should_stop: Box::new(|| false),
             backwards: false,
             faults: Vec::new(),
             tensors: SecondaryMap::new(),
@@ -104,6 +106,13 @@ impl<'h> Interpreter<'h> {
         host: impl FnMut(u32, &[Tensor], &[(DType, Vec<usize>)]) -> Result<Vec<Tensor>> + 'h,
     ) -> Self {
         self.host = Box::new(host);
+        self
+    }
+
+    /// Asks `should_stop` before each step of a program, and ends with an error of kind `Cancelled` if it says so.
+    #[must_use]
+    pub fn interrupt(mut self, should_stop: impl Fn() -> bool + 'h) -> Self {
+        self.should_stop = Box::new(should_stop);
         self
     }
 
@@ -178,6 +187,7 @@ impl<'h> Interpreter<'h> {
     fn steps(&mut self, program: &Program, steps: &[Step<Nest>]) -> Result<()> {
         let tables = &program.tables;
         for step in steps {
+            ensure!(!(self.should_stop)(), Cancelled, "the call was cancelled");
             match step {
                 Step::Run(nest) => {
                     let code = Flattener::new(tables, &self.sizes).nest(nest)?;
