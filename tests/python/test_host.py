@@ -155,6 +155,29 @@ def test_an_export_that_there_is_no_room_for_is_an_error(tmp_path):
     """)
 
 
+@linux
+@pytest.mark.parametrize(
+    ("preparation", "action"),
+    [
+        ("it = tl.jit(lambda x: x + np.arange(4e6)).program(np.ones(1))", "tl.compile_to(it, folder)"),
+        ("it = b'graph() { %y = constant f32[9000000] [' + b'1,' * 9000000 + b'] return %y }'", "tl.load(it)"),
+    ],
+)
+def test_other_copies_of_weights_that_there_is_no_room_for_are_errors(preparation, action, tmp_path):
+    assert "cannot allocate" in script(f"""
+        import resource
+
+        folder = {str(tmp_path)!r}
+        {preparation}
+        held = next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("VmData"))
+        resource.setrlimit(resource.RLIMIT_DATA, (held + (56 << 20), resource.RLIM_INFINITY))
+        try:
+            {action}
+        except tl.Error as error:
+            print(error)
+    """)
+
+
 class Owner:
     def identity(self, x):
         return x

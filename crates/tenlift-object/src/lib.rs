@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 use tenlift_codegen::ir::Global;
 use tenlift_codegen::{CompiledKernel, Image, Listings};
 use tenlift_core::abi::ALIGNMENT;
-use tenlift_core::{Result, Target, ensure};
+use tenlift_core::{Allocation, Result, Target, ensure};
 use tenlift_loops::Program;
 use tenlift_runtime::tape::{KernelNeeds, Tape};
 use tenlift_runtime::{Constants, Environment, KernelCode, Signature};
@@ -133,17 +133,21 @@ fn pack_weights(source: &Source<'_>, tape: &Tape) -> Result<(Vec<u8>, Vec<usize>
     // SAFETY: these are the module's own kernels, and `image` holds their code for this processor.
     let constants = unsafe { Constants::new(module, plan, &|position| &loaded[&position], environment) }?;
 
-    let (mut all, mut starts, mut offsets) = (Vec::new(), FxHashMap::default(), Vec::new());
+    let (mut pieces, mut length, mut starts, mut offsets) = (Vec::new(), 0usize, FxHashMap::default(), Vec::new());
     for &buffer in &tape.constants {
-        let (bytes, start) = (constants.bytes(module, plan, buffer), all.len().next_multiple_of(ALIGNMENT));
+        let (bytes, start) = (constants.bytes(module, plan, buffer), length.next_multiple_of(ALIGNMENT));
         // Several buffers may be views of one tensor.
         if let Entry::Vacant(new) = starts.entry((bytes.as_ptr(), bytes.len())) {
-            let fits = start + bytes.len() <= MAX_WEIGHT_BYTES;
+            length = start + bytes.len();
+            let fits = length <= MAX_WEIGHT_BYTES;
             ensure!(fits, Limit, "the weights of one object file pass the limit of {MAX_WEIGHT_BYTES} bytes");
-            all.resize(*new.insert(start), 0);
-            all.extend_from_slice(bytes);
+            pieces.push((*new.insert(start), bytes));
         }
         offsets.push(starts[&(bytes.as_ptr(), bytes.len())]);
     }
+    // `cranelift-object` copies these into a section that may double, and would end the process for want of memory.
+    drop(Allocation::zeroed(3 * length)?);
+    let mut all = vec![0; length];
+    pieces.into_iter().for_each(|(start, bytes)| all[start..][..bytes.len()].copy_from_slice(bytes));
     Ok((all, offsets))
 }

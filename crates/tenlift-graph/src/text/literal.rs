@@ -2,7 +2,7 @@
 
 use tenlift_core::int::Operation;
 use tenlift_core::limits::MAX_NESTING;
-use tenlift_core::{DType, Int, IntParts, Priority, Result, Scalar, Symbol, ensure, promote};
+use tenlift_core::{DType, Int, IntParts, Priority, Result, Scalar, Symbol, ensure, error, promote};
 
 use super::lex::Token;
 use super::parse::Parser;
@@ -20,6 +20,8 @@ impl Parser<'_> {
     pub(super) fn list<T>(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while !self.lexer.eat(close)? {
+            // A list may be all the elements of a tensor.
+            items.try_reserve(1).map_err(|_| error!(Limit, "cannot allocate a list of over {} items", items.len()))?;
             items.push(item(self)?);
             if !self.lexer.eat(",")? && !self.lexer.at(close) {
                 return Err(self.lexer.unexpected(format_args!("`,` or `{close}`")));
