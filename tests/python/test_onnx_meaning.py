@@ -83,6 +83,14 @@ CASES = {
         y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn">(x, r, s) }""", {}),
     "odd_powers": (21, "(float[4] x, int32[4] n) => (y) { y = Pow(x, n) }",
         {"x": [-1, -1, -2, -1], "n": [2**30 + 1, 2**30, 3, -(2**27) - 1]}),
+    "roots": (21, """(float[4] x) => (y, z, w) <float h = {0.5}, float n = {-0.5}, float one = {1}> {
+        y = Pow(x, h) z = Pow(x, n) w = Div(one, y) }""", {"x": [-np.inf, -0.0, -4, 4]}),
+    "unchanged_by_a_scale": (9, "(float[1,1,M,N] x) => (y) <float[4] s = {1,1,1.2,1.2}> { y = Upsample(x, s) }",
+        {"x": normal(1, 1, 2, 3)}),
+    "changed_on_one_axis": (9, "(float[1,1,M,N] x) => (y) <float[4] s = {1,1,1.2,1.2}> { y = Upsample(x, s) }",
+        {"x": normal(1, 1, 3, 5)}),
+    "tie_in_the_middle": (21, """(float[6] x) => (y) <float[1] s = {0.6}> {
+        y = Resize<coordinate_transformation_mode="half_pixel_symmetric">(x, , s) }""", {}),
     "exact_exponent": (21, "(float[1] x, double[1] n) => (y) { y = Pow(x, n) }", {"x": [-1], "n": [2**40 + 1]}),
     "clip_7": (7, "(float[2] x) => (y) { y = Clip<max=1.0>(x) }", {"x": [-np.inf, 2]}),
     "clip_13": (13, "(float[2] x, float m) => (y) { y = Clip(x, m) }", {"x": [np.inf, -9]}),
@@ -121,6 +129,16 @@ CASES = {
 def test_as_onnx_runtime(name: str) -> None:
     opset, text, given = CASES[name]
     compare(model(opset, text), **given)
+
+
+@pytest.mark.parametrize(
+    ("padding", "stride", "expected"),
+    [("UPPER", 4, [0, 1, 3, 0, 0, 2, 6, 0]), ("UPPER", 3, [0, 1, 3, 0, 2, 6]), ("LOWER", 3, [1, 3, 0, 2, 6, 0])],
+)
+def test_a_transposed_window_shorter_than_its_stride_is_centred(padding, stride, expected) -> None:
+    text = f"""(float[1,1,N] x) => (y) <float[1,1,2] w = {{1, 3}}> {{
+        y = ConvTranspose<strides=[{stride}], auto_pad="SAME_{padding}">(x, w) }}"""
+    assert tl.load(model(21, text))(np.float32([[[1, 2]]]))[0].ravel().tolist() == expected
 
 
 def test_the_unused_rows_of_a_standard_cache_reach_nothing() -> None:

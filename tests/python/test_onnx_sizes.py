@@ -106,3 +106,23 @@ def test_a_graph_that_would_not_open_again_is_not_saved(tmp_path):
     with pytest.raises(tl.Error, match="cannot be saved as text: .*256"):
         program.save(tmp_path / "padded.tl")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_computed_zero_copies_a_size():
+    text = """(float[N,M] x, bool[4] keep) => (y) <int64[1] zero = {0}> {
+        k = Compress<axis=0>(x, keep) n = Shape<end=1>(k) s = Concat<axis=0>(zero, n) y = Reshape(k, s) }"""
+    assert tl.load(model(21, text))(X, np.zeros(4, bool))[0].shape == (0, 6)
+
+
+def test_a_saved_model_refuses_a_zero_that_it_would_not_copy(tmp_path):
+    text = """(float[N,M] x) => (y) <int64[1] rest = {-1}> {
+        n = Shape<end=1>(x) s = Concat<axis=0>(rest, n) y = Reshape(x, s) }"""
+    program = tl.load(model(21, text))
+    assert program(X[:0])[0].shape == (0, 6)
+    program.save(tmp_path / "m.onnx")
+    file = (tmp_path / "m.onnx").read_bytes()
+    assert tl.load(file).outputs[0].shape[1] == "N"
+    for runner in [session(file), tl.InferenceSession(file)]:
+        assert_same(runner.run(None, {"x": X}), [X.reshape(6, 4)])
+        with pytest.raises(Exception, match="(?i)ConstantOfShape"):
+            runner.run(None, {"x": X[:0]})

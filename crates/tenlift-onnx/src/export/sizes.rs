@@ -9,6 +9,7 @@ use tenlift_graph::internal::*;
 use tenlift_graph::{Graph, Type};
 
 use super::{Wire, Writer};
+use crate::import::ASSUMED;
 
 /// Where a symbol gets its value.
 #[derive(Clone)]
@@ -53,6 +54,19 @@ impl Writer {
             let element = self.typed(self.op("Gather", [vector, self.scalar(position)]), &Type::scalar(DType::I64));
             self.state.borrow_mut().bindings.insert(symbol.clone(), Binding::Value(element));
         }
+    }
+
+    /// `result`, by way of nodes that fail at a call which `graph` was not imported for. Nothing else would stop that
+    /// call, and its shapes would not be those of the model that was imported.
+    pub(super) fn unless_assumption_breaks(&self, graph: &Graph, result: Wire) -> Result<Wire> {
+        let assumed = graph.sizes().checks.iter().filter(|check| check.reason.contains(ASSUMED));
+        let Some(slack) = assumed.map(|check| (&check.right - &check.left).minimum(0)).reduce(|a, b| a + b) else {
+            return Ok(result);
+        };
+        // A tensor of this length is empty, or else cannot be made. Expanding to an empty shape changes nothing.
+        let empty = self.op("ConstantOfShape", [self.sizes(&[slack])?]);
+        let empty = self.node("Reshape", [empty, self.ints(&[0])]).attribute("allowzero", 1).output();
+        Ok(self.op("Expand", [result, self.cast(empty, DType::F32, DType::I64)]))
     }
 
     /// The `i64` vector of these sizes.

@@ -28,7 +28,7 @@ impl Writer {
                 None => self.named(output.name.clone()),
             };
             if wire != result {
-                self.node("Identity", [result]).define(&[wire]);
+                self.node("Identity", [self.unless_assumption_breaks(graph, result)?]).define(&[wire]);
             }
             outputs.push(self.typed(wire, graph.type_of(output.value)));
         }

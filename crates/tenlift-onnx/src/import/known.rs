@@ -48,6 +48,22 @@ impl Known {
         }
     }
 
+    /// The elements, if any of them may be symbolic.
+    pub fn sizes(&self) -> &[Int] {
+        match self {
+            Known::Constant(_) => &[],
+            Known::Table(table) => &table.elements,
+        }
+    }
+
+    /// How many of the elements are not zero.
+    pub fn count_nonzero(&self) -> usize {
+        match self {
+            Known::Constant(tensor) => tensor.scalars().filter(|scalar| scalar.to()).count(),
+            Known::Table(table) => table.elements.iter().filter(|element| !element.is(0)).count(),
+        }
+    }
+
     /// The elements, unless one is symbolic.
     pub fn to_tensor(&self, dtype: DType) -> Result<Option<Tensor>> {
         match self {

@@ -23,6 +23,7 @@ use tenlift_graph::internal::*;
 use tenlift_graph::{Builder, Graph, Registry, Type, Value};
 
 pub use node::Node;
+pub(crate) use numbers::ASSUMED;
 pub use numbers::breaks_assumption;
 pub use ops::DRAW;
 pub use registry::{Importer, Importers, NEWEST_OPSET, coverage_table};

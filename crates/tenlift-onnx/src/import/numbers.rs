@@ -15,7 +15,7 @@ use crate::file::order;
 const COMPUTED: &str = "computed";
 
 /// Part of the reason of each check that only serves speed.
-const ASSUMED: &str = "the graph is for calls at which";
+pub(crate) const ASSUMED: &str = "the graph is for calls at which";
 
 /// Whether a call failed only because the graph was imported for its usual sizes. An import that is given the shapes of
 /// all inputs assumes nothing.
@@ -127,8 +127,7 @@ impl Node<'_> {
     /// Notes that the new computed sizes of `result` would be constants if `cause` were known.
     pub(super) fn sized_by(&self, result: Value, cause: Value) -> Result<()> {
         let evaluator = &self.namespace.import.evaluator;
-        let cause =
-            self.peek(cause)?.map_or_else(|unknown| unknown, |known| evaluator.without_shapes(known.elements().iter()));
+        let cause = self.peek(cause)?.map_or_else(|unknown| unknown, |known| evaluator.without_shapes(known.sizes()));
         self.shape(result).iter().for_each(|size| evaluator.explain(size, &cause));
         Ok(())
     }
@@ -159,7 +158,7 @@ impl Node<'_> {
         let known = self.peek(value)?.map_err(|unknown| self.demand(unknown))?;
         match known.to_tensor(self.dtype(value))? {
             Some(tensor) => Ok(tensor),
-            None => Err(self.demand(self.namespace.import.evaluator.without_shapes(known.elements().iter()))),
+            None => Err(self.demand(self.namespace.import.evaluator.without_shapes(known.sizes()))),
         }
     }
 

@@ -67,7 +67,8 @@ pub(crate) fn pow(b: &Builder, call: &Call) -> Result<Value> {
         Some(0.5) => b.sqrt(base),
         Some(-0.5) => b.rsqrt(base),
         Some(-1.0) if float => b.reciprocal(base),
-        Some(-2.0) if float => b.reciprocal(b.multiply(base, base)?),
+        // The other way round, the derivative would go by way of a fourth power, which soon overflows.
+        Some(-2.0) if float => b.square(b.reciprocal(base)?),
         _ => b.general_pow(base, exponent),
     }
 }

@@ -108,7 +108,7 @@ fn coordinates(b: &Builder, call: &Call, axis: &Axis) -> Result<Value> {
         Some(scale) if call.string("mode") == "nearest" && was_rounded(scale) => {
             // 6 / 1.2 must pick element 5, though the `f32` for 1.2 is a little more. Past 2^23 an `f32` has no halves.
             let exact = b.divide(x, scale)?;
-            b.where_(b.less(exact, 1 << 23)?, b.convert(b.convert(exact, DType::F32)?, DType::F64)?, exact)
+            b.where_(b.less(b.abs(exact)?, 1 << 23)?, b.convert(b.convert(exact, DType::F32)?, DType::F64)?, exact)
         }
         Some(scale) => b.divide(x, scale),
         None => b.divide(b.multiply(x, &axis.from)?, &axis.to),
@@ -122,9 +122,9 @@ fn coordinates(b: &Builder, call: &Call, axis: &Axis) -> Result<Value> {
         "tf_half_pixel_for_nn" => unscaled(b.add(index, 0.5)?),
         "pytorch_half_pixel" => b.where_(several, centred()?, 0),
         "half_pixel_symmetric" => {
-            let unused = b.subtract(1, b.divide(length, exact_length(b, axis)?)?)?;
-            let offset = b.multiply(b.multiply(real(b, &axis.from)?, 0.5)?, unused)?;
-            b.subtract(b.add(offset, unscaled(b.add(index, 0.5)?)?)?, 0.5)
+            // The middle of the result lies on that of the input.
+            let from_middle = unscaled(b.subtract(b.add(index, 0.5)?, b.multiply(length, 0.5)?)?)?;
+            b.add(from_middle, b.multiply(real(b, &(&axis.from - 1))?, 0.5)?)
         }
         "align_corners" => corners(),
         _ => {

@@ -94,7 +94,11 @@ fn pow(n: &Node) -> Result<Value> {
         (_, second) if second.is_float() => DType::F64,
         _ => DType::I64,
     };
-    let wide = n.convert(base, dtype)?;
+    let mut wide = n.convert(base, dtype)?;
+    // These become square roots, as in PyTorch. Unlike C's `pow`, a root minds the sign of a zero or an infinity.
+    if n.as_scalar(exponent).is_some_and(|exponent| exponent.to::<f64>().abs() == 0.5) {
+        wide = n.where_(n.equal(wide, f64::NEG_INFINITY)?, f64::INFINITY, n.add(wide, 0.0)?)?;
+    }
     let mut power = n.pow(wide, n.convert(exponent, dtype)?)?;
     // A large odd exponent becomes even as a float, which would lose the sign of a negative base.
     let small = n.as_scalar(exponent).is_some_and(|exponent| exponent.to::<f64>().abs() < f64::from(1 << 24));

@@ -126,7 +126,28 @@ fn resize(n: &Node) -> Result<Value> {
             extrapolation,
         )
     };
+    let may_keep_shape = n.opset() < 11
+        && scales.iter().flatten().all(|scale| (1.0..2.0).contains(scale))
+        && sizes.iter().zip(&shape[first..]).all(|(&new, old)| (new - old).as_constant().is_none_or(|more| more == 0));
     match scales {
+        // Symbolic sizes may turn out to stay as they are.
+        Some(scales) if may_keep_shape => {
+            let growth: Int = sizes.iter().zip(&shape[first..]).map(|(&new, old)| new - old).sum();
+            let copy = n.resize(
+                x,
+                &sizes[..],
+                "nearest",
+                coordinates,
+                rounding,
+                None::<&[f64]>,
+                slope,
+                false,
+                false,
+                None::<&[f64]>,
+                0.0,
+            )?;
+            n.where_(n.equal(n.size_value(&growth), 0)?, copy, resize(x, &sizes, rounding, Some(&scales))?)
+        }
         // Before opset 11, the nearest element is found by rounding up on the axes that shrink, and down on the others.
         Some(scales) if n.opset() < 11 && mode == "nearest" && scales.iter().any(|&scale| scale < 1.0) => {
             let limited =

@@ -18,7 +18,7 @@ pub const OPS: &[Entry] = &[
 /// For each axis, the coordinates of the elements of `x` that are not zero. If `x` is known, so is their number.
 fn coordinates(n: &Node, x: Value) -> Result<Values> {
     let flags = n.convert(x, DType::Bool)?;
-    let count = n.peek(flags)?.ok().map(|known| known.elements().iter().filter(|flag| !flag.is(0)).count());
+    let count = n.peek(flags)?.ok().map(|known| known.count_nonzero());
     let coordinates = n.nonzero(flags, count)?;
     n.sized_by(coordinates[0], flags).map(|()| coordinates)
 }

@@ -130,7 +130,8 @@ pub fn reshape(n: &Node) -> Result<Value> {
         true => Vec::new().into_iter(),
         false => n.sizes_of(n.picked(meant(n, &old, given.len(), copies, infers)?, &open)?)?.into_iter(),
     };
-    let symbolic = given.iter().filter(|size| size.as_ref().is_none_or(|size| size.as_constant().is_none())).count();
+    let is_fixed = |size: &Int| size.as_constant().is_some_and(|size| size != 0);
+    let varying = given.iter().filter(|size| !size.as_ref().is_some_and(is_fixed)).count();
     let mut shape = Vec::new();
     for (axis, size) in given.into_iter().enumerate() {
         let Some(size) = size else {
@@ -150,7 +151,7 @@ pub fn reshape(n: &Node) -> Result<Value> {
             // Otherwise it is never 0, or only when the size that would be copied is too.
             Some(copied) if size.as_constant().is_none() && !at_most(&copied.minimum(1), &size) => {
                 // No other program can take over from this one halfway through a call.
-                let must_cover = size.is_computed() && (infers || symbolic > 1);
+                let must_cover = (size.is_computed() || copied.is_computed()) && (infers || varying > 1);
                 if must_cover || may_copy_elements(n, &size, &old, infers) {
                     n.require_at_most(&Int::ZERO, &size)?;
                     manageable(n, size.maximum(copied - &size * copied))?

@@ -150,21 +150,32 @@ pub fn convolve(n: &Node, x: Value, weight: Value, bias: Option<Value>) -> Resul
 }
 
 fn conv_transpose(n: &Node) -> Result<Value> {
-    let ((x, image), (weight, kernel)) = (n.at_least(0, 3)?, n.at_least(1, 3)?);
+    let ((mut x, image), (weight, kernel)) = (n.at_least(0, 3)?, n.at_least(1, 3)?);
     ensure!(image.len() == kernel.len(), Graph, "the shapes {image:?} and {kernel:?} need one rank");
     let (mut window, count) = (Window::declared(n, &kernel[2..])?, image.len() - 2);
     let mut extra: Vec<Int> = listed(n, "output_padding", count, 0)?.into_iter().map(Int::from).collect();
     let wanted = n.ints("output_shape")?.filter(|wanted| !wanted.is_empty());
     ensure!(wanted.is_none_or(|wanted| wanted.len() >= count), Graph, "`output_shape` needs {count} values");
     for (axis, size) in image[2..].iter().enumerate() {
-        let wanted = match wanted {
+        let length = match wanted {
             Some(wanted) => wanted[wanted.len() - count + axis].into(),
             None if window.keeps_size() => size * window.strides[axis],
             None => continue,
         };
-        let surplus = window.covered(axis, size) + &extra[axis] - wanted;
+        let surplus = window.covered(axis, size) + &extra[axis] - length;
+        // What `output_shape` adds goes at the end, but `auto_pad` shares out even a padding that is negative.
+        let lacking = (-&surplus).maximum(0);
+        let leading =
+            if wanted.is_none() { (&lacking + i64::from(window.auto_pad == "SAME_UPPER")) / 2 } else { Int::ZERO };
         window.share(axis, surplus.maximum(0));
-        extra[axis] = &extra[axis] + (-surplus).maximum(0);
+        extra[axis] = &extra[axis] + lacking - &leading;
+        if !leading.is(0) {
+            // One more element in front gives a stride of results, and those that it reaches are cut off again.
+            let mut shape = n.shape(x);
+            shape[2 + axis] = Int::ONE;
+            x = n.concat([n.full(shape, 0, n.dtype(x))?, x], 2 + axis)?;
+            window.pads[axis] = &window.pads[axis] + window.strides[axis] - leading;
+        }
     }
     let Window { strides, pads, dilations, .. } = window;
     n.conv_transpose(x, weight, n.optional(2)?, strides, pads, dilations, n.positive("group", 1)?, extra)
