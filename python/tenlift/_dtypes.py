@@ -88,6 +88,8 @@ def plain_view(array: Any) -> np.ndarray[Any, Any]:
     """`array` as an `ndarray`. An instance of a subclass keeps its memory."""
     if isinstance(array, np.ma.MaskedArray):
         raise Error("a masked array would lose its mask: fill it first", "input")
+    if isinstance(array, np.matrix):
+        raise Error("an `np.matrix` would lose the meaning of its operators: pass `np.asarray` of it", "input")
     return np.asarray(array)
 
 

@@ -18,6 +18,7 @@ from typing import Any, overload
 
 from . import _native, _statics, _watching
 from ._errors import Error
+from ._guard import Guard
 from ._numbers import SMALL
 from ._recording import Call, Run, Variables
 
@@ -85,7 +86,7 @@ class Jitted(_native.Dispatcher):
         program, untested, described = self._lookup(*args, **keywords)
         if untested is None:
             return program
-        return self._trace(Call(*described), untested, may_test=False)[0].program(self._settings["options"], True)
+        return self._trace(Call(*described), untested, {}, may_test=False)[0].program(self._settings["options"], True)
 
     def dump(self, *args: Any, stage: str = "scheduled", format: str = "text", **keywords: Any) -> str:
         """A stage of the compiler for these arguments, as `Program.dump` gives it."""
@@ -101,8 +102,8 @@ class Jitted(_native.Dispatcher):
         statics = {position: it for position, it in statics.items() if not _statics.is_constant(it)}
         roles = call.roles()
         wanted = {at: like for at, like in self._varying(call).items() if not (fixes_sizes and roles[at] == "size")}
-        run, reading = self._trace(call, wanted, reads=bool(statics))
-        _statics.watch(run.tape.guard, statics, reading)
+        run, reading = self._trace(call, wanted, statics)
+        _statics.Watcher(run.tape.guard, statics).extend(reading)
         variables, tested = run.variables, run.tape.tested
         return _Compiled(
             run.program(self._settings["options"], False),
@@ -141,16 +142,22 @@ class Jitted(_native.Dispatcher):
         return variables
 
     def _trace(
-        self, call: Call, wanted: Variables, *, reads: bool = False, may_test: bool = True
+        self, call: Call, wanted: Variables, statics: dict[int, Any], *, may_test: bool = True
     ) -> tuple[Run, _watching.Reading]:
-        """The run that lets most of `wanted` vary. With `reads`, it is known too which code the function ran."""
+        """The run that lets most of `wanted` vary. With `statics`, it is known too which code it ran."""
         function = self._function
         name, names = getattr(function, "__name__", "main").strip("<>"), _input_names(function, call)
         real, reading = Run(name, call, names, {}, bool(wanted)), _watching.Reading()
-        if wanted or reads:
-            reading = _watching.read(lambda: real.record(function))
+        untouched = Guard()
+        if wanted or statics:
+            reading = _watching.read(lambda: real.record(function), _statics.Watcher(untouched, statics).extend)
         else:
             real.record(function)
+        holds, positions, *_ = untouched.finish()
+        if holds is not None and not holds(*(statics[position] for position in positions)):
+            # The function has changed an argument, and no program would. So it runs once, and for this call alone.
+            real.tape.guard.require("False")
+            return real, reading
 
         def path(variables: Variables) -> int:
             return _watching.path(lambda: Run(name, call, names, variables, True).record(function))

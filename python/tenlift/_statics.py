@@ -2,12 +2,17 @@
 
 import array
 import collections
+import contextvars
+import ctypes
 import enum
 import functools
 import inspect
-import keyword
+import io
+import random
+import threading
 import types
 import weakref
+from collections import abc
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
@@ -16,10 +21,27 @@ import numpy as np
 
 from . import _native
 from ._guard import Guard
-from ._watching import Reading, is_library
+from ._tracer import Tracer
+from ._watching import Reading, is_library, reads_indirectly
 
 _ATOMS = (type(None), type(...), bool, int, float, str, bytes)
-_SEQUENCES = (tuple, list, set, frozenset, bytearray, collections.deque, array.array)
+_SEQUENCES: Any = (tuple, list, set, frozenset, bytearray, collections.deque, array.array, memoryview, abc.MappingView)
+_HIDDEN: list[tuple[Any, list[str]]] = [
+    (types.MethodType, ["{}.__func__", "{}.__self__"]),
+    (types.BuiltinMethodType, ["{}.__qualname__", "{}.__self__"]),
+    (functools.partial, ["{}.func", "{}.args", "{}.keywords"]),
+    (weakref.ref, ["{}()"]),
+    (collections.defaultdict, ["{}.default_factory", "list({}.items())"]),
+    (contextvars.ContextVar, ["{}.get(None)"]),
+    (np.ma.MaskedArray, ["{}.data", "{}.mask"]),
+    (np.random.Generator, ["{}.bit_generator"]),
+    (np.random.BitGenerator, ["{}.state"]),
+    (np.random.RandomState, ["{}.get_state(legacy=False)"]),
+    (random.SystemRandom, ["{}.random()"]),
+    (random.Random, ["{}.getstate()"]),
+    # The base of every type of `ctypes`.
+    (ctypes.Structure.__base__, ["bytes({})"]),
+]
 _IMMUTABLE_CLASS = 1 << 8
 _DEEPEST_DATA = 8
 
@@ -57,30 +79,43 @@ def _elements(value: Any) -> Any:
     return _native.copy(value.detach() if hasattr(value, "detach") else value)
 
 
-def _is_read_only(value: Any) -> bool:
-    while isinstance(value, np.ndarray) and not value.flags.writeable:
-        value = value.base
-    try:
-        return value is None or memoryview(value).readonly
-    except (TypeError, ValueError):
-        return False
+def _hidden_parts(value: Any) -> list[str]:
+    """Expressions in `{}` for the state that an object of Python's or NumPy's keeps outside its attributes."""
+    if type(value) in weakref.ProxyTypes:
+        return ["{}.__getattribute__.__self__"]
+    if type(value) is np.ndarray and value.dtype == object:
+        return ["{}.tolist()"]
+    return next((parts for kinds, parts in _HIDDEN if isinstance(value, kinds)), [])
 
 
-def watch(guard: Guard, statics: dict[int, Any], reading: Reading) -> None:
-    """Has `guard` check whatever the code that ran can have read of these arguments, at any depth."""
-    watcher = _Watcher(guard, reading)
-    pending = [(f"o{position}", static) for position, static in statics.items()]
-    while pending:
-        pending += watcher.check(*pending.pop())
+class Watcher:
+    """Has a guard check whatever some code can read of a call's static arguments, at any depth."""
 
-
-class _Watcher:
-    def __init__(self, guard: Guard, reading: Reading) -> None:
-        self._guard, self._reading = guard, reading
+    def __init__(self, guard: Guard, statics: dict[int, Any]) -> None:
+        self._guard = guard
+        self._pending = [(f"o{position}", static) for position, static in statics.items()]
         # Each object that has been met, with its variable.
         self._seen: dict[int, tuple[str, Any]] = {}
+        # Those that have attributes, each with the names that are not yet checked.
+        self._unread: list[tuple[str, Any, set[str]]] = []
+        self._reads_all = False
 
-    def check(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    def extend(self, reading: Reading) -> None:
+        """Requires that all that this code can read, and is not checked already, stay as it is now."""
+        self._reads_all |= not reading.is_complete
+        while True:
+            while self._pending:
+                self._pending += self._check(*self._pending.pop())
+            for name, value, unread in self._unread:
+                keys = unread & reading.names | unread.intersection(getattr(type(value), "__match_args__", ()))
+                if self._reads_all and not isinstance(value, types.ModuleType):
+                    keys.update(key for key in unread if not key.startswith("__"))
+                unread -= keys
+                self._pending += (part for key in sorted(keys) for part in self._attribute(name, value, key))
+            if not self._pending:
+                return
+
+    def _check(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         """Requires that the variable `name` be like `value`, and gives the parts that remain to be checked."""
         guard, kind = self._guard, type(value)
         if _is_data(value):
@@ -91,32 +126,35 @@ class _Watcher:
             guard.require(f"{name} is {self._seen[id(value)][0]}")
             return
         self._seen[id(value)] = name, value
-        # The extension has matched the argument itself.
-        if name[0] != "o":
-            guard.require(f"type({name}) is {guard.constant(kind)}")
-        if isinstance(value, dict):
+        guard.require(f"type({name}) is {guard.constant(kind)}")
+        # One that a function has stored is refused wherever it is used, so any other will do.
+        if kind is Tracer:
+            return
+        self._reads_all |= reads_indirectly(value)
+        if parts := _hidden_parts(value):
+            for part in parts:
+                yield guard.define(part.format(name)), guard.evaluate(part.format("value"), {"value": value})
+            if kind in (types.MethodType, *weakref.ProxyTypes):
+                return
+        elif isinstance(value, abc.Iterator) and not isinstance(value, io.IOBase) and is_library(kind.__module__):
+            # There is no telling how far it has got.
+            guard.require("False")
+        elif isinstance(value, dict | types.MappingProxyType):
             yield guard.define(f"list({name}.items())"), list(value.items())
         elif kind in (tuple, list):
             guard.require(f"len({name}) == {len(value)}")
             yield from ((guard.define(f"{name}[{position}]"), item) for position, item in enumerate(value))
         elif isinstance(value, _SEQUENCES):
             yield guard.define(f"list({name})"), list(value)
-        elif kind is types.MethodType:
-            yield from ((guard.define(f"{name}.{part}"), getattr(value, part)) for part in ("__func__", "__self__"))
-            return
         elif not (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")) or not self._check_array(name, value):
             self._check_identity(name, value)
         if not _has_no_state(value):
-            yield from self._attributes(name, value)
+            yield from self._note_attributes(name, value)
 
     def _check_array(self, name: str, value: Any) -> bool:
-        """Returns whether the array could be read. One that can be written is compared in full at each call."""
+        """Returns whether the array could be read. It is compared in full at each call, since even one that is
+        read-only may have been unlocked, or be written through another view."""
         guard = self._guard
-        if isinstance(value, np.ndarray) and _is_read_only(value):
-            layout = guard.constant((value.shape, value.dtype))
-            guard.require(f"{name} is {guard.constant(weakref.ref(value))}() and not {name}.flags.writeable")
-            guard.require(f"({name}.shape, {name}.dtype) == {layout}")
-            return True
         try:
             copy = _elements(value).copy()
         except Exception:
@@ -129,6 +167,7 @@ class _Watcher:
     def _check_identity(self, name: str, value: Any) -> None:
         guard = self._guard
         kind: Any = type(value)
+        # The extension has matched an argument itself, whose variable starts with `o`.
         if kind.__eq__ is not object.__eq__:
             own = guard.constant(value)
             # Where there are no attributes to compare, the text tells apart such equals as `0j` and `-0j`.
@@ -141,25 +180,36 @@ class _Watcher:
             own = f"{guard.constant(weakref.ref(value))}()" if kind.__weakrefoffset__ else guard.constant(value)
             guard.require(f"{name} is {own}")
 
-    def _attributes(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    def _note_attributes(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        """Notes which attributes `value` has. Its classes, which have the others, remain to be checked."""
         guard, is_class = self._guard, isinstance(value, type)
-        classes = [it for it in (value if is_class else type(value)).__mro__ if not it.__flags__ & _IMMUTABLE_CLASS]
-        own = {} if is_class or not type(value).__dictoffset__ else vars(value)
-        found = {key for each in [own, *map(vars, classes)] for key in each if isinstance(key, str)}
-        if self._reading.is_complete or isinstance(value, types.ModuleType):
-            found &= self._reading.names | set(getattr(type(value), "__match_args__", ()))
-        if isinstance(value, functools.partial):
-            found |= {"func", "args", "keywords"}
-        if not is_class and type(value).__dictoffset__:
-            guard.require(f"len({name}.__dict__) == {len(own)}")
-        for key in sorted(key for key in found if not key.startswith("__")):
-            stored = inspect.getattr_static(value, key)
-            is_slot = isinstance(stored, types.MemberDescriptorType) and not is_class
-            # A method or a property is code, and what it reads is among the names.
-            if is_slot or own.get(key) is stored or not hasattr(type(stored), "__get__"):
-                if not hasattr(value, key):
-                    guard.require(f"not hasattr({name}, {guard.constant(key)})")
-                    continue
-                is_plain = key.isidentifier() and not keyword.iskeyword(key)
-                read = f"{name}.{key}" if is_plain else f"getattr({name}, {guard.constant(key)})"
-                yield guard.define(read), getattr(value, key)
+        keys = set(_own(value))
+        if is_class or _has_dict(value):
+            guard.require(f"len({name}.__dict__) == {len(keys)}")
+        for base in [] if is_class else type(value).__mro__:
+            keys |= set(vars(base)) if not base.__flags__ & _IMMUTABLE_CLASS else set()
+        self._unread.append((name, value, {key for key in keys if isinstance(key, str)}))
+        for base in value.__bases__ if is_class else [type(value)]:
+            if not _has_no_state(base) and id(base) not in self._seen:
+                yield guard.constant(base), base
+
+    def _attribute(self, name: str, value: Any, key: str) -> Iterator[tuple[str, Any]]:
+        guard, own = self._guard, _own(value)
+        quoted = guard.constant(key)
+        if key in own:
+            yield guard.define(f"{name}.__dict__[{quoted}]"), own[key]
+        elif isinstance(inspect.getattr_static(value, key, None), types.MemberDescriptorType):
+            if hasattr(value, key):
+                yield guard.define(f"getattr({name}, {quoted})"), getattr(value, key)
+            else:
+                guard.require(f"not hasattr({name}, {quoted})")
+        elif _has_dict(value):
+            guard.require(f"{quoted} not in {name}.__dict__")
+
+
+def _has_dict(value: Any) -> bool:
+    return bool(type(value).__dictoffset__) or isinstance(value, threading.local)
+
+
+def _own(value: Any) -> abc.Mapping[str, Any]:
+    return vars(value) if isinstance(value, type) or _has_dict(value) else {}

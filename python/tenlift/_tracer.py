@@ -13,6 +13,7 @@ import numpy as np
 from . import _dtypes, _indexing, _native
 from ._errors import Error, TracingError
 from ._registry import apply
+from ._size import Size
 from ._tracing import Trace, current, users_line
 
 
@@ -35,16 +36,55 @@ def _operator(name: str) -> tuple[Callable[..., Tracer], Callable[..., Tracer]]:
     return _op(name), lambda self, other: apply(name, other, self)
 
 
+def _in_place(name: str) -> Callable[..., Tracer]:
+    """An operator such as `+=`. NumPy's would change the array under all its names, so this retires the tracer."""
+
+    def method(self: Tracer, other: Any) -> Tracer:
+        result = apply(name, self, other)
+        if self.shape and not sys._getframe(1).f_globals.get("__name__", "").startswith(f"{__package__}."):
+            self._changed_at = users_line()
+        return result
+
+    return method
+
+
+def comparison(name: str) -> Callable[[Any, Any], Any]:
+    """The op `name` with NumPy's meaning, in which a Python integer is not wrapped to the dtype that it meets."""
+
+    def compare(*operands: Any) -> Any:
+        for side, (x, number) in enumerate([operands, operands[::-1]]):
+            if not isinstance(x, Tracer) or x._dtype[0] not in "iu" or x._value.weak:
+                continue
+            if isinstance(number, int):
+                limits = np.iinfo(x.dtype)
+                if not limits.min - 1 < number < limits.max + 1:
+                    # Every element compares as 0 does.
+                    holds = getattr(np, name)(*[0, 1 if number > 0 else -1][:: -1 if side else 1])
+                    return apply("equal" if holds else "not_equal", x, x)
+            elif x._dtype[1:] != "64" and _is_computed_integer(number):
+                return apply(name, *[x.astype("i64"), number][:: -1 if side else 1])
+        return apply(name, *operands)
+
+    return compare
+
+
+def _is_computed_integer(value: Any) -> bool:
+    """Whether `value` is a bare integer that only the program knows."""
+    return isinstance(value, Size) or (isinstance(value, Tracer) and value._value.weak and value._dtype == "i64")
+
+
 class Tracer:
     """A tensor inside a traced function. It has a dtype and a shape, and no elements until the program runs."""
 
-    __slots__ = ("_dtype", "_trace", "_value", "shape")
+    __slots__ = ("_changed_at", "_dtype", "_trace", "_value", "shape")
     __module__ = "tenlift"
     device = "cpu"
 
     def __init__(self, trace: Trace, value: _native.Value, dtype: str, shape: tuple[Any, ...]) -> None:
         self._trace, self._value, self.shape = trace, value, shape
         self._dtype = _dtypes.DEFAULTS.get(dtype, dtype) if value.weak else dtype
+        # The line at which an operator such as `+=` was applied to it.
+        self._changed_at = ""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -164,19 +204,23 @@ class Tracer:
     __xor__, __rxor__ = _operator("bitwise_xor")
     __lshift__, __rlshift__ = _operator("bitwise_left_shift")
     __rshift__, __rrshift__ = _operator("bitwise_right_shift")
-    __lt__ = _op("less")
-    __le__ = _op("less_equal")
-    __gt__ = _op("greater")
-    __ge__ = _op("greater_equal")
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ["add", "subtract", "multiply", "divide"])
+    __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(_in_place, ["floor_divide", "remainder", "pow", "matmul"])
+    __iand__, __ior__, __ixor__ = map(_in_place, ["bitwise_and", "bitwise_or", "bitwise_xor"])
+    __ilshift__, __irshift__ = map(_in_place, ["bitwise_left_shift", "bitwise_right_shift"])
+    __lt__ = comparison("less")
+    __le__ = comparison("less_equal")
+    __gt__ = comparison("greater")
+    __ge__ = comparison("greater_equal")
     __neg__ = _op("negative")
     __abs__ = _op("abs")
     __invert__ = _op("bitwise_invert")
 
     def __eq__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else apply("equal", self, other)
+        return NotImplemented if other is None or isinstance(other, str) else comparison("equal")(self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else apply("not_equal", self, other)
+        return NotImplemented if other is None or isinstance(other, str) else comparison("not_equal")(self, other)
 
     def __divmod__(self, other: Any) -> tuple[Tracer, Tracer]:
         return self // other, self % other
@@ -185,7 +229,7 @@ class Tracer:
         return self.round(decimals)
 
     def __pos__(self) -> Tracer:
-        return self
+        return self._trace._lift(self)
 
     def __getitem__(self, key: Any) -> Tracer:
         return _indexing.index(self, key)

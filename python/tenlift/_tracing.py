@@ -141,6 +141,11 @@ class Trace:
         if isinstance(operand, Tracer):
             if operand._trace is not self:
                 raise TracingError(f"{operand} has escaped from the function that it was traced in")
+            if operand._changed_at:
+                raise TracingError(
+                    f"{operand._changed_at}: an operator such as `+=` cannot change a traced value under its other "
+                    f"names, and {operand} is used again. Write `x = x + y`, and use the result wherever it is meant"
+                )
             return operand._value
         if is_number(operand):
             return self._builder.number(operand._int if isinstance(operand, Size) else operand)

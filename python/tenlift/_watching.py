@@ -1,11 +1,12 @@
 """Watching which code a traced function runs, for the two things that no stand-in can notice: a call of `type`, and the
 reading of an ordinary object's attribute."""
 
+import operator
 import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
 # Code that has one of these names may read an attribute that it does not name.
@@ -19,6 +20,10 @@ _INDIRECT = {
     "__getattribute__",
     "__reduce_ex__",
     "dumps",
+    "methodcaller",
+    # Code on another thread is not watched.
+    "submit",
+    "Thread",
 }
 
 
@@ -49,34 +54,52 @@ class Reading:
     is_complete: bool = False
     may_call_type: bool = True
 
+    def add(self, frame: FrameType) -> None:
+        """Notes the code that is about to run in `frame`."""
+        code = frame.f_code
+        # What it has been handed may be a built-in function under another name, or a format string.
+        given = [*(frame.f_globals.get(name) for name in code.co_names), *frame.f_locals.values()]
+        self.names.update(code.co_names)
+        self.may_call_type |= "type" in code.co_names or any(it is type for it in given)
+        if _INDIRECT.intersection(code.co_names) or any(map(reads_indirectly, given)):
+            self.is_complete = False
+        # A pattern of a `match` and a format string name attributes too.
+        for text in _strings((*code.co_consts, *given)):
+            self.names.update([text] if text.isidentifier() else re.findall(r"\.(\w+)", text) if "{" in text else [])
 
-def read(run: Callable[[], object]) -> Reading:
-    """Calls `run`, and reads the code of each function that it enters."""
-    codes: dict[int, tuple[CodeType, dict[str, Any]]] = {}
+
+def reads_indirectly(value: Any) -> bool:
+    """Whether calling `value` may read an attribute that the caller does not name."""
+    is_built_in = type(value) is BuiltinFunctionType and value.__name__ in _INDIRECT
+    return is_built_in or type(value) in (operator.attrgetter, operator.methodcaller)
+
+
+def read(run: Callable[[], object], before: Callable[[Reading], None]) -> Reading:
+    """Calls `run`, and reads the code of each function that it enters. `before` is told before any new code runs."""
+    codes: dict[int, CodeType] = {}
+    reading = Reading(set(), True, False)
 
     def note(frame: FrameType, event: str, _: Any) -> None:
         # This runs at every call, and nearly all are of this package.
         if event != "call" or frame.f_globals.get("__package__") == __package__:
             return
         if id(frame.f_code) not in codes and not _is_ours(frame):
-            codes[id(frame.f_code)] = frame.f_code, frame.f_globals
+            codes[id(frame.f_code)] = frame.f_code
+            reading.add(frame)
+            before(reading)
 
     # A debugger or a profiler keeps its own hook.
     hooks: list[tuple[Any, Any]] = [(sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile)]
     present, install = next((hook for hook in hooks if hook[0]() is None), (lambda: None, lambda _: None))
     install(note)
+    if present() is not note:
+        before(Reading())
     try:
         run()
     finally:
         if saw_all := present() is note:
             install(None)
-    names = {name for code, _ in codes.values() for name in code.co_names}
-    aliases = any(scope.get(name) is type for code, scope in codes.values() for name in code.co_names)
-    reading = Reading(names, saw_all and not names & _INDIRECT, not saw_all or "type" in names or aliases)
-    # A pattern of a `match` and a format string name attributes too.
-    for text in (text for code, _ in codes.values() for text in _strings(code.co_consts)):
-        names.update([text] if text.isidentifier() else re.findall(r"\.(\w+)", text) if "{" in text else [])
-    return reading
+    return reading if saw_all else Reading()
 
 
 def path(run: Callable[[], object]) -> int:

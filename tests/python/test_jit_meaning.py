@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import ctypes
 import dataclasses
 import decimal
 import fractions
@@ -12,7 +13,9 @@ import numbers
 import operator
 import random
 import sys
+import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -345,6 +348,152 @@ def test_an_attribute_that_is_read_indirectly_is_seen():
     assert jitted(settings, X)[0] == 1
     for settings.scale in [2, 3]:
         assert jitted(settings, X)[0] == settings.scale
+
+
+class Holder:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+def hidden_states():
+    """Each is an object, a way to read a number from it, and a way to change that number."""
+    table, parent, local, cell = {"s": 1}, Holder(s=1), threading.local(), ctypes.c_double(1)
+    local.s, locked, fetch, template = 1, np.ones(1), operator.attrgetter("s"), "{0.s}"
+    locked.flags.writeable = False
+
+    def unlock(_):
+        locked.flags.writeable = True
+        locked[0] += 1
+        locked.flags.writeable = False
+
+    class Setting:
+        value = 1
+
+        def __get__(self, *_):
+            return self.value
+
+    class Base:
+        s, setting = 1, Setting()
+
+        def method(self):
+            return 1
+
+    class Derived(Base):
+        s = 0
+
+        def inherited(self):
+            return super().s
+
+    def bump(holder):
+        return lambda _: setattr(holder, "s", holder.s + 1)
+
+    def bump_table(_):
+        table["s"] += 1
+
+    return {
+        "mapping proxy": (types.MappingProxyType(table), lambda it: it["s"], bump_table),
+        "view": (table.values(), sum, bump_table),
+        "built-in method": (table.get, lambda it: it("s"), bump_table),
+        "weak reference": (weakref.ref(parent), lambda it: it().s, bump(parent)),
+        "weak proxy": (weakref.proxy(parent), lambda it: it.s, bump(parent)),
+        "array of objects": (np.array([parent]), lambda it: it[0].s, bump(parent)),
+        "getter": (parent, lambda it: fetch(it), bump(parent)),
+        "template": (parent, lambda it: int(template.format(it)), bump(parent)),
+        "thread's own": (local, lambda it: it.s, bump(local)),
+        "ctypes": (cell, lambda it: it.value, lambda it: setattr(it, "value", 2)),
+        "read-only array": (locked, lambda it: it[0], unlock),
+        "descriptor": (Base(), lambda it: it.setting, lambda _: setattr(vars(Base)["setting"], "value", 2)),
+        "method": (Base(), lambda it: it.method(), lambda _: setattr(Base, "method", lambda _: 2)),
+        "base class": (Derived(), lambda it: it.inherited(), bump(Base)),
+        "new in the class": (Base(), lambda it: getattr(it, "new", 1), lambda _: setattr(Base, "new", 2)),
+    }
+
+
+@pytest.mark.parametrize("name", hidden_states())
+def test_state_outside_an_objects_own_attributes_is_seen(name):
+    part, read, change = hidden_states()[name]
+    holder, jitted = Holder(part=part), tl.jit(lambda it, x: x * read(it.part))
+    assert [jitted(holder, X)[0], jitted(holder, X)[0], jitted.cache_size] == [1, 1, 1]
+    change(part)
+    assert jitted(holder, X)[0] == 2
+
+
+def test_a_function_that_changes_its_argument_does_so_at_each_call():
+    def step(state, x, rate):
+        state.count += 1
+        return x * state.count * rate
+
+    def warm_up(state, x, rate):
+        was_first, state.first = state.first, False
+        return x * (0 if was_first else rate)
+
+    def draw(state, x, rate):
+        return x * (state.numpy.integers(100) + state.python.randrange(100) + next(state.items))
+
+    def new_state():
+        sources = {"numpy": np.random.default_rng(0), "python": random.Random(0), "items": iter(range(9))}
+        return Holder(count=0, first=True, **sources)
+
+    for function in [step, warm_up, draw]:
+        jitted, ours, theirs = tl.jit(function), new_state(), new_state()
+        for call in range(6):
+            assert_array_equal(jitted(ours, X, 0.5), function(theirs, X, 0.5))
+            if call == 3:
+                ours.first = theirs.first = True
+
+
+def test_a_function_that_settles_its_argument_stops_compiling():
+    def forward(layer, x):
+        if layer.table is None:
+            layer.table = np.arange(len(x), dtype=np.float32)
+        layer.last = x * layer.table
+        return layer.last
+
+    jitted, layer = tl.jit(forward), Holder(table=None)
+    for _ in range(5):
+        assert_array_equal(jitted(layer, X), X * np.arange(len(X)))
+    assert jitted.cache_size == 2
+
+
+def test_an_update_in_place_that_another_name_would_miss_is_refused():
+    def descend(weights):
+        for weight in weights:
+            weight -= 0.5
+        return weights
+
+    def accumulate(x):
+        first = total = x[0]
+        total += 1
+        for own in [x.copy(), +x, np.copy(x), tl.asarray(x, copy=True), x.astype(x.dtype)]:
+            own *= total
+            total = total + own.sum()
+        return total + first + x
+
+    with pytest.raises(tl.TracingError, match=r"test_jit_meaning.py:\d+: an operator such as `\+=`"):
+        tl.jit(descend)([X])
+    with pytest.raises(tl.Error, match="matrix"):
+        tl.jit(lambda it: it * it)(np.eye(2).view(np.matrix))
+    assert_array_equal(tl.jit(accumulate)(X), accumulate(X))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32, np.uint64, np.int64])
+def test_an_integer_is_compared_exactly(dtype):
+    def compare(x, n):
+        return [x < n, x >= n, n < x, x == n, x != n, np.less_equal(n, x), np.greater(x, n), np.equal(x, n)]
+
+    limits, jitted = np.iinfo(dtype), tl.jit(compare)
+    x = np.array([limits.min, 0, 44, limits.max], dtype)
+    for n in [256, -1, 44, 300, -129, 255, 2**31, 2**63 - 1, -(2**63), 2**70, 3]:
+        assert_array_equal(jitted(x, n), compare(x, n))
+
+
+def test_a_computed_size_is_compared_exactly():
+    assert tl.jit(lambda x: x < x[x > 0].shape[0])(np.full(300, 200, np.uint8)).all()
+
+
+def test_the_gradient_of_an_inverse_square_does_not_overflow_early():
+    found = tl.grad(lambda x: (x**-2).sum())(np.float32([1e-10, 1e12, 0]))
+    np.testing.assert_allclose(found, [-2e30, -2e-36, -np.inf], 1e-6)
 
 
 def test_an_attribute_that_is_not_read_compiles_nothing():

@@ -13,6 +13,7 @@ import numpy as np
 import tenlift as tl
 
 from .._errors import TracingError
+from .._tracer import comparison
 from .._tracing import users_line
 from .support import Array, Arrays, as_dtype, composite, is_complex, op
 
@@ -80,6 +81,7 @@ def _outer_operands(first: Array, second: Array) -> Any:
 _OTHERS: dict[str, Callable[..., Any] | None] = {
     "astype": lambda x, dtype, copy=True: as_dtype(x, dtype),
     "clip": _clip,
+    **{name: comparison(name) for name in ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]},
     "correlate": _correlate,
     "diagonal": lambda a, offset=0, axis1=0, axis2=1: op.diagonal(a, offset, axis1, axis2),
     "reciprocal": lambda x: op.general_pow(x, -1) if x._dtype[0] in "iu" else op.reciprocal(x),
