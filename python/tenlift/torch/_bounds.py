@@ -20,6 +20,7 @@ from ._sizes import SYMBOLIC, evaluator
 # No tensor that a program takes has more bytes than this, and so no size, stride or count of elements is greater.
 _LARGEST_SIZE = 2**46
 _OVERFLOW = 2**63
+_NUMBERS = (*SYMBOLIC, int, float)
 
 
 class Bounds:
@@ -100,7 +101,7 @@ def overflow_check(module: GraphModule) -> Callable[[Sequence[Any]], bool] | Non
     places = {each.node.expr: at for at, each in enumerate(inputs) if isinstance(each, torch.SymInt)}
     checks = {}
     for node, number in bounds.values.items():
-        ops = (user for user in node.users if user.op != "output" and not isinstance(bounds.values[user], SYMBOLIC))
+        ops = (user for user in node.users if user.op != "output" and not isinstance(bounds.values[user], _NUMBERS))
         if _is_unbounded(number, bounds) and any(ops) and number.node.expr.free_symbols <= places.keys():
             function, symbols = evaluator(number.node.expr)
             checks[number.node.expr] = function, [places[symbol] for symbol in symbols]
