@@ -9,6 +9,7 @@ import functools
 import inspect
 import io
 import random
+import sys
 import threading
 import types
 import weakref
@@ -59,10 +60,15 @@ def _has_no_state(value: Any) -> bool:
     if isinstance(value, types.ModuleType):
         return is_library(value.__name__) or value.__name__ == "tenlift"
     if isinstance(value, type):
-        return bool(value.__flags__ & _IMMUTABLE_CLASS)
+        return bool(value.__flags__ & _IMMUTABLE_CLASS) or _is_from_a_library(value)
     if isinstance(value, types.FunctionType):
         return all(name.startswith("__") for name in vars(value))
     return isinstance(value, np.dtype | np.ufunc | enum.Enum) or type(value).__module__.partition(".")[0] == "tenlift"
+
+
+def _is_from_a_library(kind: type) -> bool:
+    """A class that a library makes for its caller, as `make_dataclass` does, may only claim to be."""
+    return is_library(kind.__module__) and vars(sys.modules.get(kind.__module__, kind)).get(kind.__name__) is kind
 
 
 def is_constant(static: Any) -> bool:
@@ -103,15 +109,17 @@ class Watcher:
     def extend(self, reading: Reading) -> None:
         """Requires that all that this code can read, and is not checked already, stay as it is now."""
         self._reads_all |= not reading.is_complete
+        done = 0
         while True:
             while self._pending:
                 self._pending += self._check(*self._pending.pop())
-            for name, value, unread in self._unread:
+            for name, value, unread in self._unread[done:]:
                 keys = unread & reading.names | unread.intersection(getattr(type(value), "__match_args__", ()))
                 if self._reads_all and not isinstance(value, types.ModuleType):
                     keys.update(key for key in unread if not key.startswith("__"))
                 unread -= keys
                 self._pending += (part for key in sorted(keys) for part in self._attribute(name, value, key))
+            done = len(self._unread)
             if not self._pending:
                 return
 
@@ -126,11 +134,14 @@ class Watcher:
             guard.require(f"{name} is {self._seen[id(value)][0]}")
             return
         self._seen[id(value)] = name, value
-        guard.require(f"type({name}) is {guard.constant(kind)}")
+        if kind is not types.FunctionType:
+            guard.require(f"type({name}) is {guard.constant(kind)}")
         # One that a function has stored is refused wherever it is used, so any other will do.
         if kind is Tracer:
             return
-        self._reads_all |= reads_indirectly(value)
+        if reads_indirectly(value) and not self._reads_all:
+            self._reads_all = True
+            self._unread += self._unread.copy()
         if parts := _hidden_parts(value):
             for part in parts:
                 yield guard.define(part.format(name)), guard.evaluate(part.format("value"), {"value": value})
@@ -185,9 +196,11 @@ class Watcher:
         guard, is_class = self._guard, isinstance(value, type)
         keys = set(_own(value))
         if is_class or _has_dict(value):
-            guard.require(f"len({name}.__dict__) == {len(keys)}")
+            guard.require(f"{name}.__dict__.keys() == {guard.constant(frozenset(keys))}")
         for base in [] if is_class else type(value).__mro__:
-            keys |= set(vars(base)) if not base.__flags__ & _IMMUTABLE_CLASS else set()
+            is_fixed = _has_no_state(base)
+            if not base.__flags__ & _IMMUTABLE_CLASS:
+                keys.update(key for key, it in vars(base).items() if not is_fixed or inspect.ismemberdescriptor(it))
         self._unread.append((name, value, {key for key in keys if isinstance(key, str)}))
         for base in value.__bases__ if is_class else [type(value)]:
             if not _has_no_state(base) and id(base) not in self._seen:
@@ -198,13 +211,11 @@ class Watcher:
         quoted = guard.constant(key)
         if key in own:
             yield guard.define(f"{name}.__dict__[{quoted}]"), own[key]
-        elif isinstance(inspect.getattr_static(value, key, None), types.MemberDescriptorType):
+        elif inspect.ismemberdescriptor(inspect.getattr_static(value, key, None)):
             if hasattr(value, key):
                 yield guard.define(f"getattr({name}, {quoted})"), getattr(value, key)
             else:
                 guard.require(f"not hasattr({name}, {quoted})")
-        elif _has_dict(value):
-            guard.require(f"{quoted} not in {name}.__dict__")
 
 
 def _has_dict(value: Any) -> bool:
