@@ -239,3 +239,26 @@ fn a_fourier_transform_takes_its_length_from_either_part() {
     let inputs = [View::new(&[4], &keep), View::new(&[4], &x), View::new(&[2], &imag)];
     assert_eq!(program.call(&inputs.map(Result::unwrap)).unwrap()[0].to_vec::<f32>(), [3.0, -1.0, 40.0, -20.0]);
 }
+
+#[test]
+fn a_tile_is_proved_inside_loops_with_many_minima_and_maxima() {
+    let forward = model(
+        "graph f(%keep: bool[3], %q: f32[B, 3, M, D], %k: f32[B, 3, N, D], %first: i32[3, 3]) {
+          %flags = astype(%keep, dtype=i64)
+          %total = sum(%flags)
+          size count = %total
+          %places = nonzero(%keep, size=count)
+          %queries = gather(%q, %places, axis=1)
+          %keys = gather(%k, %places, axis=1)
+          %rows = gather(%first, %places, axis=0)
+          %firsts = gather(%rows, %places, axis=1)
+          %y, %logsumexp = banded_attention(%queries, %keys, %keys, first=%firsts, last=i64(N - M))
+          %loss = sum(%logsumexp)
+          return %loss
+        }",
+    );
+    let gradient = Model::from(tenlift::transform::grad(&forward.graph().unwrap(), &["q", "k"]).unwrap());
+    let mut inputs = random_inputs(&forward, &[("B", 3), ("M", 5), ("N", 9), ("D", 20)]);
+    inputs[0] = Tensor::from_slice(&[3], &[true; 3]).unwrap();
+    assert_matches_interpreter(&gradient, &views(&inputs));
+}

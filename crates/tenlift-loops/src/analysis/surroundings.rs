@@ -110,8 +110,8 @@ impl Surroundings {
 
     /// Whether `value >= 0` can be proved here.
     pub fn proves(&self, value: &Int) -> bool {
+        // The claim comes last, since only the last few minima and maxima are split into their cases.
         self.ranges().non_negative(value)
-            || !System { non_negative: [-value - 1].into_iter().chain(self.facts()).collect(), zero: Vec::new() }
-                .may_hold()
+            || !System { non_negative: self.facts().chain([-value - 1]).collect(), zero: Vec::new() }.may_hold()
     }
 }
