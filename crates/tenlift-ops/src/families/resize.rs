@@ -104,15 +104,16 @@ fn was_rounded(scale: f64) -> bool {
 /// The place in the input that each result samples. Dividing last keeps whole numbers and halves exact.
 fn coordinates(b: &Builder, call: &Call, axis: &Axis) -> Result<Value> {
     let (index, length) = (b.convert(b.iota(&axis.to)?, DType::F64)?, real(b, &axis.to)?);
-    let unscaled = |x| match axis.scale {
-        Some(scale) if call.string("mode") == "nearest" && was_rounded(scale) => {
-            // 6 / 1.2 must pick element 5, though the `f32` for 1.2 is a little more. Past 2^23 an `f32` has no halves.
-            let exact = b.divide(x, scale)?;
-            b.where_(b.less(b.abs(exact)?, 1 << 23)?, b.convert(b.convert(exact, DType::F32)?, DType::F64)?, exact)
-        }
+    let divided = |x| match axis.scale {
         Some(scale) => b.divide(x, scale),
         None => b.divide(b.multiply(x, &axis.from)?, &axis.to),
     };
+    // 6 / 1.2 must pick element 5, though the `f32` for 1.2 is a little more. Past 2^23 an `f32` has no halves.
+    let snapped = |exact| match call.string("mode") == "nearest" && axis.scale.is_some_and(was_rounded) {
+        true => b.where_(b.less(exact, 1 << 23)?, b.convert(b.convert(exact, DType::F32)?, DType::F64)?, exact),
+        false => Ok(exact),
+    };
+    let unscaled = |x| snapped(divided(x)?);
     let centred = || b.subtract(unscaled(b.add(index, 0.5)?)?, 0.5);
     let several = b.less(1, length)?;
     let corners = || b.divide(b.multiply(index, &axis.from - 1)?, b.where_(several, b.subtract(length, 1)?, 1)?);
@@ -122,9 +123,9 @@ fn coordinates(b: &Builder, call: &Call, axis: &Axis) -> Result<Value> {
         "tf_half_pixel_for_nn" => unscaled(b.add(index, 0.5)?),
         "pytorch_half_pixel" => b.where_(several, centred()?, 0),
         "half_pixel_symmetric" => {
-            // The middle of the result lies on that of the input.
-            let from_middle = unscaled(b.subtract(b.add(index, 0.5)?, b.multiply(length, 0.5)?)?)?;
-            b.add(from_middle, b.multiply(real(b, &(&axis.from - 1))?, 0.5)?)
+            let unused = b.subtract(1, b.divide(length, exact_length(b, axis)?)?)?;
+            let offset = b.multiply(b.multiply(real(b, &axis.from)?, 0.5)?, unused)?;
+            b.subtract(snapped(b.add(offset, divided(b.add(index, 0.5)?)?)?)?, 0.5)
         }
         "align_corners" => corners(),
         _ => {
