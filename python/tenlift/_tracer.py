@@ -56,16 +56,25 @@ def comparison(name: str) -> Callable[[Any, Any], Any]:
             if not isinstance(x, Tracer) or x._dtype[0] not in "iu" or x._value.weak:
                 continue
             if isinstance(number, int):
-                limits = np.iinfo(x.dtype)
-                if not limits.min - 1 < number < limits.max + 1:
+                if not _fits(number, np.iinfo(x.dtype)):
                     # Every element compares as 0 does.
-                    holds = getattr(np, name)(*[0, 1 if number > 0 else -1][:: -1 if side else 1])
+                    holds = getattr(np, name)(*[0, 1 if operator.index(number) > 0 else -1][:: -1 if side else 1])
                     return apply("equal" if holds else "not_equal", x, x)
             elif x._dtype[1:] != "64" and _is_computed_integer(number):
                 return apply(name, *[x.astype("i64"), number][:: -1 if side else 1])
         return apply(name, *operands)
 
     return compare
+
+
+def _fits(number: Any, limits: Any) -> bool:
+    """Whether an integer is within `limits`. If a stand-in is, the guard sees that it stays so."""
+    step = number._step if isinstance(number, _native.StandIn) else None
+    if not limits.min <= (step.value if step else number) <= limits.max:
+        return False
+    if step and not limits.min <= -step.bound <= step.bound <= limits.max:
+        step.tape.guard.require(f"{limits.min} <= {step.name} <= {limits.max}")
+    return True
 
 
 def _is_computed_integer(value: Any) -> bool:

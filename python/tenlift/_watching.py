@@ -1,6 +1,7 @@
 """Watching which code a traced function runs, for the two things that no stand-in can notice: a call of `type`, and the
 reading of an ordinary object's attribute."""
 
+import gc
 import operator
 import re
 import sys
@@ -115,7 +116,9 @@ def path(run: Callable[[], object]) -> int:
             digest = hash((digest, frame.f_code.co_firstlineno, frame.f_lasti))
         return note
 
-    previous = sys.gettrace()
+    previous, collects = sys.gettrace(), gc.isenabled()
+    # A collection runs other code, such as a library's callback, at a moment that differs from run to run.
+    gc.disable()
     # Python 3.12 reports instructions only if some frame has asked before the hook is set.
     sys._getframe().f_trace_opcodes = True
     sys.settrace(note)
@@ -123,4 +126,6 @@ def path(run: Callable[[], object]) -> int:
         run()
     finally:
         sys.settrace(previous)
+        if collects:
+            gc.enable()
     return digest

@@ -7,6 +7,7 @@ import dataclasses
 import decimal
 import fractions
 import functools
+import gc
 import json
 import math
 import numbers
@@ -494,6 +495,18 @@ def test_a_computed_size_is_compared_exactly():
 def test_the_gradient_of_an_inverse_square_does_not_overflow_early():
     found = tl.grad(lambda x: (x**-2).sum())(np.float32([1e-10, 1e12, 0]))
     np.testing.assert_allclose(found, [-2e30, -2e-36, -np.inf], 1e-6)
+
+
+def test_the_garbage_collector_is_not_taken_for_a_part_of_the_function():
+    jitted, thresholds = tl.jit(lambda x, rate: x * rate if type(x) is not tuple else x), gc.get_threshold()
+    gc.callbacks.append(lambda *_: None)
+    gc.set_threshold(1, 10**6)
+    try:
+        results = [jitted(X, rate)[0] for rate in [0.5, 1.5, 2.5]]
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*thresholds)
+    assert results == [0.5, 1.5, 2.5] and jitted.cache_size == 1 and gc.isenabled()
 
 
 def test_an_attribute_that_is_not_read_compiles_nothing():
