@@ -84,8 +84,8 @@ pub const MIN_SPREAD_COLUMN_ELEMENTS: i64 = 4 * SPREAD_ELEMENTS;
 pub const SPREAD_COLUMN_ROWS: i64 = 128;
 /// Rows of such a block that are read side by side: no more streams than prefetchers follow, or a cache has ways.
 pub const SWEPT_ROWS: i64 = 4;
-/// Rows that are swept so: enough for a few sweeps, and few enough that the totals need no blocks of their own.
-pub const SWEPT_DEPTHS: RangeInclusive<i64> = 4 * SWEPT_ROWS..=SWEPT_ROWS * SUM_BLOCK;
+/// Rows that are swept so: enough for a few sweeps, and not so many that sweeps are slower than long columns.
+pub const SWEPT_DEPTHS: RangeInclusive<i64> = 4 * SWEPT_ROWS..=1024;
 /// Columns whose totals are kept meanwhile: a page of `f32`.
 pub const SWEPT_COLUMNS: i64 = 1024;
 /// Columns below which rows lie close enough together to be read a few columns at a time.
@@ -172,9 +172,12 @@ pub const MAX_WINOGRAD_CONTRAST: f32 = 32.0;
 /// more contrast. The layers of trained ResNets stay within it, but for those with filters that have all but died.
 pub const MAX_WINOGRAD_WEIGHT_SPREAD: f32 = 256.0;
 
-/// The most terms that one accumulator adds up before they are set aside. Equal terms all round the same way, and so
-/// many of them are out by up to 47 units in the last place. Setting a register tile aside so often costs about 1%.
-pub const SUM_BLOCK: i64 = 256;
+/// The most terms that one accumulator adds up before they are set aside. Small equal terms after a large one, as in a
+/// softmax, all round the same way, each by up to half a unit in the last place.
+pub const SUM_BLOCK: i64 = 64;
+/// The same for a register tile, which has many accumulators to set aside. Doing it so often costs about 1%, and
+/// doing it after each `SUM_BLOCK` up to 4% more.
+pub const TILE_SUM_BLOCK: i64 = 256;
 /// Elements in such a block below which blocks are gathered into larger ones, as a tensor can hold so many.
 pub const MIN_SUM_BLOCK_ELEMENTS: i64 = 2048;
 /// Iterations of a loop that is written out whole, and the cost that it may come to.

@@ -208,6 +208,28 @@ fn equal_terms_do_not_pile_up_their_roundings() {
 }
 
 #[test]
+fn small_terms_are_not_lost_after_a_large_one() {
+    let small = 0.49 * f32::EPSILON;
+    let cases = [([2605, 4], 0), ([250, 512], 0), ([1000, 128], 0), ([777, 130], 0), ([3, 2605], 1), ([3, 9000], 1)];
+    for (shape, axis) in cases {
+        let is_first = |at: usize| [at / shape[1], at % shape[1]][axis] == 0;
+        let x = Tensor::from_fn(DType::F32, &shape, |at| if is_first(at) { 1.0 } else { small }.into()).unwrap();
+        let exact = 1.0 + f64::from(small) * (shape[axis] - 1) as f64;
+        for sizes in [format!("{shape:?}"), "[M, N]".into()] {
+            let model = model(&format!("graph f(%x: f32{sizes}) {{ %y = sum(%x, axis={axis}) return %y }}"));
+            for isa in tiers() {
+                let program = tenlift::Program::new(&model, &Options::new().isa(isa)).unwrap();
+                for total in program.call(&[x.view()]).unwrap()[0].to_vec::<f64>() {
+                    // A running total loses every one of these terms, and so a block of 256 is out by 125 units.
+                    let units = (total - exact) / f64::from(f32::EPSILON);
+                    assert!(units.abs() < 64.0, "{shape:?} as {sizes} on {isa:?} is out by {units} units");
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn a_small_mask_is_not_made_again_at_each_lookup() {
     let graph = model(
         "graph f(%shift: i64[], %before: i64[1], %after: i32[1], %places: i32[N]) {

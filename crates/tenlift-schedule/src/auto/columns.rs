@@ -14,7 +14,7 @@ use tenlift_loops::indices::accesses;
 
 use super::{Band, Scheduler, has_loops, outermost};
 use crate::estimate::Stride;
-use crate::tuning::{MIN_SWEPT_COLUMNS, SWEPT_COLUMNS, SWEPT_DEPTHS, SWEPT_ROWS};
+use crate::tuning::{MIN_SWEPT_COLUMNS, SUM_BLOCK, SWEPT_COLUMNS, SWEPT_DEPTHS, SWEPT_ROWS};
 
 impl Scheduler<'_> {
     /// The loop down such columns, if the loop `columns` runs along them.
@@ -42,12 +42,26 @@ impl Scheduler<'_> {
             [outer, columns] = self.split(columns, SWEPT_COLUMNS)?;
             band.push(outer);
         }
-        let [blocks, rows] = self.split(rows, SWEPT_ROWS)?;
+        let most = SWEPT_ROWS * SUM_BLOCK;
+        match self.trips(self.get(rows)).as_constant() {
+            Some(count) if count <= most => self.sweep_in_blocks(columns, rows, &[SWEPT_ROWS]),
+            _ => self.sweep_in_blocks(columns, rows, &[most, SWEPT_ROWS]),
+        }
+    }
+
+    /// Takes `rows` across `columns` in blocks of the first of `lengths`, which have totals of their own and are
+    /// themselves swept in blocks of the other lengths.
+    fn sweep_in_blocks(&mut self, columns: Var, rows: Var, lengths: &[i64]) -> Result<()> {
+        let [blocks, rows] = self.split(rows, lengths[0])?;
         self.step().subtotal(rows)?;
         let position = self.get(columns).body.iter().take_while(|stmt| stmt.as_loop().is_none()).count();
         for part in self.step().distribute(columns, &[position, position + 1])? {
             if outermost(&self.get(part).body) == [blocks] {
                 self.sink(&mut [part, blocks])?;
+                if lengths.len() > 1 {
+                    self.sweep_in_blocks(part, rows, &lengths[1..])?;
+                    continue;
+                }
             }
             self.vectorise_loop(part)?;
             self.serial_reductions(part)?;

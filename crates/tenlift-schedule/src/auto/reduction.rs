@@ -2,7 +2,7 @@
 //! the rounding error from growing with the length.
 //!
 //! ```text
-//! for k in 0..N: total += x[k]     ->     for block of 8192
+//! for k in 0..N: total += x[k]     ->     for block of 2048
 //!                                           partial = 0
 //!                                           vector(32) for k in the block: partial += x[k]
 //!                                           total += partial
@@ -13,7 +13,7 @@ use tenlift_loops::{BufferId, Freedom, Loop, LoopKind, ReduceOp, Stmt};
 
 use super::cost::code_cost;
 use super::{Scheduler, has_loops, is_independent, outermost};
-use crate::tuning::{MAX_UNROLL, MAX_UNROLLED_COST, MIN_SUM_BLOCK_ELEMENTS, SUM_BLOCK};
+use crate::tuning::{MAX_UNROLL, MAX_UNROLLED_COST, MIN_SUM_BLOCK_ELEMENTS, SUM_BLOCK, TILE_SUM_BLOCK};
 
 impl Scheduler<'_> {
     /// Schedules a reduction that no vector loop encloses.
@@ -63,8 +63,13 @@ impl Scheduler<'_> {
         Ok(())
     }
 
-    /// Has the float sums of `band` set aside after `SUM_BLOCK` terms at most.
+    /// Has the float sums of `band`, which is no register tile, set aside after each block of terms.
     pub(super) fn sum_in_blocks(&mut self, band: &[Var]) -> Result<()> {
+        self.sum_in_blocks_of(if self.is_in_order(band[0]) { TILE_SUM_BLOCK } else { SUM_BLOCK }, band)
+    }
+
+    /// Has the float sums of `band` set aside after `most` terms at most.
+    pub(super) fn sum_in_blocks_of(&mut self, most: i64, band: &[Var]) -> Result<()> {
         let is_float_sum =
             |(total, _, op): (BufferId, _, _)| op == ReduceOp::Add && self.tables()[total].dtype.is_float();
         if is_independent(self.get(band[0])) || !Stmt::totals(self.body(band)).into_iter().any(is_float_sum) {
@@ -77,14 +82,14 @@ impl Scheduler<'_> {
         // `terms` is how many one accumulator takes in a run of the loop `inner`.
         let (mut inner, mut terms) = (band[0], 1i64);
         for mut var in band.iter().copied().rev() {
-            let is_long = |this: &Self, var, terms: i64| terms.saturating_mul(steps(this, var)) > SUM_BLOCK;
-            if is_long(self, var, terms) && terms > SUM_BLOCK / 2 {
+            let is_long = |this: &Self, var, terms: i64| terms.saturating_mul(steps(this, var)) > most;
+            if is_long(self, var, terms) && terms > most / 2 {
                 self.step().subtotal(inner)?;
                 terms = 1;
             }
             let mut elements = 1;
             while is_long(self, var, terms) && elements < MIN_SUM_BLOCK_ELEMENTS {
-                let factor = block_length(steps(self, var), (SUM_BLOCK / terms).max(1)) * width(self.get(var));
+                let factor = block_length(steps(self, var), (most / terms).max(1)) * width(self.get(var));
                 [var, inner] = self.split(var, factor)?;
                 self.step().subtotal(inner)?;
                 (elements, terms) = (elements * factor * terms, 1);

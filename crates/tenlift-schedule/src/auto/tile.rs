@@ -23,7 +23,7 @@ use crate::estimate::Stride;
 use crate::module::{Contraction, Packing};
 use crate::tuning::{
     MAX_PADDING_SHARE, MAX_REGISTER_EPILOGUE, MAX_UNPACKED_BYTES, MAX_UNPADDED_COLUMNS, MAX_UNROLL, MIN_ROWS,
-    TERM_UNROLL, blocks_tile, coded_panel_width, panel_width, tile_rows,
+    TERM_UNROLL, TILE_SUM_BLOCK, blocks_tile, coded_panel_width, panel_width, tile_rows,
 };
 
 /// What is decided of a contraction, and the loops that it is in.
@@ -198,7 +198,7 @@ impl Scheduler<'_> {
         if packing != Packing::Blocks {
             self.unroll_terms(&terms)?;
         }
-        self.sum_in_blocks(&terms)?;
+        self.sum_in_blocks_of(TILE_SUM_BLOCK, &terms)?;
         if let Some(rows) = tile.rows.filter(|_| tile.height > 1) {
             self.step().interleave(rows, tile.height)?;
         }
