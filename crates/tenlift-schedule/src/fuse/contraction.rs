@@ -151,8 +151,15 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType, is_settle
         return None;
     }
     let lanes = network.target.lanes(dtype) as f64;
-    // Matrices that leave lanes empty are better taken one to a lane.
-    if (columns as f64) < lanes
+    let copying = |buffer, indices: &[Int]| match Stride::of(network.tables(), buffer, indices, roles.column.var) {
+        Stride::Step(1) => 0.0,
+        _ => TRANSPOSE_CYCLES,
+    };
+    let transposing = copying(roles.vector.buffer, &roles.vector.indices);
+    // The narrowest matrices are better taken one to a lane than transposed into registers that they do not fill.
+    if transposing > 0.0
+        && columns <= MIN_COLUMNS
+        && (columns as f64) < lanes
         && rows.max(depth) <= lanes
         && !roles.constant
         && size(&roles.batch) >= MIN_BATCH_REGISTERS * lanes
@@ -161,11 +168,7 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType, is_settle
     }
     let waste = if roles.column.extent.as_constant().is_some() { 1.0 } else { SYMBOLIC_COLUMNS_WASTE };
     let products = rows * depth * (columns as f64 / lanes).ceil() / 2.0 * waste;
-    let copying = |buffer, indices: &[Int]| match Stride::of(network.tables(), buffer, indices, roles.column.var) {
-        Stride::Step(1) => 0.0,
-        _ => TRANSPOSE_CYCLES,
-    };
-    let packing = if roles.constant { 0.0 } else { PACK_CYCLES + copying(roles.vector.buffer, &roles.vector.indices) };
+    let packing = if roles.constant { 0.0 } else { PACK_CYCLES + transposing };
     let storing = copying(node.outputs[0], node.store().0) * if is_settled { 1.0 } else { FREE_LAYOUT_SHARE };
     // A large broadcast operand that is strided along all its terms misses the cache at each of them.
     let along = |axis: &Axis| Stride::of(network.tables(), roles.broadcast.buffer, &roles.broadcast.indices, axis.var);
