@@ -63,7 +63,9 @@ def _has_no_state(value: Any) -> bool:
         return bool(value.__flags__ & _IMMUTABLE_CLASS) or _is_from_a_library(value)
     if isinstance(value, types.FunctionType):
         return all(name.startswith("__") for name in vars(value))
-    return isinstance(value, np.dtype | np.ufunc | enum.Enum) or type(value).__module__.partition(".")[0] == "tenlift"
+    if isinstance(value, enum.Enum) and _is_from_a_library(type(value)):
+        return True
+    return isinstance(value, np.dtype | np.ufunc) or type(value).__module__.partition(".")[0] == "tenlift"
 
 
 def _is_from_a_library(kind: type) -> bool:

@@ -1,5 +1,7 @@
 """Nested tuples, lists and dicts. The extension takes them apart; this holds what is easier said in Python."""
 
+import contextlib
+import inspect
 from collections import OrderedDict, defaultdict
 from typing import Any
 
@@ -7,7 +9,18 @@ from . import _native
 from ._errors import Error
 
 
-def container(kind: Any, factory: Any, attributes: Any, items: Any) -> Any:
+def slots(instance: Any) -> dict[str, Any]:
+    """What is in the slots that the classes of `instance` declare."""
+    found: dict[str, Any] = {}
+    for kind in type(instance).__mro__:
+        for name, slot in vars(kind).items() if vars(kind).get("__slots__") else ():
+            if inspect.ismemberdescriptor(slot):
+                with contextlib.suppress(AttributeError):
+                    found.setdefault(name, slot.__get__(instance))
+    return found
+
+
+def container(kind: Any, factory: Any, attributes: Any, slots: Any, items: Any) -> Any:
     """An instance of a subclass of `tuple`, `list` or `dict`. Its own constructor may take anything, so is not run."""
     base: Any = next(it for it in kind.__mro__ if it in (OrderedDict, defaultdict, dict, list, tuple))
     try:
@@ -24,6 +37,8 @@ def container(kind: Any, factory: Any, attributes: Any, items: Any) -> Any:
         object.__setattr__(made, "default_factory", factory)
     if attributes:
         object.__setattr__(made, "__dict__", made if attributes is True else attributes)
+    for name, value in (slots or {}).items():
+        object.__setattr__(made, name, value)
     return made
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ._errors import Error
-from ._trees import container
+from ._trees import container, slots
 
 __all__ = ["flatten", "leaves", "map", "reduce", "structure", "unflatten"]
 
@@ -32,8 +32,8 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) ->
     items: Any = {key: found[key] for key in tree} if isinstance(tree, dict) else list(found.values())
     if kind in (tuple, list, dict):
         return kind(items)
-    attributes = getattr(tree, "__dict__", None)
-    return container(kind, getattr(tree, "default_factory", None), attributes is tree or dict(attributes or {}), items)
+    factory, attributes = getattr(tree, "default_factory", None), getattr(tree, "__dict__", None)
+    return container(kind, factory, attributes is tree or dict(attributes or {}), slots(tree), items)
 
 
 def leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:

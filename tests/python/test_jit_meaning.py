@@ -5,6 +5,7 @@ import copy
 import ctypes
 import dataclasses
 import decimal
+import enum
 import fractions
 import functools
 import gc
@@ -349,6 +350,45 @@ def test_an_attribute_that_is_read_indirectly_is_seen():
     assert jitted(settings, X)[0] == 1
     for settings.scale in [2, 3]:
         assert jitted(settings, X)[0] == settings.scale
+
+
+def test_an_attribute_of_an_enum_member_is_seen():
+    class Mode(enum.Enum):
+        FAST, SLOW = 1, 2
+
+        def __init__(self, value):
+            self.gain = 10 * value
+
+    jitted = tl.jit(lambda mode, x: x * mode.gain + mode.value + (mode is Mode.SLOW))
+    assert [jitted(mode, X)[0] for mode in [*Mode, *Mode]] == [11, 23, 11, 23]
+    assert jitted.cache_size == 2
+    Mode.FAST.gain = 30
+    assert jitted(Mode.FAST, X)[0] == 31
+
+
+class Scaled(list):
+    __slots__ = ("scale", "unset")
+
+
+class Doubled(collections.namedtuple("Doubled", "item")):
+    scale = 1
+
+    def __new__(cls, items):
+        return super().__new__(cls, 2 * items[0])
+
+
+@pytest.mark.parametrize("kind", [Scaled, Doubled])
+def test_a_subclass_of_a_container_keeps_its_own_state(kind):
+    def function(items):
+        return items[0] * getattr(items, "scale", 1), items
+
+    jitted, items = tl.jit(function), kind([X])
+    for items.scale in [2, 3]:
+        product, returned = jitted(items)
+        assert_array_equal(product, function(items)[0])
+        assert_array_equal(returned[0], items[0])
+        assert (type(returned), returned.scale, hasattr(returned, "unset")) == (kind, items.scale, False)
+        assert tl.tree.map(np.negative, items).scale == items.scale
 
 
 class Holder:

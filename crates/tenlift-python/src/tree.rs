@@ -38,7 +38,7 @@ pub(crate) enum Node {
     Dict(usize),
     /// A named tuple, with its class.
     Named(usize, Py<PyAny>),
-    /// Any other subclass of a container. Its default factory, its attributes and its items follow.
+    /// Any other subclass of a container. Its default factory, its attributes, its slots and its items follow.
     Subclass(Py<PyAny>),
 }
 
@@ -112,9 +112,11 @@ impl<'py> Parts<'py> {
     fn add_subclass(&mut self, container: Bound<'py, PyAny>, depth: usize) -> PyResult<()> {
         static DEFAULT_DICT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
         static ORDERED_DICT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        static SLOTS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let (py, class) = (container.py(), container.get_type());
+        // A class that only derives from a named tuple may have attributes, and a constructor of its own.
         if let Ok(tuple) = container.cast::<PyTuple>()
-            && class.hasattr(intern!(py, "_fields"))?
+            && class.getattr(intern!(py, "__dict__"))?.contains(intern!(py, "_fields"))?
         {
             self.nodes.push(Node::Named(tuple.len(), class.into_any().unbind()));
             return tuple.iter().try_for_each(|item| self.add(item, depth + 1));
@@ -134,8 +136,13 @@ impl<'py> Parts<'py> {
             Ok(attributes) if attributes.is(&container) => PyBool::new(py, true).to_owned().into_any(),
             attributes => attributes.unwrap_or_else(|_| py.None().into_bound(py)),
         };
+        let slots = match has(container.get_type().as_any(), intern!(py, "__slots__"))? {
+            true => SLOTS.import(py, "tenlift._trees", "slots")?.call1((&container,))?,
+            false => py.None().into_bound(py),
+        };
         let numbers = std::mem::replace(&mut self.numbers, Numbers::None);
         self.add(attributes, depth + 1)?;
+        self.add(slots, depth + 1)?;
         self.numbers = numbers;
         self.add_items(items, depth)
     }
@@ -237,8 +244,9 @@ fn build<'py>(
         Some(Node::Named(count, class)) => class.bind(py).call1(PyTuple::new(py, items(*count)?)?)?,
         Some(Node::Subclass(class)) => {
             static MAKE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-            let parts = items(3)?;
-            MAKE.import(py, "tenlift._trees", "container")?.call1((class, &parts[0], &parts[1], &parts[2]))?
+            let parts = items(4)?;
+            MAKE.import(py, "tenlift._trees", "container")?
+                .call1((class, &parts[0], &parts[1], &parts[2], &parts[3]))?
         }
         Some(Node::Dict(count)) => {
             let dict = PyDict::new(py);
