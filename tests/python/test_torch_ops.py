@@ -177,6 +177,32 @@ def test_the_nearest_pixel_is_that_of_eager(shape, mode):
     check_gradients(function, x, x.movedim(1, -1).contiguous().movedim(-1, 1).double())
 
 
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_interpolating_by_its_other_names():
+    class Grow(torch.nn.Module):
+        def forward(self, x):
+            return [F.interpolate(x, scale_factor=(1.05, 2.1), mode=mode) for mode in ["nearest", "bilinear"]]
+
+    def function(x):
+        return [
+            aten.upsample_nearest2d(x, None, [1.05, 2.1]),
+            aten.upsample_nearest2d.default(x, [10, 14], scales_w=2.1),
+            aten.upsample_nearest2d.default(x, [25, 9], 2.0, 2.0),
+            aten.upsample_nearest1d.vec(x[0], None, scale_factors=[2.1]),
+            aten._upsample_nearest_exact3d(x[None], [3, 11, 14], None, 1.1, 2.1),
+            aten.upsample_bilinear2d(x, [13, 9], True),
+            aten.upsample_bilinear2d.default(x, [10, 14], False, 1.05, 2.1),
+            torch._C._nn.upsample_nearest2d(x, None, [1.05, 2.1]),
+            F.upsample(x, scale_factor=(1.05, 2.1)),
+            F.upsample_nearest(x, scale_factor=(1.05, 2.1)),
+            F.upsample_bilinear(x, (13, 9)),
+        ]
+
+    x = torch.randn(1, 2, 10, 7)
+    check_gradients(function, x)
+    check(torch.export.export(Grow(), (x,)).module(), x)
+
+
 def test_the_nearest_pixel_at_any_size(monkeypatch):
     def function(x):
         return F.interpolate(x, scale_factor=(1.1, 2.1))

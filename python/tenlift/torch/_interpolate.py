@@ -8,6 +8,7 @@ each axis is blended in turn. For the nearest pixel, its parts miss some of the 
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,14 +23,25 @@ from ._table import aten
 _SLOPE = -0.75
 # Eager gives an image to its channels-last kernel, whatever the layout, if the result's height plus width is no more.
 _SMALL_IMAGE = 128
+# The ops under `interpolate`, which an exported module calls directly, with the mode and the count of axes of each.
+_OPS = {
+    **{f"upsample_nearest{axes}d": ("nearest", axes) for axes in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{axes}d": ("nearest-exact", axes) for axes in (1, 2, 3)},
+    "upsample_linear1d": ("linear", 1),
+    "upsample_bilinear2d": ("bilinear", 2),
+    "upsample_trilinear3d": ("trilinear", 3),
+    "upsample_bicubic2d": ("bicubic", 2),
+}
 
 
 def interpolate_by_axis(module: GraphModule) -> None:
-    """Has a graph that Dynamo captured, and those within it, call `_interpolate` in place of PyTorch's own."""
+    """Has a graph that Dynamo captured, and those within it, call this file's functions in place of PyTorch's own."""
     for each in module.modules():
         if isinstance(each, GraphModule):
-            for node in each.graph.find_nodes(op="call_function", target=functional.interpolate):
-                node.target = _interpolate
+            nodes = [it for it in each.graph.nodes if it.target in _REPLACEMENTS and "out" not in it.kwargs]
+            for node in nodes:
+                node.target = _REPLACEMENTS[node.target]
+            if nodes:
                 each.recompile()
 
 
@@ -46,9 +58,56 @@ def _interpolate(
     whole = functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     factor = None if recompute_scale_factor else scale_factor
     factors = factor if isinstance(factor, list | tuple) else [factor] * (input.ndim - 2)
-    if mode.startswith("nearest") and input.is_cpu and not all(_is_plain(each, input.dtype) for each in factors):
+    if antialias or (mode.startswith("nearest") and all(_is_plain(each, input.dtype) for each in factors)):
+        return whole
+    return _resample(input, whole, factors, mode, align_corners)
+
+
+def _upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    return _interpolate(input, size, scale_factor, "bilinear", align_corners=True)
+
+
+def _in_place_of(op: Callable[..., Tensor], mode: str, axes: int) -> Callable[..., Tensor]:
+    """What to call for one of `_OPS`. Its factors are a list, or else one for each axis beside a size."""
+    scales = ["scales"] if axes == 1 else ["scales_d", "scales_h", "scales_w"][-axes:]
+    names = ["input", "output_size", *["align_corners"] * (not mode.startswith("nearest")), *scales]
+
+    def upsample(*args: Any, **keywords: Any) -> Tensor:
+        given = dict(zip(names, args, strict=False)) | keywords
+        input, size = given["self" if "self" in given else "input"], given["output_size"]
+        factors = [given.get("scale_factors", given.get(name)) for name in scales]
+        if size is None or all(each is None for each in factors):
+            return _interpolate(input, size, factors[0], mode, given.get("align_corners"))
+        whole = op(*args, **keywords)
+        factors = [each if each is not None and each > 0 else None for each in factors]
+        return _resample(input, whole, factors, mode, given.get("align_corners"))
+
+    return upsample
+
+
+_REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
+    functional.interpolate: _interpolate,
+    functional.upsample: _interpolate,
+    functional.upsample_nearest: _interpolate,
+    functional.upsample_bilinear: _upsample_bilinear,
+    **{
+        op: _in_place_of(op, *form)
+        for name, form in _OPS.items()
+        for op in (
+            getattr(torch._C._nn, name),
+            getattr(aten, name),
+            getattr(aten, name).default,
+            getattr(aten, name).vec,
+        )
+    },
+}
+
+
+def _resample(input: Tensor, whole: Tensor, factors: Any, mode: str, align_corners: bool | None) -> Tensor:
+    """What eager gives, where PyTorch's parts give `whole`."""
+    if mode.startswith("nearest") and input.is_cpu:
         return _nearest(input, whole, factors, is_exact=mode == "nearest-exact")
-    if not mode.endswith(("linear", "cubic")) or antialias or not input.is_floating_point():
+    if not mode.endswith(("linear", "cubic")) or not input.is_floating_point():
         return whole
     x = input.to(torch.promote_types(input.dtype, torch.float32))
     # The last axis is gathered element by element, so it goes when there are the fewest rows.
