@@ -245,6 +245,20 @@ fn a_small_mask_is_not_made_again_at_each_lookup() {
 }
 
 #[test]
+fn work_is_counted_only_at_sizes_that_a_program_serves() {
+    let graph = model(
+        "graph f(%x: f32[A, 8, H, W], %y: f32[A, A, H, A], %w: f32[3, 8, 3, 3]) {
+          %product = multiply(%x, %y)
+          %z = convolution(%product, %w, stride=[2, 2], padding=[0, 0], dilation=[2, 2])
+          return %z
+        }",
+    );
+    let inputs = [[1, 8, 9, 7], [1, 1, 9, 1], [3, 8, 3, 3]].map(|shape| crate::support::random(DType::F32, &shape, 0));
+    let (graph, inputs) = (tenlift::Graph::clone(&graph.graph().unwrap()), inputs.map(|it| (it, Supply::Dense)));
+    super::check_built(&Built { reference: graph.clone(), graph, inputs: inputs.into() }, None).unwrap();
+}
+
+#[test]
 fn a_fourier_transform_takes_its_length_from_either_part() {
     let program = compile(
         "graph f(%keep: bool[4], %x: f32[4], %imag: f32[2]) {

@@ -51,11 +51,12 @@ pub fn is_not_multiplied(built: &Built, hint: Option<usize>) -> Result<(), Strin
         let value = |symbol: &Symbol| {
             sizes.iter().find(|it| it.0 == *symbol).map(|it| it.1.max(1) * if grown == Some(symbol) { 500 } else { 1 })
         };
-        // One size may not be able to grow by itself.
+        // One size may not be able to grow by itself. And the optimised graph takes it that no symbolic size is
+        // broadcast, so a size of 1 may fail its checks and make its counts negative. Another program runs then.
         let is_possible = || {
             let fixed: Vec<(Symbol, Int)> =
                 sizes.iter().map(|it| (it.0.clone(), value(&it.0).unwrap().into())).collect();
-            tenlift_transform::specialize(&built.graph, &fixed).is_ok()
+            [&built.graph, &optimized].iter().all(|graph| tenlift_transform::specialize(graph, &fixed).is_ok())
         };
         if let (Some(before), Some(after)) = (before.evaluate_sizes(value), after.evaluate_sizes(value))
             && let most = MOST_GROWTH.saturating_mul(before) + SLACK
