@@ -109,8 +109,10 @@ pub const PACK_CYCLES: f64 = 0.2;
 pub const TRANSPOSE_CYCLES: f64 = 0.4;
 /// The share of that which counts for a result that can be laid out to suit. It only breaks ties.
 pub const FREE_LAYOUT_SHARE: f64 = 0.05;
-/// Registers' worth of small matrices that are better taken one to a lane than tiled.
+/// Registers' worth of small matrices that may do better as plain loops than tiled.
 pub const MIN_BATCH_REGISTERS: f64 = 4.0;
+/// Columns up to which that holds for matrices that are also reduced whole. With more, the tile gains more than it loses.
+pub const MAX_REDUCED_COLUMNS: i64 = 7;
 /// Rows of a register tile, each of which may need a general register for its address.
 pub const MAX_TILE_ROWS: i64 = 8;
 /// Accumulators that hide the latency of a multiply-add: four cycles on two ports.

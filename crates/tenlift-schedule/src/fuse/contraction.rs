@@ -18,9 +18,9 @@ use super::product::{Operand, Product, is_quad};
 use crate::estimate::Stride;
 use crate::module::Packing;
 use crate::tuning::{
-    FREE_LAYOUT_SHARE, MIN_BATCH_REGISTERS, MIN_COLUMNS, MIN_COPY_COLUMNS, MIN_FAR_BYTES, MIN_ROWS, MIN_TERM_BLOCK,
-    MIN_TERM_BLOCKS, MIN_WINDOW_TERM_BLOCKS, PACK_CYCLES, SYMBOLIC_COLUMNS_WASTE, TRANSPOSE_CYCLES, blocks_tile,
-    panel_width, resident_bytes,
+    FREE_LAYOUT_SHARE, MAX_REDUCED_COLUMNS, MIN_BATCH_REGISTERS, MIN_COLUMNS, MIN_COPY_COLUMNS, MIN_FAR_BYTES,
+    MIN_ROWS, MIN_TERM_BLOCK, MIN_TERM_BLOCKS, MIN_WINDOW_TERM_BLOCKS, PACK_CYCLES, SYMBOLIC_COLUMNS_WASTE,
+    TRANSPOSE_CYCLES, blocks_tile, panel_width, resident_bytes,
 };
 
 /// The roles of the axes, with one operand broadcast and the other read a vector at a time.
@@ -156,9 +156,10 @@ fn cycles(network: &Network, node: &Node, roles: &Roles, dtype: DType, is_settle
         _ => TRANSPOSE_CYCLES,
     };
     let transposing = copying(roles.vector.buffer, &roles.vector.indices);
-    // The narrowest matrices are better taken one to a lane than transposed into registers that they do not fill.
-    if transposing > 0.0
-        && columns <= MIN_COLUMNS
+    // Narrow matrices do better as plain loops if they would be transposed into registers that they do not fill, or if
+    // each is also reduced to one number, such as its norm. Plain loops can take that sum in, or take a matrix to a lane.
+    let is_reduced = columns <= MAX_REDUCED_COLUMNS && network.reduced_to.contains(&count(&roles.batch));
+    if (is_reduced || (transposing > 0.0 && columns <= MIN_COLUMNS))
         && (columns as f64) < lanes
         && rows.max(depth) <= lanes
         && !roles.constant

@@ -51,6 +51,7 @@ pub(super) fn arrange(network: &mut Network, nodes: Vec<Node>) -> Vec<Node> {
     let mut defined: SecondaryMap<BufferId, usize> = SecondaryMap::new();
     let summed = summed_axes(network.tables(), &nodes);
     let (settled, updates) = (settled_layouts(network, &nodes), free_updates(network, &nodes));
+    network.reduced_to = nodes.iter().filter(|node| !node.over.is_empty()).map(|node| count(&node.axes)).collect();
     let mut pending = VecDeque::from(nodes);
     while let Some(mut node) = pending.pop_front() {
         let tables = &mut network.program.tables;

@@ -129,6 +129,8 @@ pub(super) struct Network {
     pub pinned: FxHashSet<BufferId>,
     /// Buffers whose contents are known before the first call.
     pub constant: FxHashSet<BufferId>,
+    /// How many results each reduction has, once `layout` has begun.
+    pub reduced_to: FxHashSet<Int>,
     /// Sums that are made more than once. They take their terms in order, so that each time gives the same bits.
     pub in_order: FxHashSet<BufferId>,
     /// For each sum of halves, the scalar that tells whether the instruction for those would drop no subnormal.
@@ -150,6 +152,7 @@ impl Network {
             starts,
             pinned,
             constant,
+            reduced_to: FxHashSet::default(),
             in_order: FxHashSet::default(),
             guards: FxHashMap::default(),
             reasons,
