@@ -1,6 +1,6 @@
 //! Small cases of the faults that random graphs have found.
 
-use tenlift::{DType, Model, Options, Tensor, View};
+use tenlift::{DType, Model, Options, Program, Tensor, View};
 
 use super::case::{Built, Supply};
 use crate::support::{assert_matches_interpreter, compile, model, random_inputs, tiers, views};
@@ -297,4 +297,33 @@ fn a_tile_is_proved_inside_loops_with_many_minima_and_maxima() {
     let mut inputs = random_inputs(&forward, &[("B", 3), ("M", 5), ("N", 9), ("D", 20)]);
     inputs[0] = Tensor::from_slice(&[3], &[true; 3]).unwrap();
     assert_matches_interpreter(&gradient, &views(&inputs));
+}
+
+#[test]
+fn convolutions_and_their_gradients_take_a_symbolic_length_that_is_zero() {
+    for call in [
+        "convolution(%x, %w, padding=[2])",
+        "convolution(%x, %w, stride=[2], padding=[2])",
+        "conv_transpose(%x, %w)",
+        "conv_transpose(%x, %w, stride=[2], output_padding=[1])",
+    ] {
+        // Each length gives what it gives as a constant.
+        for length in [0, 1, 5] {
+            let with = |size: &str| {
+                let text = format!("graph f(%x: f32[3, 2, {size}], %w: f32[2, 2, 3]) {{ %y = {call}\n return %y }}");
+                let forward = model(&text);
+                let backward = tenlift::transform::vjp(&forward.graph().unwrap(), &["x", "w"], &["y"]).unwrap();
+                [forward, Model::from(backward)]
+            };
+            for (symbolic, fixed) in with("N").iter().zip(&with(&length.to_string())) {
+                let inputs = random_inputs(fixed, &[]);
+                let run = |model| Program::new(model, &Options::new()).unwrap().call(&views(&inputs)).unwrap();
+                for (found, expected) in run(symbolic).iter().zip(&run(fixed)) {
+                    assert_eq!(found.shape(), expected.shape(), "{call} at {length}");
+                    let mut pairs = found.scalars().zip(expected.scalars());
+                    assert!(pairs.all(|(a, b)| (a.to::<f64>() - b.to::<f64>()).abs() < 1e-5), "{call} at {length}");
+                }
+            }
+        }
+    }
 }

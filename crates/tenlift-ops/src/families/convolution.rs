@@ -1,5 +1,6 @@
 //! Convolution. The primitive has no padding, so its loads are plain affine ones; padding is a nest before it.
 
+use tenlift_core::int::Ranges;
 use tenlift_graph::Definition;
 
 use super::view::reshape_nest;
@@ -65,15 +66,25 @@ fn transposed(
     if linear[1] {
         return Ok(vec![None, Some(b.conv_weight_gradient(x, cotangent, sizes, stride, padding, dilation, groups)?)]);
     }
-    if !linear[0] || lengths.iter().any(|length| length.is(0)) {
+    if !linear[0] {
         return Ok(vec![None, None]);
     }
-    // With a stride, the end of an axis may be too short for another window.
-    let unread = |(axis, window): (usize, &Window)| {
-        (&before[axis] + &lengths[axis] + &after[axis] - window.span()) % window.stride
-    };
-    let unread: Shape = Window::of(call, &sizes)?.iter().enumerate().map(unread).collect();
-    Ok(vec![Some(b.conv_transpose(cotangent, weight, NONE, stride, padding, dilation, groups, unread)?), None])
+    let (mut extra, shape) = (Shape::new(), b.shape(x));
+    for (axis, window) in Window::of(call, &sizes)?.iter().enumerate() {
+        let spare = &before[axis] + &after[axis] - window.span();
+        // Where a window fits in the padding alone, the axis may be empty. No result of `conv_transpose` is, so that
+        // makes one position more, which is cut off.
+        let may_be_empty = !is_positive(&lengths[axis]) && !is_positive(&-&spare);
+        // With a stride, the end of an axis may be too short for another window.
+        extra.push((spare + &lengths[axis]) % window.stride + i64::from(may_be_empty));
+    }
+    let gradient = b.conv_transpose(cotangent, weight, NONE, stride, padding, dilation, groups, extra)?;
+    Ok(vec![Some(cropped(b, gradient, &vec![Int::ZERO; shape.len()], &shape)?), None])
+}
+
+/// Whether `size` is at least 1 whatever its symbols are.
+fn is_positive(size: &Int) -> bool {
+    Ranges::default().at_most(&Int::ONE, size)
 }
 
 /// A batch of inputs is more items, a batch of weights is more filters, and a batch of both is more groups.
@@ -262,7 +273,14 @@ fn by_overlaps(
     };
     let each =
         |entry: &dyn Fn(usize, &Window) -> Int| (0..count).map(|axis| entry(axis, &windows[axis])).collect::<Shape>();
-    let lengths = each(&|axis, window| (&sizes[axis + 2] - 1) * window.stride + window.span());
+    // `overlap_add` needs a window. If an axis of `x` can be empty though that of the result is not, it gets one of zeros.
+    let missing = each(&|axis, window| match is_positive(&(&sizes[axis + 2] * window.stride - &shape[axis + 2] + 1)) {
+        true => Int::ZERO,
+        false => (Int::ONE - &sizes[axis + 2]).maximum(0),
+    });
+    let none = vec![Int::ZERO; count];
+    let products = b.pad(products, NONE, [&none[..], &none].concat(), [&missing[..], &none].concat(), "constant")?;
+    let lengths = each(&|axis, window| (&sizes[axis + 2] + &missing[axis] - 1) * window.stride + window.span());
     let (strides, dilations) = (each(&|_, window| window.stride.into()), each(&|_, window| window.dilation.into()));
     let whole = b.reshape(b.overlap_add(products, &lengths, strides, dilations)?, [&shape[..2], &lengths].concat())?;
     let after = each(&|axis, _| &shape[axis + 2] + &before[axis] - &lengths[axis]);
