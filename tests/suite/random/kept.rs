@@ -245,6 +245,21 @@ fn a_small_mask_is_not_made_again_at_each_lookup() {
 }
 
 #[test]
+fn the_bounds_of_a_mask_are_not_clamped_again_at_each_reading() {
+    let graph = model(
+        "graph f(%first: i32[9], %last: i64[9], %count: i64[9]) {
+          %mask = band_mask(%first, %last, %count, rows=8, columns=12)
+          %y = broadcast_to(%mask, shape=[100, 9, 8, 12])
+          return %y
+        }",
+    );
+    let graph = tenlift::Graph::clone(&graph.graph().unwrap());
+    let inputs = [(DType::I32, -2), (DType::I64, i64::MAX), (DType::I64, 10)]
+        .map(|(dtype, bound)| (Tensor::from_fn(dtype, &[9], |_| bound.into()).unwrap(), Supply::Dense));
+    super::check_built(&Built { reference: graph.clone(), graph, inputs: inputs.into() }, None).unwrap();
+}
+
+#[test]
 fn work_is_counted_only_at_sizes_that_a_program_serves() {
     let graph = model(
         "graph f(%x: f32[A, 8, H, W], %y: f32[A, A, H, A], %w: f32[3, 8, 3, 3]) {

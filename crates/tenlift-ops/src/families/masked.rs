@@ -25,27 +25,30 @@ pub(crate) fn band_mask_shape(b: &Builder, call: &mut Call) -> Result<Type> {
 }
 
 pub(crate) fn band_mask_lower<'b>(loops: &'b Loops, call: &Call<Array<'b>>, result: &Type) -> Array<'b> {
+    // Past the matrix's own diagonals a bound changes nothing, and arithmetic on it could overflow. Data is clamped in a
+    // nest of its own, since fusion takes a mask to cost nothing and writes it out wherever it is read.
+    let (least, most) = (-call.size("rows"), call.size("columns"));
+    let clamped = |array: Array<'b>| match array.at(vec![Int::ZERO; array.shape().len()]).unchecked_index().is_size() {
+        true => array,
+        false => loops.compute("bound", &array.shape(), |index| {
+            array.at(index).cast(DType::I64).min(loops.index(&most)).max(loops.index(&least))
+        }),
+    };
+    let [first, last, count] = BOUNDS.map(|name| call.optional(name).map(clamped));
     loops.compute(call.name(), &result.shape, |index| {
         let [batch @ .., row, column] = index else { unreachable!("the shape rule gives two axes") };
-        // Past the matrix's own diagonals a bound changes nothing, and arithmetic on it could overflow.
-        let bound = |name| {
-            let array: Array<'b> = call.optional(name)?;
-            let (bound, least, most) = (
-                array.at(broadcast_index(&array.shape(), &result.shape, batch)),
-                -call.size("rows"),
-                call.size("columns"),
-            );
-            let index = bound.unchecked_index();
-            Some(match index.as_constant() {
+        let bound = |array: Array<'b>| {
+            let index = array.at(broadcast_index(&array.shape(), &result.shape, batch)).unchecked_index();
+            match index.as_constant() {
                 Some(bound) => bound.clamp(-BEYOND_ANY_SIZE, BEYOND_ANY_SIZE).into(),
-                None if index.is_size() => index.minimum(most).maximum(least),
-                None => bound.cast(DType::I64).min(loops.index(&most)).max(loops.index(&least)).unchecked_index(),
-            })
+                None if index.is_size() => index.minimum(&most).maximum(&least),
+                None => index,
+            }
         };
         let conditions = [
-            bound("first").map(|first| loops.at_most(row + first, column)),
-            bound("last").map(|last| loops.at_most(column, row + last)),
-            bound("count").map(|count| loops.less(column, count)),
+            first.map(bound).map(|first| loops.at_most(row + first, column)),
+            last.map(bound).map(|last| loops.at_most(column, row + last)),
+            count.map(bound).map(|count| loops.less(column, count)),
         ];
         conditions.into_iter().flatten().fold(loops.constant(true), |all, holds| all & holds)
     })
