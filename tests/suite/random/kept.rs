@@ -342,3 +342,13 @@ fn convolutions_and_their_gradients_take_a_symbolic_length_that_is_zero() {
         }
     }
 }
+
+#[test]
+fn a_padded_tile_may_look_its_rows_up() {
+    let text = "graph f(%x: f32[2, 32, 9, 6], %w: f32[8, 32, 1, 1], %b: f32[8]) {
+        %wider = resize(%x, shape=[9, 8])
+        %y = convolution(%wider, %w, %b, stride=[3, 3])
+        return %y
+    }";
+    agrees(text, &[]);
+}

@@ -6,7 +6,7 @@ use tenlift_core::{Int, IntParts, Result, Var, bail, ensure};
 
 use super::Schedule;
 use crate::analysis::{Pair, Site, Sites};
-use crate::{Expr, Loop, Stmt};
+use crate::{Expr, ExprId, Loop, Stmt};
 
 impl Schedule {
     /// Has the loop over `var` always take the most iterations that it can have. The last axis of each local that it
@@ -52,13 +52,19 @@ impl Schedule {
             _ => !tables.reachable(stmt.exprs()).into_iter().any(decides),
         };
         ensure!(Stmt::walk(body).all(is_plain), Schedule, "`{name}` holds a condition or a check");
+        // An index from data is the same in every iteration, unless it is looked up by the variable or the loop writes it.
+        let is_written = |buffer| sites.to(buffer).any(|site| site.writes() && site.is_inside(var));
+        let moves = |index: &Int| {
+            let mut reads = tables.reachable(ExprId::all_in(index)).into_iter().filter_map(|id| tables[id].loaded());
+            tables.index_uses(index, var) || reads.any(is_written)
+        };
         for site in sites.all.iter().filter(|site| site.is_inside(var)) {
             let (buffer, ranges) = (self.buffer_name(site.buffer), site.scope.ranges());
             let mut extra = site.clone();
             extra.scope.conditions.push((around.loops.len(), Int::from(var) - &old.end));
             let indices = site.indices.iter().flatten().map(|index| ranges.simplify(index));
             let axes = indices.zip(&tables[site.buffer].shape).enumerate();
-            let moving: Vec<_> = axes.filter(|(_, (index, _))| index.reads_data() || index.uses(var)).collect();
+            let moving: Vec<_> = axes.filter(|(_, (index, _))| moves(index)).collect();
             // A block that starts inside an axis of whole blocks ends inside it, however its bounds are written.
             let is_whole_block = |index: &Int, size: &Int| {
                 let is_multiple = |it: &Int| (it % &width).is(0);
