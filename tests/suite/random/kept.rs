@@ -352,3 +352,14 @@ fn a_padded_tile_may_look_its_rows_up() {
     }";
     agrees(text, &[]);
 }
+
+#[test]
+fn the_exponential_of_a_matrix_whose_symbolic_size_is_one_is_that_of_its_element() {
+    let program = compile("graph f(%a: f32[B, N, N]) { %y = matrix_exp(%a) return %y }");
+    let call = |shape: &[usize], elements: &[f32]| -> Vec<f32> {
+        program.call(&[View::new(shape, elements).unwrap()]).unwrap()[0].to_vec()
+    };
+    assert_eq!(call(&[3, 1, 1], &[f32::NEG_INFINITY, 0.0, f32::INFINITY]), [0.0, 1.0, f32::INFINITY]);
+    assert!((call(&[1, 1, 1], &[80.0])[0] / 80f32.exp() - 1.0).abs() < 4.0 * f32::EPSILON);
+    assert_eq!(call(&[1, 2, 2], &[0.0, 3.0, 0.0, 0.0]), [1.0, 3.0, 0.0, 1.0]);
+}

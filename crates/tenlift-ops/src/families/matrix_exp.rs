@@ -3,6 +3,8 @@
 //! Each matrix of a batch has its own number of squarings, so the loop cannot be differentiated in reverse, and both ops
 //! name their derivatives.
 
+use tenlift_core::IntParts;
+
 use super::complex::squared_size;
 use crate::prelude::*;
 
@@ -96,7 +98,12 @@ fn exponential(b: &Builder, blocks: &[Value]) -> Result<Blocks> {
 pub(crate) fn matrix_exp(b: &Builder, call: &Call) -> Result<Value> {
     let shape = square_shape(b, call)?;
     let a = expanded(b, call.value("a"), &shape)?;
-    if shape[shape.len() - 1].is(1) { b.exp(a) } else { Ok(exponential(b, &[a])?[0]) }
+    // For a single element `exp` is more accurate, and gives 0 at minus infinity. A symbolic size must not lose that.
+    match &shape[shape.len() - 1] {
+        size if size.is(1) => b.exp(a),
+        size if size.may_be_one() => b.where_(b.equal(b.size_value(size), 1)?, b.exp(a)?, exponential(b, &[a])?[0]),
+        _ => Ok(exponential(b, &[a])?[0]),
+    }
 }
 
 pub(crate) fn matrix_exp_derivative(b: &Builder, call: &Call, tangents: &[Option<Value>]) -> Result<Tangents> {
