@@ -129,3 +129,19 @@ fn codes_stay_packed_whichever_way_they_are_read() {
         assert!(model.compile(&Options::new()).unwrap().constant_bytes() < 2 * COLUMNS * TERMS);
     }
 }
+
+#[test]
+fn padded_floats_are_not_taken_for_codes() {
+    let model = crate::support::model(&crate::support::with_weights(
+        "graph f(%w: f32[5, 2, 5, 5, 5]) {
+            %image = weight f32[9, 2, 4, 8, 5]
+            %rounded = round(%image)
+            %y = convolution(%rounded, %w, padding=[2, 2, 2])
+            return %y
+        }",
+    ));
+    assert_matches_interpreter(&model, &views(&crate::support::random_inputs(&model, &[])));
+    let scheduled = crate::support::stage(&model, tenlift::Stage::Scheduled);
+    let product = scheduled.rsplit("\nkernel ").next().unwrap();
+    assert!(product.contains("w: f32[") && !product.contains("round("), "the constant is rounded once: {scheduled}");
+}

@@ -85,12 +85,15 @@ fn cost(tables: &Tables, value: ExprId) -> Option<usize> {
     tables.reachable([value]).into_iter().map(each).sum()
 }
 
-/// Whether `sources` take at most two thirds of the bytes of so many elements, but at least a bit for each. What is made
-/// from less than that is a pattern, not weights.
+/// Whether `sources` take at most two thirds of the bytes of so many elements, and hold at least a bit of code for each.
+/// What is made from less than that is a pattern, not weights. Floats of the full size are no codes: they only seem
+/// small where the elements are padded or repeated.
 fn is_much_smaller(tables: &Tables, sources: &[BufferId], elements: i64, size: usize) -> bool {
     let bytes = |&it: &BufferId| Some(tables[it].elements().as_constant()? * tables[it].dtype.size() as i64);
-    let bytes: Option<i64> = sources.iter().map(bytes).sum();
-    bytes.is_some_and(|bytes| (elements / 8..=elements / 3 * 2 * size as i64).contains(&bytes))
+    let is_code = |it: &&BufferId| !tables[**it].dtype.is_float() || tables[**it].dtype.size() < size;
+    let all: Option<i64> = sources.iter().map(bytes).sum();
+    let codes: Option<i64> = sources.iter().filter(is_code).map(bytes).sum();
+    all.zip(codes).is_some_and(|(all, codes)| codes >= elements / 8 && all <= elements / 3 * 2 * size as i64)
 }
 
 /// How a constant is cut into panels. Some neighbouring axes are seen as `[columns, each]`, and the columns of a panel
