@@ -363,3 +363,21 @@ fn the_exponential_of_a_matrix_whose_symbolic_size_is_one_is_that_of_its_element
     assert!((call(&[1, 1, 1], &[80.0])[0] / 80f32.exp() - 1.0).abs() < 4.0 * f32::EPSILON);
     assert_eq!(call(&[1, 2, 2], &[0.0, 3.0, 0.0, 0.0]), [1.0, 3.0, 0.0, 1.0]);
 }
+
+#[test]
+fn a_table_in_registers_takes_one_index_that_is_broadcast() {
+    for entries in [8, 16, 32] {
+        let text =
+            format!("graph f(%x: f32[{entries}], %i: u8[32]) {{ %y = take_along_axis(%x, %i, axis=0) return %y }}");
+        let (shape, table) = ([entries], Vec::from_iter((0..entries).map(|at| at as f32)));
+        for isa in tiers() {
+            let program = model(&text).compile(&Options::new().isa(isa)).unwrap();
+            for index in [4, entries as u8 - 1] {
+                let indices = [index];
+                let inputs = [View::new(&shape, &table), View::strided(&[32], &[0], &indices, 0)];
+                let found = program.call(&inputs.map(Result::unwrap)).unwrap();
+                assert_eq!(found[0].to_vec::<f32>(), [f32::from(index); 32], "{isa:?}, {entries} entries");
+            }
+        }
+    }
+}

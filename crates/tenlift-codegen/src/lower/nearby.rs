@@ -53,6 +53,8 @@ impl Lowerer<'_> {
         (place.readonly && place.dtype.size() == 4 && usize::from(ty.lanes) > BLOCK_LANES).then_some(())?;
         let load = |at: i64| self.load_at(place, ty.integer(), &base.shifted(at * lanes * 4), Extent::All);
         let halves: Vec<Value> = (0..registers).map(load).collect();
+        // Indices that are the same in every lane, as those of a broadcast input are, come as one scalar.
+        let indices = self.spread(indices);
         Some(self.map(indices, |builder, indices| {
             let mut found = builder.binary(BinaryOp::Lookup, indices, halves[0]);
             if let [_, high] = halves[..] {
