@@ -63,6 +63,21 @@ def test_arithmetic_and_reductions(dtype):
     np.testing.assert_allclose(tl.divide(huge, huge), 1, rtol=np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", COMPLEX)
+@pytest.mark.parametrize("number", [-1, 2.0, -0.5, 2 + 0j, -4j])
+@pytest.mark.parametrize("name", ["multiply", "divide"])
+def test_a_known_operand_gives_the_zeros_and_nans_of_any_other(name, number, dtype):
+    parts = [0.0, -0.0, 4.0, -4.0, np.inf]
+    z = np.array([complex(x, y) for x in parts for y in parts], dtype)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(z, dtype(number)).view(z.real.dtype)
+    op, is_number = getattr(tl, name), ~np.isnan(expected)
+    for found in [tl.jit(lambda z: op(z, number))(z), op(z, np.full_like(z, number))]:
+        found = np.asarray(found).view(z.real.dtype)
+        np.testing.assert_array_equal(found, expected)
+        np.testing.assert_array_equal(np.signbit(found[is_number]), np.signbit(expected[is_number]))
+
+
 def test_promotion():
     dtypes = [torch.bool, torch.int64, torch.float32, torch.float64, torch.complex64, torch.complex128]
     operands = [torch.ones(shape, dtype=dtype) for dtype in dtypes for shape in ([], [1])]

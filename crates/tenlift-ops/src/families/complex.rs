@@ -5,7 +5,6 @@
 
 pub(crate) mod math;
 
-use crate::op;
 use crate::prelude::*;
 
 pub(crate) fn complex_shape(b: &Builder, call: &mut Call) -> Result<Type> {
@@ -74,11 +73,10 @@ pub(crate) fn squared_size(b: &Builder, x: Value) -> Result<Value> {
     if b.dtype(x).is_complex() { b.add(b.square(b.real(x)?)?, b.square(b.imag(x)?)?) } else { b.square(x) }
 }
 
-/// Whether `z` is a real number that promotion has made complex.
-fn is_promoted(b: &Builder, z: Value) -> bool {
-    let join = b.inspect(|graph| graph.call(graph.producer(z)?)).filter(|join| join.op() == op::COMPLEX);
-    let imaginary = join.map_or_else(|| b.as_scalar(z).map(|z| z.parts()[1]), |join| b.as_scalar(join.operand(1)));
-    imaginary.is_some_and(|part| part.bits() == 0)
+/// `change` of each part of `x`, which may be real. This scales by a real number without making it complex, whose
+/// imaginary zero would turn an infinity into NaN, and could change the sign of a zero.
+pub(crate) fn map_parts(b: &Builder, x: Value, change: impl Fn(Value) -> Result<Value>) -> Result<Value> {
+    if b.dtype(x).is_complex() { b.complex(change(b.real(x)?)?, change(b.imag(x)?)?) } else { change(x) }
 }
 
 /// The op on the real parts of its complex operands, and on their imaginary parts.
@@ -97,16 +95,12 @@ pub(crate) fn each(b: &Builder, call: &Call) -> Result<Value> {
     b.complex(real, imaginary)
 }
 
-/// The rule of a product, or a sum of products. A factor that is real takes half the work.
+/// The rule of a product, or a sum of products. As in NumPy and PyTorch, a factor that was real takes part with its
+/// imaginary zero. That decides the sign of a zero, and so the side of a branch cut, as in `sqrt(-1 * z)`.
 pub(crate) fn bilinear(b: &Builder, call: &Call) -> Result<Value> {
-    let factors = [call.operand(0), call.operand(1)];
-    let (left, right) = (parts(b, factors[0])?, parts(b, factors[1])?);
+    let (left, right) = (parts(b, call.operand(0))?, parts(b, call.operand(1))?);
     let times = |i: usize, j: usize| b.reapply(call.with_operands(&[left[i], right[j]])).map(|results| results[0]);
-    match factors.map(|factor| is_promoted(b, factor)) {
-        [_, true] => b.complex(times(0, 0)?, times(1, 0)?),
-        [true, _] => b.complex(times(0, 0)?, times(0, 1)?),
-        _ => b.complex(b.subtract(times(0, 0)?, times(1, 1)?)?, b.add(times(0, 1)?, times(1, 0)?)?),
-    }
+    b.complex(b.subtract(times(0, 0)?, times(1, 1)?)?, b.add(times(0, 1)?, times(1, 0)?)?)
 }
 
 /// The rule of a test that holds if it does of either part.
@@ -133,16 +127,13 @@ pub(crate) fn astype(b: &Builder, call: &Call) -> Result<Value> {
 /// Smith's method: the lesser part of the divisor is taken as a fraction of the greater, so that nothing is squared.
 pub(crate) fn divide(b: &Builder, call: &Call) -> Result<Value> {
     let ([x, y], [c, d]) = (parts(b, call.operand(0))?, parts(b, call.operand(1))?);
-    if is_promoted(b, call.operand(1)) {
-        return b.complex(b.divide(x, c)?, b.divide(y, c)?);
-    }
     let steep = b.less(b.abs(c)?, b.abs(d)?)?;
     // Dividing both numbers by `i` brings the greater part of the divisor first.
     let turned = |real, imaginary| {
         b.where_(steep, imaginary, real).and_then(|first| Ok([first, b.where_(steep, b.negative(real)?, imaginary)?]))
     };
     let ([x, y], [c, d]) = (turned(x, y)?, turned(c, d)?);
-    let ratio = b.where_(b.equal(d, 0)?, 0, b.divide(d, c)?)?;
+    let ratio = b.where_(b.equal(c, 0)?, 0, b.divide(d, c)?)?;
     let scale = b.add(c, b.multiply(d, ratio)?)?;
     let (real, imaginary) = (b.add(x, b.multiply(y, ratio)?)?, b.subtract(y, b.multiply(x, ratio)?)?);
     b.complex(b.divide(real, scale)?, b.divide(imaginary, scale)?)
@@ -156,7 +147,8 @@ pub(crate) fn sign(b: &Builder, call: &Call) -> Result<Value> {
     let (z, size) = (call.value("x"), b.abs(call.value("x"))?);
     // Zero has a slope of zero, which a division by its size would spoil.
     let is_zero = b.equal(size, 0)?;
-    b.where_(is_zero, 0, b.divide(z, b.where_(is_zero, 1, size)?)?)
+    let divisor = b.where_(is_zero, 1, size)?;
+    b.where_(is_zero, 0, map_parts(b, z, |part| b.divide(part, divisor))?)
 }
 
 pub(crate) fn prod(b: &Builder, call: &Call) -> Result<Value> {

@@ -15,7 +15,7 @@ use std::f64::consts::FRAC_PI_2;
 pub(crate) use passes::lower as parts_lower;
 use passes::{LONGEST, radices};
 
-use super::complex::parts;
+use super::complex::{map_parts, parts};
 use crate::prelude::*;
 
 pub(crate) fn parts_shape(b: &Builder, call: &mut Call) -> Result<Type> {
@@ -65,9 +65,10 @@ pub(crate) fn dft(b: &Builder, call: &Call) -> Result<Value> {
         true => fitted(b, transform(b, fitted(b, x, length)?, false)?, half)?,
         false => transform(b, as_complex(fitted(b, x, length)?)?, inverse)?,
     };
+    let times = |factor| map_parts(b, y, |part| b.multiply(part, factor));
     let y = match (call.string("norm"), inverse) {
-        ("ortho", _) => b.multiply(y, b.rsqrt(as_float(b, length)?)?)?,
-        ("backward", true) | ("forward", false) => b.multiply(y, b.reciprocal(as_float(b, length)?)?)?,
+        ("ortho", _) => times(b.rsqrt(as_float(b, length)?)?)?,
+        ("backward", true) | ("forward", false) => times(b.reciprocal(as_float(b, length)?)?)?,
         _ => y,
     };
     b.moveaxis(y, -1, axis)

@@ -6,7 +6,7 @@
 
 use std::f64::consts::{FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
-use super::parts;
+use super::{map_parts, parts};
 use crate::prelude::*;
 
 /// The greatest whole exponent that is taken by multiplying, which is exact for small whole numbers.
@@ -129,11 +129,11 @@ pub(crate) fn log(b: &Builder, call: &Call) -> Result<Value> {
 }
 
 pub(crate) fn log2(b: &Builder, call: &Call) -> Result<Value> {
-    b.multiply(log(b, call)?, LOG2_E)
+    map_parts(b, log(b, call)?, |part| b.multiply(part, LOG2_E))
 }
 
 pub(crate) fn log10(b: &Builder, call: &Call) -> Result<Value> {
-    b.multiply(log(b, call)?, LOG10_E)
+    map_parts(b, log(b, call)?, |part| b.multiply(part, LOG10_E))
 }
 
 pub(crate) fn log1p(b: &Builder, call: &Call) -> Result<Value> {
