@@ -381,3 +381,30 @@ fn a_table_in_registers_takes_one_index_that_is_broadcast() {
         }
     }
 }
+
+#[test]
+fn a_product_with_one_number_throughout_is_computed_for_one_row() {
+    for (shape, product, row) in [
+        ("[M, 5]", "matmul(%same, %x)", "[1, 5]"),
+        ("[5, M]", "matmul(%same, %x, transpose_a=true)", "[5, 1]"),
+        ("[2, 7, M]", "matmul(%x, %same)", "[1, 7, 1]"),
+        ("[M, 7]", "matmul(%x, %same, transpose_b=true)", "[1, 7]"),
+        ("[7, M, 5]", "contract(%same, %x, a_labels=[1, 2, 0], b_labels=[0, 1], labels=[2, 1])", "[7, 1, 5]"),
+    ] {
+        let text = format!(
+            "graph f(%x: f32[5, 7], %n: f32[], %m: f32[M]) {{
+                %same = broadcast_to(%n, shape={shape})
+                %y = {product}
+                return %y
+            }}"
+        );
+        [0, 1, 3].into_iter().for_each(|rows| agrees(&text, &[("M", rows)]));
+        let optimized = crate::support::stage(&model(&text), tenlift::Stage::Optimized);
+        assert!(optimized.contains(&format!("broadcast_to(%n, shape={row})")), "{optimized}");
+        // The oracle replays the graph without the optimiser.
+        let (model, options) = (model(&text), Options::new());
+        let inputs = random_inputs(&model, &[("M", 3)]);
+        let found = model.compile(&options).unwrap().call(&views(&inputs));
+        super::oracle::Oracle::new(&model.graph().unwrap(), inputs).unwrap().judge(&found, &options).unwrap();
+    }
+}

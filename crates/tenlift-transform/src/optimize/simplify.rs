@@ -117,8 +117,41 @@ impl Simplifier {
             op::DIVIDE if let Some(inverse) = number(1).and_then(|divisor| exact_inverse(divisor, dtype)) => {
                 self.op(b, op::MULTIPLY, args![x, b.scalar(inverse)])?
             }
+            op::MATMUL | op::CONTRACT => return self.product_with_uniform(b, call),
             _ => return Ok(None),
         }))
+    }
+
+    /// A sum of products in which one operand is a single number throughout, as the imaginary part of a real matrix is.
+    /// All rows of that operand give the same sums, so one is computed and then broadcast.
+    fn product_with_uniform(&self, b: &Builder, call: &Call) -> Result<Option<Value>> {
+        for side in 0..2 {
+            let (operand, shape) = (call.operand(side), b.shape(call.operand(side)));
+            let spread = b.inspect(|graph| graph.call(graph.producer(operand)?));
+            let number = spread.filter(|it| it.op() == op::BROADCAST_TO).map(|it| it.operand(0));
+            let Some(number) = number.filter(|&it| b.rank(it) == 0) else { continue };
+            // Whether the axis has to keep its size, to match one of the other operand.
+            let is_paired = |axis: usize| match call.op() {
+                op::MATMUL => {
+                    let is_summed_last = (side == 0) != call.flag(["transpose_a", "transpose_b"][side]);
+                    shape.len() == 1 || shape.len() - axis == if is_summed_last { 1 } else { 2 }
+                }
+                _ => {
+                    let labels = [call.ints("a_labels"), call.ints("b_labels")];
+                    labels[1 - side].contains(&labels[side][axis])
+                }
+            };
+            let size = |axis: usize| if is_paired(axis) { shape[axis].clone() } else { Int::ONE };
+            let row: Vec<Int> = (0..shape.len()).map(size).collect();
+            if row[..] != shape[..] {
+                // The whole product is added only for its shape, and is dropped as dead.
+                let (whole, mut operands) = (b.shape(b.reapply(call.clone())?[0]), call.operands());
+                operands[side] = self.op(b, op::BROADCAST_TO, args![number, row])?;
+                let sums = self.apply(b, call.with_operands(&operands))?[0];
+                return self.op(b, op::BROADCAST_TO, args![sums, whole]).map(Some);
+            }
+        }
+        Ok(None)
     }
 }
 
