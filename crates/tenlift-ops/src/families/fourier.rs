@@ -141,7 +141,7 @@ fn mixed(b: &Builder, z: Value, half: i64, inverse: bool) -> Result<Value> {
     let [cosine, sine] = parts(b, roots(b, b.arange(1, 1, half - 1)?, &(2 * half).into(), b.dtype(z))?)?;
     let weight = |sign: f64| {
         let weight = b.complex(b.add(scaled(b, sine, sign)?, 1)?, scaled(b, cosine, -sign)?)?;
-        if inverse { b.conj(weight) } else { b.multiply(weight, 0.5) }
+        if inverse { b.conj(weight) } else { map_parts(b, weight, |part| b.multiply(part, 0.5)) }
     };
     let (own, mirror) = (b.slice(z, -1, 1, half, 1)?, b.conj(b.slice(z, -1, half - 1, 0, -1)?)?);
     b.add(b.multiply(own, weight(1.0)?)?, b.multiply(mirror, weight(-1.0)?)?)
