@@ -190,6 +190,17 @@ mod tests {
     }
 
     #[test]
+    fn a_scatter_that_chooses_is_exact() {
+        for (reduce, kept) in [("min", 0.1f32), ("max", 0.2), ("replace", 0.1)] {
+            let body = format!(
+                "%at = slice(%i, axis=0, stop=1) %new = slice(%x, axis=0, stop=1)
+                %y = scatter(%x, %at, %new, axis=0, reduce=\"{reduce}\")"
+            );
+            assert!(accepts(&body, Ok(&[0.1, kept, 0.3])) && !accepts(&body, Ok(&[0.1, kept.next_up(), 0.3])));
+        }
+    }
+
+    #[test]
     fn only_a_singular_matrix_may_have_any_inverse() {
         let graph = crate::support::model("graph(%a: f32[2, 2, 2]) { %y = inv(%a) return %y }").graph().unwrap();
         let matrices = Tensor::from_slice(&[2, 2, 2], &[3f32, 6.0, 1.0, 2.0, 2.0, 1.0, 1.0, 1.0]).unwrap();

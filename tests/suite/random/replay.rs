@@ -108,6 +108,11 @@ impl Replay<'_> {
         };
         if !matches!(self.way, Way::Interpreted) {
             let (op, program) = (graph.op_name(node), mended.as_ref().unwrap_or(program));
+            // A scatter that only chooses among its operands rounds nothing.
+            let op = match graph.call(node).filter(|_| op == "scatter") {
+                Some(call) if matches!(call.string("reduce"), "min" | "max" | "replace") => "minimum",
+                _ => op,
+            };
             let all = match backward::allowances(op, program, (&alone.input_types(), &operands), &results)? {
                 Some(all) => all,
                 None => vec![Allowance::of(op, program, &operands, &results[0], disturbed)?],
